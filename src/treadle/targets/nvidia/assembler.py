@@ -1,0 +1,85 @@
+"""PTX to cubin through NVIDIA's `ptxas`, which needs no GPU.
+
+It runs as a process, so threads assemble in parallel. The in-process nvJitLink would not do: it always assembles
+relocatable code, in which `setmaxnreg` is dropped.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.errors import TreadleError
+
+
+class Assembled(NamedTuple):
+    image: bytes
+    registers: int
+    spills: int  # bytes stored
+    log: str  # says, too, where `wgmma` was serialised or `setmaxnreg` ignored
+
+
+class AssemblerError(TreadleError):
+    """ptxas rejected the text, which may hold a user's inline assembly."""
+
+
+@cache
+def toolkits() -> list[Path]:
+    """The folders that may hold NVIDIA's compilers, best first: its wheels, then the machine's CUDA toolkit."""
+    wheels = importlib.util.find_spec("nvidia")
+    roots = [Path(folder, "cu13") for folder in (wheels and wheels.submodule_search_locations) or ()]
+    if home := os.environ.get("CUDA_HOME"):
+        roots.append(Path(home))
+    if on_path := shutil.which("ptxas"):
+        roots.append(Path(on_path).resolve().parents[1])
+    return [*roots, Path("/usr/local/cuda")]
+
+
+def installed(*places: str) -> Path:
+    """The first toolkit's file at any of these relative paths."""
+    for path in (root / place for root in toolkits() for place in places):
+        if path.exists():
+            return path
+    raise TreadleError(f"NVIDIA's {Path(places[0]).name} is not installed: pip install 'treadle[cuda]'")
+
+
+def available() -> bool:
+    return any((root / "bin/ptxas").exists() for root in toolkits())
+
+
+@cache
+def version() -> str:
+    """Such as "13.0.88"."""
+    banner = subprocess.run([installed("bin/ptxas"), "--version"], capture_output=True, text=True, check=True).stdout
+    return re.findall(r"V(\d+\.\d+\.\d+)", banner)[0]
+
+
+def assemble(ptx: str, arch: str) -> Assembled:
+    """`arch` is in NVIDIA's spelling, such as "sm_80" or "sm_90a"."""
+    with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+        command = [str(installed("bin/ptxas")), f"-arch={arch}", "-v", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode:
+            raise AssemblerError(_with_quoted_lines(done.stderr, ptx) or f"ptxas ended with status {done.returncode}")
+        image = Path(folder, "kernel.cubin").read_bytes()
+    registers = max(map(int, re.findall(r"Used (\d+) registers", done.stderr)), default=0)
+    spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", done.stderr)))
+    return Assembled(image, registers, spills, done.stderr)
+
+
+def _with_quoted_lines(log: str, ptx: str, most: int = 8) -> str:
+    """The first complaints, each followed by the instruction that it is about."""
+    source, report = ptx.split("\n"), []
+    for line in log.splitlines()[:most]:
+        report.append(line)
+        if place := re.search(r"line (\d+);", line):
+            report += [f"    {text.strip()}" for text in source[int(place[1]) - 1 : int(place[1])]]
+    return "\n".join(report)
