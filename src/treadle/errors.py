@@ -2,21 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import linecache
+import unicodedata
+from collections.abc import Iterator, Sequence
 
 from treadle.ir import Span
+
+_CALLS_SHOWN = 12
+
+
+def _blank(text: str) -> str:
+    """White space that is as wide on a terminal as `text`."""
+    return "".join(c if c == "\t" else "  " if unicodedata.east_asian_width(c) in "WF" else " " for c in text)
+
+
+def _excerpt(span: Span) -> Iterator[str]:
+    line = linecache.getline(span.file, span.line).rstrip()
+    indent = len(line) - len(line.lstrip())
+    if line:
+        start = max(span.column, indent)
+        marked = line[start : span.end_column] or line[start:]
+        yield f"    {line[indent:]}"
+        yield f"    {_blank(line[indent:start])}{'^' * max(len(_blank(marked)), 1)}"
+
+
+def render(message: str, span: Span | None) -> str:
+    """`message`, then the source line with a caret, and the same for each call that led there."""
+    chain = []
+    while span is not None:
+        chain.append(span)
+        span = span.caller
+    lines = [message]
+    for depth, span in enumerate(chain):
+        if depth < _CALLS_SHOWN or depth == len(chain) - 1:
+            inside = f", in {span.function}" if span.function else ""
+            lines += [f"  {'called from' if depth else 'at'} {span}:{span.column + 1}{inside}", *_excerpt(span)]
+        elif depth == _CALLS_SHOWN:
+            lines.append(f"  ... {len(chain) - 1 - depth} more calls")
+    return "\n".join(lines)
 
 
 class TreadleError(Exception):
     """The base of every error that is about the user's kernel or launch, and not a fault of the compiler."""
 
 
-class CompilationError(TreadleError):
-    """A kernel cannot be compiled, because of what stands at `span`."""
+TritonError = TreadleError
+
+
+class SourceError(TreadleError):
+    """An error about what stands at `span`."""
 
     def __init__(self, message: str, span: Span | None = None) -> None:
         super().__init__(message, span)
         self.message, self.span = message, span
+
+    @property
+    def error_message(self) -> str:
+        return self.message
+
+    def __str__(self) -> str:
+        return render(self.message, self.span)
+
+
+class CompilationError(SourceError):
+    """A kernel cannot be compiled."""
+
+
+class CompileTimeAssertionFailure(CompilationError):
+    """A `static_assert` does not hold."""
+
+
+class UnsupportedLanguageConstruct(CompilationError):
+    """A kernel uses Python that is no part of the tile language."""
+
+
+class InterpreterError(SourceError):
+    """A kernel cannot be run on the CPU."""
+
+
+class KernelFault(InterpreterError, RuntimeError):
+    """A running kernel failed an assertion, or made an access that a GPU would trap or get wrong."""
+
+
+class PTXASError(TreadleError):
+    """The assembler refused a kernel."""
+
+
+class AutotunerError(TreadleError):
+    """No configuration can be chosen."""
 
 
 class OutOfResources(TreadleError):
@@ -27,3 +100,13 @@ class OutOfResources(TreadleError):
     ) -> None:
         super().__init__(required, limit, name, users)
         self.required, self.limit, self.name, self.users = required, limit, name, users
+
+    def __str__(self) -> str:
+        unit = " bytes" if "memory" in self.name else ""
+        lines = [
+            f"out of resource: {self.name}. The kernel needs {self.required}{unit}, and the limit is {self.limit}."
+        ]
+        for what, amount, span in sorted(self.users, key=lambda user: -user[1]):
+            where = f" at {span}: {linecache.getline(span.file, span.line).strip()}" if span else ""
+            lines.append(f"  {amount:>7}{unit}  {what}{where}")
+        return "\n".join([*lines, "Smaller tiles need less."])

@@ -1,0 +1,85 @@
+"""The front end's entry: a kernel's source and the kinds of its arguments in, tile IR out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from treadle import ir
+from treadle.errors import CompilationError
+from treadle.frontend.inliner import Inliner
+from treadle.language import dtypes
+from treadle.language.conversion import reinterpret
+from treadle.language.source import KernelSource
+from treadle.language.trace import ACTIVE, Backend
+from treadle.language.values import rebuild, tensor, unwrap
+from treadle.language.windows import make_tensor_descriptor
+from treadle.options import Options
+
+
+class DescriptorArgument(NamedTuple):
+    """A descriptor made on the host. Its parameters are the base, the i32 extents, and all i64 strides but the last."""
+
+    dtype: ir.DType | dtypes.dtype
+    block_shape: Sequence[int]
+    padding: str = "zero"
+
+
+def _language_type(type: ir.DType | dtypes.dtype) -> dtypes.dtype:
+    return dtypes.from_ir(type) if isinstance(type, ir.DType) else type
+
+
+def _declare(body: ir.Block, name: str, argument: Any) -> Any:
+    """Add the parameters that `argument` needs to `body`, and return the value that the kernel sees."""
+    if isinstance(argument, DescriptorArgument):
+        rank = len(argument.block_shape)
+        base = _declare(body, name, dtypes.pointer_type(_language_type(argument.dtype)))
+        shape = _declare(body, f"{name}_shape", (dtypes.int32,) * rank)
+        strides = _declare(body, f"{name}_stride", (dtypes.int64,) * (rank - 1))
+        return make_tensor_descriptor(base, shape, (*strides, 1), argument.block_shape, argument.padding)
+    if isinstance(argument, tuple):
+        labels = getattr(argument, "_fields", range(len(argument)))
+        parts = zip(labels, argument, strict=True)
+        return rebuild(argument, [_declare(body, f"{name}_{label}", part) for label, part in parts])
+    if isinstance(argument, ir.DType | dtypes.dtype):
+        type = _language_type(argument)
+        body.args.append(ir.Value(type.ir.scalar, name=name))
+        return tensor(body.args[-1], type)
+    return unwrap(argument)
+
+
+def _argument(body: ir.Block, source: KernelSource, name: str, arguments: Mapping[str, object]) -> Any:
+    parameter = source.signature.parameters[name]
+    if name not in arguments:
+        if parameter.default is parameter.empty:
+            raise CompilationError(f"{source.__name__} needs the argument `{name}`")
+        return unwrap(parameter.default)
+    value, annotation = _declare(body, name, arguments[name]), parameter.annotation
+    is_const = annotation is dtypes.const or (isinstance(annotation, str) and annotation.split(".")[-1] == "const")
+    if is_const and isinstance(value, tensor) and isinstance(value.dtype, dtypes.pointer_type):
+        return reinterpret(value, dtypes.pointer_type(value.dtype.element_ty, const=True))
+    return value
+
+
+def build_function(
+    source: KernelSource, arguments: Mapping[str, object], options: Options, backend: Backend | None = None
+) -> ir.Function:
+    """The IR of `source` for these arguments.
+
+    A type, of the IR or of the language, stands for a run-time scalar or pointer, and gives one parameter. Tuples and
+    descriptors give one for each run-time part, in order. Anything else, a `constexpr` above all, is a constant.
+    """
+    trace = Inliner(source, options, backend or Backend())
+    body, span = trace.block, source.span(source.definition)
+    trace.span, token = span, ACTIVE.set(trace)
+    try:
+        trace.run(source, {name: _argument(body, source, name, arguments) for name in source.arg_names})
+        trace.op("yield")
+    except Exception as error:
+        if os.environ.get("TREADLE_TRACEBACK"):
+            raise
+        raise trace.explain(error).with_traceback(None) from None
+    finally:
+        ACTIVE.reset(token)
+    return ir.Function(source.__name__, body, span)

@@ -1,0 +1,98 @@
+"""Calls. Functions of the tile language are inlined; Python's own are run at compile time."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.errors import CompilationError
+from treadle.frontend.expressions import BoundMethod
+from treadle.frontend.statements import Statements
+from treadle.language.aggregate import Aggregate
+from treadle.language.source import ConstexprFunction, KernelSource
+from treadle.language.trace import Backend, Trace
+from treadle.language.values import Composite, constexpr, describe, tensor, unwrap
+from treadle.options import Options
+
+MAX_CALL_DEPTH = 48
+MAX_STATEMENTS = 100_000  # after unrolling and inlining
+
+
+def _bind(source: KernelSource, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    if not kwargs and len(args) == len(source.arg_names) == len(source.definition.args.args):
+        return dict(zip(source.arg_names, args, strict=True))
+    try:
+        bound = source.signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise CompilationError(f"{source.__name__}({', '.join(source.arg_names)}): {error}") from None
+    bound.apply_defaults()
+    return {name: unwrap(value) for name, value in bound.arguments.items()}
+
+
+def _wrapped(value: Any) -> Any:
+    """`value` as a library's builtin expects it from Triton."""
+    if type(value) is tuple:
+        return tuple(map(_wrapped, value))
+    return value if isinstance(value, tensor | Composite | tuple) else constexpr(value)
+
+
+class Inliner(Trace):
+    def __init__(self, kernel: KernelSource, options: Options, backend: Backend) -> None:
+        super().__init__(options, backend)
+        self.kernel, self.depth, self.statements = kernel, 0, 0
+
+    def count_statement(self) -> None:
+        self.statements += 1
+        if self.statements > MAX_STATEMENTS:
+            raise CompilationError(
+                f"the kernel has more than {MAX_STATEMENTS} statements after unrolling and inlining: "
+                "use `range` in place of a long `static_range`"
+            )
+
+    def run(self, source: KernelSource, scope: dict[str, Any]) -> Any:
+        """Append the body of `source`, and return its result."""
+        if self.depth > MAX_CALL_DEPTH:
+            raise CompilationError(f"calls nest more than {MAX_CALL_DEPTH} deep: recursion must end on constexprs")
+        site = self.span
+        frame = Statements(self, source, scope, site if self.depth else None)
+        self.depth += 1
+        result = frame.run_function()
+        self.depth -= 1
+        self.span = site
+        return result
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if getattr(function, "is_operation", False):
+            return function(*args, **kwargs)
+        if isinstance(function, BoundMethod):
+            return self.call(function.function, [function.owner, *args], kwargs)
+        if isinstance(function, KernelSource) and not isinstance(function, ConstexprFunction):
+            return self.run(function, _bind(function, args, kwargs))
+        if isinstance(function, type) and issubclass(function, Aggregate):
+            return self._construct(function, args, kwargs)
+        if not callable(function):
+            raise CompilationError(f"{describe(function)} cannot be called")
+        if getattr(function, "__triton_builtin__", False) or isinstance(getattr(function, "__self__", 0), Aggregate):
+            return self._call_builtin(function, args, kwargs)
+        return unwrap(function(*args, **kwargs))
+
+    def _call_builtin(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        wanted = inspect.signature(function).parameters.keys() & {"_semantic", "_generator"}
+        named = {name: _wrapped(value) for name, value in kwargs.items()} | dict.fromkeys(wanted, self)
+        return unwrap(function(*map(_wrapped, args), **named))
+
+    def _construct(self, cls: type[Aggregate], args: Sequence[Any], kwargs: dict[str, Any]) -> Aggregate:
+        instance = object.__new__(cls)
+        self._call_builtin(cls.__init__, [instance, *args], kwargs)
+        if missing := [name for name in cls.fields if not hasattr(instance, name)]:
+            raise CompilationError(f"the constructor of {cls.__name__} does not set `{missing[0]}`")
+        return instance
+
+    def explain(self, error: Exception) -> CompilationError:
+        """`error` as an error at the place that was being compiled. Python run at compile time may raise anything."""
+        if isinstance(error, CompilationError):
+            return type(error)(error.message, error.span or self.span)
+        if isinstance(error, RecursionError):
+            return CompilationError("expressions, branches and calls nest too deeply here", self.span)
+        return CompilationError(f"{type(error).__name__}: {error}", self.span)

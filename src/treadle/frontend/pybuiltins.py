@@ -1,0 +1,150 @@
+"""Python's built-in functions and operators, as kernels have them."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from treadle.errors import CompilationError
+from treadle.language import checks, hints
+from treadle.language.arithmetic import maximum, minimum
+from treadle.language.conversion import as_tensor
+from treadle.language.debug import device_print
+from treadle.language.trace import operation
+from treadle.language.values import Composite, constexpr, constexpr_type, describe, tensor, tensors_in
+
+_MAX_CONSTANT_SIZE = 1 << 16  # bits of an integer, or entries of a tuple or a string
+
+
+def attribute(owner: Any, name: str) -> Any:
+    if isinstance(owner, int | float) and not hasattr(owner, name) and name != "type" and hasattr(tensor, name):
+        owner = as_tensor(owner)  # an argument that equals 1 is a constexpr, and must still have `.to`
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        if not isinstance(owner, tensor | Composite):
+            if name == "value" or (name == "values" and isinstance(owner, tuple)):
+                return owner
+            if name == "type":
+                return constexpr_type(owner)
+        raise CompilationError(f"{describe(owner)} has no attribute `{name}`") from None
+
+
+def _extreme(python: Callable[..., Any], elementwise: Callable[..., tensor]) -> Callable[..., Any]:
+    @operation
+    def function(*args: Any, **options: Any) -> Any:
+        values = checks.sequence(args[0]) if len(args) == 1 else args
+        if tensors_in(values):
+            if len(values) < 2:
+                raise CompilationError(f"{python.__name__} compares several values; tl.{python.__name__} reduces one")
+            return reduce(lambda a, b: elementwise(a, b, **options), values)
+        if any(isinstance(x, float) and (math.isnan(x) or str(x) == "-0.0") for x in values):
+            raise CompilationError(f"{python.__name__} of a constant NaN or -0.0 would depend on the order")
+        return python(values, **options)
+
+    return function
+
+
+@operation
+def _isinstance(value: Any, kinds: Any) -> bool:
+    kinds = checks.sequence(kinds)
+    return isinstance(value, kinds) or (constexpr in kinds and not tensors_in(value))
+
+
+@operation
+def _getattr(owner: Any, name: str, *default: Any) -> Any:
+    return getattr(owner, name, *default) if default else attribute(owner, checks.text(name, "the name"))
+
+
+@operation
+def _range(*bounds: Any) -> hints.range:
+    if not 1 <= len(bounds) <= 3:
+        raise CompilationError(f"range takes 1 to 3 arguments, but got {len(bounds)}")
+    return hints.range(*bounds)
+
+
+BUILTINS: dict[str, Any] = {
+    **{name: getattr(builtins, name) for name in ("bool", "float", "hasattr", "int", "len", "str", "tuple")},
+    "getattr": _getattr,
+    "isinstance": _isinstance,
+    "list": tuple,
+    "max": _extreme(max, maximum),
+    "min": _extreme(min, minimum),
+    "print": device_print,
+    "range": _range,
+}
+
+
+def _bounded(function: Callable[[Any, Any], Any], size: Callable[[Any, Any], float]) -> Callable[[Any, Any], Any]:
+    """`function`, which refuses to make a constant that would exhaust time or memory."""
+
+    def checked(a: Any, b: Any) -> Any:
+        if not isinstance(a, tensor) and not isinstance(b, tensor) and size(a, b) > _MAX_CONSTANT_SIZE:
+            raise CompilationError("this constant is too large")
+        return function(a, b)
+
+    return checked
+
+
+def _size(x: Any) -> int:
+    return len(x) if isinstance(x, tuple | str) else x.bit_length() if isinstance(x, int) else 0
+
+
+def _count(x: Any) -> int:
+    return x if isinstance(x, int) else 0
+
+
+def _product_size(a: Any, b: Any) -> int:
+    if isinstance(a, int) and isinstance(b, int):
+        return _size(a) + _size(b)
+    return max(_size(a) * _count(b), _size(b) * _count(a))
+
+
+def _power(a: Any, b: Any) -> Any:
+    if isinstance(a, tensor) or isinstance(b, tensor):
+        raise CompilationError("`**` is for constexprs: multiply, or use libdevice.pow")
+    return a**b
+
+
+def _equal(a: Any, b: Any) -> Any:
+    """A tensor is never None, a string or a type."""
+    comparable = all(isinstance(x, tensor | int | float) for x in (a, b)) or not tensors_in((a, b))
+    return a == b if comparable else a is b
+
+
+def _unequal(a: Any, b: Any) -> Any:
+    return a != b if all(isinstance(x, tensor | int | float) for x in (a, b)) else not _equal(a, b)
+
+
+OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: _bounded(operator.add, lambda a, b: _size(a) + _size(b)),
+    ast.Sub: operator.sub,
+    ast.Mult: _bounded(operator.mul, _product_size),
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _bounded(_power, lambda a, b: (_size(a) - 1) * _count(b) if _count(b) > 0 else 0),
+    ast.LShift: _bounded(operator.lshift, lambda a, b: _size(a) + _count(b)),
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: _equal,
+    ast.NotEq: _unequal,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda a, b: a in b,
+    ast.NotIn: lambda a, b: a not in b,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+}

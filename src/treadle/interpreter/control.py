@@ -1,0 +1,139 @@
+"""Control flow, and the ops whose block is a function of scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.errors import KernelFault
+from treadle.interpreter.machine import Frame, Step, compile_block, handles
+from treadle.ir import OPCODES, Block, Effect, Op, effect_of
+from treadle.numerics import numpy_type
+
+_PATIENCE = 16  # rounds of a `while` that watches memory, before other programs get a turn
+
+
+@handles("program_id", "num_programs")
+def _grid_query(op: Op) -> Step:
+    axis, result, own = op.attrs["axis"], op.result, op.opcode == "program_id"
+    return lambda frame: frame.update({result: np.int32((frame.program if own else frame.launch.grid)[axis])})
+
+
+@handles("for")
+def _for(op: Op) -> Step:
+    body, number = compile_block(op.blocks[0]), numpy_type(op.operands[0].dtype).type
+
+    def step(frame: Frame) -> None:
+        lower, upper, stride, *carried = [frame[x] for x in op.operands]
+        if lower < upper:
+            if stride <= 0:
+                raise KernelFault(
+                    f"the step is {stride}, so this loop never ends: only a constant may be negative", op.span
+                )
+            for index in range(int(lower), int(upper), int(stride)):
+                carried = body(frame, (number(index), *carried))
+        frame.update(zip(op.results, carried, strict=True))
+
+    return step
+
+
+@handles("while")
+def _while(op: Op) -> Step:
+    test, body = map(compile_block, op.blocks)
+    watches = Effect.READ in effect_of(op) and any(
+        x.opcode == "atomic" or effect_of(x) & Effect.FENCE for x in op.walk()
+    )
+
+    def step(frame: Frame) -> None:
+        carried, rounds = [frame[x] for x in op.operands], 0
+        while test(frame, carried)[0]:
+            carried, rounds = body(frame, carried), rounds + 1
+            if watches and rounds % _PATIENCE == 0:
+                frame.launch.give_way()
+        frame.update(zip(op.results, carried, strict=True))
+
+    return step
+
+
+@handles("if")
+def _if(op: Op) -> Step:
+    first, second = map(compile_block, op.blocks)
+
+    def step(frame: Frame) -> None:
+        condition = frame[op.operands[0]]
+        if condition.ndim:  # inside a block of scalars that is run on whole arrays
+            values = [np.where(condition, a, b) for a, b in zip(first(frame, ()), second(frame, ()), strict=True)]
+        else:
+            values = (first if condition else second)(frame, ())
+        frame.update(zip(op.results, values, strict=True))
+
+    return step
+
+
+def _over_arrays(block: Block) -> Callable[[Frame, Sequence[Any]], list[Any]]:
+    """A block of scalars as a function of arrays of one shape. Only loops and effects need a run for each element."""
+    run = compile_block(block)
+    at_once = all(
+        (
+            op.opcode in ("const", "if", "yield")
+            or (OPCODES[op.opcode].elementwise and op.opcode not in ("map", "inline_asm"))
+        )
+        and not any(value.shape for value in op.results)
+        for op in block.walk()
+    )
+
+    def whole(frame: Frame, arrays: Sequence[Any]) -> list[Any]:
+        shape = arrays[0].shape
+        return [x if x.shape == shape else np.broadcast_to(x, shape) for x in run(frame, arrays)]
+
+    def by_element(frame: Frame, arrays: Sequence[Any]) -> list[Any]:
+        rows = [run(frame, row) for row in zip(*(x.flat for x in arrays), strict=True)]
+        types = [numpy_type(value.dtype) for value in block.yielded]
+        return [np.array([row[i] for row in rows], type).reshape(arrays[0].shape) for i, type in enumerate(types)]
+
+    return whole if at_once else by_element
+
+
+@handles("reduce")
+def _reduce(op: Op) -> Step:
+    combine, before = _over_arrays(op.blocks[0]), (slice(None),) * op.attrs["axis"]
+    left, right = (*before, slice(0, None, 2)), (*before, slice(1, None, 2))
+    levels = op.operands[0].shape[len(before)].bit_length() - 1
+
+    def step(frame: Frame) -> None:
+        tiles = [frame[x] for x in op.operands]
+        for _ in range(levels):
+            tiles = combine(frame, [x[left] for x in tiles] + [x[right] for x in tiles])
+        frame.update(zip(op.results, [x[(*before, 0)] for x in tiles], strict=True))
+
+    return step
+
+
+@handles("scan")
+def _scan(op: Op) -> Step:
+    combine, axis = _over_arrays(op.blocks[0]), op.attrs["axis"]
+    direction = slice(None, None, -1 if op.attrs.get("reverse") else 1)
+    distances = [1 << level for level in range(op.operands[0].shape[axis].bit_length() - 1)]
+
+    def step(frame: Frame) -> None:
+        tiles = [frame[x].swapaxes(0, axis)[direction] for x in op.operands]
+        for distance in distances:
+            later = combine(frame, [x[:-distance] for x in tiles] + [x[distance:] for x in tiles])
+            tiles = [np.concatenate([x[:distance], rest]) for x, rest in zip(tiles, later, strict=True)]
+        frame.update(zip(op.results, [x[direction].swapaxes(0, axis) for x in tiles], strict=True))
+
+    return step
+
+
+@handles("map")
+def _map(op: Op) -> Step:
+    apply, pack = _over_arrays(op.blocks[0]), op.attrs["pack"]
+
+    def step(frame: Frame) -> None:
+        columns = apply(frame, [column for x in op.operands for column in frame[x].reshape(-1, pack).T])
+        for index, result in enumerate(op.results):
+            frame[result] = np.stack(columns[index * pack : (index + 1) * pack], -1).reshape(result.shape)[()]
+
+    return step

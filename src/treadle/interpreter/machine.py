@@ -1,0 +1,85 @@
+"""The interpreter's core: each op becomes a closure, through a table that any module may add to.
+
+A tile is a NumPy array of its shape and a scalar is a NumPy scalar. Arrays are shared and may be broadcast views,
+so no handler writes to one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from treadle.errors import InterpreterError
+from treadle.ir import Block, Op, Value
+
+if TYPE_CHECKING:
+    from treadle.interpreter.launch import Launch
+
+
+class Frame(dict[Value, Any]):
+    """The state of one program: what each value holds."""
+
+    def __init__(self, launch: Launch, program: tuple[int, ...]) -> None:
+        self.launch, self.program = launch, program
+
+
+Step = Callable[[Frame], None]
+Handler = Callable[[Op], Step]
+Kernel = Callable[..., Any]
+
+HANDLERS: dict[str, Handler] = {}
+
+
+def handles(*opcodes: str) -> Callable[[Handler], Handler]:
+    """Register a function from an op to the step that performs it."""
+
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(opcodes, handler))
+        return handler
+
+    return register
+
+
+def computes(*opcodes: str) -> Callable[[Callable[[Op], Kernel]], Callable[[Op], Kernel]]:
+    """Register a function from an op to the function of its operands that gives its result, or all its results."""
+
+    def register(make: Callable[[Op], Kernel]) -> Callable[[Op], Kernel]:
+        handles(*opcodes)(lambda op: _pure_step(op, make(op)))
+        return make
+
+    return register
+
+
+def _pure_step(op: Op, kernel: Kernel) -> Step:
+    operands, results = op.operands, op.results
+    if len(results) != 1:
+        return lambda frame: frame.update(zip(results, kernel(*[frame[x] for x in operands]), strict=True))
+    (result,) = results
+    if len(operands) == 2:
+        a, b = operands
+
+        def step(frame: Frame) -> None:
+            frame[result] = kernel(frame[a], frame[b])
+
+    else:
+
+        def step(frame: Frame) -> None:
+            frame[result] = kernel(*[frame[x] for x in operands])
+
+    return step
+
+
+def compile_block(block: Block) -> Callable[[Frame, Sequence[Any]], list[Any]]:
+    """A function that runs `block` on its arguments, and returns what it yields."""
+    *ops, end = block.ops
+    if unknown := next((op for op in ops if op.opcode not in HANDLERS), None):
+        raise InterpreterError(f"the interpreter cannot run `{unknown.opcode}`", unknown.span)
+    steps, parameters, yielded = [HANDLERS[op.opcode](op) for op in ops], block.args, end.operands
+
+    def run(frame: Frame, arguments: Sequence[Any]) -> list[Any]:
+        frame.update(zip(parameters, arguments, strict=True))
+        for step in steps:
+            step(frame)
+        return [frame[value] for value in yielded]
+
+    return run

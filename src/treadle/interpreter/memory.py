@@ -1,0 +1,107 @@
+"""Loads, stores and atomics, each checked against the arguments' storage."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from treadle.errors import KernelFault
+from treadle.interpreter.machine import Frame, Kernel, Step, handles
+from treadle.interpreter.overflow import find_overflow
+from treadle.ir import Op
+from treadle.numerics import Array, bits_of, numpy_type
+from treadle.regions import BadAddress, RegionMap
+
+_UPDATES: dict[str, Kernel] = {
+    "add": operator.add,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "min": np.minimum,
+    "max": np.maximum,
+    "xchg": lambda old, new: new,
+    "cas": lambda old, expected, new: np.where(bits_of(old) == bits_of(expected), new, old),
+}
+
+
+def _access(op: Op, perform: Callable[..., Any]) -> Step:
+    """A step that calls `perform(memory, addresses, mask, *values)`, and explains what goes wrong in it."""
+
+    def step(frame: Frame) -> None:
+        try:
+            if frame.launch.has_large_arguments:  # only there can a wrapped offset land inside an argument
+                _refuse_overflow(op, frame)
+            result = perform(frame.launch.memory, *[np.asarray(frame[x]) for x in op.operands])
+        except BadAddress as error:
+            _refuse_overflow(op, frame)
+            at = np.argwhere((frame[op.operands[0]] == error.address) & frame[op.operands[1]])[0].tolist()
+            lane = f", at index {at} of the tile" if at else ""
+            raise KernelFault(f"this {op.opcode} {error} (in program {frame.program}{lane})", op.span) from None
+        if op.results:
+            frame[op.results[0]] = result[()]
+
+    return step
+
+
+def _refuse_overflow(op: Op, frame: Frame) -> None:
+    if (culprit := find_overflow(op, frame)) is not None:
+        message = (
+            f"this {culprit.result.dtype.bits}-bit offset overflowed in program {frame.program}, so the {op.opcode} at "
+            f"{op.span} has a wrong address: widen an operand first, with .to(tl.int64)"
+        )
+        raise KernelFault(message, culprit.span) from None
+
+
+@handles("load")
+def _load(op: Op) -> Step:
+    type = numpy_type(op.result.dtype)
+
+    def load(memory: RegionMap, addresses: Array, mask: Array, other: Array) -> Array:
+        if mask.all():
+            return memory.gather(addresses, type)
+        values = other.copy()
+        values[mask] = memory.gather(addresses[mask], type)
+        return values
+
+    return _access(op, load)
+
+
+@handles("store")
+def _store(op: Op) -> Step:
+    def store(memory: RegionMap, addresses: Array, mask: Array, values: Array) -> None:
+        lanes = ... if mask.all() else mask
+        memory.scatter(addresses[lanes], values[lanes])
+
+    return _access(op, store)
+
+
+def _rounds(addresses: Array) -> list[Array]:
+    """The positions in `addresses`, dealt in order into as few groups as leave no address twice in one."""
+    order = np.argsort(addresses, kind="stable")
+    ranked = addresses[order]
+    repeat = np.arange(len(order)) - np.searchsorted(ranked, ranked)
+    return np.split(order[np.argsort(repeat, kind="stable")], np.cumsum(np.bincount(repeat))[:-1])
+
+
+@handles("atomic")
+def _atomic(op: Op) -> Step:
+    update, type = _UPDATES[op.attrs["kind"]], numpy_type(op.result.dtype)
+
+    def atomic(memory: RegionMap, addresses: Array, mask: Array, *values: Array) -> Array:
+        addresses, operands = addresses[mask], [x[mask] for x in values]
+        old, result = np.zeros(addresses.shape, type), np.zeros(mask.shape, type)
+        for lanes in _rounds(addresses):
+            old[lanes] = memory.gather(addresses[lanes], type)
+            memory.scatter(addresses[lanes], update(old[lanes], *(x[lanes] for x in operands)))
+        result[mask] = old
+        return result
+
+    return _access(op, atomic)
+
+
+@handles("barrier")
+def _barrier(op: Op) -> Step:
+    return lambda frame: None

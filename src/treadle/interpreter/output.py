@@ -1,0 +1,45 @@
+"""`device_print` and `device_assert`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from treadle.errors import KernelFault
+from treadle.interpreter.machine import Frame, Step, handles
+from treadle.ir import DType, Op
+from treadle.numerics import Array, bits_of
+
+
+def _format(element: Array, dtype: DType, hex: bool) -> str:
+    if hex or dtype.pointee:
+        return f"0x{int(bits_of(element)):0{dtype.bytes * 2 if hex else 1}x}"
+    return f"{float(element):f}" if dtype.is_float else str(int(element))
+
+
+@handles("print")
+def _print(op: Op) -> Step:
+    prefix = op.attrs["prefix"]
+
+    def step(frame: Frame) -> None:
+        lines = [] if op.operands else [f"pid {frame.program}{prefix}"]
+        for number, value in enumerate(op.operands):
+            label = f"(operand {number}) " if len(op.operands) > 1 else ""
+            for index, element in np.ndenumerate(frame[value]):
+                at = ", ".join(f"{i:{len(str(extent))}}" for i, extent in zip(index, value.shape, strict=True))
+                text = _format(element, value.dtype, op.attrs.get("hex", False))
+                lines.append(f"pid {frame.program} idx ({at}){prefix}{label}{text}")
+        print("\n".join(lines))
+
+    return step
+
+
+@handles("assert")
+def _assert(op: Op) -> Step:
+    def step(frame: Frame) -> None:
+        holds = frame[op.operands[0]]
+        if not holds.all():
+            lane = f", at index {np.argwhere(~holds)[0].tolist()} of the tile" if holds.ndim else ""
+            message = f"device-side assertion `{op.attrs['message']}` failed (in program {frame.program}{lane})"
+            raise KernelFault(message, op.span)
+
+    return step

@@ -1,0 +1,75 @@
+"""Loads, stores and atomics through tiles of pointers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from treadle.errors import CompilationError
+from treadle.language import checks
+from treadle.language.arithmetic import boolean, compare, where
+from treadle.language.conversion import as_tensor, coerce, common_shape, constant, convert, reinterpret, stretched
+from treadle.language.dtypes import dtype, get_int_dtype, in_memory, int1, pointer_type
+from treadle.language.trace import current, emit
+from treadle.language.values import tensor
+
+
+def pointee(pointer: Any, writing: bool = False) -> dtype:
+    if not (isinstance(pointer, tensor) and isinstance(pointer.dtype, pointer_type)):
+        raise checks.expected("the address", "a pointer or a tile of pointers", pointer)
+    if writing and pointer.dtype.const:
+        raise CompilationError("Cannot store to a constant pointer: its parameter is annotated tl.const")
+    return pointer.dtype.element_ty.scalar
+
+
+def _mask(mask: Any, shape: tuple[int, ...]) -> tensor:
+    return constant(True, int1, shape) if mask is None else stretched(boolean(mask, "the mask"), shape)
+
+
+def _value(value: Any, type: dtype, shape: tuple[int, ...]) -> tensor:
+    """A number is first what it would be on its own, so 0.1 is stored to an f64 as the nearest f32."""
+    value = as_tensor(value)
+    number = value.handle.constant
+    folds = number is not None and (type.is_standard_floating() or value.dtype.is_int()) and not value.dtype.is_fp8()
+    return stretched(constant(number, type, value.shape), shape) if folds else coerce(value, type, shape)
+
+
+def read(pointer: Any, mask: Any, other: Any, **attrs: Any) -> tensor:
+    type = pointee(pointer)
+    if mask is None and other is not None:
+        raise CompilationError("`other` fills what a mask leaves out, so it needs a mask")
+    shape = common_shape(pointer, mask, other) if pointer.shape else ()
+    stored = in_memory(type)
+    operands = stretched(pointer, shape), _mask(mask, shape), _value(0 if other is None else other, stored, shape)
+    return convert(emit("load", stored, shape, *operands, **attrs), type)
+
+
+def write(pointer: Any, value: Any, mask: Any, **attrs: Any) -> None:
+    type = in_memory(pointee(pointer, writing=True))
+    operands = pointer, _mask(mask, pointer.shape), _value(value, type, pointer.shape)
+    current().op("store", [x.handle for x in operands], (), **attrs)
+
+
+def atomic(kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any, scope: Any) -> tensor:
+    type = pointee(pointer, writing=True)
+    attrs = {
+        "sem": checks.choice(sem, "`sem`", "acq_rel", "acquire", "release", "relaxed"),
+        "scope": checks.choice(scope, "`scope`", "gpu", "cta", "sys"),
+    }
+    narrowest = 16 if kind == "cas" or (kind == "add" and type.is_floating()) else 32
+    if type.primitive_bitwidth < narrowest or (type.is_ptr() and kind not in ("cas", "xchg")):
+        raise CompilationError(f"atomic_{kind} does not support {type}")
+    if type.is_floating() and kind in ("and", "or", "xor"):
+        raise CompilationError(f"atomic_{kind} needs integers, not {type}")
+    mask, values = _mask(mask, pointer.shape), tuple(_value(value, type, pointer.shape) for value in values)
+
+    def on_bits(kind: str, mask: tensor, signed: bool) -> tensor:
+        bits = get_int_dtype(type.primitive_bitwidth, signed)
+        operands = reinterpret(pointer, pointer_type(bits)), mask, *(reinterpret(value, bits) for value in values)
+        return reinterpret(emit("atomic", bits, pointer.shape, *operands, kind=kind, **attrs), type)
+
+    if type.is_floating() and kind in ("min", "max"):
+        # Floats are ordered like signed integers if they are positive, and unlike unsigned ones if negative.
+        negative = compare("lt", reinterpret(values[0], get_int_dtype(type.primitive_bitwidth, True)), 0)
+        if_positive = on_bits(kind, mask & ~negative, signed=True)
+        return where(negative, on_bits("max" if kind == "min" else "min", mask & negative, signed=False), if_positive)
+    return emit("atomic", type, pointer.shape, pointer, mask, *values, kind=kind, **attrs)

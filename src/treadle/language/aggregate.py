@@ -1,0 +1,44 @@
+"""Classes whose instances kernels may make, pass and carry through loops."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable
+from typing import Any, Self
+
+from treadle.errors import CompilationError
+from treadle.language.source import KernelSource
+from treadle.language.values import Composite, constexpr, tensors_in
+
+
+class Aggregate(Composite):
+    """The base that `aggregate` gives a class. Only its plain Python methods can change an instance."""
+
+    __triton_builtin__ = __triton_aggregate__ = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.fields:
+            raise CompilationError(f"{type(self).__name__} has no field `{name}`")
+        super().__setattr__(name, value)
+
+    def with_parts(self, parts: Iterable[Any]) -> Self:
+        return super().with_parts(part if tensors_in(part) else constexpr(part) for part in parts)
+
+
+def aggregate(cls: type) -> type:
+    """Make a class usable in kernels. Its fields are those that it annotates, which it takes in order by default."""
+    fields = tuple(dict.fromkeys(name for base in cls.__mro__[::-1] for name in inspect.get_annotations(base)))
+    members = [getattr(cls, name) for name in dir(cls) if isinstance(getattr(cls, name, None), KernelSource)]
+    namespace = {
+        "fields": tuple(name for name in fields if name != "fields"),
+        "hash_attrs": tuple(members),
+        **{name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")},
+    }
+
+    def initialise(self: Aggregate, *args: Any, **kwargs: Any) -> None:
+        for name, value in (dict(zip(self.fields[: len(args)], args, strict=True)) | kwargs).items():
+            setattr(self, name, value)
+
+    if inspect.getattr_static(cls, "__init__") is object.__init__:
+        namespace["__init__"] = initialise
+    return type(cls.__name__, (cls,) if issubclass(cls, Aggregate) else (cls, Aggregate), namespace)

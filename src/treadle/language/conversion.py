@@ -1,0 +1,233 @@
+"""The conversions that the IR wants spelled out: of literals, of element types and of shapes."""
+
+from __future__ import annotations
+
+import math
+import struct
+from functools import lru_cache
+from numbers import Integral, Real
+from typing import Any
+
+from treadle.errors import CompilationError
+from treadle.ir import Shape
+from treadle.language import checks
+from treadle.language.dtypes import (
+    bfloat16,
+    dtype,
+    float8e4b15,
+    float16,
+    float32,
+    float64,
+    int1,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from treadle.language.trace import emit, method, operation
+from treadle.language.values import describe, tensor
+
+_F32_RANGE = (2.0**-126, (2 - 2.0**-23) * 2.0**127)
+
+
+def literal_type(value: Any) -> dtype:
+    """The type that a Python number has on its own."""
+    if isinstance(value, bool):
+        return int1
+    if isinstance(value, int | Integral):
+        for candidate in (int32, uint32, int64, uint64):
+            low, high = candidate.ir.limits
+            if low <= int(value) <= high:
+                return candidate
+        raise CompilationError(f"an integer of {int(value).bit_length()} bits fits no type")
+    if isinstance(value, float | Real):
+        size = abs(float(value))
+        return float32 if size == 0 or not math.isfinite(size) or _F32_RANGE[0] <= size <= _F32_RANGE[1] else float64
+    raise CompilationError(f"expected a tensor or a number, but got {describe(value)}")
+
+
+@lru_cache(maxsize=1024)
+def _nearest(value: float, type: dtype) -> float:
+    if value == 0:  # as in Triton, there is no constant -0.0
+        return 0.0
+    if type is float64:
+        return value
+    if type is float32 and abs(value) <= _F32_RANGE[1]:
+        return float(struct.unpack("f", struct.pack("f", value))[0])
+    from treadle.numerics import round_to  # NumPy is slow to import, and few kernels get here
+
+    return round_to(value, type.ir)
+
+
+def constant(value: Any, type: dtype, shape: Shape = ()) -> tensor:
+    """A tile that holds `value`, converted to `type`, in every element."""
+    own = literal_type(value)
+    if type.is_ptr() or type is float8e4b15 or (type.is_int() and not math.isfinite(value)):
+        return convert(constant(value, own, shape), type)
+    if type.is_floating():
+        return emit("const", type, shape, value=_nearest(float(value), type))
+    return emit("const", type, shape, value=int(bool(value)) if type is int1 else type.ir.wrap(int(value)))
+
+
+@operation
+def to_tensor(x: Any) -> tensor:
+    """A number as a run-time scalar."""
+    return as_tensor(x)
+
+
+def as_tensor(x: Any) -> tensor:
+    return x if isinstance(x, tensor) else constant(x, literal_type(x))
+
+
+def reshaped(x: tensor, shape: Shape) -> tensor:
+    return x if x.shape == shape else emit("reshape", x.dtype, shape, x)
+
+
+def stretched(x: tensor, shape: Shape) -> tensor:
+    """`x` broadcast to `shape`, with leading axes added as needed."""
+    own = x.shape
+    if own == shape:
+        return x
+    if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)):
+        raise CompilationError(f"a tile of shape {list(own)} does not broadcast to {list(shape)}")
+    if (value := x.handle.constant) is not None:
+        return emit("const", x.dtype, shape, value=value)
+    if own:
+        x = reshaped(x, (1,) * (len(shape) - len(own)) + own)
+    return x if x.shape == shape else emit("broadcast", x.dtype, shape, x)
+
+
+def common_shape(*values: Any) -> Shape:
+    """The shape to which tensors and numbers broadcast together."""
+    shape: Shape = ()
+    for value in values:
+        own = value.shape if isinstance(value, tensor) else ()
+        if own and shape and own != shape:
+            rank = max(len(own), len(shape))
+            pairs = list(zip((1,) * (rank - len(shape)) + shape, (1,) * (rank - len(own)) + own, strict=True))
+            if clash := next(((a, b) for a, b in pairs if a != b and 1 not in (a, b)), None):
+                raise CompilationError(
+                    f"shapes {list(shape)} and {list(own)} do not broadcast: "
+                    f"extents must be equal or 1, but {clash[0]} meets {clash[1]}"
+                )
+            own = checks.shape(tuple(map(max, pairs)))
+        shape = own or shape
+    return shape
+
+
+def coerce(x: Any, type: dtype, shape: Shape) -> tensor:
+    """A tensor or a number, converted to `type` and broadcast to `shape`."""
+    return stretched(convert(x, type), shape) if isinstance(x, tensor) else constant(x, type, shape)
+
+
+def together(values: tuple[Any, ...]) -> list[tensor]:
+    """`values` as tensors of one shape, each with its own type."""
+    shape = common_shape(*values)
+    return [stretched(as_tensor(value), shape) for value in values]
+
+
+def promote_integers(a: dtype, b: dtype) -> dtype:
+    """The wider type, or at equal width the unsigned one."""
+    return max(a, b, key=lambda type: (type.primitive_bitwidth, type.is_int_unsigned()))
+
+
+def promote(x: Any, y: Any, dividing: bool = False) -> dtype:
+    """The type in which an operation on `x` and `y` is done. A number of no higher kind takes the tensor's type."""
+    a, b = (value.dtype if isinstance(value, tensor) else literal_type(value) for value in (x, y))
+    if a.is_ptr() or b.is_ptr():
+        raise CompilationError(f"this operation is not defined between {a} and {b}")
+    if a is b:
+        result = a
+    elif isinstance(x, tensor) and not isinstance(y, tensor) and b.kind().value <= a.kind().value:
+        result = a
+    elif isinstance(y, tensor) and not isinstance(x, tensor) and a.kind().value <= b.kind().value:
+        result = b
+    else:
+        result = _promote_unlike(a, b, dividing)
+    if result.is_int():
+        low, high = result.ir.limits
+        for number in (x, y):
+            if not isinstance(number, tensor) and not low <= number <= high:
+                raise CompilationError(f"the constant {number} is out of range for {result}: cast one operand")
+    return float32 if dividing and result in (float16, bfloat16) else result
+
+
+def _promote_unlike(a: dtype, b: dtype, dividing: bool) -> dtype:
+    for candidate, result in ((float64, float64), (float32, float32), (float16, float16), (bfloat16, float32)):
+        if a is candidate or b is candidate:
+            return result
+    if a.is_fp8() and b.is_fp8():
+        return float16
+    if not (a.is_int() and b.is_int()):
+        raise CompilationError(f"{a} and {b} have no common type: cast one operand")
+    if dividing and a.is_int_signed() != b.is_int_signed():
+        raise CompilationError(f"Cannot use /, // or % on {a} and {b}, because they have different signedness")
+    return promote_integers(a, b)
+
+
+def reinterpret(x: tensor, type: dtype) -> tensor:
+    if x.dtype.primitive_bitwidth != type.primitive_bitwidth:
+        widths = f"{x.dtype.primitive_bitwidth} bits and {type} has {type.primitive_bitwidth}"
+        raise CompilationError(f"a bitcast must keep the width, but {x.dtype} has {widths}")
+    return tensor(x.handle, type) if x.dtype.ir is type.ir else emit("bitcast", type, x.shape, x)
+
+
+def convert(x: tensor, type: dtype, rounding: str | None = None) -> tensor:
+    source = x.dtype
+    if source is type:
+        return x
+    if source.is_ptr() or type.is_ptr():
+        if type is int1:
+            return convert(reinterpret(x, int64), int1)
+        if source.is_floating() or type not in (int64, uint64) and not type.is_ptr():
+            raise CompilationError(f"{source} cannot be cast to {type}")
+        return reinterpret(x if source.primitive_bitwidth == 64 else convert(x, uint64), type)
+    if source is float8e4b15:
+        return convert(_widen_e4b15(x), type)
+    if type is float8e4b15:
+        return _narrow_e4b15(convert(x, float16, "rtz" if source in (float32, float64) else None))
+    if (step := _stepping_stone(source, type)) is not None:
+        return convert(convert(x, step, rounding if source is float64 else None), type, rounding)
+    if type is int1:
+        return emit("ne", int1, x.shape, x, constant(0, source, x.shape))
+    attrs = {"rounding": rounding} if rounding == "rtz" else {}
+    return emit("cast", type, x.shape, x, **attrs)
+
+
+def _stepping_stone(source: dtype, type: dtype) -> dtype | None:
+    """The type through which a conversion goes where no GPU makes it directly."""
+    if source.is_fp8():
+        return None if type in (float16, bfloat16, float32) else float16
+    if type.is_fp8():
+        return None if source in (float16, bfloat16, float32) else float32
+    return float32 if source in (float16, bfloat16) and type is not float32 else None
+
+
+def _widen_e4b15(x: tensor) -> tensor:
+    """fp8e4b15 is an f16 that lacks the top bit of the exponent and the last seven of the fraction."""
+    bits = convert(reinterpret(x, uint8), uint16)
+    return reinterpret((bits & 0x80) << 8 | (bits & 0x7F) << 7, float16)
+
+
+def _narrow_e4b15(x: tensor) -> tensor:
+    bits = reinterpret(x, uint16)
+    size = emit("min", uint16, x.shape, bits & 0x7FFF, constant(0x3F00, uint16, x.shape))
+    return reinterpret(convert(bits >> 8 & 0x80 | (size + 0x40) >> 7, uint8), float8e4b15)
+
+
+@method
+def cast(input: Any, dtype: Any, fp_downcast_rounding: str | None = None, bitcast: bool = False) -> tensor:
+    """Convert to `dtype`, or with `bitcast` keep the bits. Floats narrow to nearest even ("rtne") or with "rtz"."""
+    x, type = as_tensor(input), checks.element_type(dtype)
+    if checks.flag(bitcast, "`bitcast`") and not (x.dtype.is_ptr() or type.is_ptr()):
+        return reinterpret(x, type)
+    rounding = checks.choice(fp_downcast_rounding, "`fp_downcast_rounding`", None, "rtne", "rtz")
+    narrows = x.dtype.is_floating() and type.is_floating() and type.primitive_bitwidth < x.dtype.primitive_bitwidth
+    if rounding and not narrows and type is not x.dtype:
+        raise CompilationError(f"`fp_downcast_rounding` is for narrowing a float, not for {x.dtype} to {type}")
+    return convert(x, type, rounding)
+
+
+tensor.to = cast

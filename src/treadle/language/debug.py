@@ -1,0 +1,51 @@
+"""Printing and asserting, at compile time and on the device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from treadle.errors import CompileTimeAssertionFailure
+from treadle.language import checks
+from treadle.language.arithmetic import boolean
+from treadle.language.conversion import as_tensor, convert
+from treadle.language.dtypes import float16, int1
+from treadle.language.trace import current, operation
+from treadle.language.values import tensor
+
+
+@operation
+def static_print(*values: Any, sep: str = " ", end: str = "\n", file: Any = None, flush: bool = False) -> None:
+    """Print while compiling. A tensor shows its type."""
+    print(*values, sep=checks.text(sep, "`sep`"), end=checks.text(end, "`end`"), file=file, flush=bool(flush))
+
+
+@operation
+def static_assert(cond: Any, msg: Any = "") -> None:
+    """Refuse to compile unless `cond` holds."""
+    if isinstance(cond, tensor):
+        raise checks.expected("the condition of tl.static_assert", "a constexpr", cond)
+    if not cond:
+        raise CompileTimeAssertionFailure(f"static assertion failed{f': {msg}' if str(msg) else ''}")
+
+
+@operation
+def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
+    """Print a line for each element of each argument, in the form that Triton uses."""
+    prefix = checks.text(prefix, "the first argument of a print")
+    if args:
+        prefix = prefix.removesuffix(" ").removesuffix(":") + ": "
+    if len(prefix) > 2 and not prefix.startswith(" "):
+        prefix = " " + prefix
+    hex = checks.flag(hex, "`hex`")
+    values = [convert(x, float16) if x.dtype.is_fp8() and not hex else x for x in map(as_tensor, args)]
+    current().op("print", [x.handle for x in values], prefix=prefix, hex=hex)
+
+
+@operation
+def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
+    """Stop the kernel unless `cond` holds wherever `mask` does. It is dropped unless the option `debug` is set."""
+    if current().options.debug:
+        holds = convert(as_tensor(cond), int1)
+        if mask is not None:
+            holds = holds | ~boolean(mask, "the mask")
+        current().op("assert", [holds.handle], message=checks.text(msg, "the message"))

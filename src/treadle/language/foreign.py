@@ -1,0 +1,63 @@
+"""Elementwise code from outside the language: inline assembly, and functions of a device library."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from treadle import ir
+from treadle.errors import CompilationError
+from treadle.language import checks
+from treadle.language.conversion import together
+from treadle.language.dtypes import dtype
+from treadle.language.trace import current, emit, operation
+from treadle.language.values import tensor
+
+
+def _registers(type: dtype, pack: int) -> int:
+    """How many operands `pack` elements take. Narrow elements share a 32-bit register."""
+    return pack // min(max(32 // max(type.primitive_bitwidth, 8), 1), pack)
+
+
+@operation
+def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is_pure: bool, pack: int) -> Any:
+    """Run assembly on `pack` elements at a time. `$0`, `$1`... are the results and then the arguments."""
+    tiles, types = together(checks.sequence(args)), [checks.element_type(type) for type in checks.sequence(dtype)]
+    (pack,) = checks.shape(checks.integer(pack, "`pack`"))
+    constraints = "".join(checks.text(constraints, "`constraints`").split())
+    operands = [each for each in constraints.split(",") if each and not each.startswith("~")]
+    outputs = sum(each.startswith("=") for each in operands)
+    needed = sum(_registers(type, pack) for type in types), sum(_registers(x.dtype, pack) for x in tiles)
+    if (outputs, len(operands) - outputs) != needed:
+        raise CompilationError(
+            f"with pack={pack} the constraints must name {needed[0]} outputs and {needed[1]} inputs, "
+            f"but {constraints!r} names {outputs} and {len(operands) - outputs}"
+        )
+    for number in re.findall(r"(?<!\$)\$\{?(\d+)", checks.text(asm, "the assembly")):
+        if int(number) >= len(operands):
+            raise CompilationError(f"the assembly uses ${number}, but there are only {len(operands)} operands")
+    results = [ir.tile(type.ir, tiles[0].shape if tiles else ()) for type in types]
+    attrs = {"text": asm, "constraints": constraints, "pack": pack, "pure": checks.flag(is_pure, "`is_pure`")}
+    op = current().op("inline_asm", [x.handle for x in tiles], results, (), **attrs)
+    return tuple(map(tensor, op.results, types)) if isinstance(dtype, tuple) else tensor(op.result, types[0])
+
+
+@operation
+def extern_elementwise(
+    lib_name: str,
+    lib_path: str,
+    args: Any,
+    arg_type_symbol_dict: Mapping[tuple[dtype, ...], tuple[str, dtype]],
+    is_pure: bool = True,
+) -> tensor:
+    """Call the function of libdevice that is listed, with its result type, for the types of `args`."""
+    tiles = together(checks.sequence(args))
+    types = tuple(x.dtype for x in tiles)
+    if types not in arg_type_symbol_dict:
+        accepted = " or ".join(f"({', '.join(map(str, each))})" for each in arg_type_symbol_dict)
+        raise CompilationError(f"the arguments must be {accepted}, but are ({', '.join(map(str, types))})")
+    symbol, result = arg_type_symbol_dict[types]
+    if not symbol.startswith("__nv_"):
+        raise CompilationError(f"{symbol} is not in libdevice, and other libraries cannot be linked")
+    return emit("extern", result, tiles[0].shape if tiles else (), *tiles, symbol=symbol)

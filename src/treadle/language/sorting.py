@@ -1,0 +1,97 @@
+"""Sorting networks.
+
+An axis of extent 2**n is viewed as n axes of extent 2, one for each bit of the index. An element then meets its
+partner in a reduction over one of them, which the back end does in registers or by one shuffle.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from treadle.errors import CompilationError
+from treadle.language import checks
+from treadle.language.arithmetic import compare, where
+from treadle.language.combining import reduce
+from treadle.language.conversion import as_tensor, reinterpret, reshaped
+from treadle.language.dtypes import get_int_dtype
+from treadle.language.shapes import arange
+from treadle.language.trace import method, operation
+from treadle.language.values import tensor
+
+_xor = operation(lambda a, b: a ^ b)
+
+
+class _Cube:
+    """A tile viewed as [outer, 2, ..., 2, inner]."""
+
+    def __init__(self, x: Any, dim: Any) -> None:
+        tile = as_tensor(x)
+        axis = checks.axis(-1 if dim is None else dim, len(tile.shape), "dim")
+        self.before, self.after = tile.shape[:axis], tile.shape[axis + 1 :]
+        self.bits = tile.shape[axis].bit_length() - 1
+        self.x = reshaped(tile, (math.prod(self.before), *[2] * self.bits, math.prod(self.after)))
+
+    def tile(self) -> tensor:
+        return reshaped(self.x, (*self.before, 1 << self.bits, *self.after))
+
+    def partners(self, bit: int) -> tensor:
+        """Each element's neighbour across `bit` of the index."""
+        raw = reinterpret(self.x, get_int_dtype(self.x.dtype.primitive_bitwidth, True))
+        return reinterpret(raw ^ reduce(raw, self.bits - bit, _xor, keep_dims=True), self.x.dtype)
+
+    def index_bit(self, bit: int) -> tensor:
+        shape = tuple(2 if axis == self.bits - bit else 1 for axis in range(self.bits + 2))
+        return reshaped(arange(0, 2), shape) > 0
+
+    def merge(self, bits: int, descending: bool) -> None:
+        """Sort bitonic runs of 2**bits. Unless one run is all, they alternate in direction, ready for the next merge."""
+        downward = descending if bits == self.bits else self.index_bit(bits)
+        for bit in reversed(range(bits)):
+            other, wants_greater = self.partners(bit), self.index_bit(bit) ^ downward
+            # Both of a pair come to the same decision, so NaNs and zeros of either sign are moved and never lost.
+            self.x = where(where(wants_greater, other > self.x, other < self.x), other, self.x)
+
+    def sort(self, kept_bits: int, descending: bool) -> tensor:
+        """The first 2**kept_bits elements of the sorted order."""
+        for bits in range(1, kept_bits + 1):
+            self.merge(bits, descending)
+        first = operation(lambda a, b: where(compare("gt" if descending else "lt", a, b) | compare("ne", b, b), a, b))
+        while self.bits > kept_bits:  # the better of each pair, from two opposed runs, form a bitonic run
+            self.x = reduce(self.x, self.bits - kept_bits, first)
+            self.bits -= 1
+            self.merge(kept_bits, descending)
+        return self.tile()
+
+
+@method
+def sort(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sort along `dim`, which is the last axis by default."""
+    cube = _Cube(x, dim)
+    return cube.sort(cube.bits, checks.flag(descending, "`descending`"))
+
+
+@operation
+def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> tensor:
+    """The `k` greatest elements along `dim`, in order; or the least, if not `descending`."""
+    cube, (count,) = _Cube(x, dim), checks.shape(checks.integer(k, "`k`"))
+    if count > 1 << cube.bits:
+        raise CompilationError(f"an axis of extent {1 << cube.bits} has no top {count}")
+    return cube.sort(count.bit_length() - 1, checks.flag(descending, "`descending`"))
+
+
+@operation
+def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sort an axis that already rises and then falls."""
+    cube = _Cube(x, dim)
+    cube.merge(cube.bits, checks.flag(descending, "`descending`"))
+    return cube.tile()
+
+
+@method
+def flip(x: Any, dim: int | None = None) -> tensor:
+    """Reverse `dim`, which is the last axis by default."""
+    cube = _Cube(x, dim)
+    for bit in range(cube.bits):
+        cube.x = cube.partners(bit)
+    return cube.tile()

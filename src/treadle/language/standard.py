@@ -1,0 +1,144 @@
+"""The common reductions and scans, and other functions that are made of simpler operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from treadle.language import checks, math
+from treadle.language.arithmetic import compare, maximum, minimum, where, widen_bfloat16
+from treadle.language.combining import associative_scan, reduce
+from treadle.language.conversion import as_tensor, convert, literal_type, reshaped, stretched
+from treadle.language.dtypes import float32, int32, uint32
+from treadle.language.shapes import arange, interleave, ravel, zeros, zeros_like
+from treadle.language.sorting import bitonic_merge, flip, sort, topk
+from treadle.language.trace import method, operation
+from treadle.language.values import tensor
+
+__all__ = [
+    "argmax", "argmin", "bitonic_merge", "cdiv", "cumprod", "cumsum", "flip", "interleave", "max", "min", "ravel",
+    "reduce_or", "sigmoid", "softmax", "sort", "sum", "swizzle2d", "topk", "xor_sum", "zeros", "zeros_like",
+]  # fmt: skip
+
+# Libraries import these by their names in Triton.
+_sum_combine = operation(lambda a, b: a + b)
+_prod_combine = operation(lambda a, b: a * b)
+_xor_combine = operation(lambda a, b: a ^ b)
+_or_combine = operation(lambda a, b: a | b)
+_elementwise_max, _elementwise_min = maximum, minimum
+
+
+@operation
+def _log2(i: int) -> int:
+    return checks.integer(i, "the argument of _log2").bit_length() - 1 if i else 0
+
+
+@method
+def cdiv(x: Any, div: Any) -> Any:
+    """x / div, rounded up. Of two constexprs it is a constexpr."""
+    for value in (x, div):
+        if not (value.dtype if isinstance(value, tensor) else literal_type(value)).is_int():
+            raise checks.expected("each argument of tl.cdiv", "an integer", value)
+    return (x + (div - 1)) // div
+
+
+@method
+def sigmoid(x: Any) -> tensor:
+    """1 / (1 + exp(-x))."""
+    return 1 / (1 + math.exp(-as_tensor(x)))
+
+
+@method
+def softmax(x: Any, dim: int | None = None, keep_dims: bool = False, ieee_rounding: bool = False) -> tensor:
+    """The softmax along `dim`, which is 0 by default. The result has the shape of `x`."""
+    axis = 0 if dim is None else dim
+    weights = math.exp(as_tensor(x) - max(x, axis, keep_dims=True))
+    return math.fdiv(weights, sum(weights, axis, keep_dims=True), ieee_rounding)
+
+
+@operation
+def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> tuple[tensor, tensor]:
+    """Where the row-major position (i, j) lands if each band of `size_g` rows is walked by columns."""
+    position, band = as_tensor(i) * size_j + j, size_g * size_j
+    top, within = position // band * size_g, position % band
+    height = minimum(size_i - top, size_g)
+    return top + within % height, within // height
+
+
+def _with_index(x: tensor, axis: Any, better: str, leftmost: bool, keep_dims: bool) -> Any:
+    @operation
+    def pick(value: tensor, index: tensor, other: tensor, other_index: tensor) -> tuple[tensor, tensor]:
+        wins = compare(better, value, other)
+        if leftmost:
+            wins = wins | compare("eq", value, other) & (index < other_index)
+        return where(wins, value, other), where(wins, index, other_index)
+
+    if axis is None:
+        return reduce((x, reshaped(arange(0, x.numel), x.shape)), None, pick, keep_dims)
+    axis = checks.axis(axis, len(x.shape))
+    along = tuple(extent if other == axis else 1 for other, extent in enumerate(x.shape))
+    return reduce((x, stretched(reshaped(arange(0, x.shape[axis]), along), x.shape)), axis, pick, keep_dims)
+
+
+def _extreme(name: str, combine: Callable[..., tensor], better: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def value(
+        input: Any,
+        axis: int | None = None,
+        return_indices: bool = False,
+        return_indices_tie_break_left: bool = True,
+        keep_dims: bool = False,
+    ) -> Any:
+        """The extreme along `axis`, ignoring NaN, in at least 32 bits; or the pair of it and its index."""
+        x = widen_bfloat16(input)
+        if checks.flag(return_indices, "`return_indices`"):
+            return _with_index(x, axis, better, checks.flag(return_indices_tie_break_left, "the tie rule"), keep_dims)
+        if x.dtype.primitive_bitwidth < 32:
+            x = convert(x, float32 if x.dtype.is_floating() else int32)
+        return reduce(x, axis, combine, keep_dims)
+
+    def index(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> Any:
+        """The index of the extreme along `axis`: of equal ones, the lowest."""
+        return value(input, axis, True, tie_break_left, keep_dims)[1]
+
+    value.__name__ = value.__qualname__ = name
+    index.__name__ = index.__qualname__ = f"arg{name}"
+    return method(value), method(index)
+
+
+max, argmax = _extreme("max", maximum, "gt")
+min, argmin = _extreme("min", minimum, "lt")
+
+
+def _summand(x: tensor, dtype: Any) -> tensor:
+    if dtype is not None:
+        return convert(x, checks.element_type(dtype))
+    narrow = x.dtype.is_int() and x.dtype.primitive_bitwidth < 32
+    return convert(x, int32 if x.dtype.is_int_signed() else uint32) if narrow else x
+
+
+@method
+def sum(input: Any, axis: int | None = None, keep_dims: bool = False, dtype: Any = None) -> Any:
+    """The sum along `axis`, in `dtype`. By default narrow integers widen to 32 bits, and floats keep their type."""
+    return reduce(_summand(as_tensor(input), dtype), axis, _sum_combine, keep_dims)
+
+
+@method
+def xor_sum(input: Any, axis: int | None = None, keep_dims: bool = False) -> Any:
+    return reduce(as_tensor(input), axis, _xor_combine, keep_dims)
+
+
+@method
+def reduce_or(input: Any, axis: int | None = None, keep_dims: bool = False) -> Any:
+    return reduce(as_tensor(input), axis, _or_combine, keep_dims)
+
+
+@method
+def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) -> Any:
+    """Running sums, with the types of `sum`, except that bf16 widens to f32."""
+    return associative_scan(_summand(widen_bfloat16(input), dtype), axis, _sum_combine, reverse)
+
+
+@method
+def cumprod(input: Any, axis: int = 0, reverse: bool = False) -> Any:
+    """Running products. bf16 widens to f32."""
+    return associative_scan(widen_bfloat16(input), axis, _prod_combine, reverse)

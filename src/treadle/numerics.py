@@ -1,0 +1,149 @@
+"""Conversion and rounding on NumPy arrays, with a GPU's results. Callers silence NumPy's floating-point warnings."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from treadle.ir import DType, types
+
+Array = Any  # an ndarray or a NumPy scalar
+
+_FLOATS = {
+    types.e4m3: ml_dtypes.float8_e4m3fn,
+    types.e5m2: ml_dtypes.float8_e5m2,
+    types.e4m3fnuz: ml_dtypes.float8_e4m3fnuz,
+    types.e5m2fnuz: ml_dtypes.float8_e5m2fnuz,
+    types.bf16: ml_dtypes.bfloat16,
+}
+
+
+@cache
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    """How elements of `dtype` are held. A pointer is an int64."""
+    name = {"bool": "bool", "ptr": "int64"}.get(dtype.kind, f"{dtype.kind}{dtype.bits}")
+    return np.dtype(_FLOATS.get(dtype, name))
+
+
+def bits_of(x: Array) -> Array:
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+def _to_odd(nearest: Array, error: Array) -> Array:
+    """Turn a rounding to nearest into one to odd, given `error` = exact - nearest.
+
+    Rounding that result again, to a type with two bits fewer or less, is the same as rounding once.
+    """
+    bits = bits_of(np.asarray(nearest))
+    inexact = ((error > 0) | (error < 0)) & np.isfinite(nearest)
+    overshot = inexact & (np.signbit(error) != np.signbit(nearest))
+    return ((bits - overshot.astype(bits.dtype)) | inexact.astype(bits.dtype)).view(nearest.dtype)
+
+
+def _exact_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _widen(x: Array) -> Array:
+    """`x` in float64, rounded to odd if it is a 64-bit integer that does not fit."""
+    if x.dtype.kind not in "iu" or x.dtype.itemsize < 8:
+        return x.astype(np.float64)
+    low = x & x.dtype.type(0xFFFF_FFFF)
+    return _to_odd(*_exact_sum((x - low).astype(np.float64), low.astype(np.float64)))
+
+
+def _to_integer(x: Array, dtype: DType) -> Array:
+    """Truncate and saturate, with 0 for a NaN. Narrow types take the low bits of the 32-bit result."""
+    wide = dtype if dtype.bits >= 32 else types.i32
+    low, high = wide.limits
+    x = np.nan_to_num(x.astype(np.float64))
+    inside = np.clip(x, low, math.nextafter(high + 1, 0)).astype(numpy_type(wide))
+    return np.where(x >= float(high + 1), numpy_type(wide).type(high), inside).astype(numpy_type(dtype))[()]
+
+
+def convert(x: Array, dtype: DType, rounding: str | None = None) -> Array:
+    """The IR's `cast`. Floats round once, to nearest even or (with "rtz") toward zero, and saturate in fp8."""
+    target = numpy_type(dtype)
+    if not dtype.is_float:
+        return x.astype(target) if x.dtype.kind in "biu" else _to_integer(x, dtype)
+    if dtype not in _FLOATS and rounding != "rtz" and x.dtype.kind in "biuf":
+        return x.astype(target)
+    if x.dtype.itemsize <= 2 or x.dtype == np.float32:
+        exact = single = x.astype(np.float32)
+    else:  # ml_dtypes would round twice
+        exact = _widen(x)
+        single = exact.astype(np.float32)
+        single = single if dtype.bits >= 32 else _to_odd(single, exact - single)
+    if dtype.bits == 8:
+        largest = np.float32(ml_dtypes.finfo(target).max)
+        single = np.clip(single, -largest, largest)
+    result = single.astype(target)
+    if rounding == "rtz":
+        bits = bits_of(result)
+        bits = bits - (np.abs(result.astype(exact.dtype)) > np.abs(exact)).astype(bits.dtype)
+        if dtype in (types.e4m3fnuz, types.e5m2fnuz):  # their -0 would be the NaN
+            bits = np.where((bits == 0x80) & ~np.isnan(exact), np.uint8(0), bits)[()]
+        result = bits.view(target)
+    return result
+
+
+def round_to(value: float, dtype: DType) -> float:
+    """The number of a float type that is nearest to `value`."""
+    with np.errstate(all="ignore"):
+        return float(convert(np.float64(value), dtype))
+
+
+def truncate_tf32(x: Array) -> Array:
+    """What a tensor core reads of an f32: the top 10 bits of its fraction."""
+    return (bits_of(x) & np.uint32(0xFFFF_E000)).view(np.float32)
+
+
+def _fma64(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact) if exact else a * b + c
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def fma(a: Array, b: Array, c: Array, dtype: DType) -> Array:
+    """a * b + c with one rounding."""
+    if dtype is not types.f64:  # the product is exact in float64
+        return convert(_to_odd(*_exact_sum(_widen(a) * _widen(b), _widen(c))), dtype)
+    # Boldo and Melquiond's emulation is exact away from the ends of the exponent range. Fractions do the rest.
+    a, b, c = np.broadcast_arrays(a, b, c)
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    total, rest = _exact_sum(c, product)
+    result = np.array(total + _to_odd(*_exact_sum(rest, error)))
+    risky = ~(np.isfinite(result) & (np.abs(product) > 2.0**-900) & (result != 0))
+    result[risky] = [_fma64(*row) for row in zip(*(x[risky].tolist() for x in (a, b, c)), strict=True)]
+    return result[()]
+
+
+def multiply_high(a: Array, b: Array) -> Array:
+    """The high half of the product of two integers that are read as unsigned."""
+    x, y, width = bits_of(a).astype(np.uint64), bits_of(b).astype(np.uint64), a.dtype.itemsize * 8
+    if width < 64:
+        return (x * y >> np.uint64(width)).astype(a.dtype)
+    half, low = np.uint64(32), np.uint64(0xFFFF_FFFF)
+    middle = (x >> half) * (y & low) + ((x & low) * (y & low) >> half)
+    carry = (x & low) * (y >> half) + (middle & low) >> half
+    return ((x >> half) * (y >> half) + (middle >> half) + carry).astype(a.dtype)
