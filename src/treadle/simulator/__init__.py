@@ -1,0 +1,91 @@
+"""Runs the assembly text of a compiled kernel on the CPU, and stops at its races, deadlocks and stray accesses.
+
+The modules here know no vendor. A decoder, such as `ptx`, turns text into a `code.Kernel` for them to run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from importlib import import_module
+
+import numpy as np
+
+from treadle.binary import Binary
+from treadle.errors import TreadleError
+from treadle.ir.types import dtype_named
+from treadle.launching import Grid, TensorMap, blocks_to_launch, tensor_map
+from treadle.numerics import bits_of, convert
+from treadle.regions import Region
+from treadle.simulator.block import Launch
+from treadle.simulator.code import Kernel
+from treadle.simulator.counters import Counters, Report, Traffic
+from treadle.simulator.faults import SimulationError
+from treadle.simulator.memory import GlobalMemory, host_buffer
+from treadle.simulator.settings import Settings
+
+__all__ = ["Report", "Settings", "SimulationError", "Traffic", "simulate"]
+
+DECODERS = {"sm": "ptx", "gfx": "amdgcn"}  # by how the target's name starts; each package has `decode(text, entry)`
+
+
+def simulate(
+    binary: Binary,
+    grid: Sequence[int],
+    arguments: Sequence[float | TensorMap],
+    regions: Iterable[Region],
+    **settings: int,
+) -> Report:
+    """Launch `binary` over `grid` programs. Pointers are host addresses, and may touch only `regions`.
+
+    The keywords are the fields of `Settings`. Raises `SimulationError` at the first fault.
+    """
+    chosen = Settings.from_environment(**settings)
+    kernel = _decode(binary.target, binary.assembly, binary.name)
+    x, y, z = (*grid, 1, 1)[:3]
+    blocks = blocks_to_launch(binary, (x, y, z), chosen.multiprocessors)
+    parameters, _storage = host_buffer("parameters", kernel.pack(_entry_arguments(binary, (x, y, z), arguments)))
+    memory = GlobalMemory([*regions, parameters, *(region for region, _ in kernel.variables)])
+    report = Report(binary.name)
+    if x * y * z:
+        launch = Launch(
+            kernel,
+            blocks,
+            binary.threads,
+            binary.shared_bytes,
+            parameters.address,
+            memory,
+            Counters(report, kernel.machine),
+            chosen,
+            programs_per_block=-(-x * y * z // math.prod(blocks)),
+        )
+        with np.errstate(all="ignore"):
+            launch.run()
+    return report
+
+
+@lru_cache(maxsize=32)
+def _decode(target: str, assembly: str, entry: str) -> Kernel:
+    for prefix, package in DECODERS.items():
+        if target.startswith(prefix):
+            kernel: Kernel = import_module(f"{__name__}.{package}").decode(assembly, entry)
+            return kernel
+    raise TreadleError(f"there is no simulator for the target {target!r}")
+
+
+def _entry_arguments(binary: Binary, grid: Grid, arguments: Sequence[float | TensorMap]) -> list[int | TensorMap]:
+    values = [_bits(*pair) for pair in zip(arguments, binary.parameters, strict=True)]
+    for recipe in binary.tensor_maps:
+        described = tensor_map(recipe, arguments)
+        if described is None:
+            raise TreadleError(f"the arguments of `{binary.name}` do not fit its tensor maps: it needs another variant")
+        values.append(described)
+    return [*values, *grid] if binary.resident_blocks else values
+
+
+def _bits(argument: float | TensorMap, type: str) -> int | TensorMap:
+    if isinstance(argument, TensorMap):
+        return argument
+    dtype = dtype_named(type)
+    return int(bits_of(convert(np.array(float(argument)), dtype))) if dtype.is_float else int(argument)

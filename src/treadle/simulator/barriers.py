@@ -1,0 +1,148 @@
+"""Barriers: those that the hardware counts, and phase barriers that live in shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from treadle.simulator.clocks import ASYNC, Agent, Clock, new_clock
+from treadle.simulator.code import Instruction, Mask
+from treadle.simulator.faults import SimulationError
+from treadle.simulator.queues import Queue
+from treadle.simulator.warp import Wait, Warp
+
+if TYPE_CHECKING:
+    from treadle.simulator.block import Block
+
+PHASE_LIMIT = 2**20  # arrivals and bytes
+
+
+@dataclass(eq=False)
+class Meeting:
+    """One use of a hardware barrier, from the first arrival to the release."""
+
+    expected: int | None  # warps; None for all that have not exited
+    clock: Clock = field(default_factory=new_clock)
+    arrivals: dict[Warp, Instruction] = field(default_factory=dict)
+    votes: list[Any] = field(default_factory=list)  # for barriers that reduce
+    released: bool = False
+
+
+class CountingBarrier:
+    def __init__(self, block: Block, name: str) -> None:
+        self.block, self.name = block, name
+        self.meeting: Meeting | None = None
+
+    def arrive(self, warp: Warp, expected: int | None) -> Meeting:
+        """Count `warp` in, without holding it."""
+        everybody = len(self.block.warps)
+        meeting = self.meeting = self.meeting or Meeting(expected)
+        if warp in meeting.arrivals:
+            site = meeting.arrivals[warp].site("its first arrival")
+            raise SimulationError("race", f"a warp arrives twice at {self.name} before the others have come", [site])
+        if (meeting.expected or everybody) != (expected or everybody):
+            other, instruction = next(iter(meeting.arrivals.items()))
+            message = f"{self.name} is used for {expected or everybody} warps and for {meeting.expected or everybody}"
+            raise SimulationError("undefined", message, [instruction.site(other.agent.name)])
+        meeting.arrivals[warp] = warp.instruction
+        np.maximum(meeting.clock, warp.clock, out=meeting.clock)
+        self.block.progress += 1
+        self.release_if_complete()
+        return meeting
+
+    def wait(self, warp: Warp, meeting: Meeting, mask: Mask, then: Callable[[], None] = lambda: None) -> bool:
+        def ready() -> bool:
+            if meeting.released:
+                np.maximum(warp.clock, meeting.clock, out=warp.clock)
+                then()
+            return meeting.released
+
+        def describe() -> str:
+            come = ", ".join(str(index) for index in sorted(other.index for other in meeting.arrivals))
+            return f"{self.name}, which needs {self._needed(meeting)} warps and has only these: {come}"
+
+        return warp.wait(Wait(ready, describe), mask)
+
+    def release_if_complete(self) -> None:
+        if self.meeting is not None and len(self.meeting.arrivals) >= self._needed(self.meeting):
+            self.meeting.released, self.meeting = True, None
+
+    def _needed(self, meeting: Meeting) -> int:
+        return meeting.expected or len(self.block.living)
+
+
+class PhaseBarrier:
+    """A phase completes when its arrivals have come and the bytes that it expects have landed."""
+
+    def __init__(self, block: Block, address: int, count: int, created: int) -> None:
+        previous = block.phase_barriers.get(address)
+        self.block, self.name = block, f"the mbarrier at {address:#x}"
+        if not 0 < count < PHASE_LIMIT:
+            raise SimulationError("undefined", f"{self.name} is set up for {count} arrivals")
+        self.count, self.missing, self.bytes, self.phase = count, count, 0, 0
+        self.valid, self.created = True, created  # the stamp of the write that set it up
+        self.gathering, self.completed = new_clock(), new_clock()
+        self.unseen: Instruction | None = None  # what completed the last phase, until a wait has seen that
+        self._copies: Queue | None = previous._copies if previous else None
+
+    @property
+    def copies(self) -> Queue:
+        """The bulk copies that report to this barrier."""
+        if self._copies is None:
+            agent = self.block.timeline.agent(f"a copy for {self.name}", ASYNC, asynchronous=True, ordered=False)
+            self._copies = Queue(self.block, agent)
+        return self._copies
+
+    def release(self, clock: Clock) -> None:
+        np.maximum(self.gathering, clock, out=self.gathering)
+
+    def vouch(self, agent: Agent, stamp: int) -> None:
+        """Whoever sees this phase complete comes after `agent`'s operations up to `stamp`."""
+        agent.record(self.gathering, stamp)
+
+    def arrive(self, instruction: Instruction, count: int = 1) -> None:
+        if self.unseen is not None and self.block.settings.checks:
+            message = f"an arrival begins phase {self.phase} of {self.name} before any wait has seen the last one end"
+            raise SimulationError("race", message, [instruction.site("the arrival"), self.unseen.site("ended")])
+        if count > self.missing:
+            message = f"{count} arrive at {self.name}, whose phase {self.phase} has room for {self.missing} more"
+            raise SimulationError("undefined", message, [instruction.site("the arrival")])
+        self.missing -= count
+        self.expect(instruction, 0)
+
+    def expect(self, instruction: Instruction, size: int) -> None:
+        """Add to the bytes that this phase waits for; bytes that land count as negative."""
+        self.block.progress += 1
+        self.bytes += size
+        if abs(self.bytes) >= PHASE_LIMIT:
+            raise SimulationError("undefined", f"{self.name} cannot count {self.bytes} bytes")
+        if self.missing == 0 and self.bytes == 0:
+            self.phase, self.missing, self.unseen = self.phase + 1, self.count, instruction
+            self.completed = self.gathering.copy()
+
+    def test(self, clock: Clock | None, parity: int) -> bool:
+        """Whether the last phase of this parity is over. If so, `clock` comes after all that arrived in it."""
+        if self.phase % 2 == parity:
+            return False
+        if clock is not None:
+            np.maximum(clock, self.completed, out=clock)
+        if self.unseen is not None:
+            self.unseen = None
+            for agent in self.block.timeline.agents:
+                if agent.asynchronous:
+                    agent.finished = max(agent.finished, int(self.completed[agent.proxy, agent.index]))
+        return True
+
+    def poll(self, warp: Warp, mask: Mask) -> bool:
+        """After a failed `test`: going round a loop changes nothing, so hold the lanes until the phase ends."""
+        phase = self.phase
+
+        def describe() -> str:
+            return (
+                f"phase {phase} of {self.name}: {self.missing} of {self.count} arrivals and {self.bytes} bytes are due"
+            )
+
+        return warp.wait(Wait(lambda: self.phase != phase, describe, "poll"), mask)

@@ -1,0 +1,144 @@
+"""Global, shared and local memory. An access is an array of addresses and a size; data are one row of bytes each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from treadle.regions import BadAddress, Region, RegionMap
+from treadle.simulator.clocks import GENERIC, Agent, Timeline
+from treadle.simulator.code import Array
+from treadle.simulator.faults import SimulationError, Site
+from treadle.simulator.races import Access, Shadow
+
+if TYPE_CHECKING:
+    from treadle.simulator.warp import Warp
+
+POISON = 0xFF  # what unwritten memory holds: a NaN in every float format
+WIDEST = 32  # bytes in one access
+
+
+def require_aligned(addresses: Array, size: int, space: str) -> None:
+    if np.count_nonzero(addresses & (size - 1)):
+        address = int(addresses[(addresses & (size - 1)).argmax()])
+        raise SimulationError("misaligned", f"{space} address {address:#x} is not a multiple of {size}")
+
+
+def _require_within(addresses: Array, size: int, start: int, end: int, space: str) -> None:
+    outside = (addresses < start) | (addresses > end - size)
+    if np.count_nonzero(outside):
+        address = int(addresses[outside.argmax()])
+        message = f"{size} bytes at {space} address {address:#x} are not within [{start:#x}, {end:#x})"
+        raise SimulationError("out of bounds", message)
+    require_aligned(addresses, size, space)
+
+
+def host_buffer(name: str, content: bytes) -> tuple[Region, Array]:
+    """Global memory of the simulator's own. The region is valid while the array lives."""
+    storage = np.zeros(len(content) + 256, np.uint8)
+    array = storage[-storage.ctypes.data % 256 :][: len(content)]
+    array[:] = np.frombuffer(content, np.uint8)
+    return Region(name, array.ctypes.data, len(content)), array
+
+
+@cache
+def _cell(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))
+
+
+class GlobalMemory:
+    """The process's own memory, of which a kernel may touch only the regions that it was given."""
+
+    def __init__(self, regions: Iterable[Region]) -> None:
+        self.map = RegionMap(regions)
+
+    def load(self, addresses: Array, size: int) -> Array:
+        try:
+            return self.map.gather(addresses, _cell(size)).view(np.uint8).reshape(-1, size)
+        except BadAddress as error:
+            raise self._stray(error.address, size) from None
+
+    check = load  # for an access that is made later: a fault belongs to the instruction that issues it
+
+    def store(self, addresses: Array, data: Array) -> None:
+        try:
+            self.map.scatter(addresses, data.view(_cell(data.shape[1]))[:, 0])
+        except BadAddress as error:
+            raise self._stray(error.address, data.shape[1]) from None
+
+    def string(self, address: int) -> bytes:
+        """The bytes from `address` up to a zero."""
+        text = bytearray()
+        while byte := int(self.load(np.array([address + len(text)]), 1)[0, 0]):
+            text.append(byte)
+        return bytes(text)
+
+    def _stray(self, address: int, size: int) -> SimulationError:
+        near = min(self.map.regions, key=lambda region: max(region.address - address, address + 1 - region.end))
+        place = f"global address {address % 2**64:#x} (byte {address - near.address} of `{near.name}`, which has {near.size})"
+        if address % size:
+            return SimulationError("misaligned", f"{place} is not a multiple of {size}")
+        return SimulationError("out of bounds", f"{size} bytes at {place} are in no argument")
+
+
+class SharedMemory:
+    """One block's. `touch` is an access as the checks see it; `load` and `store` move its data, then or later."""
+
+    def __init__(self, start: int, end: int, timeline: Timeline, checks: bool) -> None:
+        self.start, self.end, self.timeline = start, end, timeline
+        self.bytes = np.full(-(-end // WIDEST) * WIDEST, POISON, np.uint8)
+        self.shadow = Shadow(len(self.bytes), timeline) if checks else None
+
+    def touch(
+        self,
+        warp: Warp,
+        access: Access,
+        addresses: Array,
+        size: int,
+        agent: Agent | None = None,
+        data: Array | None = None,
+    ) -> int:
+        """Check an access by `warp`, or issued by it to an asynchronous `agent`, and give its stamp.
+
+        A write that passes its `data` is forgiven for racing with the same instruction storing the same bytes.
+        """
+        _require_within(addresses, size, self.start, self.end, "shared")
+        stamp = self.timeline.stamp(agent or warp.agent, warp.instruction)
+        if agent is None:
+            warp.clock[GENERIC, warp.agent.index] = stamp
+        if self.shadow is not None:
+            unchanged = None if data is None else lambda: (self.load(addresses, size) == data).all(axis=1)
+            self.shadow.access(access, addresses, size, stamp, warp.clock, unchanged)
+        return stamp
+
+    def overwritten(self, address: int, stamp: int) -> Site | None:
+        """The last write to `address`, if the checks are on and it is not the one with this stamp."""
+        last = stamp if self.shadow is None else int(self.shadow.writes[address // self.shadow.granule])
+        return None if last == stamp else self.timeline.site(last, "written")
+
+    def load(self, addresses: Array, size: int) -> Array:
+        return self.bytes.reshape(-1, size).take(addresses // size, axis=0)
+
+    def store(self, addresses: Array, data: Array) -> None:
+        self.bytes.reshape(-1, data.shape[1])[addresses // data.shape[1]] = data
+
+
+class LocalMemory:
+    """The private memory of each lane of one warp."""
+
+    def __init__(self, lanes: int, size: int) -> None:
+        self.size = size
+        self.bytes = np.full((lanes, -(-size // WIDEST) * WIDEST), POISON, np.uint8)
+
+    def load(self, lanes: Array, addresses: Array, size: int) -> Array:
+        _require_within(addresses, size, 0, self.size, "local")
+        data: Array = self.bytes.reshape(len(self.bytes), -1, size)[lanes, addresses // size]
+        return data
+
+    def store(self, lanes: Array, addresses: Array, data: Array) -> None:
+        size = data.shape[1]
+        _require_within(addresses, size, 0, self.size, "local")
+        self.bytes.reshape(len(self.bytes), -1, size)[lanes, addresses // size] = data

@@ -1,0 +1,101 @@
+"""`atom` and `red`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.faults import SimulationError
+from treadle.simulator.memory import GlobalMemory, SharedMemory
+from treadle.simulator.ptx.accesses import (
+    CACHE_HINTS,
+    SCOPES,
+    address,
+    gatherer,
+    resolve,
+    scatterer,
+    state_space,
+    vector_length,
+)
+from treadle.simulator.ptx.decoding import Decoding, Lanewise, decodes, is_float
+from treadle.simulator.ptx.floats import extremum, flush_bits, format_of
+from treadle.simulator.ptx.integers import signed_as
+from treadle.simulator.ptx.symbols import storage
+from treadle.simulator.ptx.syntax import width
+from treadle.simulator.rounding import F32
+from treadle.simulator.warp import Warp
+
+_ON_INTEGERS: dict[str, Lanewise] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+}
+
+
+def _update(operation: str, type: str, space: str) -> Lanewise:
+    """From the old bytes and the operands' to the new."""
+    if is_float(type):
+        format = format_of(type)
+        flushes = format is F32 and space == "global"
+
+        def add(old: Array, term: Array) -> Array:
+            old, term = (flush_bits(format, old), flush_bits(format, term)) if flushes else (old, term)
+            total = format.round(format.widen(old) + format.widen(term))
+            return flush_bits(format, total) if flushes else total
+
+        bits, function = format.bits, add if operation == "add" else extremum(format, operation == "max")
+    else:
+        bits, function = storage(type), signed_as(type, _ON_INTEGERS[operation])
+    return lambda *rows: function(*[x.view(bits).ravel() for x in rows]).view(np.uint8).reshape(rows[0].shape)
+
+
+def _in_turn(memory: GlobalMemory | SharedMemory, addresses: Array, update: Lanewise, operands: list[Array]) -> Array:
+    """Update each address, and give what each lane found. Lanes that share an address go one after another."""
+    found, waiting = np.empty_like(operands[0]), np.arange(len(addresses))
+    while len(waiting):
+        first = np.unique(addresses[waiting], return_index=True)[1]
+        now, waiting = waiting[first], np.delete(waiting, first)
+        found[now] = memory.load(addresses[now], found.shape[1])
+        memory.store(addresses[now], update(found[now], *(operand[now] for operand in operands)))
+    return found
+
+
+@decodes("atom red")
+def _atomic(d: Decoding) -> Run:
+    d.take("relaxed", "acquire", "release", "acq_rel")
+    d.take(*SCOPES)
+    d.ignore(*CACHE_HINTS, "noftz")
+    count, type = vector_length(d), d.type()
+    operation = d.need("add", "min", "max") if is_float(type) else d.need(*_ON_INTEGERS)
+    returns, terms = d.opcode == "atom", 2 if operation == "cas" else 1
+    place, *rest = d.expect(returns + 1 + terms, returns + 2 + terms)[returns:]
+    scatter = scatterer(d, d.operands[0], type, count) if returns else None
+    named_space, addresses_of = address(d, place, state_space(d))
+    gathers, size = [gatherer(d, operand, type, count) for operand in rest[:terms]], count * width(type)
+    updates = {space: _update(operation, type, space) for space in ("global", "shared")}
+
+    def run(warp: Warp, mask: Mask) -> bool:
+        block = warp.block
+        space, addresses = resolve(named_space, addresses_of(warp, mask))
+        if space == "shared":
+            block.shared.touch(warp, "updated", addresses, size)
+            block.counters.shared_request(warp.instruction, warp.active(mask), addresses, size)
+        elif space == "global":
+            block.counters.global_request(warp.instruction, addresses, size)
+        else:
+            raise SimulationError("undefined", f"an atomic operation is made on {space} memory")
+        memory = block.shared if space == "shared" else block.memory
+        found = _in_turn(memory, addresses, updates[space], [gather(warp, mask) for gather in gathers])
+        if scatter is None:
+            return False
+        scatter(warp, found, mask)
+        return warp.observe(addresses.tobytes() + found.tobytes())
+
+    return run

@@ -1,0 +1,149 @@
+"""Matrix fragments, and the instructions of one warp on them: `mma`, `ldmatrix`, `stmatrix` and `movmatrix`.
+
+Every fragment is made of tiles of 8 rows, one to a register. Lane `4 * g + t` holds the t-th quarter of row g. The
+manual leaves the order and the rounding of a product's sums open: here they are made in float64 and rounded once.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.ptx.accesses import shared_address, state_space
+from treadle.simulator.ptx.decoding import Decoding, Unknown, decodes, integers, is_float, listed
+from treadle.simulator.ptx.floats import format_of
+from treadle.simulator.ptx.integers import saturate32
+from treadle.simulator.ptx.symbols import LANES
+from treadle.simulator.ptx.syntax import Operand, width
+from treadle.simulator.ptx.warpwide import aligned
+from treadle.simulator.rounding import fma64
+from treadle.simulator.warp import Warp
+
+ROW_BYTES = 16
+
+
+def take_shape(d: Decoding) -> tuple[int, int, int]:
+    for modifier in d.modifiers:
+        if match := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", modifier):
+            d.need(modifier)
+            return int(match[1]), int(match[2]), int(match[3])
+    raise Unknown("a shape is missing")
+
+
+@cache
+def widener(type: str) -> Callable[[Array], Array]:
+    """From an array of any type to the float64 values of the `type`s in its bytes."""
+    if not is_float(type):
+        return lambda raw: raw.view(integers(type)).astype(np.float64)
+    format = format_of(type)
+    if type == "tf32":  # the hardware ignores the low bits
+        return lambda raw: format.widen(raw.view(np.uint32) & 0xFFFF_E000)
+    return lambda raw: format.widen(raw.view(format.bits))
+
+
+@cache
+def _positions(rows: int, columns: int, quarter: int, per_register: int) -> Array:
+    """For each element of a matrix: where it is in its fragment's registers, laid end to end.
+
+    A lane holds `quarter` neighbours of each tile's row, `per_register` in one register. Tiles run down, then across.
+    """
+    row, column = np.indices((rows, columns))
+    tile, within = column // (4 * quarter) * (rows // 8) + row // 8, column % quarter
+    lane = row % 8 * 4 + column // quarter % 4
+    register = tile * (quarter // per_register) + within // per_register
+    return np.asarray((register * LANES + lane) * per_register + within % per_register)
+
+
+class Fragment:
+    """A matrix in registers. B is held transposed, as N by K."""
+
+    def __init__(self, d: Decoding, operand: Operand, type: str, shape: tuple[int, int], role: str) -> None:
+        per_register = max(4 // width(type), 1)
+        self.type, self.widen, register = type, widener(type), type if width(type) >= 4 else "b32"
+        self.slots = [(d.target if role == "d" else d.source)(item, register) for item in listed(operand)]
+        if len(self.slots) * LANES * per_register != shape[0] * shape[1]:
+            raise Unknown(f"its operand {role} cannot be {len(self.slots)} registers")
+        self.positions = _positions(*shape, 2 if role in "cd" else per_register, per_register)
+        self.order = self.positions.ravel().argsort() if role == "d" else self.positions
+
+    def read(self, registers: Sequence[Array]) -> Array:
+        return self.widen(np.concatenate([registers[slot] for slot in self.slots])).take(self.positions)
+
+    def write(self, registers: list[Array], matrix: Array, saturate: bool = False) -> None:
+        values = matrix.take(self.order)
+        if self.type == "s32":
+            bits = (saturate32(values) if saturate else values.astype(np.int64)).astype(np.uint32)
+        else:
+            bits = format_of(self.type).round(values).view(np.uint64 if self.type == "f64" else np.uint32)
+        for slot, row in zip(self.slots, bits.reshape(-1, LANES), strict=True):
+            registers[slot] = row
+
+
+@decodes("mma")
+def _multiply(d: Decoding) -> Run:
+    (m, n, k), types, saturate = take_shape(d), [d.type() for _ in range(4)], d.flag("satfinite")
+    if [d.need("row", "col") for _ in range(2)] != ["row", "col"] or (m, k, types[1]) == (8, 4, "f16"):
+        raise Unknown("the simulator knows only .row.col, on whole warps")
+    if types[1][0] == "e":
+        d.require_architecture(89)
+    shapes = (m, n), (m, k), (n, k), (m, n)
+    result, a, b, c = (Fragment(d, *row) for row in zip(d.expect(4), types, shapes, "dabc", strict=True))
+
+    def run(warp: Warp, mask: Mask) -> None:
+        registers = warp.registers
+        left, right, total = a.read(registers), b.read(registers), c.read(registers)
+        if a.type == "f64":  # the manual fixes these: one fused multiply-add after another
+            for step in range(k):
+                total = fma64(left[:, step].repeat(n), np.tile(right[:, step], m), total.ravel())
+        else:
+            total = left.dot(right.T) + total
+        result.write(registers, total, saturate)
+
+    return aligned(d, run)
+
+
+def _transposed(tiles: Array) -> Array:
+    return tiles.view(np.uint16).reshape(-1, 8, 8).transpose(0, 2, 1).copy()
+
+
+@decodes("ldmatrix stmatrix")
+def _move_tiles(d: Decoding) -> Run:
+    """Lane `8 * i + r` gives the address of row r of tile i."""
+    loads, count, transposes = d.opcode == "ldmatrix", int(d.need("x1", "x2", "x4")[1]), d.flag("trans")
+    d.require_architecture(75 if loads else 90)
+    d.need("m8n8")
+    d.need("b16")
+    vector, place = d.expect(2) if loads else d.expect(2)[::-1]
+    slots = [(d.target if loads else d.source)(item, "b32") for item in listed(vector)]
+    addresses_of, lanes = shared_address(d, place, state_space(d)), np.arange(8 * count)
+    if len(slots) != count:
+        raise Unknown(f"it needs {count} registers")
+
+    def run(warp: Warp, mask: Mask) -> None:
+        block, registers, addresses = warp.block, warp.registers, addresses_of(warp, None)[: 8 * count]
+        if loads:
+            block.shared.touch(warp, "read", addresses, ROW_BYTES)
+            tiles = block.shared.load(addresses, ROW_BYTES)
+            for slot, tile in zip(
+                slots, (_transposed(tiles) if transposes else tiles).view(np.uint32).reshape(count, LANES), strict=True
+            ):
+                registers[slot] = tile
+        else:
+            tiles = np.concatenate([registers[slot] for slot in slots])
+            data = (_transposed(tiles) if transposes else tiles).view(np.uint8).reshape(-1, ROW_BYTES)
+            block.shared.touch(warp, "written", addresses, ROW_BYTES, data=data)
+            block.shared.store(addresses, data)
+        block.counters.shared_request(warp.instruction, lanes, addresses, ROW_BYTES)
+
+    return aligned(d, run)
+
+
+@decodes("movmatrix")
+def _transpose(d: Decoding) -> Run:
+    for modifier in ("m8n8", "trans", "b16"):
+        d.need(modifier)
+    return aligned(d, d.lanewise(lambda tile: _transposed(tile).view(np.uint32).ravel(), "b32", "b32"))

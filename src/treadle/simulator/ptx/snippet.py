@@ -1,0 +1,77 @@
+"""Runs a piece of inline PTX over arrays, as the interpreter needs for `inline_asm_elementwise`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from treadle.binary import Binary
+from treadle.regions import Region
+from treadle.simulator import simulate
+from treadle.simulator.code import Array
+from treadle.simulator.faults import SimulationError
+from treadle.simulator.ptx.symbols import LANES, storage
+from treadle.simulator.ptx.syntax import width
+
+REGISTER_TYPES = {"b": "pred", "c": "b8", "h": "b16", "r": "b32", "f": "b32", "l": "b64", "d": "b64"}
+
+
+def run_inline_ptx(
+    text: str, constraints: Sequence[str], inputs: Sequence[Array], threads: int, regions: Iterable[Region] = ()
+) -> list[Array]:
+    """Run `text`, whose operands are `$0`, `$1`, ..., once in each of `threads` threads.
+
+    `constraints` are LLVM's, such as ["=r", "=r", "r"]. Each input, and each result, is one register: an array of
+    `threads` unsigned integers that hold its bits. The text may touch the memory in `regions`.
+    """
+    letters = [letter for letter in map(str.strip, constraints) if letter and not letter.startswith("~")]
+    outputs = sum(letter.startswith("=") for letter in letters)
+    # A digit ties an input to that output's register.
+    registers = [int(letter) if letter.isdigit() else at for at, letter in enumerate(letters)]
+    if len(letters) != outputs + len(inputs) or any(
+        at >= len(letters) or letters[at][-1] not in REGISTER_TYPES for at in registers
+    ):
+        raise SimulationError(
+            "undefined", f"the constraints {constraints!r} do not describe {len(inputs)} input registers"
+        )
+    types = [REGISTER_TYPES[letters[at][-1]] for at in registers]
+    padded = -(-threads // LANES) * LANES
+    arrays = [np.zeros(padded, storage(type)) for type in types]
+    for array, values in zip(arrays[outputs:], inputs, strict=True):
+        array[:threads] = values
+    addresses = [array.ctypes.data for array in arrays]
+    body = re.sub(r"\$(?:\$|(\d+)|\{(\d+)\})", lambda m: f"%operand{m[1] or m[2]}" if m[1] or m[2] else "$", text)
+    binary = Binary(
+        "snippet", "sm90", ("u64",) * (len(arrays) + 1), _wrap(body, types, registers, outputs), b"", LANES, 0
+    )
+    own = [Region(f"${at}", address, arrays[at].nbytes) for at, address in enumerate(addresses)]
+    simulate(binary, [padded // LANES], [threads, *addresses], [*own, *regions], checks=False)
+    return [array[:threads] for array in arrays[:outputs]]
+
+
+def _wrap(body: str, types: list[str], registers: list[int], outputs: int) -> str:
+    def move(at: int) -> str:
+        type, register = types[at], f"%operand{registers[at]}"
+        place = f"ld.param.u64 %place, [array{at}]; mad.wide.u32 %place, %thread, {width(type)}, %place;"
+        if type == "pred" and at < outputs:
+            return f"{place} selp.b16 %flag, 1, 0, {register}; st.global.b8 [%place], %flag;"
+        if type == "pred":
+            return f"{place} ld.global.u8 %flag, [%place]; setp.ne.b16 {register}, %flag, 0;"
+        return (
+            f"{place} st.global.{type} [%place], {register};"
+            if at < outputs
+            else f"{place} ld.global.{type} {register}, [%place];"
+        )
+
+    # All on one line, so that a fault is reported at the snippet's own line number.
+    before = [
+        f".entry snippet(.param .u64 threads{''.join(f', .param .u64 array{at}' for at in range(len(types)))}) {{",
+        ".reg .b64 %place; .reg .b32 %thread, %count; .reg .b16 %flag; .reg .pred %idle;",
+        *(f".reg .{type} %operand{at};" for at, type in enumerate(types)),
+        f"mad.lo.u32 %thread, %ctaid.x, {LANES}, %tid.x; ld.param.u32 %count, [threads];",
+        "setp.ge.u32 %idle, %thread, %count; @%idle exit;",
+        *map(move, range(outputs, len(types))),
+    ]
+    return f"{' '.join(before)} {{ {body}\n}} {' '.join(map(move, range(outputs)))} }}"

@@ -1,0 +1,137 @@
+"""The asynchronous matrix product of a warpgroup. Each of its four warps computes 16 rows, and waits for itself."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from treadle.simulator.clocks import ASYNC
+from treadle.simulator.code import Array, Instruction, Mask, Run
+from treadle.simulator.faults import SimulationError
+from treadle.simulator.memory import SharedMemory
+from treadle.simulator.ptx.decoding import Decoding, Unknown, decodes, listed, plain
+from treadle.simulator.ptx.matrices import Fragment, take_shape, widener
+from treadle.simulator.ptx.syntax import width
+from treadle.simulator.ptx.tensor_maps import CHUNK, swizzle
+from treadle.simulator.ptx.warpwide import aligned
+from treadle.simulator.queues import Operation, WarpQueue
+from treadle.simulator.warp import Warp
+
+ROWS_PER_WARP = 16
+DEPTH_BYTES = 32  # of one instruction, along K
+
+
+@lru_cache(maxsize=1024)
+def operand_chunks(descriptor: int, rows: int, mn_major: bool) -> Array:
+    """The shared addresses of an operand of `rows` by K: by row and then along K, or if `mn_major` the other way.
+
+    A descriptor has a start and two strides, "leading" and "stride". Eight runs of one swizzle's width (with no
+    swizzle, of one chunk) follow each other in memory, and the strides lead from one such atom to the next.
+    """
+    start, leading, stride = ((descriptor >> at & 0x3FFF) << 4 for at in (0, 16, 32))
+    swizzle_bytes = (0, 128, 64, 32)[descriptor >> 62]
+    run = swizzle_bytes or CHUNK
+    if mn_major:
+        k, chunk = np.indices((16, rows // 8))
+        along_k, along_rows = (stride, leading) if swizzle_bytes else (leading, stride)
+        offsets = k % 8 * run + k // 8 * along_k + chunk * CHUNK % run + chunk * CHUNK // run * along_rows
+    else:
+        row, chunk = np.indices((rows, DEPTH_BYTES // CHUNK))
+        offsets = row % 8 * run + row // 8 * stride + chunk * (CHUNK if swizzle_bytes else leading)
+    return swizzle(start + offsets.ravel(), swizzle_bytes, descriptor >> 49 & 7)
+
+
+def _read_operand(shared: SharedMemory, chunks: Array, type: str, rows: int, mn_major: bool) -> Array:
+    values = widener(type)(shared.load(chunks, CHUNK))
+    return values.reshape(-1, rows).T if mn_major else values.reshape(rows, -1)
+
+
+def _queue(warp: Warp) -> WarpQueue:
+    return warp.queue("wgmma", ASYNC)
+
+
+def _fence(warp: Warp, mask: Mask) -> None:
+    warp.executed.clear()
+    warp.state["wgmma.fence"] = True
+
+
+@decodes("wgmma")
+def _wgmma(d: Decoding) -> Run:
+    d.require_architecture(90)
+    action = d.need("fence", "commit_group", "wait_group", "mma_async")
+    if action == "wait_group":
+        leave = d.immediate(d.expect(1)[0])
+        return aligned(d, lambda warp, mask: _queue(warp).wait(leave))
+    if action == "commit_group":
+        return aligned(d, lambda warp, mask: _queue(warp).commit())
+    return aligned(d, _fence if action == "fence" else _multiply(d))
+
+
+def _multiply(d: Decoding) -> Run:
+    (m, n, k), (type, a_type, b_type), saturate = take_shape(d), (d.type() for _ in range(3)), d.flag("satfinite")
+    if m != 64 or n % 8 or not 8 <= n <= 256 or k * width(a_type) != DEPTH_BYTES or width(a_type) != width(b_type):
+        raise Unknown("there is no such shape for these types")
+    in_registers = len(d.operands) > 1 and len(listed(d.operands[1])) > 1
+    signs, transposes = 0 if type == "s32" else 2, 2 - in_registers if width(a_type) == 2 else 0
+    target, a, b, keep, *rest = d.expect(4 + signs + transposes)
+    sign = int(np.prod([d.immediate(operand) for operand in rest[:signs]]))
+    a_mn_major, b_mn_major = [False, False, *(bool(d.immediate(operand)) for operand in rest[signs:])][-2:]
+    total = Fragment(d, target, type, (ROWS_PER_WARP, n), "d")
+    fragment = Fragment(d, a, a_type, (ROWS_PER_WARP, k), "a") if in_registers else None
+    a_of, b_of = None if in_registers else d.uniform(a, "b64"), d.uniform(b, "b64")
+    keeps = d.uniform(keep, "pred" if plain(keep).name else "b32")
+    writes, reads = frozenset(total.slots), frozenset(fragment.slots if fragment else ())
+    d.writes -= writes  # products may follow each other on one accumulator, so `_require_ordered` checks these
+
+    def run(warp: Warp, mask: Mask) -> None:
+        shared, queue, accumulates = warp.block.shared, _queue(warp), keeps(warp, mask)
+        if warp.index // 4 * 4 + 4 > len(warp.block.warps):
+            raise SimulationError("undefined", "the warp is not in a whole warpgroup")
+        if warp.block.settings.checks:
+            _require_ordered(warp, writes, reads)
+        b_chunks = chunks = operand_chunks(b_of(warp, mask), n, b_mn_major)
+        if a_of is not None:
+            a_chunks = operand_chunks(a_of(warp, mask), m, a_mn_major)
+            chunks = np.concatenate([a_chunks, b_chunks])
+
+        def land() -> None:
+            if fragment is None:
+                top = warp.index % 4 * ROWS_PER_WARP
+                left = _read_operand(shared, a_chunks, a_type, m, a_mn_major)[top : top + ROWS_PER_WARP]
+            else:
+                left = fragment.read(warp.registers)
+            product = (left * sign).dot(_read_operand(shared, b_chunks, b_type, n, b_mn_major).T)
+            total.write(warp.registers, product + total.read(warp.registers) if accumulates else product, saturate)
+
+        queue.issue(Operation(shared.touch(warp, "read", chunks, CHUNK, queue.agent), land, reads, writes))
+
+    return run
+
+
+def _shape(instruction: Instruction) -> str:
+    return next(part for part in instruction.text.split(".") if part.startswith("m64"))
+
+
+def _require_ordered(warp: Warp, accumulator: frozenset[int], fragment: frozenset[int]) -> None:
+    """A `wgmma.fence` must stand between a product and every earlier use of its registers, but by its own kind."""
+    if not warp.state.get("wgmma.fence"):
+        raise SimulationError("race", "there is no wgmma.fence before the warp's first wgmma")
+    timeline = warp.block.timeline
+    for register in accumulator & warp.being_read.keys():
+        site = timeline.site(warp.being_read[register].stamp, "read")
+        raise SimulationError("in flight", "an accumulator is being read by a product that was not waited for", [site])
+    for operation in set(map(warp.being_written.get, accumulator)):
+        if operation and (earlier := timeline.instruction(operation.stamp)) not in warp.executed:
+            continue
+        if operation and _shape(earlier) != _shape(warp.instruction):
+            message = "products of two shapes share an accumulator, with no wgmma.fence between them"
+            raise SimulationError("race", message, [timeline.site(operation.stamp, "written")])
+    for earlier in warp.executed:
+        if not (
+            accumulator.isdisjoint(earlier.reads)
+            and accumulator.isdisjoint(earlier.writes)
+            and fragment.isdisjoint(earlier.writes)
+        ):
+            message = "there is no wgmma.fence between a product and an earlier use of its registers"
+            raise SimulationError("race", message, [earlier.site("the earlier use")])
