@@ -14,20 +14,21 @@ from treadle.ir import DType, types
 
 Array = Any  # an ndarray or a NumPy scalar
 
-_FLOATS = {
+_FLOATS: dict[DType, type[np.generic]] = {
     types.e4m3: ml_dtypes.float8_e4m3fn,
     types.e5m2: ml_dtypes.float8_e5m2,
     types.e4m3fnuz: ml_dtypes.float8_e4m3fnuz,
     types.e5m2fnuz: ml_dtypes.float8_e5m2fnuz,
     types.bf16: ml_dtypes.bfloat16,
 }
+_FP8_LARGEST = {types.e4m3: 448, types.e5m2: 57344, types.e4m3fnuz: 240, types.e5m2fnuz: 57344}
 
 
 @cache
 def numpy_type(dtype: DType) -> np.dtype[Any]:
     """How elements of `dtype` are held. A pointer is an int64."""
     name = {"bool": "bool", "ptr": "int64"}.get(dtype.kind, f"{dtype.kind}{dtype.bits}")
-    return np.dtype(_FLOATS.get(dtype, name))
+    return np.dtype(_FLOATS[dtype]) if dtype in _FLOATS else np.dtype(name)
 
 
 def bits_of(x: Array) -> Array:
@@ -82,7 +83,7 @@ def convert(x: Array, dtype: DType, rounding: str | None = None) -> Array:
         single = exact.astype(np.float32)
         single = single if dtype.bits >= 32 else _to_odd(single, exact - single)
     if dtype.bits == 8:
-        largest = np.float32(ml_dtypes.finfo(target).max)
+        largest = np.float32(_FP8_LARGEST[dtype])
         single = np.clip(single, -largest, largest)
     result = single.astype(target)
     if rounding == "rtz":

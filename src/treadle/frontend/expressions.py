@@ -36,7 +36,7 @@ def _may_be_global(value: Any) -> bool:
         value is None
         or isinstance(value, ModuleType | KernelSource | constexpr)
         or getattr(value, "__triton_builtin__", False)
-        or str(getattr(value, "__module__", "")).startswith(("treadle.language", "triton.language"))
+        or str(getattr(value, "__module__", "")).startswith(("treadle", "triton"))
         or (isinstance(value, type) and issubclass(value, tuple))
         or os.environ.get("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS") == "1"
     )

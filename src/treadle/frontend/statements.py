@@ -186,7 +186,7 @@ class Statements(Expressions):
             except Mismatch as error:
                 raise CompilationError(f"a function must return one type, but returns {error.message}") from None
         taken = [False if exit is None else True if exit.when is None else exit.when for exit in (first, second)]
-        when = branch.merge(*taken)
+        when = branch.merge(taken[0], taken[1])
         return Exit(value, None if when is True else when)
 
     def visit_For(self, node: ast.For) -> Exit | None:

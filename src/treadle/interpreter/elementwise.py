@@ -28,7 +28,7 @@ _EXACT: dict[str, Kernel] = {
     "ceil": np.ceil,
     "sqrt": np.sqrt,
     "sqrt_rn": np.sqrt,
-    "select": lambda condition, a, b: np.where(condition, a, b)[()],
+    "select": lambda condition, a, b: np.asarray(np.where(condition, a, b))[()],
     "hint": lambda x: x,
 }
 _IN_FLOAT64: dict[str, Kernel] = {

@@ -13,7 +13,6 @@ from treadle.language.conversion import (
     as_tensor,
     coerce,
     common_shape,
-    constant,
     convert,
     promote,
     reinterpret,
@@ -145,10 +144,10 @@ tensor.__invert__ = _invert
 
 
 def boolean(x: Any, what: str) -> tensor:
-    x = as_tensor(x)
-    if x.dtype is not int1:
-        raise checks.expected(what, "boolean (int1)", x)
-    return x
+    value = as_tensor(x)
+    if value.dtype is not int1:
+        raise checks.expected(what, "boolean (int1)", value)
+    return value
 
 
 @method
@@ -218,7 +217,3 @@ def where(condition: Any, x: Any, y: Any) -> tensor:
     type = x.dtype if _is_pointer(x) and _is_pointer(y) and x.dtype is y.dtype else promote(x, y)
     shape = common_shape(condition, x, y)
     return emit("select", type, shape, coerce(condition, int1, shape), coerce(x, type, shape), coerce(y, type, shape))
-
-
-def zero_like(x: tensor) -> tensor:
-    return constant(0, x.dtype, x.shape)

@@ -138,9 +138,7 @@ def promote(x: Any, y: Any, dividing: bool = False) -> dtype:
     a, b = (value.dtype if isinstance(value, tensor) else literal_type(value) for value in (x, y))
     if a.is_ptr() or b.is_ptr():
         raise CompilationError(f"this operation is not defined between {a} and {b}")
-    if a is b:
-        result = a
-    elif isinstance(x, tensor) and not isinstance(y, tensor) and b.kind().value <= a.kind().value:
+    if a is b or (isinstance(x, tensor) and not isinstance(y, tensor) and b.kind().value <= a.kind().value):
         result = a
     elif isinstance(y, tensor) and not isinstance(x, tensor) and a.kind().value <= b.kind().value:
         result = b
@@ -181,7 +179,7 @@ def convert(x: tensor, type: dtype, rounding: str | None = None) -> tensor:
     if source.is_ptr() or type.is_ptr():
         if type is int1:
             return convert(reinterpret(x, int64), int1)
-        if source.is_floating() or type not in (int64, uint64) and not type.is_ptr():
+        if source.is_floating() or (type not in (int64, uint64) and not type.is_ptr()):
             raise CompilationError(f"{source} cannot be cast to {type}")
         return reinterpret(x if source.primitive_bitwidth == 64 else convert(x, uint64), type)
     if source is float8e4b15:

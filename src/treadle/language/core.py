@@ -9,27 +9,81 @@ from treadle.language.combining import associative_scan, map_elementwise, reduce
 from treadle.language.conversion import cast, to_tensor
 from treadle.language.debug import device_assert, device_print, static_assert, static_print
 from treadle.language.dtypes import (
-    bfloat16, block_type, const, dtype, float8e4b8, float8e4b15, float8e4nv, float8e5, float8e5b16, float16, float32,
-    float64, get_int_dtype, int1, int8, int16, int32, int64, pi32_t, pointer_type, str_to_ty, uint8, uint16, uint32,
-    uint64, void,
+    bfloat16,
+    block_type,
+    const,
+    dtype,
+    float8e4b8,
+    float8e4b15,
+    float8e4nv,
+    float8e5,
+    float8e5b16,
+    float16,
+    float32,
+    float64,
+    get_int_dtype,
+    int1,
+    int8,
+    int16,
+    int32,
+    int64,
+    pi32_t,
+    pointer_type,
+    str_to_ty,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+    void,
 )  # fmt: skip
 from treadle.language.foreign import extern_elementwise, inline_asm_elementwise
 from treadle.language.hints import assume, condition, max_constancy, max_contiguous, multiple_of, range, static_range
 from treadle.language.matmul import dot, dot_scaled
 from treadle.language.memory import (
-    atomic_add, atomic_and, atomic_cas, atomic_max, atomic_min, atomic_or, atomic_xchg, atomic_xor, debug_barrier,
-    load, store,
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xchg,
+    atomic_xor,
+    debug_barrier,
+    load,
+    store,
 )  # fmt: skip
 from treadle.language.shapes import (
-    arange, broadcast, broadcast_to, cat, expand_dims, full, gather, histogram, item, join, num_programs, permute,
-    program_id, reshape, split, squeeze, trans, unsqueeze, view,
+    arange,
+    broadcast,
+    broadcast_to,
+    cat,
+    expand_dims,
+    full,
+    gather,
+    histogram,
+    item,
+    join,
+    num_programs,
+    permute,
+    program_id,
+    reshape,
+    split,
+    squeeze,
+    trans,
+    unsqueeze,
+    view,
 )  # fmt: skip
 from treadle.language.trace import builtin, must_use_result
 from treadle.language.trace import builtin as extern
 from treadle.language.values import constexpr, constexpr_type, tensor
 from treadle.language.values import unwrap as _unwrap_if_constexpr
 from treadle.language.windows import (
-    advance, load_tensor_descriptor, make_block_ptr, make_tensor_descriptor, store_tensor_descriptor, tensor_descriptor,
+    advance,
+    load_tensor_descriptor,
+    make_block_ptr,
+    make_tensor_descriptor,
+    store_tensor_descriptor,
+    tensor_descriptor,
 )  # fmt: skip
 
 CONSTEXPR_0 = constexpr(0)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from enum import Enum
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from treadle import ir
 from treadle.errors import CompilationError
@@ -50,7 +50,7 @@ class dtype:
     fp_mantissa_width: int
     exponent_bias: int
 
-    def __new__(cls, name: str) -> dtype:
+    def __new__(cls, name: str) -> Self:
         name = _plain(name)
         if name not in _INTERNED:
             if not cls.is_dtype(name):
@@ -145,7 +145,7 @@ class pointer_type(dtype):
     const: bool
     primitive_bitwidth, itemsize = 64, 8
 
-    def __new__(cls, element_ty: dtype, address_space: int = 1, const: bool = False) -> pointer_type:
+    def __new__(cls, element_ty: dtype, address_space: int = 1, const: bool = False) -> Self:
         element_ty = _plain(element_ty)
         if not isinstance(element_ty, dtype) or element_ty is void:
             raise TypeError(f"a pointer needs an element type, not {element_ty}")
@@ -166,7 +166,7 @@ class block_type(dtype):
     shape: tuple[int, ...]
     numel: int
 
-    def __new__(cls, element_ty: dtype, shape: Sequence[int]) -> block_type:
+    def __new__(cls, element_ty: dtype, shape: Sequence[int]) -> Self:
         element_ty, shape = _plain(element_ty), tuple(map(_plain, shape))
         name = f"{element_ty}{list(shape)}"
         if name not in _INTERNED:

@@ -46,7 +46,8 @@ def assume(cond: Any) -> None:
 
 class Range:
     def __init__(self, arg1: Any, arg2: Any = None, step: Any = None) -> None:
-        self.start, self.end = (0, arg1) if arg2 is None else (arg1, arg2)
+        self.start: Any = 0 if arg2 is None else arg1
+        self.end: Any = arg1 if arg2 is None else arg2
         self.step = 1 if step is None else step
 
 

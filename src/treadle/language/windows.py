@@ -131,7 +131,6 @@ def make_block_ptr(base: Any, shape: Any, strides: Any, offsets: Any, block_shap
     return block_pointer(base, extents, steps, block, _offsets(offsets, rank))
 
 
-@must_use_result("tl.advance leaves its argument as it is, and returns the moved pointer.")
 @operation
 def advance(base: Any, offsets: Any) -> block_pointer:
     """A block pointer, moved by `offsets` elements along each axis."""
@@ -142,6 +141,7 @@ def advance(base: Any, offsets: Any) -> block_pointer:
     return replace(base, offsets=tuple(moved))
 
 
+must_use_result(advance, "tl.advance leaves its argument as it is, and returns the moved pointer.")
 setattr(block_pointer, "advance", advance)  # noqa: B010
 
 
