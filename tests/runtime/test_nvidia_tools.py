@@ -2,7 +2,7 @@
 
 import pytest
 
-from treadle.errors import TreadleError
+from treadle.errors import PTXASError, TreadleError
 from treadle.targets.nvidia import assembler, libdevice
 
 pytestmark = pytest.mark.skipif(not assembler.available(), reason="needs the extra `cuda`")
@@ -29,7 +29,7 @@ def test_setmaxnreg_is_kept():
 
 
 def test_an_error_quotes_the_instruction():
-    with pytest.raises(assembler.AssemblerError, match=r"add\.s32 %r0, %nothing, 1;"):
+    with pytest.raises(PTXASError, match=r"add\.s32 %r0, %nothing, 1;"):
         assembler.assemble(module("add.s32 %r0, %nothing, 1;"), "sm_90a")
 
 

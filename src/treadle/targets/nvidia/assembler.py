@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.errors import TreadleError
+from treadle.errors import PTXASError, TreadleError
 
 
 class Assembled(NamedTuple):
@@ -24,10 +24,6 @@ class Assembled(NamedTuple):
     registers: int
     spills: int  # bytes stored
     log: str  # says, too, where `wgmma` was serialised or `setmaxnreg` ignored
-
-
-class AssemblerError(TreadleError):
-    """ptxas rejected the text, which may hold a user's inline assembly."""
 
 
 @cache
@@ -68,7 +64,7 @@ def assemble(ptx: str, arch: str) -> Assembled:
         command = [str(installed("bin/ptxas")), f"-arch={arch}", "-v", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
-            raise AssemblerError(_with_quoted_lines(done.stderr, ptx) or f"ptxas ended with status {done.returncode}")
+            raise PTXASError(_with_quoted_lines(done.stderr, ptx) or f"ptxas ended with status {done.returncode}")
         image = Path(folder, "kernel.cubin").read_bytes()
     registers = max(map(int, re.findall(r"Used (\d+) registers", done.stderr)), default=0)
     spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", done.stderr)))

@@ -1,0 +1,1 @@
+"""The `triton` alias, and the private corners of Triton that libraries touch."""

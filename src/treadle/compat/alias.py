@@ -1,0 +1,75 @@
+"""Makes `import triton` give treadle."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+import treadle
+
+VERSION = "3.9.0"  # the release whose interface this is; libraries choose code by it
+SITE = os.path.join(os.path.dirname(__file__), "site")
+
+# Triton's modules that are treadle's own, with everything below them.
+SHARED = ("language", "tools", "testing", "errors")
+
+ABSENT = {
+    "triton.experimental": "Gluon is a language of its own, which treadle does not compile",
+    "triton.language.extra.tlx": "TLX schedules a kernel by hand, which treadle's schedules do instead",
+    "triton._C": "treadle has no native library, and no MLIR",
+    "triton.profiler": "treadle has no Proton",
+}
+
+
+def environment() -> dict[str, str]:
+    """The variables under which a new interpreter has the alias."""
+    import_path = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry and entry != SITE]
+    return {"PYTHONPATH": os.pathsep.join([SITE, *(os.path.abspath(entry) for entry in import_path)])}
+
+
+def install() -> None:
+    """From here on, `import triton` and its submodules give treadle, whether or not Triton is installed."""
+    present = sys.modules.get("triton")
+    if present is not None:
+        if getattr(present, "__spec__", None) is not None and isinstance(present.__spec__.loader, _Finder):  # type: ignore[union-attr]
+            return
+        raise treadle.TreadleError(
+            "Triton has already been imported: call treadle.install() before that, or start with `treadle run`"
+        )
+    from treadle.compat import inductor, modules
+
+    if SITE not in sys.path:
+        sys.path.insert(0, SITE)  # for importlib.metadata, and for the workers that inherit the path
+    sys.meta_path.insert(0, finder := _Finder())
+    for name, module in modules.tree(VERSION).items():
+        if module.__name__ == name:
+            module.__spec__ = ModuleSpec(name, finder, origin=module.__file__, is_package=True)
+        sys.modules[name] = module
+    inductor.adapt()
+
+
+class _Finder:
+    """Finds the submodules that `install` has not already put in place."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if not name.startswith("triton."):
+            return None
+        if name.split(".")[1] in SHARED and import_module("importlib.util").find_spec(_ours(name)):
+            return ModuleSpec(name, self)  # type: ignore[arg-type]
+        if name in ABSENT:
+            raise ModuleNotFoundError(f"No module named {name!r}: {ABSENT[name]}", name=name)
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(_ours(module.__name__))
+
+
+def _ours(name: str) -> str:
+    return f"treadle{name.removeprefix('triton')}"

@@ -1,0 +1,70 @@
+"""Classes of Triton's internals that libraries name, with as much behaviour as they rely on."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from treadle.runtime import knobs, store
+from treadle.runtime.active import ActiveDriver
+from treadle.runtime.launch_options import IGNORED, OURS, parse_options
+from treadle.runtime.specialization import assembler_version
+from treadle.runtime.targets import GPUTarget
+
+
+def triton_key() -> str:
+    """Inductor keys its caches by this, so it never takes Triton's kernels for treadle's, or the reverse."""
+    return f"treadle-{store.source_digest()}"
+
+
+class BaseBackend:
+    def __init__(self, target: GPUTarget) -> None:
+        self.target = target
+
+    def hash(self) -> str:
+        name = self.target.name
+        return store.digest(name, assembler_version(name), knobs.runtime.without, knobs.language.fp32_default)
+
+    def parse_options(self, keywords: Mapping[str, Any]) -> SimpleNamespace:
+        """Its `__dict__` has every keyword that a launch takes."""
+        options = parse_options({name: value for name, value in keywords.items() if name in OURS})
+        return SimpleNamespace(**{**dict.fromkeys(IGNORED), "num_ctas": 1, **vars(options)})
+
+
+class Backend(NamedTuple):
+    compiler: type = BaseBackend
+    driver: type = ActiveDriver
+
+
+backends = dict.fromkeys(("nvidia", "amd", "cpu"), Backend())
+
+
+class InterpretedFunction:
+    """Nothing is an instance of this: `jit` gives one kind of kernel, wherever it is to run."""
+
+
+class FileCacheManager:
+    """A folder of files for one key. Liger derives from it; treadle's own cache does not use it."""
+
+    def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:
+        self.key, self.cache_dir = key, os.path.join(knobs.cache.dir, key)
+
+    def _make_path(self, filename: str) -> str:
+        return os.path.join(self.cache_dir, filename)
+
+    def has_file(self, filename: str) -> bool:
+        return os.path.exists(self._make_path(filename))
+
+    def get_file(self, filename: str) -> str | None:
+        return self._make_path(filename) if self.has_file(filename) else None
+
+    def put(self, data: object, filename: str, binary: bool = True) -> str:
+        Path(self.cache_dir).mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self.cache_dir, delete=False) as draft:
+            draft.write(data if isinstance(data, bytes) else str(data).encode())
+        os.replace(draft.name, self._make_path(filename))
+        return self._make_path(filename)

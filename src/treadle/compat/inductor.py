@@ -1,0 +1,5 @@
+"""What `torch.compile` needs beyond `triton.compile`."""
+
+
+def adapt() -> None:
+    pass

@@ -1,0 +1,96 @@
+"""Compiling from types alone, with no arguments and no GPU. This is how Inductor uses the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import treadle.language as tl
+from treadle.runtime import targets
+from treadle.runtime.arguments import Constant, Descriptor, Group, Kind, Parameter, divisor_bounds, spelling_of
+from treadle.runtime.arrays import type_spelled
+from treadle.runtime.compiled import CompiledKernel, variant
+from treadle.runtime.errors import ArgumentError, shown_plainly
+from treadle.runtime.launch_options import OURS, parse_options
+from treadle.runtime.specialization import Specialization
+from treadle.runtime.targets import GPUTarget
+
+Path = tuple[int, ...]  # an argument's position, then the positions within tuples
+
+
+class ASTSource:
+    """A kernel with the type of each parameter, such as "*fp16", "i32" or "constexpr".
+
+    `attrs` gives what divides the arguments, as in {(0,): [["tt.divisibility", 16]]}.
+    """
+
+    def __init__(
+        self,
+        fn: Any,
+        signature: Mapping[str, Any],
+        constexprs: Mapping[Any, object] | None = None,
+        attrs: Mapping[Path, Any] | None = None,
+    ) -> None:
+        self.fn, self.name, self.signature, self.attrs = fn, fn.__name__, signature, attrs or {}
+        self.constants: dict[Path, object] = {}
+        for place, value in (constexprs or {}).items():
+            if isinstance(place, str) and place not in fn.arg_names:
+                raise ArgumentError(f"{self.name} has no parameter `{place}`")
+            self.constants[(fn.arg_names.index(place),) if isinstance(place, str) else place] = value
+
+    @staticmethod
+    def of(fn: Any, kinds: Sequence[Kind]) -> ASTSource:
+        constants = {(at,): kind.value for at, kind in enumerate(kinds) if isinstance(kind, Constant)}
+        return ASTSource(fn, dict(zip(fn.arg_names, map(spelling_of, kinds), strict=True)), constants)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "constants": {}}  # they may be functions, and are in the IR by now
+
+    def kind(self, parameter: Parameter) -> Kind:
+        path = (parameter.num,)
+        if parameter.name in self.signature or path in self.constants:
+            return self._kind(self.signature.get(parameter.name, "constexpr"), path)
+        if parameter.has_default:
+            return Constant(parameter.default)
+        raise ArgumentError(f"the signature of {self.name} lacks `{parameter.name}`")
+
+    def _kind(self, spelling: Any, path: Path) -> Kind:
+        if path in self.constants or spelling in ("constexpr", None):
+            return Constant(self.constants.get(path))
+        if isinstance(spelling, tuple):
+            items = tuple(self._kind(item, (*path, at)) for at, item in enumerate(spelling))
+            return Group(items, type(spelling))
+        if spelling.startswith("tensordesc<"):
+            element, _, block = spelling.removeprefix("tensordesc<").partition("[")
+            return Descriptor(self._type(element), tuple(map(int, block.partition("]")[0].split(","))))
+        return self._type(spelling)
+
+    def _type(self, spelling: str) -> tl.dtype:
+        if dtype := type_spelled(spelling):
+            return dtype
+        raise ArgumentError(f"the signature of {self.name} has the unknown type {spelling!r}")
+
+    def divisors(self, kind: Kind, parameter: Parameter, path: Path) -> list[int]:
+        if isinstance(kind, Group):
+            return [d for at, item in enumerate(kind.items) for d in self.divisors(item, parameter, (*path, at))]
+        stated = dict(self.attrs.get(path, ())).get("tt.divisibility", 1)
+        return [stated] * len(divisor_bounds(kind, parameter))
+
+
+@shown_plainly
+def compile(
+    src: ASTSource, target: GPUTarget | str | None = None, options: Mapping[str, Any] | None = None
+) -> CompiledKernel:
+    """Compile for `target`: by default the one that is named, or this machine's GPU, or else the CPU."""
+    if not isinstance(src, ASTSource):
+        raise ArgumentError("`compile` takes an ASTSource: treadle does not read Triton's IR")
+    if target is None:
+        target = targets.target_for(targets.default_device())
+    name = targets.checked(target) if isinstance(target, str) else target.name
+    # Triton skips the options that it does not know, and Inductor relies on that.
+    known = {key: value for key, value in (options or {}).items() if key in OURS}
+    parameters = src.fn.params
+    kinds = [src.kind(parameter) for parameter in parameters]
+    specialization = Specialization(src.fn, parameters, kinds, parse_options(known), name)
+    divisors = [d for kind, p in zip(kinds, parameters, strict=True) for d in src.divisors(kind, p, (p.num,))]
+    return variant(specialization, src, specialization.widths(divisors))

@@ -1,0 +1,298 @@
+"""`autotune` and `heuristics`. Libraries subclass these, so their attributes and methods have Triton's names."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import as_completed
+from functools import cached_property, partial
+from typing import Any
+
+from treadle.errors import CompileTimeAssertionFailure, OutOfResources, TreadleError
+from treadle.runtime import knobs, store, targets
+from treadle.runtime.arrays import as_array
+from treadle.runtime.config import Config
+from treadle.runtime.drivers import Device
+from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, shown_plainly
+from treadle.runtime.jit import JITFunction, KernelInterface
+from treadle.runtime.launcher import Memo
+from treadle.runtime.specialization import ordering
+from treadle.tools.tensor_descriptor import TensorDescriptor
+
+__all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
+
+UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # a configuration that raises these is skipped
+RESULTS_FORMAT = 1
+
+Timings = dict[Config, Any]  # milliseconds: a number, or quantiles that start with the median
+
+# Kernels are tuned one at a time, or they would be timed beside each other.
+_tuning = threading.RLock()
+_dtype_names = Memo(str)
+
+
+class Autotuner(KernelInterface):
+    def __init__(
+        self,
+        fn: Any,
+        arg_names: Sequence[str],
+        configs: list[Config],
+        key: Sequence[str],
+        reset_to_zero: Sequence[str] | None,
+        restore_value: Sequence[str] | None,
+        pre_hook: Callable[..., object] | None = None,
+        post_hook: Callable[..., object] | None = None,
+        prune_configs_by: Mapping[str, Any] | None = None,
+        warmup: int | None = None,
+        rep: int | None = None,
+        use_cuda_graph: bool = False,
+        do_bench: Callable[..., Any] | None = None,
+        cache_results: bool = False,
+    ) -> None:
+        self.fn, self.arg_names, self.keys = fn, arg_names, key
+        self.configs = configs or [Config({})]
+        self.cache: dict[Hashable, Config] = {}
+        self.cache_results = cache_results or knobs.autotuning.cache
+        self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
+        self.restore_copies: dict[str, Any] = {}
+        self.pre_hook, self.post_hook = pre_hook or self._prepare_arguments, post_hook or self._restore_arguments
+        self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
+        pruning = prune_configs_by or {}
+        self.perf_model, self.configs_top_k = pruning.get("perf_model"), pruning.get("top_k", 1.0)
+        self.early_config_prune = pruning.get("early_config_prune")
+        self.num_warmups, self.num_reps, self.use_cuda_graph, self._do_bench = warmup, rep, use_cuda_graph, do_bench
+        self.nargs: Any = None  # the positional arguments by name, while tuning
+        self.base_fn = fn
+        while not inspect.isfunction(self.base_fn):
+            self.base_fn = self.base_fn.fn
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        if len(self.configs) > 1:
+            key = self._key(args, kwargs)
+            config = self.cache.get(key) or self._tune(key, args, kwargs)
+        else:
+            config = self.configs[0]
+        self.best_config = config
+        settings = config.all_kwargs()
+        if config.pre_hook:
+            config.pre_hook({**self._named(args), **kwargs, **settings})
+        return self.fn.run(*args, **kwargs, **settings)
+
+    def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
+        with _tuning:
+            self.nargs = self._named(args)
+            configs = self.prune_configs(kwargs)
+            self.nargs = None
+        return [self.fn.warmup(*args, **kwargs, **config.all_kwargs()) for config in configs]
+
+    def _named(self, args: Sequence[object]) -> dict[str, Any]:
+        return dict(zip(self.arg_names, args, strict=False))
+
+    def _key(self, args: Sequence[object], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """The values of the keys, then the name of each tensor's type, in the order in which they were passed."""
+        named = dict(zip(self.arg_names, args), **kwargs) if args else kwargs  # noqa: B905
+        values = [named[name] for name in self.keys if name in named]
+        return (*values, *[_dtype_names[value.dtype] for value in named.values() if hasattr(value, "dtype")])
+
+    @shown_plainly
+    def _tune(self, key: Hashable, args: Sequence[object], kwargs: dict[str, Any]) -> Config:
+        with _tuning:
+            if key in self.cache:  # another thread was first
+                return self.cache[key]
+            start, self.nargs = time.perf_counter(), self._named(args)
+            try:
+                configs = self.prune_configs(kwargs)
+                if clash := {name for config in configs for name in config.kwargs} & {*kwargs, *self.nargs}:
+                    raise ArgumentError(f"Conflicting meta-parameters: `autotune` sets {', '.join(sorted(clash))}")
+                device = _device_of([*args, *kwargs.values()])
+                if device is None and self._do_bench is None:
+                    best = self._first_that_fits(configs, args, kwargs)
+                else:
+                    self.configs_timings = self._timings(key, device, configs, args, kwargs)
+                    best = min(configs, key=lambda config: _median(self.configs_timings[config]))
+                self.pre_hook({**self.nargs, **kwargs, **best.all_kwargs()}, reset_only=True)
+            finally:
+                self.bench_time, self.nargs = time.perf_counter() - start, None
+            if knobs.autotuning.print:
+                print(f"Autotuned {self.base_fn.__name__} for {key} in {self.bench_time:.2f} s: {best}")
+            self.cache[key] = best
+            return best
+
+    def prune_configs(self, kwargs: dict[str, Any]) -> list[Config]:
+        configs = list(self.configs)
+        if self.early_config_prune:
+            configs = list(self.early_config_prune(self.configs, self.nargs, **kwargs))
+            if not configs:
+                raise AutotunerError(
+                    "No valid autotuner configs after pruning. `early_config_prune` should return at least one config."
+                )
+        if model := self.perf_model:
+            count = self.configs_top_k
+            if isinstance(count, float) and count <= 1:
+                count = max(int(len(self.configs) * count), 1)
+            if not isinstance(count, int):
+                raise ArgumentError(f"`top_k` is a count, or a fraction up to 1.0, not {count!r}")
+            if len(configs) > count:
+                configs = sorted(configs, key=lambda c: model(**self.nargs, **kwargs, **c.all_kwargs()))[:count]
+        return configs
+
+    def _compile(self, config: Config, args: Sequence[object], kwargs: dict[str, Any]) -> None:
+        settings = {**kwargs, **config.all_kwargs(), "warmup": True}
+        if config.pre_hook:  # which may set a descriptor's block shape
+            config.pre_hook({**self.nargs, **settings})
+        self.fn.run(*args, **settings)
+
+    def _first_that_fits(self, configs: list[Config], args: Sequence[object], kwargs: dict[str, Any]) -> Config:
+        """With no GPU there is nothing to time. If none fits, launching the first will say why."""
+        self.configs_timings = {}
+        for config in configs:
+            with contextlib.suppress(*UNFIT):
+                self._compile(config, args, kwargs)
+                return config
+        return configs[0]
+
+    def _timings(
+        self,
+        key: Hashable,
+        device: Device | None,
+        configs: list[Config],
+        args: Sequence[object],
+        kwargs: dict[str, Any],
+    ) -> Timings:
+        entry = self._entry(key, device, configs) if self.cache_results and device else None
+        if entry and (kept := store.read(entry)):
+            return dict(zip(configs, kept, strict=True))
+        with _progress(self.base_fn.__name__) as track:
+            if len(configs) > 1 and knobs.compilation.workers > 1:
+                with ordering() as jobs:
+                    for config in configs:
+                        with contextlib.suppress(TreadleError):  # it is raised again below, in its turn
+                            self._compile(config, args, kwargs)
+                list(track(as_completed(jobs), len(jobs), "compiling"))
+            timings = {c: self._bench(*args, config=c, **kwargs) for c in track(configs, len(configs), "timing")}
+        if entry:
+            store.write(entry, [[float(_median(timings[config]))] for config in configs])
+        return timings
+
+    def _entry(self, key: Hashable, device: Device, configs: list[Config]) -> str:
+        kernel = self.fn
+        while not isinstance(kernel, JITFunction):
+            kernel = kernel.fn
+        where = (device.name, targets.target_for(device), knobs.runtime.without, store.source_digest())
+        return store.digest("autotune", RESULTS_FORMAT, kernel.cache_key, key, [*map(str, configs)], where)
+
+    @cached_property
+    def do_bench(self) -> Callable[..., Any]:
+        from treadle import testing
+
+        if self._do_bench:
+            return self._do_bench
+        if self.use_cuda_graph:
+            return partial(testing.do_bench_cudagraph, rep=self.num_reps or 20)
+        # A fifth of what a benchmark takes is enough for a median, and the first step waits for all of it.
+        return partial(testing.do_bench, warmup=self.num_warmups or 5, rep=self.num_reps or 20)
+
+    def _bench(self, *args: Any, config: Config, **meta: Any) -> Any:
+        settings = {**meta, **config.all_kwargs()}
+        named = {**self.nargs, **settings}
+
+        def call() -> None:
+            if config.pre_hook:
+                config.pre_hook(named)
+            self.pre_hook(named)
+            try:
+                self.fn.run(*args, **settings)
+            except Exception as error:
+                self.post_hook(named, exception=error)
+                raise
+            self.post_hook(named, exception=None)
+
+        try:
+            return self.do_bench(call, quantiles=(0.5, 0.2, 0.8))
+        except UNFIT as error:
+            if knobs.autotuning.print:
+                print(f"Autotuning skips {config}: {error}")
+            return [math.inf] * 3
+
+    def _prepare_arguments(self, named: dict[str, Any], reset_only: bool = False) -> None:
+        for name in self.reset_to_zero:
+            if named.get(name) is not None:
+                named[name][...] = 0
+        if not reset_only:
+            kept = {name: named[name] for name in self.restore_value if named.get(name) is not None}
+            self.restore_copies = {name: a.clone() if hasattr(a, "clone") else a.copy() for name, a in kept.items()}
+
+    def _restore_arguments(self, named: dict[str, Any], exception: Exception | None) -> None:
+        for name, copy in self.restore_copies.items():
+            named[name][...] = copy
+        self.restore_copies = {}
+
+
+def _median(timing: Any) -> Any:
+    return timing[0] if isinstance(timing, Sequence) else timing
+
+
+def _device_of(values: Sequence[object]) -> Device | None:
+    def arrays(value: object) -> list[Any]:
+        if isinstance(value, tuple):
+            return [array for item in value for array in arrays(item)]
+        return [as_array(value.base if isinstance(value, TensorDescriptor) else value)]
+
+    return targets.device_for([array for array in arrays(tuple(values)) if array])
+
+
+@contextlib.contextmanager
+def _progress(name: str) -> Iterator[Callable[..., Any]]:
+    """Gives `track(items, count, activity)`, which shows a bar while its items are taken, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield lambda items, count, activity: items
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        yield lambda items, count, activity: bars.track(items, count, description=f"{name}: {activity}")
+
+
+def autotune(
+    configs: list[Config],
+    key: Sequence[str],
+    prune_configs_by: Mapping[str, Any] | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    pre_hook: Callable[..., object] | None = None,
+    post_hook: Callable[..., object] | None = None,
+    warmup: int | None = None,
+    rep: int | None = None,
+    use_cuda_graph: bool = False,
+    do_bench: Callable[..., Any] | None = None,
+    cache_results: bool = False,
+) -> Callable[[Any], Autotuner]:
+    """Time each of `configs` whenever the arguments named in `key`, or a tensor's type, are new; keep the fastest.
+
+    The kernel then runs many times: name what it accumulates into in `reset_to_zero`, and what it changes in
+    place in `restore_value`. `cache_results` keeps the timings on disk.
+    """
+    hooks, timing = (pre_hook, post_hook, prune_configs_by), (warmup, rep, use_cuda_graph, do_bench, cache_results)
+    return lambda fn: Autotuner(fn, fn.arg_names, configs, key, reset_to_zero, restore_value, *hooks, *timing)
+
+
+class Heuristics(KernelInterface):
+    def __init__(self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Callable[..., object]]) -> None:
+        self.fn, self.arg_names, self.values = fn, arg_names, values
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        named = dict(zip(self.arg_names, args), **kwargs)  # noqa: B905
+        for name, rule in self.values.items():
+            named[name] = kwargs[name] = rule(named)
+        return self.fn.run(*args, **kwargs)
+
+
+def heuristics(values: Mapping[str, Callable[..., object]]) -> Callable[[Any], Heuristics]:
+    """Compute some arguments, in order, each by a function of the dict of all the others."""
+    return lambda fn: Heuristics(fn, fn.arg_names, values)

@@ -1,0 +1,232 @@
+"""One variant of a kernel, and the three ways to run it: the interpreter, the simulator and the GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from treadle import launching
+from treadle.ir import format_function
+from treadle.launching import Grid
+from treadle.regions import Region
+from treadle.runtime import arguments, drivers, knobs, targets
+from treadle.runtime.arguments import Constant, Kind, Leaf
+from treadle.runtime.arrays import Array, storage_of
+from treadle.runtime.dispatch import Dispatcher, Outcome
+from treadle.runtime.drivers import Device
+from treadle.runtime.errors import ArgumentError, shown_plainly
+from treadle.runtime.launcher import Launcher, make_launcher, overlap
+from treadle.runtime.specialization import Specialization, Widths
+from treadle.runtime.targets import GPUTarget
+
+
+class KernelMetadata(NamedTuple):
+    name: str
+    hash: str
+    target: GPUTarget
+    shared: int
+    num_warps: int
+    num_stages: int
+    maxnreg: int | None
+    debug: bool
+    enable_fp_fusion: bool
+    launch_cooperative_grid: bool
+    launch_pdl: bool
+    num_ctas: int = 1
+    global_scratch_size: int = 0
+
+
+@dataclass
+class Launch:
+    """What the launch hooks are given."""
+
+    kernel: CompiledKernel
+    grid: Grid
+    stream: int
+    arguments: Sequence[object]
+    report: Any = None  # the simulator's, once it has run
+
+    def get(self) -> dict[str, Any]:
+        kernel = self.kernel
+        facts = {"name": kernel.name, "function": kernel.function, "stream": self.stream}
+        if describe := getattr(kernel.src.fn, "launch_metadata", None):
+            named = dict(zip(kernel.specialization.names, self.arguments, strict=True))
+            facts |= describe(self.grid, kernel.metadata, named)
+        return facts
+
+
+class Assembly(dict[str, Any]):
+    """A kernel's texts and images by name. The tile IR is printed only on request."""
+
+    def __init__(self, specialization: Specialization) -> None:
+        self.specialization = specialization
+
+    def __missing__(self, name: str) -> str:
+        if name not in ("tile", "ttir"):
+            raise KeyError(f"no {name!r} for the target {self.specialization.target}, only {['tile', *self]}")
+        return format_function(self.specialization.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Assembly, (self.specialization,), None, None, iter(self.items())
+
+
+class PerProcess(dict[Any, Any]):
+    """Holds what means nothing in another process, so it is pickled empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerProcess, ()
+
+
+def variant(specialization: Specialization, src: Any, widths: Widths, cautious: bool = False) -> CompiledKernel:
+    kernel: CompiledKernel | None = specialization.variants.get((widths, cautious))
+    if kernel is None:
+        built = CompiledKernel(specialization, src, widths, cautious)
+        kernel = specialization.variants.setdefault((widths, cautious), built)
+    return kernel
+
+
+class CompiledKernel:
+    """What a launch returns. Inductor pickles its `__dict__`, with `module`, `function` and `run` cleared."""
+
+    def __init__(self, specialization: Specialization, src: Any, widths: Widths, cautious: bool) -> None:
+        self.specialization, self.src, self.widths, self.cautious = specialization, src, widths, cautious
+        self.name, target, options = specialization.function.name, specialization.target, specialization.options
+        self.binary = binary = None if target == "cpu" else specialization.binary(widths, cautious)
+        self.hash = specialization.key(widths, cautious)
+        self.n_regs, self.n_spills = (binary.registers, binary.spills // 4) if binary else (0, 0)
+        self.asm = Assembly(specialization)
+        if binary:
+            text, image = ("ptx", "cubin") if target.startswith("sm") else ("amdgcn", "hsaco")
+            self.asm.update({text: binary.assembly, image: binary.image, **binary.listings})
+        chosen = {name: value for name, value in vars(options).items() if name in KernelMetadata._fields}
+        shared = binary.shared_bytes if binary else 0
+        self.metadata = KernelMetadata(self.name, self.hash, GPUTarget.named(target), shared, **chosen)
+        self.packed_metadata = (options.num_warps, 1, shared)
+        self.module = self.function = None
+        self._loaded = PerProcess()
+
+    def start(
+        self, grid: Grid, stream: int | None, values: Sequence[object], leaves: list[Leaf], device: Device | None
+    ) -> Outcome:
+        """Run on `device` or, if that is None, on the CPU. `leaves` are those of the arguments `values`."""
+        arrays, hooks = arguments.arrays_of(leaves), knobs.runtime
+        if stream is None:
+            stream = targets.stream_for(arrays, device) if device else 0
+        launch = Launch(self, grid, stream, values)
+        if hooks.launch_enter_hook:
+            hooks.launch_enter_hook(launch)
+        if device:
+            launch.kernel = self.launcher(device)(*grid, stream, *arguments.slots_of(leaves))
+        else:
+            launch.kernel = self._fitting(leaves)
+            launch.report = launch.kernel._run_on_cpu(grid, leaves)
+        if hooks.launch_exit_hook:
+            hooks.launch_exit_hook(launch)
+        repeatable = arrays and all(array.from_torch and array.place == "gpu" for array in arrays)
+        if device and repeatable and not (hooks.launch_enter_hook or hooks.launch_exit_hook):
+            return Outcome(launch.kernel, self.specialization.kinds, partial(self.launcher, device))
+        return Outcome(launch.kernel)
+
+    def _careful(self) -> CompiledKernel:
+        return variant(self.specialization, self.src, self.widths, cautious=True)
+
+    def _fitting(self, leaves: Sequence[Leaf]) -> CompiledKernel:
+        """This variant, if the arguments meet its conditions. A GPU's launcher has the same tests built in."""
+        if self.binary is None:
+            return self
+        values = arguments.values_of(leaves)
+        described = all(launching.tensor_map(recipe, values) for recipe in self.binary.tensor_maps)
+        aliased = any(overlap(storage_of(leaves[a]), storage_of(leaves[b])) for a, b in self.binary.disjoint)
+        return self if described and not aliased else self._careful()
+
+    def _run_on_cpu(self, grid: Grid, leaves: Sequence[Leaf]) -> Any:
+        function, values = self.specialization.function, arguments.values_of(leaves)
+        regions = [
+            Region(parameter.name, leaf.start, leaf.end - leaf.start)
+            for parameter, leaf in zip(function.params, leaves, strict=True)
+            if isinstance(leaf, Array) and leaf.end < 1 << 64
+        ]
+        if self.binary is None:
+            from treadle.interpreter import interpret
+
+            return interpret(function, grid, values, regions)
+        from treadle.simulator import simulate
+
+        return simulate(self.binary, grid, values, regions)
+
+    def handle(self, device: Device) -> int:
+        if self.binary is None:
+            raise ArgumentError(f"{self.name} was compiled for the CPU, but its arguments are on {device.name}")
+        if device.ordinal not in self._loaded:
+            self._loaded[device.ordinal] = self.function = drivers.gpu().load(self.binary, device)
+        return int(self._loaded[device.ordinal])
+
+    def launcher(self, device: Device, ignored: Sequence[int] = ()) -> Launcher:
+        drivers.gpu()  # which refuses after a fork
+        key = (device.ordinal, *ignored)
+        if key not in self._loaded:
+            function = self.handle(device)
+            assert self.binary is not None
+
+            def cautious() -> Launcher:
+                return self._careful().launcher(device, ignored)
+
+            options = self.specialization.options
+            self._loaded[key] = make_launcher(self, self.binary, options, device, function, ignored, cautious)
+        launcher: Launcher = self._loaded[key]
+        return launcher
+
+    # Launching a compiled kernel directly. Its callers know only of Triton's coarser specialisation, so the
+    # variant is chosen anew from the arguments.
+
+    def kind_at(self, position: int, value: object) -> Kind:
+        return self.specialization.kinds[position]
+
+    @shown_plainly
+    def launch(self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object]) -> Outcome:
+        specialization = self.specialization
+        leaves = [
+            leaf for pair in zip(values, specialization.kinds, strict=True) for leaf in arguments.leaves_of(*pair)
+        ]
+        widths = specialization.widths(arguments.divisors_of(leaves))
+        kernel = self if widths == self.widths and not self.cautious else variant(specialization, self.src, widths)
+        device = targets.device_for(arguments.arrays_of(leaves))
+        return kernel.start(arguments.grid_of(grid, (), ()), stream, values, leaves, device)
+
+    @cached_property
+    def run(self) -> Callable[..., None]:
+        kinds, names = self.specialization.kinds, self.specialization.names
+        unused = [at for at, kind in enumerate(kinds) if isinstance(kind, Constant)]
+        dispatcher, count = Dispatcher(self, self.name, names, unused=unused), len(names)
+
+        def run(x: int, y: int, z: int, stream: int | None, *rest: Any) -> None:
+            """The arguments follow the function, its metadata and the hooks, which this kernel knows itself."""
+            values = rest[5:] if len(rest) == count + 5 else self._with_constexprs(rest[5:])
+            dispatcher[tuple(map(type, values))]((x, y, z), stream, {}, *values)
+
+        return run
+
+    def _with_constexprs(self, values: Sequence[object]) -> tuple[object, ...]:
+        """Callers that were written for some versions of Triton leave the constexprs out."""
+        declared = [parameter.is_constexpr for parameter in self.src.fn.params]
+        if len(values) != declared.count(False):
+            raise ArgumentError(f"{self.name} takes {len(declared)} arguments, not {len(values)}")
+        rest = iter(values)
+        return tuple(None if is_constexpr else next(rest) for is_constexpr in declared)
+
+    def _init_handles(self) -> None:
+        if vars(self).get("run", True) is None:
+            del self.run
+        if self.binary and (device := targets.default_device()):
+            self.function = self.handle(device)
+
+    def launch_metadata(self, grid: Grid, stream: int, *values: object) -> Launch:
+        return Launch(self, grid, stream, values)
+
+    def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
+        if not self.run:
+            self._init_handles()
+        sizes = arguments.grid_of(grid, (), ())
+        return lambda *values, stream=None: self.run(*sizes, stream, None, None, None, None, None, *values)

@@ -1,0 +1,64 @@
+"""The machine's GPU, if it has one, and which device and stream are current."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+
+from treadle.runtime.drivers.base import Device, Driver
+from treadle.runtime.drivers.cuda import CudaDriver
+from treadle.runtime.errors import DriverError
+
+__all__ = ["VENDORS", "Device", "Driver", "current_device", "device", "gpu", "has_gpu", "torch_queries"]
+
+VENDORS: list[Callable[[], Driver]] = [CudaDriver]
+
+
+@cache
+def _opened() -> tuple[Driver | str, int]:
+    """The first driver that opens, or why none does; and the process that asked."""
+    reasons = []
+    for vendor in VENDORS:
+        try:
+            return vendor(), os.getpid()
+        except DriverError as error:
+            reasons.append(str(error))
+    return "; ".join(reasons), os.getpid()
+
+
+def has_gpu() -> bool:
+    return not isinstance(_opened()[0], str)
+
+
+def gpu() -> Driver:
+    driver, process = _opened()
+    if isinstance(driver, str):
+        raise DriverError(f"no GPU can be used: {driver}")
+    if process != os.getpid():
+        raise DriverError("the GPU cannot be used after a fork: start processes with the method 'spawn'")
+    return driver
+
+
+@cache
+def device(ordinal: int) -> Device:
+    return gpu().device(ordinal)
+
+
+def torch_queries() -> tuple[Callable[[], int], Callable[[int], int]] | None:
+    """torch's quickest ways to its current device, and to a device's current stream, if torch is using a GPU."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return None
+    return torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
+
+
+def current_device() -> int:
+    queries = torch_queries()
+    return queries[0]() if queries else 0
+
+
+def current_stream(ordinal: int) -> int:
+    queries = torch_queries()
+    return queries[1](ordinal) if queries else 0

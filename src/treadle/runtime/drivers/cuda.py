@@ -1,0 +1,148 @@
+"""NVIDIA's driver, through ctypes, which costs less for each launch than any binding."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
+from functools import partial
+
+from treadle.binary import Binary
+from treadle.errors import OutOfResources
+from treadle.launching import TensorMap
+from treadle.options import Options
+from treadle.runtime.drivers.base import Device, Driver, Geometry
+from treadle.runtime.errors import DriverError
+from treadle.targets.nvidia import assembler
+
+# Numbers from cuda.h.
+_DEVICE_ATTRIBUTES = {
+    "multiprocessors": 16, "shared_bytes": 97, "registers": 12, "warp_size": 10,
+    "clock_khz": 13, "memory_clock_khz": 36, "memory_bus_bits": 37,
+}  # fmt: skip
+_MAJOR, _MINOR = 75, 76
+_MAX_THREADS, _MAX_DYNAMIC_SHARED = 0, 8
+_DEVICE_ORDINAL = 9
+_COOPERATIVE, _PROGRAMMATIC_SERIALIZATION = 2, 6
+_INVALID_CONTEXT, _INVALID_HANDLE = 201, 400
+_UNSIGNED_OF_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
+_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+_PROMOTE_128_BYTES = 2
+
+
+class _Attribute(ctypes.Structure):
+    _fields_ = (("id", c_uint64), ("value", c_uint64 * 8))
+
+
+class CudaDriver(Driver):
+    def __init__(self, library: str = "libcuda.so.1") -> None:
+        try:
+            self.library = ctypes.CDLL(library)
+        except OSError:
+            raise DriverError(f"{library} was not found: install NVIDIA's driver, 580 or newer") from None
+        self.call("cuInit", 0)
+        self.contexts: dict[int, c_void_p] = {}
+
+    def call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self.library, name)(*arguments):
+            raise DriverError(f"{name}: {self.describe(status)}")
+
+    def ask(self, name: str, *arguments: object) -> int:
+        answer = c_int()
+        self.call(name, byref(answer), *arguments)
+        return answer.value
+
+    def describe(self, status: int) -> str:
+        text = c_char_p()
+        self.library.cuGetErrorString(status, byref(text))
+        return f"{(text.value or b'unknown error').decode()} (CUDA error {status})"
+
+    def device(self, ordinal: int) -> Device:
+        handle = self.ask("cuDeviceGet", ordinal)
+        name = ctypes.create_string_buffer(256)
+        self.call("cuDeviceGetName", name, len(name), handle)
+        major, minor = (self.ask("cuDeviceGetAttribute", number, handle) for number in (_MAJOR, _MINOR))
+        facts = {fact: self.ask("cuDeviceGetAttribute", number, handle) for fact, number in _DEVICE_ATTRIBUTES.items()}
+        return Device(ordinal, name.value.decode(), f"sm{major}{minor}", **facts)
+
+    def ordinal_of(self, address: int) -> int:
+        return self.ask("cuPointerGetAttribute", _DEVICE_ORDINAL, c_uint64(address))
+
+    def context(self, device: Device) -> c_void_p:
+        """The primary context, which torch and every other user of CUDA's runtime share."""
+        if device.ordinal not in self.contexts:
+            context = c_void_p()
+            self.call("cuDevicePrimaryCtxRetain", byref(context), self.ask("cuDeviceGet", device.ordinal))
+            self.contexts[device.ordinal] = context
+        return self.contexts[device.ordinal]
+
+    @contextmanager
+    def on(self, device: Device) -> Iterator[None]:
+        self.call("cuCtxPushCurrent_v2", self.context(device))
+        try:
+            yield
+        finally:
+            self.library.cuCtxPopCurrent_v2(byref(c_void_p()))
+
+    def load(self, binary: Binary, device: Device) -> int:
+        if binary.shared_bytes > device.shared_bytes:
+            raise OutOfResources(binary.shared_bytes, device.shared_bytes, "shared memory")
+        image = binary.image
+        if binary.target != device.target or not image:
+            image = assembler.assemble(binary.assembly, device.target.replace("sm", "sm_")).image
+        if self.ask("cuDriverGetVersion") // 1000 < int(assembler.version().partition(".")[0]):
+            raise DriverError(f"this driver is too old for ptxas {assembler.version()}: install 580 or newer")
+        module, function = c_void_p(), c_void_p()
+        with self.on(device):
+            self.call("cuModuleLoadData", byref(module), image)
+            self.call("cuModuleGetFunction", byref(function), module, binary.name.encode())
+            self.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, binary.shared_bytes)
+            if binary.threads > (most := self.ask("cuFuncGetAttribute", _MAX_THREADS, function)):
+                raise OutOfResources(binary.threads, most, "threads")
+        return function.value or 0
+
+    def starter(
+        self, function: int, options: Options, geometry: Geometry, parameters: Sequence[int]
+    ) -> Callable[[], int]:
+        wanted = [_COOPERATIVE] * options.launch_cooperative_grid + [_PROGRAMMATIC_SERIALIZATION] * options.launch_pdl
+        if wanted:
+            attributes = (_Attribute * len(wanted))(*((number, (1,)) for number in wanted))
+            geometry.attributes = ctypes.cast(attributes, c_void_p)  # which also keeps them alive
+            geometry.attribute_count = len(wanted)
+        pointers = (c_void_p * len(parameters))(*parameters)
+        # With no `argtypes`, and `byref` objects for arguments, ctypes has nothing to convert.
+        handle = byref(ctypes.c_char.from_address(function))
+        return partial(self.library.cuLaunchKernelEx, byref(geometry), handle, byref(pointers), None)
+
+    def recover(self, status: int, start: Callable[[], int], device: Device, what: str) -> None:
+        if status in (_INVALID_CONTEXT, _INVALID_HANDLE):  # this thread has made no CUDA call for the device yet
+            current = c_void_p()
+            self.call("cuCtxGetCurrent", byref(current))
+            if not current:
+                self.call("cuCtxSetCurrent", self.context(device))
+            with self.on(device):
+                status = start()
+        if status:
+            raise DriverError(f"cannot launch {what}: {self.describe(status)}")
+
+    def synchronize(self, device: Device) -> None:
+        with self.on(device):
+            self.call("cuCtxSynchronize")
+
+    def encode(self, tensor_map: TensorMap, device: Device) -> bytes:
+        address, element_bytes, extents, strides, box, swizzle_bytes = tensor_map
+        room = ctypes.create_string_buffer(128 + 64)
+        skip, rank = -ctypes.addressof(room) % 64, len(extents)
+        arguments = (
+            byref(room, skip), _UNSIGNED_OF_BYTES[element_bytes], rank, c_void_p(address),
+            (c_uint64 * rank)(*extents), (c_uint64 * rank)(*strides), (c_uint32 * rank)(*box), _UNIT_STEPS,
+            0, _SWIZZLES[swizzle_bytes], _PROMOTE_128_BYTES, 0,
+        )  # fmt: skip
+        if self.library.cuTensorMapEncodeTiled(*arguments):
+            with self.on(device):  # a new thread has no context
+                self.call("cuTensorMapEncodeTiled", *arguments)
+        return room.raw[skip : skip + 128]
+
+
+_UNIT_STEPS = (c_uint32 * 5)(1, 1, 1, 1, 1)

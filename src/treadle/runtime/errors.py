@@ -1,0 +1,38 @@
+"""The errors of a launch, and how every error about a kernel is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from treadle.errors import AutotunerError, InterpreterError, OutOfResources, PTXASError, TreadleError
+
+__all__ = [
+    "ArgumentError", "AutotunerError", "DriverError", "InterpreterError", "OutOfResources", "PTXASError",
+    "shown_plainly",
+]  # fmt: skip
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ArgumentError(TreadleError, TypeError, ValueError):
+    """A launch's arguments, grid or options are not what the kernel takes."""
+
+
+class DriverError(TreadleError, RuntimeError):
+    """The GPU's driver is missing, or has refused a call."""
+
+
+def shown_plainly(entry: Callable[P, R]) -> Callable[P, R]:
+    """Cut the compiler's frames out of the traceback of an error that is the user's to mend."""
+
+    @wraps(entry)
+    def launch(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return entry(*args, **kwargs)
+        except TreadleError as error:
+            raise error.with_traceback(None) from error.__cause__
+
+    return launch

@@ -1,0 +1,217 @@
+"""`jit`, and the general path of a launch: from arguments to a specialisation, to a variant, to a device."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property, partial
+from types import MethodType
+from typing import Any, overload
+
+from treadle.errors import TreadleError, render
+from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
+from treadle.runtime import arguments, knobs, targets
+from treadle.runtime.aot import ASTSource
+from treadle.runtime.arguments import Constant, Kind, Parameter
+from treadle.runtime.arrays import MockTensor, TensorWrapper, reinterpret
+from treadle.runtime.compiled import variant
+from treadle.runtime.dispatch import Dispatcher, Outcome
+from treadle.runtime.errors import ArgumentError, shown_plainly
+from treadle.runtime.launch_options import parse_options
+from treadle.runtime.launcher import define
+from treadle.runtime.specialization import Specialization, ordered
+
+__all__ = [
+    "ConstexprFunction", "JITFunction", "KernelInterface", "MockTensor", "TensorWrapper", "constexpr_function", "jit",
+    "reinterpret",
+]  # fmt: skip
+
+
+class ChangedGlobal(TreadleError, RuntimeError):
+    """A kernel was compiled with another value of a global than it now has."""
+
+
+class KernelInterface:
+    """What can be launched: `kernel[grid](...)` is `kernel.run(..., grid=grid, warmup=False)`."""
+
+    __class_getitem__ = classmethod(lambda cls, _: cls)  # type: ignore[var-annotated]
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
+        """Compile and do not launch. A torch dtype may stand for a tensor."""
+        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return partial(self.run, grid=grid, warmup=False)
+
+
+class JITFunction(KernelSource, KernelInterface):
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        version: object = None,
+        do_not_specialize: Iterable[int | str] | None = None,
+        do_not_specialize_on_alignment: Iterable[int | str] | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
+        repr: Callable[[Any], str] | None = None,
+        launch_metadata: Callable[..., dict[str, Any]] | None = None,
+    ) -> None:
+        super().__init__(fn)
+        self.do_not_specialize = list(do_not_specialize or ())
+        self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
+        self.version, self.debug, self.noinline, self.module = version, debug, noinline, fn.__module__
+        self._repr, self.launch_metadata = repr, launch_metadata
+        self.pre_run_hooks: list[Callable[..., object]] = []
+        self._watched: list[tuple[dict[str, Any], str, object]] = []
+        self._specializations: dict[Hashable, tuple[Specialization, ASTSource]] = {}
+
+    @cached_property
+    def params(self) -> list[Parameter]:
+        exempt = self.do_not_specialize, self.do_not_specialize_on_alignment
+        return [
+            Parameter(at, declared, *(at in names or declared.name in names for names in exempt))
+            for at, declared in enumerate(self.signature.parameters.values())
+        ]
+
+    @property
+    def constexprs(self) -> list[int]:
+        return [parameter.num for parameter in self.params if parameter.is_constexpr]
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        if getattr(self.run, "__func__", None) is _RUN and grid is not None and not self.pre_run_hooks:
+            return MethodType(self._launch, grid)
+        return super().__getitem__(grid)
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        if not warmup:
+            return self._launch(grid, *args, **kwargs)
+        options, values = self._bind(*args, **kwargs)
+        return self.launch(grid, None, options, values, warmup=True).kernel
+
+    def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
+        self.pre_run_hooks.append(hook)
+
+    def _binder(self, leading: Sequence[str], result: str, scope: dict[str, Any]) -> Callable[..., Any]:
+        """A function with this kernel's parameters, so that Python itself binds the arguments."""
+        declared, keywords_only = [], False
+        for at, parameter in enumerate(self.signature.parameters.values()):
+            if parameter.kind is parameter.VAR_KEYWORD:
+                raise ArgumentError(f"{self.__name__} cannot be launched, since it takes **{parameter.name}")
+            if parameter.kind is parameter.KEYWORD_ONLY and not keywords_only:
+                declared.append("*")
+            keywords_only = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_POSITIONAL)
+            scope[f"__default{at}"] = parameter.default
+            default = "" if parameter.default is parameter.empty else f"=__default{at}"
+            declared.append(f"{'*' * (parameter.kind is parameter.VAR_POSITIONAL)}{parameter.name}{default}")
+        return define(self.__name__, [*leading, *declared, "**__options"], [f"return {result}"], scope)
+
+    @cached_property
+    def _bind(self) -> Callable[..., Any]:
+        return self._binder([], f"__options, [{', '.join(self.arg_names)}]", {})
+
+    @cached_property
+    def _launch(self) -> Callable[..., Any]:
+        dispatcher = Dispatcher(self, self.__name__, self.arg_names, self.constexprs, watched=self._watched)
+        classes = "".join(f"{name}.__class__, " for name in self.arg_names)
+        call = f"__dispatcher[({classes})](__grid, None, __options, {', '.join(self.arg_names)})"
+        return self._binder(["__grid"], call, {"__dispatcher": dispatcher})
+
+    def kind_at(self, position: int, value: object) -> Kind:
+        try:
+            return arguments.kind_of(value, self.params[position])
+        except ArgumentError as error:
+            raise self._refusal(position, error) from None
+
+    def _refusal(self, position: int, reason: object) -> ArgumentError:
+        name = self.arg_names[position]
+        declared = next(node for node in ast.walk(self.definition.args) if getattr(node, "arg", None) == name)
+        return ArgumentError(render(f"the argument `{name}` of {self.__name__}: {reason}", self.span(declared)))
+
+    @shown_plainly
+    def launch(
+        self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object], warmup: bool = False
+    ) -> Outcome:
+        kinds = [self.kind_at(at, value) for at, value in enumerate(values)]
+        leaves = [leaf for value, kind in zip(values, kinds, strict=True) for leaf in arguments.leaves_of(value, kind)]
+        device = targets.device_for(arguments.arrays_of(leaves))
+        specialization, src = self._specialized(kinds, options, targets.target_for(device))
+        widths = specialization.widths(arguments.divisors_of(leaves))
+        if warmup and (jobs := ordered.get()) is not None:
+            specialization.order(widths, jobs)
+            return Outcome(None)
+        kernel = variant(specialization, src, widths)
+        if warmup:
+            return Outcome(kernel)
+        return kernel.start(arguments.grid_of(grid, self.arg_names, values), stream, values, leaves, device)
+
+    def _specialized(
+        self, kinds: list[Kind], keywords: dict[str, Any], target: str
+    ) -> tuple[Specialization, ASTSource]:
+        for scope, name, value in self._watched:
+            if (now := scope.get(name)) is not value and Constant(now) != Constant(value):
+                raise ChangedGlobal(
+                    f"Global variable {name} has changed since we compiled this kernel: {value} is now {now}"
+                )
+        # A constexpr may share an option's name, and is then both.
+        shared = {
+            name: kind.value
+            for name, kind in zip(self.arg_names, kinds, strict=True)
+            if name in ("num_warps", "num_stages") and isinstance(kind, Constant)
+        }
+        options = parse_options({"debug": self.debug, **shared, **keywords}, tuple(self.arg_names))
+        key = (*kinds, options, target, knobs.language.fp32_default)
+        if key not in self._specializations:
+            specialization = Specialization(self, self.params, kinds, options, target)
+            self._watched[:] = [(scope, name, value) for (name, _), (value, scope) in self.used_global_vals.items()]
+            self._specializations.setdefault(key, (specialization, ASTSource.of(self, kinds)))
+        return self._specializations[key]
+
+    def _unsafe_update_src(self, new_src: str) -> None:
+        super()._unsafe_update_src(new_src)
+        self._specializations.clear()
+        vars(self).pop("_launch", None)
+
+    def repr(self, specialization: object) -> str:
+        return self._repr(specialization) if self._repr else self.__name__
+
+    def is_gluon(self) -> bool:
+        return False
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        raise RuntimeError(
+            f"Cannot call @triton.jit'd outside of the scope of a kernel: launch it as {self.__name__}[grid](...)"
+        )
+
+    def __repr__(self) -> str:
+        return f"JITFunction({self.module}:{self.__qualname__})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Inductor's workers send a kernel back without its function, to stand beside its compiled variants."""
+        dropped = ("_launch", "_bind", "_file_lines", "definition", "signature")
+        kept = {name: value for name, value in vars(self).items() if name not in dropped}
+        return {**kept, "src": self.src, "params": self.params, "_watched": [], "_specializations": {}}
+
+    def __deepcopy__(self, memo: object) -> JITFunction:
+        return self  # like a function
+
+    def __copy__(self) -> JITFunction:
+        twin = object.__new__(type(self))
+        vars(twin).update(self.__getstate__(), signature=self.signature)
+        return twin
+
+
+_RUN = JITFunction.run  # tools replace `run` to watch launches; until one does, `kernel[grid]` goes round it
+
+
+@overload
+def jit(fn: Callable[..., Any], **settings: Any) -> JITFunction: ...
+@overload
+def jit(fn: None = None, **settings: Any) -> Callable[[Callable[..., Any]], JITFunction]: ...
+def jit(fn: Callable[..., Any] | None = None, **settings: Any) -> Any:
+    """Make a kernel of a function in the tile language. The settings are those of `JITFunction`."""
+    return JITFunction(fn, **settings) if fn else partial(JITFunction, **settings)

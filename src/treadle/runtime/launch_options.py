@@ -1,0 +1,52 @@
+"""A launch's keywords, checked and turned into the compiler's Options."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from treadle.options import MECHANISMS, Options
+from treadle.runtime import knobs
+from treadle.runtime.errors import ArgumentError
+
+OURS = tuple(field.name for field in dataclasses.fields(Options))
+
+# Triton's options that ask for nothing which a result depends on. Clusters (`num_ctas`) only split a program's work.
+IGNORED = (
+    "num_ctas", "sanitize_overflow", "enable_reflect_ftz", "allow_flush_denorm", "max_num_imprecise_acc_default",
+    "ptx_version", "ptx_options", "instrumentation_mode", "extern_libs", "arch", "warp_size", "backend_name",
+)  # fmt: skip
+
+
+class UnknownKeyword(ArgumentError, KeyError):
+    __str__ = ArgumentError.__str__  # KeyError's would add quotes
+
+
+def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ()) -> Options:
+    """`parameters` are the kernel's, of which a misspelt keyword may have been meant to name one."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if "ir_override" in given:
+        raise ArgumentError("`ir_override` names Triton's IR, which treadle does not read")
+    for name in keywords:
+        if name not in OURS and name not in IGNORED and name != "ir_override":
+            hints = "".join(f"; did you mean `{n}`?" for n in difflib.get_close_matches(name, parameters + OURS, 1))
+            raise UnknownKeyword(f"the keyword `{name}` is unrecognised: it is no parameter and no option{hints}")
+    chosen = {name: given[name] for name in OURS if name in given}
+    chosen.setdefault("enable_fp_fusion", knobs.language.default_fp_fusion)
+    chosen["debug"] = bool(chosen.get("debug")) or knobs.runtime.debug
+    chosen["without"] = _mechanisms(chosen.get("without", ()), knobs.runtime.without)
+    options = Options(**chosen)
+    if options.num_warps not in (1, 2, 4, 8, 16, 32, 64, 128) or not isinstance(options.num_warps, int):
+        raise ArgumentError(f"num_warps must be a power of 2, not {options.num_warps!r}")
+    if not isinstance(options.num_stages, int) or options.num_stages < 0:
+        raise ArgumentError(f"num_stages must be an integer from 0 up, not {options.num_stages!r}")
+    return options
+
+
+def _mechanisms(*lists: Any) -> tuple[str, ...]:
+    names = {str(name).strip() for names in lists for name in (names.split(",") if isinstance(names, str) else names)}
+    if unknown := names - {"", *MECHANISMS}:
+        raise ArgumentError(f"cannot go without {min(unknown)!r}: the mechanisms are {', '.join(MECHANISMS)}")
+    return tuple(name for name in MECHANISMS if name in names)

@@ -1,0 +1,157 @@
+"""The last step of a launch on a GPU, generated as straight-line Python for each loaded variant.
+
+For `add(x, out, n)`, where nothing is asked of the arguments, that is:
+
+    def launch(g0, g1, g2, stream, v0, o0, v1, o1, v2):
+        if not (g0 and g1 and g2): return kernel
+        try: frame = frames.pop()
+        except IndexError: frame = new_frame()
+        pack(frame[0], 0, v0, v1, v2, g0, g1, g2, 128, 1, 1, 0, stream)
+        if status := frame[1](): ...
+        frames.append(frame)
+        return kernel
+
+Each pointer comes with its owner. A frame holds one launch's parameters, and belongs to one thread at a time.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from treadle import launching
+from treadle.binary import Binary, TensorMapRecipe
+from treadle.options import Options
+from treadle.runtime import drivers
+from treadle.runtime.arrays import storage_of
+from treadle.runtime.drivers.base import GEOMETRY, Device, Geometry
+from treadle.runtime.errors import ArgumentError
+
+Launcher = Callable[..., Any]
+
+_CODES = {
+    "i1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "u8": "B", "u16": "H", "u32": "I", "u64": "Q",
+    "f16": "H", "bf16": "H", "f32": "f", "f64": "d",
+}  # fmt: skip
+_TO_BITS = {
+    "f16": lambda number: int(np.float16(number).view(np.uint16)),
+    "bf16": lambda number: int(np.asarray(number, ml_dtypes.bfloat16).view(np.uint16)),
+}
+
+
+class Memo(dict[Any, Any]):
+    """A function's recent results, by argument. A hit costs one subscript."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+    def __missing__(self, key: Any) -> Any:
+        if len(self) >= 4096:
+            self.clear()
+        result = self[key] = self.function(key)
+        return result
+
+
+def define(name: str, parameters: Sequence[str], body: Sequence[str], scope: dict[str, Any]) -> Callable[..., Any]:
+    """A function from its source, with `scope` for globals."""
+    source = "\n    ".join([f"def generated({', '.join(parameters)}):", *body])
+    exec(compile(source, f"<launch of {name}>", "exec"), scope)
+    function: Callable[..., Any] = scope.pop("generated")
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    return first[0] < second[1] and second[0] < first[1]
+
+
+def make_launcher(
+    kernel: object,
+    binary: Binary,
+    options: Options,
+    device: Device,
+    function: int,
+    ignored: Sequence[int],
+    cautious: Callable[[], Launcher],
+) -> Launcher:
+    """A launcher that returns `kernel`, and hands over to `cautious()` where the binary's conditions fail.
+
+    It takes, and ignores, one more argument ahead of each parameter whose position is in `ignored`.
+    """
+    driver, count = drivers.gpu(), len(binary.parameters)
+    slots = ["g0", "g1", "g2", "stream"]
+    for at in range(count + 1):
+        slots += [f"unused{n}" for n, position in enumerate(ignored) if position == at]
+        if at < count:
+            slots += [f"v{at}", f"o{at}"] if binary.parameters[at].startswith("*") else [f"v{at}"]
+
+    codes = [_CODES.get(name, "Q") for name in binary.parameters] + ["128s"] * len(binary.tensor_maps)
+    values = [f"{name}(v{at})" if name in _TO_BITS else f"v{at}" for at, name in enumerate(binary.parameters)]
+    values += [f"m{at}" for at in range(len(binary.tensor_maps))]
+    blocks = "g0, g1, g2"
+    if binary.resident_blocks:
+        codes += "iii"
+        values.append(blocks)
+        resident, _, _ = launching.blocks_to_launch(binary, (2**31, 1, 1), device.multiprocessors)
+        blocks = f"min(g0 * g1 * g2, {resident}), 1, 1"
+    ends = [struct.calcsize("".join(codes[: at + 1])) for at in range(len(codes))]
+    offsets = [end - struct.calcsize(code) for code, end in zip(codes, ends, strict=True)]
+    layout = f"{''.join(codes)}0P"
+
+    def new_frame() -> tuple[bytearray, Callable[[], int]]:
+        memory = bytearray(struct.calcsize(layout) + ctypes.sizeof(Geometry))
+        geometry = Geometry.from_buffer(memory, struct.calcsize(layout))
+        start = ctypes.addressof(geometry) - struct.calcsize(layout)
+        return memory, driver.starter(function, options, geometry, [start + offset for offset in offsets])
+
+    def recover(status: int, start: Callable[[], int], *grid: int) -> None:
+        driver.recover(status, start, device, f"{binary.name} on the grid {grid}")
+
+    def unfit(error: Exception, *grid: int) -> Exception:
+        expected = f"a grid of sizes from 0 up, not {grid}, or parameters that fit ({', '.join(binary.parameters)})"
+        return ArgumentError(f"{binary.name} needs {expected}: {error}")
+
+    scope = {
+        "kernel": kernel, "frames": [], "new_frame": new_frame, "recover": recover, "cautious": cautious,
+        "pack": struct.Struct(layout + GEOMETRY).pack_into, "PackError": struct.error, "unfit": unfit,
+        "storage_of": storage_of, **_TO_BITS,
+    }  # fmt: skip
+    body = ["if not (g0 and g1 and g2): return kernel"]
+    failures = []
+    for at, recipe in enumerate(binary.tensor_maps):
+        inputs, scope[f"maps{at}"] = _encoder(recipe, device)
+        body.append(f"m{at} = maps{at}[{', '.join(f'v{position}' for position in inputs)},]")
+        failures.append(f"m{at} is None")
+    body += [f"s{at}, e{at} = storage_of(o{at})" for at in sorted({at for pair in binary.disjoint for at in pair})]
+    failures += [f"s{first} < e{second} and s{second} < e{first}" for first, second in binary.disjoint]
+    if failures:
+        body.append(f"if {' or '.join(failures)}: return cautious()({', '.join(slots)})")
+    values += [blocks, f"{binary.threads}, 1, 1, {binary.shared_bytes}, stream"]
+    body += [
+        "try: frame = frames.pop()",
+        "except IndexError: frame = new_frame()",
+        f"try: pack(frame[0], 0, {', '.join(values)})",
+        "except PackError as error: raise unfit(error, g0, g1, g2) from None",
+        "if status := frame[1](): recover(status, frame[1], g0, g1, g2)",
+        "frames.append(frame)",
+        "return kernel",
+    ]
+    return define(binary.name, slots, body, scope)
+
+
+def _encoder(recipe: TensorMapRecipe, device: Device) -> tuple[list[int], Memo]:
+    """The parameters that a tensor map depends on, and the encoded map (or None) by their values."""
+    factors = {at for formula in recipe.extents + recipe.strides for _, term in formula for at in term}
+    inputs, driver = sorted({recipe.base, *factors}), drivers.gpu()
+
+    def encode(values: tuple[int, ...]) -> bytes | None:
+        arguments: Any = dict(zip(inputs, values, strict=True))
+        tensor_map = launching.tensor_map(recipe, arguments)
+        return tensor_map and driver.encode(tensor_map, device)
+
+    return inputs, Memo(encode)

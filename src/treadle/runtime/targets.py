@@ -1,0 +1,85 @@
+"""Which target a launch is compiled for, and where it then runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.runtime import drivers, knobs
+from treadle.runtime.arrays import Array
+from treadle.runtime.drivers import Device
+from treadle.runtime.errors import ArgumentError
+
+
+class GPUTarget(NamedTuple):
+    """A target as Triton spells it: ("cuda", 90, 32), ("hip", "gfx942", 64) or ("cpu", ...)."""
+
+    backend: str
+    arch: int | str
+    warp_size: int
+
+    @property
+    def name(self) -> str:
+        """On the back end "cpu", TREADLE_TARGET may still name a GPU to simulate."""
+        if self.backend == "cpu":
+            return named_target() or "cpu"
+        return checked(f"sm{self.arch}" if self.backend == "cuda" else str(self.arch).partition(":")[0])
+
+    @staticmethod
+    def named(name: str) -> GPUTarget:
+        if name.startswith("sm"):
+            return GPUTarget("cuda", int(name[2:]), 32)
+        return GPUTarget("cpu", "cpu", 32) if name == "cpu" else GPUTarget("hip", name, 64)
+
+
+def checked(name: str) -> str:
+    if not re.fullmatch(r"cpu|sm([89]\d|1\d\d)|gfx9[0-9a-f]{2}", name):
+        raise ArgumentError(f"there is no target {name!r}: name cpu, sm80 or a later sm, gfx90a, gfx942 or gfx950")
+    return name
+
+
+def named_target() -> str | None:
+    name = knobs.runtime.target
+    return checked(name) if name else None
+
+
+def default_device() -> Device | None:
+    """Where a launch runs if its arguments do not say."""
+    if named_target() == "cpu" or not drivers.has_gpu():
+        return None
+    return drivers.device(drivers.current_device())
+
+
+def device_for(arrays: Sequence[Array]) -> Device | None:
+    """The GPU on which these arguments are to be used, or None for the CPU."""
+    on_gpu = [array for array in arrays if array.place == "gpu"]
+    on_host = [array for array in arrays if array.place == "cpu"]
+    if not on_gpu:
+        return None if on_host else default_device()
+    if any(array.address and not (array.from_torch and array.owner.is_pinned()) for array in on_host):
+        raise ArgumentError("some arguments are on the GPU, and others in host memory that is not pinned")
+    driver = drivers.gpu()
+    if any(array.from_torch for array in on_gpu):
+        return drivers.device(drivers.current_device())
+    return drivers.device(next((driver.ordinal_of(array.address) for array in on_gpu if array.address), 0))
+
+
+def target_for(device: Device | None) -> str:
+    name = named_target()
+    if device is None:
+        return name or "cpu"
+    if name and GPUTarget.named(name).backend != GPUTarget.named(device.target).backend:
+        raise ArgumentError(f"the target is {name}, but the arguments are on {device.name}: pass CPU tensors")
+    return name or checked(device.target)
+
+
+def stream_for(arrays: Sequence[Array], device: Device) -> int:
+    """torch's current stream, unless only other libraries' arrays are passed, and they name their own."""
+    theirs = {array.stream for array in arrays if array.stream is not None}
+    if len(theirs) == 1 and not any(array.from_torch for array in arrays):
+        return theirs.pop()
+    stream = drivers.current_stream(device.ordinal)
+    if theirs - ({stream} if stream else {0, 1}):  # 1 also names the default stream
+        drivers.gpu().synchronize(device)
+    return stream

@@ -1,0 +1,106 @@
+"""How long a piece of work takes, in milliseconds."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.runtime import drivers, targets
+from treadle.runtime.errors import ArgumentError, DriverError
+
+Work = Callable[[], object]
+
+_STATISTICS: dict[str, Any] = {"min": np.min, "max": np.max, "mean": np.mean, "median": np.median, "all": np.asarray}
+
+
+def do_bench(
+    fn: Work,
+    warmup: float = 25,
+    rep: float = 100,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """Run `fn` for about `warmup` ms, then time it for about `rep` ms: on the GPU, with L2 emptied before each run.
+
+    Gives the `quantiles` of the times or, with none, their "min", "max", "mean" or "median", or "all" of them.
+    """
+    summary = _summary(quantiles, return_mode)
+    work = _without_gradients(fn, grad_to_none)
+    work()  # compiles, and shows whether torch is using the GPU
+    times = _event_times if drivers.torch_queries() else _clock_times
+    start = time.perf_counter()
+    times(work, 3)
+    each = (time.perf_counter() - start) * 1000 / 3
+    times(work, int(warmup / each))
+    return summary(times(work, max(int(rep / each), 3)))
+
+
+def do_bench_cudagraph(
+    fn: Work,
+    rep: float = 20,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """Like `do_bench`, but replays a graph of about `rep` ms of runs, with no time on the host and a warm cache."""
+    summary = _summary(quantiles, return_mode)
+    work = _without_gradients(fn, grad_to_none)
+    work()
+    if not drivers.torch_queries():
+        raise DriverError("do_bench_cudagraph needs torch on a GPU")
+    cuda = sys.modules["torch"].cuda
+    count = min(max(int(rep / max(min(_event_times(work, 3)), 1e-3)), 1), 2000)
+    graph = cuda.CUDAGraph()
+    with cuda.graph(graph):
+        for _ in range(count):
+            work()
+    return summary([total / count for total in _event_times(graph.replay, 10, cold=False)])
+
+
+def _without_gradients(fn: Work, tensors: Iterable[Any] | None) -> Work:
+    kept = list(tensors or ())
+
+    def work() -> None:
+        for tensor in kept:
+            tensor.grad = None
+        fn()
+
+    return work
+
+
+def _summary(quantiles: Sequence[float] | None, mode: str) -> Callable[[list[float]], Any]:
+    if mode not in _STATISTICS:
+        raise ArgumentError(f"return_mode is one of {', '.join(_STATISTICS)}, not {mode!r}")
+    if quantiles is None:
+        return lambda times: _STATISTICS[mode](times).tolist()
+    return lambda times: np.quantile(times, quantiles).squeeze().tolist()
+
+
+def _event_times(work: Work, count: int, cold: bool = True) -> list[float]:
+    torch = sys.modules["torch"]
+    ballast = torch.empty(64 << 20 if cold else 0, dtype=torch.int32, device="cuda")
+    spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+    for start, end in spans:
+        ballast.zero_()  # which also keeps the GPU busy while the host prepares the launch
+        start.record()
+        work()
+        end.record()
+    torch.cuda.synchronize()
+    return [start.elapsed_time(end) for start, end in spans]
+
+
+def _clock_times(work: Work, count: int) -> list[float]:
+    """For work on the CPU, or on a GPU that torch is not using."""
+    device, times = targets.default_device(), []
+    for _ in range(count):
+        start = time.perf_counter()
+        work()
+        if device:
+            drivers.gpu().synchronize(device)
+        times.append((time.perf_counter() - start) * 1000)
+    return times

@@ -1,0 +1,24 @@
+"""Every test sees treadle as `triton`, and a cache of the session's own. Those marked `gpu` skip without one."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import treadle
+from treadle.runtime import drivers
+
+sys.path.insert(0, str(Path(__file__).parent))  # for the modules that several folders of tests share
+treadle.install()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    for variable in "TREADLE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR":
+        os.environ[variable] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not (drivers.has_gpu() and pytest.importorskip("torch").cuda.is_available()):
+        pytest.skip("needs a GPU")
