@@ -6,7 +6,9 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 
 import treadle
@@ -35,7 +37,7 @@ def install() -> None:
     """From here on, `import triton` and its submodules give treadle, whether or not Triton is installed."""
     present = sys.modules.get("triton")
     if present is not None:
-        if getattr(present, "__spec__", None) is not None and isinstance(present.__spec__.loader, _Finder):  # type: ignore[union-attr]
+        if present.__spec__ and isinstance(present.__spec__.loader, _Finder):
             return
         raise treadle.TreadleError(
             "Triton has already been imported: call treadle.install() before that, or start with `treadle run`"
@@ -52,19 +54,16 @@ def install() -> None:
     inductor.adapt()
 
 
-class _Finder:
+class _Finder(Loader):
     """Finds the submodules that `install` has not already put in place."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if not name.startswith("triton."):
             return None
-        if name.split(".")[1] in SHARED and import_module("importlib.util").find_spec(_ours(name)):
-            return ModuleSpec(name, self)  # type: ignore[arg-type]
+        if name.split(".")[1] in SHARED and find_spec(_ours(name)):
+            return ModuleSpec(name, self)
         if name in ABSENT:
             raise ModuleNotFoundError(f"No module named {name!r}: {ABSENT[name]}", name=name)
-        return None
-
-    def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -79,7 +79,7 @@ class Descriptor(NamedTuple):
 Kind = tl.dtype | Constant | Group | Descriptor
 
 
-def constant_key(value: Any) -> Hashable:
+def constant_key(value: Any) -> object:
     """Equal only for values that compile alike, which `1 == 1.0 == True` do not."""
     if isinstance(value, tl.constexpr):
         return constant_key(value.value)

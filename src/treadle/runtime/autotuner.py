@@ -278,8 +278,10 @@ def autotune(
     The kernel then runs many times: name what it accumulates into in `reset_to_zero`, and what it changes in
     place in `restore_value`. `cache_results` keeps the timings on disk.
     """
-    hooks, timing = (pre_hook, post_hook, prune_configs_by), (warmup, rep, use_cuda_graph, do_bench, cache_results)
-    return lambda fn: Autotuner(fn, fn.arg_names, configs, key, reset_to_zero, restore_value, *hooks, *timing)
+    return lambda fn: Autotuner(
+        fn, fn.arg_names, configs, key, reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by,
+        warmup, rep, use_cuda_graph, do_bench, cache_results,
+    )  # fmt: skip
 
 
 class Heuristics(KernelInterface):

@@ -104,7 +104,8 @@ class CompiledKernel:
         shared = binary.shared_bytes if binary else 0
         self.metadata = KernelMetadata(self.name, self.hash, GPUTarget.named(target), shared, **chosen)
         self.packed_metadata = (options.num_warps, 1, shared)
-        self.module = self.function = None
+        self.module: None = None
+        self.function: int | None = None
         self._loaded = PerProcess()
 
     def start(
@@ -219,14 +220,13 @@ class CompiledKernel:
     def _init_handles(self) -> None:
         if vars(self).get("run", True) is None:
             del self.run
-        if self.binary and (device := targets.default_device()):
+        if self.binary and not self.function and (device := targets.default_device()):
             self.function = self.handle(device)
 
     def launch_metadata(self, grid: Grid, stream: int, *values: object) -> Launch:
         return Launch(self, grid, stream, values)
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
-        if not self.run:
-            self._init_handles()
+        self._init_handles()
         sizes = arguments.grid_of(grid, (), ())
         return lambda *values, stream=None: self.run(*sizes, stream, None, None, None, None, None, *values)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
-from types import MethodType
+from types import GenericAlias, MethodType
 from typing import Any, overload
 
 from treadle.errors import TreadleError, render
@@ -34,7 +34,7 @@ class ChangedGlobal(TreadleError, RuntimeError):
 class KernelInterface:
     """What can be launched: `kernel[grid](...)` is `kernel.run(..., grid=grid, warmup=False)`."""
 
-    __class_getitem__ = classmethod(lambda cls, _: cls)  # type: ignore[var-annotated]
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -108,7 +108,8 @@ class JITFunction(KernelSource, KernelInterface):
             scope[f"__default{at}"] = parameter.default
             default = "" if parameter.default is parameter.empty else f"=__default{at}"
             declared.append(f"{'*' * (parameter.kind is parameter.VAR_POSITIONAL)}{parameter.name}{default}")
-        return define(self.__name__, [*leading, *declared, "**__options"], [f"return {result}"], scope)
+        body = [f"try: return {result}", "except __Error as __error: raise __error.with_traceback(None)"]
+        return define(self.__name__, [*leading, *declared, "**__options"], body, {**scope, "__Error": TreadleError})
 
     @cached_property
     def _bind(self) -> Callable[..., Any]:

@@ -62,6 +62,7 @@ def define(name: str, parameters: Sequence[str], body: Sequence[str], scope: dic
     source = "\n    ".join([f"def generated({', '.join(parameters)}):", *body])
     exec(compile(source, f"<launch of {name}>", "exec"), scope)
     function: Callable[..., Any] = scope.pop("generated")
+    function.__code__ = function.__code__.replace(co_name=name)
     function.__name__ = function.__qualname__ = name
     return function
 

@@ -36,11 +36,11 @@ class _Attribute(ctypes.Structure):
 
 
 class CudaDriver(Driver):
-    def __init__(self, library: str = "libcuda.so.1") -> None:
+    def __init__(self, library: ctypes.CDLL | None = None) -> None:
         try:
-            self.library = ctypes.CDLL(library)
+            self.library = library or ctypes.CDLL("libcuda.so.1")
         except OSError:
-            raise DriverError(f"{library} was not found: install NVIDIA's driver, 580 or newer") from None
+            raise DriverError("libcuda.so.1 was not found: install NVIDIA's driver, 580 or newer") from None
         self.call("cuInit", 0)
         self.contexts: dict[int, c_void_p] = {}
 
@@ -107,7 +107,7 @@ class CudaDriver(Driver):
     ) -> Callable[[], int]:
         wanted = [_COOPERATIVE] * options.launch_cooperative_grid + [_PROGRAMMATIC_SERIALIZATION] * options.launch_pdl
         if wanted:
-            attributes = (_Attribute * len(wanted))(*((number, (1,)) for number in wanted))
+            attributes = (_Attribute * len(wanted))(*(_Attribute(number, (1,)) for number in wanted))
             geometry.attributes = ctypes.cast(attributes, c_void_p)  # which also keeps them alive
             geometry.attribute_count = len(wanted)
         pointers = (c_void_p * len(parameters))(*parameters)

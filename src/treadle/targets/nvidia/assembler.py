@@ -54,7 +54,7 @@ def available() -> bool:
 def version() -> str:
     """Such as "13.0.88"."""
     banner = subprocess.run([installed("bin/ptxas"), "--version"], capture_output=True, text=True, check=True).stdout
-    return re.findall(r"V(\d+\.\d+\.\d+)", banner)[0]
+    return str(re.findall(r"V(\d+\.\d+\.\d+)", banner)[0])
 
 
 def assemble(ptx: str, arch: str) -> Assembled:

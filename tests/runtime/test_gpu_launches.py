@@ -1,0 +1,254 @@
+"""What reaches the driver, on the general path and on the shortcut, with a stand-in for the GPU and the back end."""
+
+import gc
+import os
+import random
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import torch
+from stand_in_gpu import Library, on_gpu
+
+import treadle
+import treadle.language as tl
+from treadle.binary import Binary, TensorMapRecipe
+from treadle.runtime import drivers, knobs
+from treadle.runtime.drivers.cuda import CudaDriver
+from treadle.runtime.errors import ArgumentError, DriverError
+from treadle.runtime.specialization import Specialization
+from treadle.targets.nvidia import assembler
+from treadle.tools.tensor_descriptor import TensorDescriptor
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """`gpu.asks` are the fields of each binary that is not cautious. A variant's widths are the divisors."""
+    library = Library()
+    library.asks, library.general, library.current = {}, 0, threading.local()
+    driver = CudaDriver(library)
+
+    def binary(specialization, widths, cautious):
+        function, image = specialization.function, b"%d" % len(library.binaries)
+        types = tuple(str(parameter.dtype) for parameter in function.params)
+        threads, asks = 32 * specialization.options.num_warps, {} if cautious else library.asks
+        library.binaries.append(Binary(function.name, "sm90", types, repr(widths), image, threads, 256, **asks))
+        return library.binaries[-1]
+
+    def launch(*args, original=treadle.JITFunction.launch, **kwargs):
+        library.general += 1
+        return original(*args, **kwargs)
+
+    queries = lambda: getattr(library.current, "device", 0), lambda _: getattr(library.current, "stream", 7 << 32)
+    monkeypatch.delenv("TREADLE_TARGET", raising=False)
+    monkeypatch.setattr(drivers, "_opened", lambda process=os.getpid(): (driver, process))  # noqa: B008
+    monkeypatch.setattr(drivers, "device", driver.device)
+    monkeypatch.setattr(drivers, "torch_queries", lambda: queries)
+    monkeypatch.setattr(assembler, "version", lambda: "13.0.88")
+    monkeypatch.setattr(Specialization, "binary", binary)
+    monkeypatch.setattr(Specialization, "program", SimpleNamespace(access_widths=tuple))
+    monkeypatch.setattr(treadle.JITFunction, "launch", launch)
+    return library
+
+
+@pytest.fixture
+def kernel():
+    @treadle.jit(do_not_specialize=["free"])
+    def kernel(x, y, n=5, free=1, BLOCK: tl.constexpr = 16):
+        pass
+
+    return kernel
+
+
+def floats(count=256):
+    return on_gpu(torch.zeros(count))
+
+
+def test_a_launch_reaches_the_driver_and_its_repeat_takes_the_shortcut(gpu, kernel):
+    x, y = floats(), floats()
+    first, second = (kernel[2, 3](x, y, 48, num_warps=8) for _ in range(2))
+    assert first is second and gpu.general == 1
+    assert gpu.launches[0] == gpu.launches[1]
+    started = gpu.launches[1]
+    assert (started.grid, started.block, started.shared, started.stream) == ((2, 3, 1), (256, 1, 1), 256, 7 << 32)
+    assert started.values == [x.data_ptr(), y.data_ptr(), 48, 1]
+    assert first.asm["ptx"] == "(16, 16, 16, -1)"
+
+
+def test_the_shortcut_always_agrees_with_the_general_path(gpu, kernel):
+    rng, x = random.Random(0), floats()
+    pointers = [x, on_gpu(x[1:]), on_gpu(x[2:]), on_gpu(x.half()), treadle.reinterpret(x, tl.int32)]
+    descriptors = [TensorDescriptor(x, [8, width], [16, 1], [8, 16]) for width in (16, 12)]
+    numbers = [0, 1, 2, 3, 16, 24, -16, -1, 2**31 - 1, 2**31, -(2**31) - 16, 2**63, True, False, 1.0, 1e300, None]
+    others = [(x, 1), (x, 2), (x, (None, 32)), "text", tl.constexpr(3), *descriptors]
+    constants = [1, True, 1.0, 2, (1,), (True,), None, tl.float16, [1], tl.constexpr(1)]
+    pools = [pointers, pointers + numbers + others, numbers + others, [1, 16, 1.5], constants]
+    arguments = [pool[0] for pool in pools]
+    for _ in range(800):
+        at = rng.randrange(len(pools))
+        arguments[at] = rng.choice(pools[at])
+        options = rng.choice([{}, {}, {}, {"num_warps": 2}, {"num_stages": 2}])
+        kernel[(3,)](*arguments, **options)
+        before = gpu.general
+        quick = kernel[(3,)](*arguments, **options)
+        assert gpu.general == before
+        assert quick is kernel.launch((3,), None, options, arguments).kernel
+        assert gpu.launches[-3] == gpu.launches[-2] == gpu.launches[-1]
+
+
+def test_scalars_are_packed_by_their_annotations(gpu):
+    @treadle.jit
+    def scalars(x, flag, half: tl.float16, big: tl.int64, exact: "fp64", huge):  # noqa: F821
+        pass
+
+    for _ in range(2):
+        scalars[(1,)](floats(), True, 1.5, 1, 0.1, 1e300)
+        assert gpu.launches[-1].values[1:] == [True, 1.5, 1, 0.1, float("inf")]
+
+
+def test_tensor_maps_are_encoded_once_and_give_way_to_the_cautious_variant(gpu, kernel):
+    gpu.asks = {"tensor_maps": (TensorMapRecipe(0, 4, (((1, (2,)),), ((9, ()),)), (((4, (2,)),),), (32, 8), 128),)}
+    x, y = floats(), floats()
+    for _ in range(3):
+        eager = kernel[(1,)](x, y, 48)
+    assert gpu.encoded == [(x.data_ptr(), 2, (48, 9), (192,), (32, 8), 3)] == gpu.launches[-1].values[-1:]
+    assert kernel[(1,)](x, y, 80) is eager and gpu.launches[-1].values[-1][2] == (80, 9)
+    for _ in range(2):
+        assert kernel[(1,)](x, y, 0).cautious and gpu.launches[-1].values[2:] == [0, 1]
+
+
+def test_arguments_that_share_storage_take_the_cautious_variant(gpu, kernel):
+    gpu.asks = {"disjoint": ((0, 1),)}
+    x, y = floats(), floats()
+    assert [kernel[(1,)](x, other, 1).cautious for other in (y, on_gpu(x[64:]), y, x)] == [False, True, False, True]
+    assert gpu.general == 1
+
+
+def test_a_persistent_kernel_gets_the_grid_as_parameters(gpu, kernel):
+    gpu.asks = {"resident_blocks": 2}
+    for grid, blocks in ((50, 2, 1), 100), ((50, 4, 3), 264):
+        kernel[grid](floats(), None)
+        assert (gpu.launches[-1].grid, gpu.launches[-1].values[-3:]) == ((blocks, 1, 1), list(grid))
+
+
+def test_launch_attributes(gpu, kernel):
+    kernel[(1,)](floats(), None, launch_pdl=True, launch_cooperative_grid=True)
+    gc.collect()
+    kernel[(1,)](floats(), None, launch_pdl=True, launch_cooperative_grid=True)
+    assert [started.attributes for started in gpu.launches] == [{2: 1, 6: 1}] * 2
+
+
+def test_grids(gpu, kernel):
+    x = floats()
+    for _ in range(2):
+        kernel[lambda meta: [meta["n"] // meta["BLOCK"], torch.tensor(2)]](x, x, 64)
+        assert gpu.launches.pop().grid == (4, 2, 1)
+        kernel[(4, 0)](x, x, 64)
+        assert not gpu.launches
+        for bad in (1, 1, 1, 1), (), 4, (1.5,), (-1,):
+            with pytest.raises(ArgumentError, match="grid"):
+                kernel[bad](x, x, 64)
+
+
+def test_threads_keep_their_own_arguments_devices_and_streams(gpu, kernel):
+    x = floats()
+
+    def work(number):
+        gpu.current.device, gpu.current.stream = number % 2, number
+        for step in range(200):
+            kernel[(number,)](x, x, 16 * number, step)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(work, range(1, 9)))
+    finally:
+        sys.setswitchinterval(interval)
+    seen = sorted((s.grid[0], s.stream, s.device, *s.values[2:]) for s in gpu.launches)
+    assert seen == [(n, n, n % 2, 16 * n, step) for n in range(1, 9) for step in range(200)]
+
+
+def test_a_forked_child_is_refused(gpu, kernel):
+    x = floats()
+    kernel[(1,)](x, x)
+    if (child := os.fork()) == 0:
+        try:
+            kernel[(1,)](x, x)
+        except DriverError as error:
+            os._exit(0 if "spawn" in str(error) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_launches_leak_nothing(gpu, kernel):
+    gpu.asks = {"tensor_maps": (TensorMapRecipe(0, 4, (((1, (2,)),),), (), (32,), 0),), "disjoint": ((0, 1),)}
+    x, y = floats(), floats()
+    references = sys.getrefcount(x)
+
+    def held_after(sizes):
+        for size in sizes:
+            kernel[(0,)](x, y, 16 * size)
+            kernel[(1,)](x, y, 16)
+        gpu.launches.clear()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        assert -held_after(range(1, 10)) + held_after(range(10, 5000)) < 20_000
+    finally:
+        tracemalloc.stop()
+    assert sys.getrefcount(x) == references
+
+
+def test_settings_and_hooks_are_seen_by_the_shortcut(gpu, kernel, monkeypatch):
+    x, seen = floats(), []
+    plain = kernel[(1,)](x, x)
+    monkeypatch.setenv("TREADLE_WITHOUT", "tma, roles")
+    assert kernel[(1,)](x, x).specialization.options.without == ("roles", "tma")
+    monkeypatch.delenv("TREADLE_WITHOUT")
+    with knobs.runtime.scope():
+        knobs.runtime.launch_enter_hook = lambda launch: seen.append(launch.get()["name"])
+        assert kernel[(1,)](x, x) is kernel[(1,)](x, x) is plain
+    kernel[(1,)](x, x)
+    assert seen == ["kernel"] * 2
+
+
+def test_a_compiled_kernel_chooses_its_variant_anew(gpu, kernel):
+    x = floats()
+    compiled = kernel[(1,)](x, None, 8)
+    for values in (x, None, 6, 1, 16), (x, None, 6, 1), (x, None, 6, 1, 16):
+        compiled[(5,)](*values, stream=3)
+        started = gpu.launches[-1]
+        assert (started.binary.assembly, started.stream, started.values[1:]) == ("(16, 2, -1)", 3, [6, 1])
+
+
+def test_gpu_arguments_never_fall_back_to_the_cpu(gpu, kernel, monkeypatch):
+    with pytest.raises(ArgumentError, match="not pinned"):
+        kernel[(1,)](floats(), torch.zeros(4).numpy())
+    monkeypatch.setenv("TREADLE_TARGET", "cpu")
+    with pytest.raises(ArgumentError, match="the arguments are on Stand-in"):
+        kernel[(1,)](floats(), None)
+
+
+def test_a_failed_launch_says_why(gpu, kernel):
+    gpu.failure = 700
+    with pytest.raises(DriverError, match=r"kernel on the grid \(2, 1, 1\): an illegal memory access"):
+        kernel[(2,)](floats(), None)
+
+
+def test_an_array_with_the_cuda_interface_keeps_its_device_and_stream(gpu, kernel):
+    def array(stream):
+        interface = {"shape": (8,), "typestr": "<f2", "data": (4096, False), "version": 3, "stream": stream}
+        return SimpleNamespace(__cuda_array_interface__=interface)
+
+    kernel[(1,)](array(11), array(None))
+    started = gpu.launches[-1]
+    assert (started.device, started.stream, started.binary.parameters[0], started.values[0]) == (1, 11, "*f16", 4096)
+    kernel[(1,)](array(11), array(12))
+    assert gpu.launches[-2] == "synchronize"
