@@ -73,11 +73,14 @@ class Inliner(Trace):
             return self._construct(function, args, kwargs)
         if not callable(function):
             raise CompilationError(f"{describe(function)} cannot be called")
-        if getattr(function, "__triton_builtin__", False) or isinstance(getattr(function, "__self__", 0), Aggregate):
+        is_python_method = isinstance(getattr(function, "__self__", None), Aggregate)
+        if is_python_method or getattr(function, "__triton_builtin__", False):
             return self._call_builtin(function, args, kwargs)
         return unwrap(function(*args, **kwargs))
 
     def _call_builtin(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if isinstance(getattr(function, "__func__", function), ConstexprFunction):
+            return unwrap(function(*args, **kwargs))
         wanted = inspect.signature(function).parameters.keys() & {"_semantic", "_generator"}
         named = {name: _wrapped(value) for name, value in kwargs.items()} | dict.fromkeys(wanted, self)
         return unwrap(function(*map(_wrapped, args), **named))

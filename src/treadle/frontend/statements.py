@@ -297,7 +297,7 @@ class Statements(Expressions):
     def _slots(
         self, node: ast.stmt, block: ir.Block, entry: dict[str, Any], inner: dict[str, Any]
     ) -> list[Slot] | None:
-        """What one pass through the body carries; or None, once the constants that it changes have been made tensors."""
+        """What the body carries; or None, once the constants that it changes have been made tensors."""
         slots: list[Slot] = []
         settled = True
 

@@ -97,7 +97,7 @@ def dot(
     max_num_imprecise_acc: int | None = None,
     out_dtype: Any = None,
 ) -> tensor:
-    """input @ other + acc, over any leading batch axes. The result is f32, i32 for int8, f64 for f64, or `out_dtype`."""
+    """input @ other + acc, over any batch axes. The result is f32, i32 for int8, f64 for f64, or `out_dtype`."""
     a, b = as_tensor(input), as_tensor(other)
     shape = _product_shape(a, b)
     if out_dtype is None:

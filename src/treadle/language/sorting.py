@@ -45,7 +45,7 @@ class _Cube:
         return reshaped(arange(0, 2), shape) > 0
 
     def merge(self, bits: int, descending: bool) -> None:
-        """Sort bitonic runs of 2**bits. Unless one run is all, they alternate in direction, ready for the next merge."""
+        """Sort bitonic runs of 2**bits. Unless one run is all, they alternate in direction for the next merge."""
         downward = descending if bits == self.bits else self.index_bit(bits)
         for bit in reversed(range(bits)):
             other, wants_greater = self.partners(bit), self.index_bit(bit) ^ downward
