@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.language import target_info
-from treadle.runtime import drivers, targets
+from treadle.runtime import drivers, targets, timing
 from treadle.runtime.targets import GPUTarget
 
 # With no GPU, libraries choose their tile sizes as for these chips: shared bytes of a block, and multiprocessors.
@@ -73,9 +73,7 @@ class ActiveDriver:
         return divmod(arch, 10) if isinstance(arch, int) else (0, 0)
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        from treadle.testing import do_bench
-
-        return do_bench
+        return timing.do_bench
 
     def get_empty_cache_for_benchmark(self) -> Any:
         """A buffer several times the size of any L2 cache."""

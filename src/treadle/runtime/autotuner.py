@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from treadle.errors import CompileTimeAssertionFailure, OutOfResources, TreadleError
-from treadle.runtime import knobs, store, targets
+from treadle.runtime import knobs, store, targets, timing
 from treadle.runtime.arrays import as_array
 from treadle.runtime.config import Config
 from treadle.runtime.drivers import Device
@@ -106,9 +106,9 @@ class Autotuner(KernelInterface):
                 return self.cache[key]
             start, self.nargs = time.perf_counter(), self._named(args)
             try:
-                configs = self.prune_configs(kwargs)
-                if clash := {name for config in configs for name in config.kwargs} & {*kwargs, *self.nargs}:
+                if clash := {name for config in self.configs for name in config.kwargs} & {*kwargs, *self.nargs}:
                     raise ArgumentError(f"Conflicting meta-parameters: `autotune` sets {', '.join(sorted(clash))}")
+                configs = self.prune_configs(kwargs)
                 device = _device_of([*args, *kwargs.values()])
                 if device is None and self._do_bench is None:
                     best = self._first_that_fits(configs, args, kwargs)
@@ -188,14 +188,12 @@ class Autotuner(KernelInterface):
 
     @cached_property
     def do_bench(self) -> Callable[..., Any]:
-        from treadle import testing
-
         if self._do_bench:
             return self._do_bench
         if self.use_cuda_graph:
-            return partial(testing.do_bench_cudagraph, rep=self.num_reps or 20)
+            return partial(timing.do_bench_cudagraph, rep=self.num_reps or 20)
         # A fifth of what a benchmark takes is enough for a median, and the first step waits for all of it.
-        return partial(testing.do_bench, warmup=self.num_warmups or 5, rep=self.num_reps or 20)
+        return partial(timing.do_bench, warmup=self.num_warmups or 5, rep=self.num_reps or 20)
 
     def _bench(self, *args: Any, config: Config, **meta: Any) -> Any:
         settings = {**meta, **config.all_kwargs()}
@@ -233,8 +231,8 @@ class Autotuner(KernelInterface):
         self.restore_copies = {}
 
 
-def _median(timing: Any) -> Any:
-    return timing[0] if isinstance(timing, Sequence) else timing
+def _median(times: Any) -> Any:
+    return times[0] if isinstance(times, Sequence) else times
 
 
 def _device_of(values: Sequence[object]) -> Device | None:

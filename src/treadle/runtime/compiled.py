@@ -11,7 +11,7 @@ from treadle import launching
 from treadle.ir import format_function
 from treadle.launching import Grid
 from treadle.regions import Region
-from treadle.runtime import arguments, drivers, knobs, targets
+from treadle.runtime import accesses, arguments, drivers, knobs, targets
 from treadle.runtime.arguments import Constant, Kind, Leaf
 from treadle.runtime.arrays import Array, storage_of
 from treadle.runtime.dispatch import Dispatcher, Outcome
@@ -113,6 +113,8 @@ class CompiledKernel:
     ) -> Outcome:
         """Run on `device` or, if that is None, on the CPU. `leaves` are those of the arguments `values`."""
         arrays, hooks = arguments.arrays_of(leaves), knobs.runtime
+        if any(array.read_only for array in arrays):
+            self._refuse_writes(leaves)
         if stream is None:
             stream = targets.stream_for(arrays, device) if device else 0
         launch = Launch(self, grid, stream, values)
@@ -129,6 +131,12 @@ class CompiledKernel:
         if device and repeatable and not (hooks.launch_enter_hook or hooks.launch_exit_hook):
             return Outcome(launch.kernel, self.specialization.kinds, partial(self.launcher, device))
         return Outcome(launch.kernel)
+
+    def _refuse_writes(self, leaves: Sequence[Leaf]) -> None:
+        function = self.specialization.function
+        for at in accesses.written(function):
+            if getattr(leaves[at], "read_only", False):
+                raise ArgumentError(f"{self.name} stores to `{function.params[at].name}`, which is a read-only array")
 
     def _careful(self) -> CompiledKernel:
         return variant(self.specialization, self.src, self.widths, cautious=True)

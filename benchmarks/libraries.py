@@ -1,0 +1,232 @@
+"""Liger's and FLA's operations, forward and backward, on treadle beside Triton: libraries.py OUT.json [NAME_PART ...]
+
+It needs a GPU, Triton, liger-kernel and fla-core. Each compiler gets empty caches, and a process for each group of
+operations. First steps, with their compiling and tuning, run in all processes at once; then one at a time is timed.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+
+COMPILERS = {"treadle": [sys.executable, "-m", "treadle", "run"], "triton": [sys.executable]}
+TOLERANCE = 1e-2  # of the norm of the difference, relative to Triton's result: about two roundings to bf16
+
+
+def liger_cases(device="cuda", rows=8192, width=4096, vocabulary=32000):
+    """By name, a function that gives (the operation, its tensors)."""
+
+    def normal(*shape, scale=1.0, dtype=torch.bfloat16):
+        return (torch.randn(shape, device=device, dtype=dtype) * scale).requires_grad_()
+
+    def op(name, *settings):
+        import liger_kernel.ops
+
+        return lambda *tensors: getattr(liger_kernel.ops, f"Liger{name}Function").apply(*tensors, *settings)
+
+    def labels(count):
+        return torch.randint(vocabulary, (count,), device=device)
+
+    def distribution():
+        return normal(rows // 4, vocabulary, dtype=torch.float32).detach().softmax(-1)
+
+    def log_distribution():
+        return distribution().log().requires_grad_()
+
+    def hidden(*weights):
+        return normal(rows, width), *(normal(size) for size in weights)
+
+    def gated():
+        return normal(rows, width * 7 // 2), normal(rows, width * 7 // 2)
+
+    def rotary(*batch):
+        angles = torch.randn(*batch, rows, 64, device=device).tile(2)
+        q, k = (normal(1, rows, heads, 128).detach().transpose(1, 2).requires_grad_() for heads in (32, 8))
+        return q, k, angles.cos().bfloat16(), angles.sin().bfloat16()
+
+    return {
+        "rms_norm": lambda: (op("RMSNorm", 1e-6), hidden(width)),
+        "layer_norm": lambda: (op("LayerNorm", 1e-6), hidden(width, width)),
+        "fused_add_rms_norm": lambda: (op("FusedAddRMSNorm", 1e-6), (normal(rows, width), *hidden(width))),
+        "group_norm": lambda: (op("GroupNorm", 64, 16, 1e-6), (normal(rows // 64, 64, width), normal(64), normal(64))),
+        "poly_norm": lambda: (op("PolyNorm"), hidden(3, ())),
+        "dyt": lambda: (op("DyT"), hidden(1, width, width)),
+        "swiglu": lambda: (op("SiLUMul"), gated()),
+        "geglu": lambda: (op("GELUMul"), gated()),
+        "relu_squared": lambda: (op("ReLUSquared"), hidden()),
+        "rope": lambda: (op("Rope"), rotary(1)),
+        "qwen2vl_mrope": lambda: (op("Qwen2VLMRope", [16, 24, 24]), rotary(3, 1)),
+        "softmax": lambda: (op("Softmax"), hidden()),
+        "sparsemax": lambda: (op("Sparsemax", -1), (normal(rows // 4, width, dtype=torch.float32),)),
+        "cross_entropy": lambda: (op("CrossEntropy", None), (normal(rows, vocabulary), labels(rows))),
+        "fused_linear_cross_entropy": lambda: (
+            op("FusedLinearCrossEntropy"),
+            (normal(rows // 2, width // 4), normal(vocabulary, width // 4, scale=0.03), labels(rows // 2)),
+        ),
+        "kl_div": lambda: (op("KLDivLoss"), (log_distribution(), distribution())),
+        "jsd": lambda: (op("JSD"), (log_distribution(), log_distribution().detach())),
+        "tvd": lambda: (op("TVDLoss"), (distribution().requires_grad_(), distribution())),
+        "embedding": lambda: (op("Embedding"), (normal(vocabulary, width // 4, dtype=torch.float32), labels(rows))),
+    }
+
+
+def fla_cases(device="cuda", batch=4, length=4096, heads=16, size=128):
+    def op(package, name):
+        return getattr(__import__(f"fla.ops.{package}", fromlist=[name]), name)
+
+    def noise(*tail):
+        return torch.randn(batch, length, *tail, device=device)
+
+    def qkv():
+        q, k, v = (noise(heads, size) for _ in range(3))
+        return [tensor.bfloat16().requires_grad_() for tensor in (F.normalize(q, dim=-1), F.normalize(k, dim=-1), v)]
+
+    def decay(*tail):
+        return (F.logsigmoid(noise(*tail)) / 16).requires_grad_()
+
+    def beta():
+        return noise(heads).sigmoid().bfloat16().requires_grad_()
+
+    def states():
+        return noise(heads * size).requires_grad_(), decay(heads * size)
+
+    return {
+        "chunk_gated_delta_rule": lambda: (
+            op("gated_delta_rule", "chunk_gated_delta_rule"),
+            (*qkv(), decay(heads), beta()),
+        ),
+        "chunk_delta_rule": lambda: (op("delta_rule", "chunk_delta_rule"), (*qkv(), beta())),
+        "chunk_gla": lambda: (op("gla", "chunk_gla"), (*qkv(), decay(heads, size))),
+        "chunk_retention": lambda: (op("retention", "chunk_retention"), qkv()),
+        "chunk_linear_attn": lambda: (
+            lambda *tensors: op("linear_attn", "chunk_linear_attn")(*tensors, normalize=False),
+            qkv(),
+        ),
+        "chunk_hgrn": lambda: (op("hgrn", "chunk_hgrn"), states()),
+        "fused_recurrent_hgrn": lambda: (op("hgrn", "fused_recurrent_hgrn"), states()),
+        "fused_recurrent_gla": lambda: (op("gla", "fused_recurrent_gla"), (*qkv(), decay(heads, size))),
+        "parallel_attn": lambda: (op("attn", "parallel_attn"), qkv()),
+    }
+
+
+def all_cases(liger=None, fla=None):
+    libraries = {"liger": liger or liger_cases(), "fla": fla or fla_cases()}
+    return {f"{library}/{name}": build for library, cases in libraries.items() for name, build in cases.items()}
+
+
+def make_step(build):
+    """A function that runs forward and backward, and gives the outputs and the gradients."""
+    torch.manual_seed(0)
+    operation, tensors = build()
+    trained, seeds = [tensor for tensor in tensors if tensor.requires_grad], []
+
+    def step():
+        results = operation(*tensors)
+        results = results if isinstance(results, tuple) else (results,)
+        outputs = [result for result in results if isinstance(result, torch.Tensor) and result.requires_grad]
+        if not seeds:
+            seeds.extend(torch.randn_like(output) if output.dim() else torch.ones_like(output) for output in outputs)
+        return [*outputs, *torch.autograd.grad(outputs, trained, seeds)]
+
+    return step
+
+
+def microseconds(step, repeats=15):
+    spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
+    for start, end in spans:
+        start.record()
+        step()
+        end.record()
+    torch.cuda.synchronize()
+    return statistics.median(start.elapsed_time(end) for start, end in spans) * 1000
+
+
+def serve(path, *names):
+    """Take the first steps, wait for a line, then take the timings. Many operations overwrite their inputs."""
+    answers, sys.stdout = sys.stdout, sys.stderr
+    cases, results = all_cases(), {}
+    for name in names:
+        try:
+            step = make_step(cases[name])
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            tensors = step()
+            torch.cuda.synchronize()
+            results[name] = {"first_step_s": time.perf_counter() - start}
+            results[name]["samples"] = [t.detach().flatten()[:: t.numel() // 10**6 * 2 + 1].cpu() for t in tensors]
+        except Exception:
+            results[name] = {"error": traceback.format_exc()[-600:]}
+        step = tensors = None
+        torch.cuda.empty_cache()
+    print(file=answers, flush=True)
+    input()
+    for name, result in results.items():
+        if "error" not in result:
+            step = make_step(cases[name])
+            microseconds(step, 3)
+            result["us"] = microseconds(step)
+    torch.save(results, path)
+
+
+def measure(groups, folder):
+    """{compiler: {name: result}}"""
+    workers = []
+    for number, names in enumerate(groups):
+        for compiler, command in COMPILERS.items():
+            path = Path(folder, f"{compiler}-{number}")
+            caches = dict.fromkeys(("TREADLE_CACHE_DIR", "TRITON_CACHE_DIR"), f"{path}.cache")
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            process = subprocess.Popen([*command, __file__, "--serve", path, *names], env=os.environ | caches, **pipes)
+            workers.append((compiler, names, path, process))
+    for *_, process in workers:
+        process.stdout.readline()
+    results = {compiler: {} for compiler in COMPILERS}
+    for compiler, names, path, process in workers:
+        process.communicate(b"\n")
+        failed = {name: {"error": f"the process ended with status {process.returncode}"} for name in names}
+        results[compiler] |= torch.load(path) if path.exists() else failed
+    return results
+
+
+def compare(ours, theirs):
+    row = {"treadle": ours, "triton": theirs}
+    if "error" not in ours and "error" not in theirs:
+        pairs = zip(ours["samples"], theirs["samples"], strict=True)
+        errors = [((a.double() - b.double()).norm() / b.double().norm().clamp(min=1e-30)).item() for a, b in pairs]
+        row |= {"difference": torch.tensor(errors).max().item(), "speedup": theirs["us"] / ours["us"]}
+    for result in ours, theirs:
+        result.pop("samples", None)
+    return row
+
+
+def main(destination, *name_parts):
+    names = [name for name in all_cases() if not name_parts or any(part in name for part in name_parts)]
+    liger = [name for name in names if name.startswith("liger/")]
+    groups = [liger] * bool(liger) + [[name] for name in names if name not in liger]
+    with tempfile.TemporaryDirectory() as folder:
+        results = measure(groups, folder)
+    rows = {name: compare(results["treadle"][name], results["triton"][name]) for name in names}
+    Path(destination).write_text(json.dumps({"device": torch.cuda.get_device_name(), "cases": rows}, indent=1))
+    print(f"{'':34}{'difference':>10}{'treadle us':>12}{'Triton us':>11}{'speed':>7}   first step, s")
+    for name, row in rows.items():
+        ours, theirs = row["treadle"], row["triton"]
+        if "speedup" in row:
+            times = f"{ours['us']:12.0f}{theirs['us']:11.0f}{row['speedup']:6.2f}x"
+            print(f"{name:34}{row['difference']:10.1e}{times}{ours['first_step_s']:8.1f}{theirs['first_step_s']:8.1f}")
+        else:
+            print(name, *(f"{compiler}: {row[compiler].get('error', 'ran')}" for compiler in COMPILERS), sep="\n  ")
+    right = [row["speedup"] for row in rows.values() if row.get("difference", 1) <= TOLERANCE]
+    print(f"{len(right)} of {len(rows)} match; geometric mean {statistics.geometric_mean(right or [1]):.2f}x")
+    return len(right) != len(rows)
+
+
+if __name__ == "__main__":
+    sys.exit(serve(*sys.argv[2:]) if sys.argv[1] == "--serve" else main(*sys.argv[1:]))

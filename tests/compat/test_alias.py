@@ -1,0 +1,102 @@
+"""`treadle run` and `treadle.install()`, in processes of their own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python with something else installed as Triton, in a folder with an awkward name."""
+    other = tmp_path / "installed" / "triton"
+    (other / "experimental" / "gluon").mkdir(parents=True)
+    (other / "__init__.py").write_text("__version__ = 'other'")
+    folder = tmp_path / 'it\'s "a" földer'
+    folder.mkdir()
+    path = [str(other.parent), *map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))]
+
+    def run(*arguments, script=""):
+        (folder / "script.py").write_bytes(script if isinstance(script, bytes) else script.encode())
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "TREADLE_TARGET": ""}
+        return subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]])
+def test_run_passes_on_arguments_status_and_alias(python, program):
+    script = """
+import importlib.metadata, os, subprocess, sys
+print(importlib.metadata.version("triton"), __name__, sys.argv[1:], os.environ["TREADLE_TARGET"], flush=True)
+subprocess.run([sys.executable, "-c", "import triton; print(triton.__version__, triton.jit.__module__)"])
+sys.exit(3)
+"""
+    done = python("-m", "treadle", "run", "--target", "sm80", *program, "--target", "-m", "--help", script=script)
+    assert done.stdout == "3.9.0 __main__ ['--target', '-m', '--help'] sm80\n3.9.0 treadle.runtime.jit\n"
+    assert done.returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["nothing.py"], "no file 'nothing.py'"), (["--target", "sm9", "script.py"], "no target")],
+)
+def test_run_refuses_in_one_line(python, arguments, message):
+    done = python("-m", "treadle", "run", *arguments)
+    assert done.returncode == 2 and message in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr
+
+
+def test_nothing_changes_until_asked(python):
+    script = """
+import os, sys
+before = dict(os.environ), list(sys.path), list(sys.meta_path)
+import treadle
+print("numpy" in sys.modules)
+treadle.jit, treadle.testing
+print("torch" in sys.modules, before == (dict(os.environ), sys.path, sys.meta_path))
+import triton
+print(triton.__version__)
+treadle.install()
+"""
+    done = python("script.py", script=script)
+    assert done.stdout.split() == ["False", "False", "True", "other"]
+    assert "call treadle.install() before" in done.stderr
+
+
+def test_install(python):
+    script = """
+import importlib.util, treadle
+treadle.install(), treadle.install()
+import triton.language.extra.cuda.libdevice, triton.runtime.driver
+from triton.runtime.driver import driver
+assert triton.language is treadle.language and triton.runtime.driver is driver and importlib.util.find_spec("triton")
+for name in "triton.experimental.gluon", "triton.language.extra.tlx", "triton.tools.experimental_descriptor":
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        assert name.startswith(error.name)
+        print(error)
+"""
+    done = python("script.py", script=script)
+    gluon, tlx, _ = done.stdout.splitlines()
+    assert "Gluon is a language of its own" in gluon and "TLX" in tlx
+
+
+def test_a_mistake_shows_the_kernel_and_not_the_compiler(python):
+    script = (
+        "\ufeffimport numpy, triton, triton.language as tl\r\n"
+        "@triton.autotune([triton.Config({}), triton.Config({}, num_warps=8)], [])\r\n"
+        "@triton.jit\r\ndef größe(x):\r\n\ttl.store(x, wért)\r\ngröße[(1,)](numpy.zeros(1))\r\n"
+    )
+    shown = python("-m", "treadle", "run", "script.py", script=script).stderr
+    assert "script.py:5" in shown and "    tl.store(x, wért)\n                ^^^^" in shown
+    assert not any(part in shown for part in ("frontend", "language/", "compiler/"))
+
+
+def test_the_examples(python):
+    assert "relative error" in python("-m", "treadle", "run", EXAMPLES / "matmul.py").stdout
+    assert python(EXAMPLES / "softmax.py").stdout == "softmax matches NumPy's\n"

@@ -1,0 +1,167 @@
+"""What a launch on the CPU takes, and what it refuses."""
+
+import pickle
+from collections import namedtuple
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import treadle
+import treadle.language as tl
+from treadle.ir import format_function, serialize, verify
+from treadle.runtime.errors import ArgumentError
+from treadle.tools.tensor_descriptor import TensorDescriptor
+
+OFFSET = tl.constexpr(1)
+
+
+@treadle.jit
+def copy(source, target, n, stride=1, BLOCK: tl.constexpr = 8):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(target + at, tl.load(source + at * stride, at < n), at < n)
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__ = array.__dlpack__
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        np.arange(6, dtype=np.int8),
+        np.arange(6).astype(ml_dtypes.bfloat16),
+        np.arange(6).astype(ml_dtypes.float8_e4m3fn),
+        np.arange(-2.0, 6)[2:],
+        torch.arange(6).to(torch.float8_e5m2),
+        torch.nn.Parameter(torch.arange(6.0)),
+        OnlyDLPack(torch.arange(-1, 6).bfloat16()[1:]),
+        OnlyDLPack(np.arange(6, dtype=np.uint16)),
+        treadle.reinterpret(torch.arange(6.0).view(torch.int32), tl.float32),
+    ],
+)
+def test_arrays_of_any_library(source):
+    target = np.zeros(6, np.float32)
+    copy[(1,)](source, target, np.int64(6))
+    assert target.tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_kernel_may_reach_all_of_a_views_storage_and_no_more():
+    whole, target = np.arange(8.0), np.zeros(8)
+    copy[(1,)](whole[::-1][:2], target, 8, -1)
+    assert target.tolist() == whole[::-1].tolist()
+    with pytest.raises(treadle.InterpreterError, match="element 8 of `source`"):
+        copy[(1,)](whole[1:3], target, 8)
+
+
+def test_a_read_only_array_is_only_read():
+    frozen, target = np.frombuffer(bytes(range(8)), np.uint8), np.zeros(8, np.uint8)
+    copy[(1,)](frozen, target, 8)
+    assert target.tobytes() == frozen.tobytes()
+    with pytest.raises(ArgumentError, match="`target`, which is a read-only array"):
+        copy[(1,)](target, frozen, 8)
+
+
+def test_empty_grids_and_tensors():
+    empty, untouched = torch.empty(0), torch.zeros(1)
+    copy[(0,)](torch.ones(1), untouched, 1)
+    copy[(2,)](empty, empty, 0)
+    assert untouched.item() == 0
+
+
+def test_more_than_2_to_the_31_elements(tmp_path):
+    @treadle.jit
+    def mark(x, step, WIDE: tl.constexpr):
+        program = tl.program_id(0).to(tl.int64) if WIDE else tl.program_id(0)
+        tl.store(x + program * step, 1)
+
+    huge = np.memmap(tmp_path / "sparse", np.int8, "w+", shape=2**31 + 16)
+    mark[(3,)](huge, 2**30, True)
+    assert huge[:: 2**30].tolist() == [1, 1, 1]
+    with pytest.raises(treadle.InterpreterError, match=r"overflow|wrap"):
+        mark[(3,)](huge, 2**30, False)
+
+
+def test_tuples_functions_and_descriptors():
+    Pair = namedtuple("Pair", "tile scale")
+
+    @treadle.jit
+    def double(x):
+        return 2 * x
+
+    @treadle.jit
+    def kernel(pair, function, *rest):
+        pair.tile.store([0, 0], function(pair.tile.load([0, 0])) * pair.scale + rest[1])
+
+    x = np.ones((3, 4), np.float32)
+    kernel[(1,)](Pair(TensorDescriptor.from_tensor(x, [2, 8]), 1.5), double, None, 4)
+    assert x[:, 3].tolist() == [7, 7, 1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ([[1], 1], {}, r"the argument `target` of copy: expected an array.*not list(.|\n)*def copy.*\n +\^{6}$"),
+        ([np.zeros(1), 2**64], {}, "`n` of copy: 18446744073709551616 does not fit"),
+        ([np.zeros(1, complex), 1], {}, "elements of type complex128"),
+        ([np.zeros(1, ">f4"), 1], {}, "elements of type >f4"),
+        ([torch.empty(1, device="meta"), 1], {}, "on the device meta"),
+        ([np.zeros(1), 1], {"BLOKC": 4}, "did you mean `BLOCK`"),
+        ([np.zeros(1), 1], {"num_warps": 3}, "power of 2"),
+        ([np.zeros(1), 1], {"without": "tma,speed"}, "'speed': the mechanisms are roles, tma"),
+        ([np.zeros(1)], {}, r"copy\(\) missing 1 required positional argument: 'n'"),
+    ],
+)
+def test_refusals(arguments, options, message):
+    with pytest.raises(TypeError, match=message):
+        copy[(1,)](np.zeros(1), *arguments, **options)
+
+
+def test_a_changed_global_is_noticed(monkeypatch):
+    @treadle.jit
+    def kernel(x):
+        tl.store(x, OFFSET)
+
+    kernel[(1,)](np.zeros(1))
+    monkeypatch.setitem(globals(), "OFFSET", tl.constexpr(2))
+    with pytest.raises(RuntimeError, match="OFFSET has changed"):
+        kernel[(1,)](np.zeros(1))
+
+
+def test_a_kernel_from_a_notebook_cell(monkeypatch):
+    """A notebook has no file: it keeps each cell's text in `linecache`."""
+    import linecache
+
+    cell, scope = (
+        "@treadle.jit\ndef fill(x):\n    tl.store(x, 7)\n",
+        {"treadle": treadle, "tl": tl, "__name__": "__main__"},
+    )
+    monkeypatch.setitem(linecache.cache, "<ipython-input-1>", (len(cell), None, cell.splitlines(True), "<cell>"))
+    exec(compile(cell, "<ipython-input-1>", "exec"), scope)
+    scope["fill"][(1,)](x := np.zeros(1))
+    assert x[0] == 7
+
+
+def test_compiling_from_types_and_launching_directly():
+    source = treadle.ASTSource(copy, {"source": "*kfp64", "target": "*fp64", "n": "i64"}, {"stride": 2})
+    target = np.zeros(3)
+    treadle.compile(source, "cpu")[(1,)](np.arange(6.0), target, 3, 2, 8)
+    assert target.tolist() == [0, 2, 4]
+
+
+def test_long_functions_can_be_pickled():
+    @treadle.jit
+    def chain(x, n):
+        value = tl.load(x + tl.arange(0, 4))
+        for _ in tl.static_range(1500):
+            value = value * value
+        while n > 0:
+            n = n - 1 if tl.sum(value) > 0 else n - 2
+        tl.store(x, n)
+
+    function = chain.warmup(torch.float32, 2, grid=None).specialization.function
+    twin = serialize.rebuild(pickle.loads(pickle.dumps(serialize.flatten(function))))
+    verify(twin)
+    assert format_function(twin, spans=True) == format_function(function, spans=True)

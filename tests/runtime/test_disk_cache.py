@@ -1,0 +1,151 @@
+"""The cache on disk: what its key covers, and that no accident gives a wrong kernel."""
+
+import dataclasses
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+import treadle
+import treadle.language as tl
+from treadle.binary import Binary, TensorMapRecipe
+from treadle.cli import main
+from treadle.compiler import Program
+from treadle.ir import Decision, Span
+from treadle.runtime import specialization, store
+
+KEY, OTHER = store.digest(1), store.digest(2)
+BINARY = Binary(
+    "größe", "sm90", ("*f16", "i32"), "text\n", bytes(range(256)), 128, 0,
+    tensor_maps=(TensorMapRecipe(0, 2, (((1, (1,)),),), (), (64,), 128),),
+    decisions=[Decision(Span("a\udcff.py", 1, caller=Span("b.py", 2)), "topic", "choice")],
+    listings={"Binary": "a name like a record's"},
+)  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path / "new cache"))
+    return tmp_path / "new cache"
+
+
+def test_an_entry_comes_back_whole():
+    store.write(KEY, BINARY)
+    assert store.read(KEY) == BINARY and store.read(OTHER) is None
+    assert type(store.read(KEY).decisions[0].span.caller) is Span
+
+
+def test_a_damaged_or_misplaced_entry_is_a_miss(folder):
+    store.write(KEY, BINARY)
+    (path,) = folder.iterdir()
+    whole = path.read_bytes()
+    for damaged in (
+        b"",
+        whole[:40],
+        whole[:-1],
+        whole.replace(b"128", b"256"),
+        whole.replace(b"treadle 1", b"treadle 0"),
+    ):
+        path.write_bytes(damaged)
+        assert store.read(KEY) is None
+    (folder / f"{OTHER}.entry").write_bytes(whole)
+    assert store.read(OTHER) is None
+    store.write(KEY, BINARY)
+    assert store.read(KEY) == BINARY
+
+
+def test_a_folder_that_cannot_be_made_is_only_a_miss(folder):
+    folder.write_text("a file is in the way")
+    store.write(KEY, BINARY)
+    assert store.read(KEY) is None
+
+
+def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft(folder):
+    store.write(KEY, "old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
+    try:
+        store.write(KEY, BINARY)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert store.read(KEY) == "old" and len(list(folder.iterdir())) == 1
+
+
+def test_writers_that_race_and_are_killed_never_show_half_an_entry():
+    script = f"""
+import os, sys
+from treadle.runtime import store
+for number in range(1, 16):
+    if os.fork() == 0:
+        break
+while True:
+    store.write({KEY!r}, str(os.getpid()) * 20000)
+"""
+    writers = subprocess.Popen([sys.executable, "-c", script], start_new_session=True)
+    try:
+        seen, deadline = set(), time.monotonic() + 60
+        while len(seen) < 8 and time.monotonic() < deadline:
+            text = store.read(KEY)
+            assert text is not None or not seen
+            seen |= {text} - {None}
+    finally:
+        os.killpg(writers.pid, signal.SIGKILL)
+        writers.wait()
+    assert len(seen) == 8
+    assert all(text == text[: len(text) // 20000] * 20000 for text in (*seen, store.read(KEY)))
+
+
+def test_the_size_is_bounded_and_a_command_clears_only_what_is_ours(folder, monkeypatch):
+    monkeypatch.setenv("TREADLE_CACHE_MB", "0.1")
+    store.write(KEY, "in use")
+    (folder / "notes.entry").write_text("the user's")
+    for number in range(3, 100):
+        store.write(store.digest(number), "x" * 5000)
+        assert store.read(KEY) == "in use"
+    assert 0.08 < sum(path.stat().st_size for path in folder.iterdir()) / 2**20 < 0.107
+    assert ": 0 entries" in CliRunner().invoke(main, ["cache", "--clear"]).output
+    assert [path.name for path in folder.iterdir()] == ["notes.entry"]
+
+
+def test_the_key_covers_all_that_decides_the_code(monkeypatch):
+    compiled = []
+
+    def fake(program, target, widths, cautious=False):
+        compiled.append(target)
+        return dataclasses.replace(BINARY, target=target)
+
+    monkeypatch.setattr(Program, "compile", fake)
+    monkeypatch.setattr(Program, "access_widths", lambda program, divisors: tuple(divisors))
+
+    def is_compiled(step=1, body="x + STEP", dtype=torch.float32, n=16, target="sm90", **options):
+        """Each call defines the kernel anew, as a new process would."""
+        STEP = tl.constexpr(step)
+
+        @treadle.jit
+        def helper(x):
+            return x + STEP
+
+        @treadle.jit
+        def kernel(x, n):
+            tl.store(x + n, helper(tl.load(x)))
+
+        helper._unsafe_update_src(helper.src.replace("x + STEP", body))
+        monkeypatch.setenv("TREADLE_TARGET", target)
+        compiled.clear()
+        kernel.warmup(dtype, n, grid=None, **options)
+        return bool(compiled)
+
+    changes = [{}, {"step": 2}, {"body": "x - STEP"}, {"dtype": torch.float16}, {"n": 8}, {"target": "sm80"}]
+    changes += [{"num_warps": 8}, {"enable_fp_fusion": False}, {"without": "tma"}]
+    assert all(is_compiled(**change) for change in changes)
+    assert not any(is_compiled(**change) for change in changes)
+    monkeypatch.setattr(store, "source_digest", lambda: "another treadle")
+    assert is_compiled()
+    monkeypatch.setattr(specialization, "assembler_version", lambda target: "another assembler")
+    assert is_compiled()
