@@ -173,6 +173,8 @@ class Expressions:
                 raise CompilationError(f"index {index} is out of range for a tuple of {len(owner)}")
         elif isinstance(owner, int | float):
             return self.trace.call(attribute(owner, "__getitem__"), [index], {})
+        elif not hasattr(owner, "__getitem__"):
+            raise CompilationError(f"{describe(owner)} cannot be indexed")
         return unwrap(owner[index])
 
     def operate(self, node: ast.AST, operator: ast.AST, *operands: Any) -> Any:

@@ -30,7 +30,7 @@ from treadle.language.debug import device_assert
 from treadle.language.dtypes import int32
 from treadle.language.shapes import item
 from treadle.language.source import MISSING
-from treadle.language.values import constexpr, map_tensors, tensor
+from treadle.language.values import constexpr, map_tensors, tensor, tensors_in
 
 
 class Exit(NamedTuple):
@@ -162,13 +162,18 @@ class Statements(Expressions):
         return merged
 
     def _merge_variable(self, branch: Branch, name: str, values: list[Any], arm: int) -> Any:
-        if any(value is MISSING or isinstance(value, Unbound) for value in values):
-            return Unbound(f"only one arm of the `if` at {self.trace.span} binds it")
+        for value in values:
+            if value is MISSING:
+                return Unbound(f"only one arm of the `if` at {self.trace.span} binds it")
+            if isinstance(value, Unbound):
+                return value
         if len(values) == 1:
             return branch.export(arm, values[0], name)
         try:
             return branch.merge(values[0], values[1], name)
         except Mismatch as error:
+            if not all(map(tensors_in, values)):  # a constexpr is local to its arm, unless it is read later
+                return Unbound(f"the arms of the `if` at {self.trace.span} leave it as {error.message}")
             raise CompilationError(f"`{name}` must have one type after both arms, but is {error.message}") from None
 
     def _merge_exits(self, branch: Branch, first: Exit | None, second: Exit | None) -> Exit | None:

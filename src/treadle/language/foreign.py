@@ -54,6 +54,8 @@ def extern_elementwise(
     """Call the function of libdevice that is listed, with its result type, for the types of `args`."""
     tiles = together(checks.sequence(args))
     types = tuple(x.dtype for x in tiles)
+    if not isinstance(arg_type_symbol_dict, Mapping):
+        raise checks.expected("`arg_type_symbol_dict`", "a dict", arg_type_symbol_dict)
     if types not in arg_type_symbol_dict:
         accepted = " or ".join(f"({', '.join(map(str, each))})" for each in arg_type_symbol_dict)
         raise CompilationError(f"the arguments must be {accepted}, but are ({', '.join(map(str, types))})")
