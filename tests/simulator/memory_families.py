@@ -160,7 +160,8 @@ def tma_probes():
         body = f"""{fill(4096, 32)} setp.eq.u32 %p0, %t, 0;
             @%p0 mbarrier.init.shared.b64 [%s+4096], 1; fence.proxy.async; bar.sync 0;
             @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [%s+4096], {size};
-            @%p0 cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes [%s+{offset}], [%map0, {at}], [%s+4096];
+            @%p0 cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes \
+                [%s+{offset}], [%map0, {at}], [%s+4096];
             {wait("%s+4096", 0)} {dump(4096, 32)}"""
         arrays = {"x": noise(8192), "out": np.zeros(8192, np.uint8)}
         name, maps = (
@@ -218,7 +219,8 @@ def atomic_probes():
                 halves = column.view(f"u{size_of(type.removesuffix('x2'))}")
                 halves[(halves << 1 >> 8 * halves.itemsize - 5) == 31] = 0
         place, terms = "%rd0" if space == "global" else "%r0", f"{register}9, " * kind.startswith("cas")
-        body = f"""{fill(4096, 256)} mad.wide.u32 %rd0, %t, 8, %x; mad.lo.u32 %r0, %t, 8, %s; mad.wide.u32 %rd1, %t, 8, %y;
+        body = f"""{fill(4096, 256)} mad.wide.u32 %rd0, %t, 8, %x; mad.lo.u32 %r0, %t, 8, %s;
+            mad.wide.u32 %rd1, %t, 8, %y;
             ld.global.b{bits} {register}9, [%rd1]; ld.global.b{bits} {register}10, [%rd1+2048];
             atom.{space}.{kind} {register}8, [{place}], {terms}{register}{10 if terms else 9};
             st.global.b{bits} [%rd1], {register}8; {dump(4096, 256)}"""

@@ -43,7 +43,8 @@ def test_a_barrier_does_not_wait_for_warps_that_have_exited():
 
 
 def test_scopes_have_their_own_registers_and_labels():
-    block = "{ .reg .b32 %r1; .reg .pred p; mov.b32 %r1, 3; top: add.u32 %r0, %r0, 1; sub.u32 %r1, %r1, 1; setp.ne.u32 p, %r1, 0; @p bra top; }"
+    block = """{ .reg .b32 %r1; .reg .pred p; mov.b32 %r1, 3;
+        top: add.u32 %r0, %r0, 1; sub.u32 %r1, %r1, 1; setp.ne.u32 p, %r1, 0; @p bra top; }"""
     body = f"mov.b32 %r0, 0; mov.b32 %r1, 100; {block} /* ; }} */ {block} add.u32 %r0, %r0, %r1; {STORE} // {{"
     assert (Probe(body, words(32)).simulate()["out"] == 106).all()
 
@@ -58,7 +59,8 @@ def test_blocks_that_spin_on_each_other_all_run():
 
 def test_a_persistent_kernel_gets_few_blocks_and_the_grid():
     text = """.entry k(.param .u64 out, .param .f32 scale, .param .u32 x, .param .u32 y, .param .u32 z) {
-        .reg .b32 %r<3>; .reg .b64 %out; ld.param.u64 %out, [out]; ld.param.b32 %r0, [scale]; ld.param.v2.u32 {%r1, %r2}, [y];
+        .reg .b32 %r<3>; .reg .b64 %out; ld.param.u64 %out, [out];
+        ld.param.b32 %r0, [scale]; ld.param.v2.u32 {%r1, %r2}, [y];
         st.global.v4.b32 [%out], {%r0, %r1, %r2, %nctaid.x}; }"""
     binary, out = Binary("k", "sm90", ("*u32", "f32"), text, b"", 32, 0, resident_blocks=2), np.zeros(4, np.uint32)
     simulate(binary, (5, 6, 7), [out.ctypes.data, 0.5], [Region("out", out.ctypes.data, 16)], multiprocessors=3)
@@ -89,10 +91,11 @@ def test_vprintf(capsys):
         + _text("format", "%2d%% %.2f %s %llx\n")
         + _text("word", "é")
     )
-    body = f""".local .align 8 .b8 values[32]; setp.gt.u32 %p0, %t, 1; @%p0 exit; neg.s32 %r0, %t; cvta.global.u64 %rd0, word;
+    body = f""".local .align 16 .b8 values[32]; setp.gt.u32 %p0, %t, 1; @%p0 exit;
+        neg.s32 %r0, %t; cvta.global.u64 %rd0, word;
         st.local.b32 [values], %r0; st.local.f64 [values+8], 1.5; st.local.v2.b64 [values+16], {{%rd0, 0xABCDEF012345}};
         cvta.local.u64 %rd1, values; {_call("vprintf", "format", "%rd1")}"""
-    Probe(body.replace(".align 8", ".align 16"), module=module).simulate()
+    Probe(body, module=module).simulate()
     assert capsys.readouterr().out == " 0% 1.50 é abcdef012345\n-1% 1.50 é abcdef012345\n"
 
 
@@ -113,9 +116,17 @@ def test_files_are_read_as_users_save_and_name_them():
 
 @pytest.mark.parametrize(
     ("stride", "store", "conflicts"),
-    [(4, "b32 [%r0], 0", 0), (8, "b32 [%r0], 0", 1), (128, "b32 [%r0], 0", 31), (132, "b32 [%r0], 0", 0), (0, "b32 [%r0], 0", 0),
-     (1, "b8 [%r0], 0", 0), (16, f"v4.b32 [%r0], {vector(0, 4)}", 0), (128, f"v4.b32 [%r0], {vector(0, 4)}", 28)],
-)  # fmt: skip
+    [
+        (4, "b32 [%r0], 0", 0),
+        (8, "b32 [%r0], 0", 1),
+        (128, "b32 [%r0], 0", 31),
+        (132, "b32 [%r0], 0", 0),
+        (0, "b32 [%r0], 0", 0),
+        (1, "b8 [%r0], 0", 0),
+        (16, f"v4.b32 [%r0], {vector(0, 4)}", 0),
+        (128, f"v4.b32 [%r0], {vector(0, 4)}", 28),
+    ],
+)
 def test_bank_conflicts_are_counted_at_their_line(stride, store, conflicts):
     probe = Probe(f"mad.lo.u32 %r0, %t, {stride}, %s;\nst.shared.{store};", shared=8192, blocks=2)
     probe.simulate()
@@ -126,7 +137,8 @@ def test_bank_conflicts_are_counted_at_their_line(stride, store, conflicts):
     ("stride", "offset", "sectors", "least"), [(4, 0, 4, 4), (4, 4, 5, 4), (64, 0, 32, 4), (0, 0, 1, 1)]
 )
 def test_sectors_are_counted_at_their_line(stride, offset, sectors, least):
-    body = f"add.u64 %x, %x, 31; and.b64 %x, %x, -32; mad.wide.u32 %rd0, %t, {stride}, %x;\nld.global.b32 %r0, [%rd0+{offset}];"
+    body = f"""add.u64 %x, %x, 31; and.b64 %x, %x, -32; mad.wide.u32 %rd0, %t, {stride}, %x;
+        ld.global.b32 %r0, [%rd0+{offset}];"""
     probe = Probe(body, {"x": np.zeros(4096, np.uint8)})
     probe.simulate()
     traffic = probe.report.lines["probe", 2]
@@ -135,7 +147,8 @@ def test_sectors_are_counted_at_their_line(stride, offset, sectors, least):
 
 
 def test_inline_assembly_runs_over_arrays_of_any_length():
-    text = "{ .reg .pred odd; .reg .b32 low; and.b32 low, $2, 1; setp.eq.u32 odd, low, 1;\n@odd add.u32 $0, $0, 100; }\nmov.pred $1, $4;"
+    text = """{ .reg .pred odd; .reg .b32 low; and.b32 low, $2, 1; setp.eq.u32 odd, low, 1;
+        @odd add.u32 $0, $0, 100; } mov.pred $1, $4;"""
     x = np.arange(45, dtype=np.uint32)
     total, flags = run_inline_ptx(text, ["=r", "=b", "r", "0", "b"], [x, 2 * x, x > 40], 45)
     assert (total == 2 * x + 100 * (x % 2)).all()

@@ -78,7 +78,8 @@ class GlobalMemory:
 
     def _stray(self, address: int, size: int) -> SimulationError:
         near = min(self.map.regions, key=lambda region: max(region.address - address, address + 1 - region.end))
-        place = f"global address {address % 2**64:#x} (byte {address - near.address} of `{near.name}`, which has {near.size})"
+        relative = f"byte {address - near.address} of `{near.name}`, which has {near.size}"
+        place = f"global address {address % 2**64:#x} ({relative})"
         if address % size:
             return SimulationError("misaligned", f"{place} is not a multiple of {size}")
         return SimulationError("out of bounds", f"{size} bytes at {place} are in no argument")

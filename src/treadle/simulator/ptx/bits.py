@@ -104,7 +104,7 @@ def _funnel_shift(d: Decoding) -> Run:
 
     def shift(low: Array, high: Array, amount: Array) -> Array:
         both, amount = high.astype(np.uint64) << 32 | low, np.minimum(amount, 32) if clamp else amount & 31
-        return (both << amount >> 32 if left else both >> amount).astype(np.uint32)
+        return np.asarray(both << amount >> 32 if left else both >> amount).astype(np.uint32)
 
     return d.lanewise(shift, type, type, type, type)
 
@@ -139,7 +139,7 @@ def _extract(d: Decoding) -> Run:
         if type[0] != "s":
             return np.asarray(shifted & field)
         negative = (shifted >> np.minimum(length - 1, 8 * a.itemsize - 1) & 1 == 1) & (length != 0)
-        return np.where(negative, shifted | ~field, shifted & field)
+        return np.asarray(np.where(negative, shifted | ~field, shifted & field))
 
     return d.lanewise(extract, type, type, "u32", "u32")
 

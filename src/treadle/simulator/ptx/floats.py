@@ -204,7 +204,7 @@ def _extremum(d: Decoding) -> Run:
         if not by_magnitude:
             return np.asarray(choose(a, b))
         result = choose(a & magnitude, b & magnitude)
-        return np.where(result == magnitude, result, result | (a ^ b) & magnitude + 1)
+        return np.asarray(np.where(result == magnitude, result, result | (a ^ b) & magnitude + 1))
 
     return d.lanewise(packed(type, function), type, type, type)
 

@@ -1,0 +1,144 @@
+"""Draws a whole kernel: blocks of operations, loops and branches, and stores of whatever nothing else uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from treadle.fuzz.accesses import store
+from treadle.fuzz.builder import ARITHMETIC, Builder, Index, cast, numeric, tame
+from treadle.fuzz.kernel import BOOL, I32, Launch, RandomKernel, Statement, Value
+from treadle.fuzz.operations import operand, operate
+from treadle.fuzz.products import FLAVOURS, product, result_shape
+
+DEEPEST = 3  # blocks within each other
+
+Update = Callable[[], str]
+"""Draws, inside a block, the new value of a variable that outlives it."""
+
+
+def generate(seed: int) -> RandomKernel:
+    b = Builder(seed)
+    if b.grid[0] > 1 and b.chance(0.04):
+        b.emit(Statement(f"if row == {b.number(0)}:\n    return"))
+    _steps(b, b.pick(0, 0, 1, 2))
+    main = b.pick(_dot_loop, _dot_loop, _dot_loop, _dot_loop, _loop, _loop, _dot, _branch, operate, operate)
+    main(b)
+    _steps(b, b.pick(0, 1, 2, 3) if main in (_dot_loop, _loop) else b.pick(2, 3, 5, 8))
+    _store_unused(b)
+    options = {"num_warps": b.warps, "num_stages": b.pick(1, 2, 2, 3, 3, 3, 4, 5)}
+    return RandomKernel(seed, tuple(b.scopes[0].statements), Launch(b.grid, options, b.arguments))
+
+
+def _steps(b: Builder, count: int) -> None:
+    nests = [_loop, _dot_loop, _branch, _branch] if len(b.scopes) < DEEPEST else []
+    for _ in range(count):
+        b.pick(*[operate] * 40, _dot, *nests)(b)
+
+
+def _store_unused(b: Builder) -> None:
+    for value in b.scopes[-1].values.copy():
+        if value.text not in b.mentioned:
+            store(b, value)
+
+
+def _dot(b: Builder) -> None:
+    flavour = b.pick(*FLAVOURS)
+    shape = result_shape(b, flavour)
+    start = b.define(operand(b, shape, flavour.total, flavour.room // 2)) if b.chance(0.3) else None
+    total = product(b, shape, flavour, flavour.room // 2, start)
+    b.define(total._replace(bound=total.bound + (start.bound if start else 0)))
+
+
+def _variable(b: Builder, initial: Value, bound: int) -> Value:
+    """Its bound must hold on every trip, so it is settled before the updates are drawn."""
+    return b.define(tame(initial, bound)._replace(bound=bound))
+
+
+def _accumulator(b: Builder, trips: int) -> tuple[Value, Update]:
+    flavour = b.pick(*(flavour for flavour in FLAVOURS if flavour.room // 2 // trips >= 128))
+    shape, kind = result_shape(b, flavour), flavour.total
+    initial = operand(b, shape, kind, 100) if b.chance(0.15) else Value(f"tl.zeros({shape}, {kind})", kind, shape, 0)
+    total = _variable(b, initial, flavour.room)
+    if b.chance(0.9):  # an accumulator that others read cannot stay in flight, which is the rarer case
+        b.scopes[-1].values.pop()
+
+    def update() -> str:
+        start = total
+        if b.chance(0.2):  # as attention rescales
+            start = b.define(
+                total._replace(text=f"{total} * {operand(b, shape[:-1], kind, 1)}[{':, ' * (len(shape) - 1)}None]")
+            )
+        return product(b, shape, flavour, (flavour.room - initial.bound) // trips, start).text
+
+    return total, update
+
+
+def _carried(b: Builder, trips: int) -> tuple[Value, Update]:
+    if b.visible and b.chance(0.5):
+        initial = numeric(b.recent(b.visible))
+    else:
+        shape, kind = b.shape()[: b.pick(0, 1, 2, 2, 3)], b.pick(*ARITHMETIC)
+        initial = Value(f"tl.full({shape}, 1, {kind})", kind, shape, 1)
+    kind, shape, bound = initial.kind, initial.shape, min(initial.kind.capacity, 2**20)
+    variable = _variable(b, tame(initial, bound // 2), bound)
+
+    def update() -> str:
+        how = b.pick("{0} + {1}", "{0} + {1}", "tl.maximum({0}, {1}).to({0}.dtype)", "{1}")
+        return how.format(variable, operand(b, shape, kind, bound // 2 // trips if "+" in how else bound))
+
+    return variable, update
+
+
+def _body(b: Builder, variables: list[tuple[Value, Update]], steps: int) -> tuple[Statement, ...]:
+    _steps(b, steps)
+    for variable, update in variables:
+        b.emit(Statement(f"{variable} = {update()}"))
+    _store_unused(b)
+    return tuple(b.scopes[-1].statements)
+
+
+def _outlive(b: Builder, variables: list[tuple[Value, Update]]) -> None:
+    """What the block made of its variables must still be used."""
+    values = b.scopes[-1].values
+    values[:] = [value for value in values if value not in dict(variables)] + list(dict(variables))
+    b.mentioned -= {variable.text for variable, _ in variables}
+
+
+def _loop(b: Builder, accumulators: int = 0) -> None:
+    trips = b.pick(1, 2, 3, 3, 4, 5, 7) if len(b.scopes) == 1 else b.pick(1, 2, 3)
+    variables = [_accumulator(b, trips) for _ in range(accumulators)]
+    variables += [_carried(b, trips) for _ in range(b.pick(0, 0, 0, 1) if accumulators else b.pick(1, 1, 2))]
+    name = b.name("i")
+    # The count may differ between programs, and may be zero.
+    count = f"({b.number(trips)} - row)" if b.chance(0.15) else b.number(trips)
+    step, stages = b.pick(2, 32), b.pick(2, 3, 4)
+    header, text = b.pick(
+        *[(f"for {name} in range({count}):", name)] * 4,
+        *[(f"for {name} in tl.range({count}, num_stages={stages}):", name)] * (1 if accumulators else 4),
+        (f"for {name} in range(0, {count} * {step}, {step}):", f"({name} // {step})"),
+        (f"for {name} in range({count} - 1, -1, -1):", name),
+        (f"{name} = -1\nwhile {name} + 1 < {count}:\n    {name} += 1", name),
+    )
+    with b.nested(Index(text, trips, ascends="-1):" not in header)) as scope:
+        if b.chance(0.2):
+            scope.values.append(Value(text, I32, (), trips))
+            b.mentioned.add(text)
+        body = _body(b, variables, b.pick(0, 0, 0, 1, 2) if accumulators else b.pick(0, 1, 2, 4))
+    b.emit(Statement(header, body=body))
+    _outlive(b, variables)
+
+
+def _dot_loop(b: Builder) -> None:
+    _loop(b, b.pick(1, 1, 1, 1, 2))
+
+
+def _branch(b: Builder) -> None:
+    variables = [_accumulator(b, 1) if b.chance(0.2) else _carried(b, 1) for _ in range(b.pick(1, 1, 2))]
+    conditions = [f"{index.text} % 2 == {b.pick(0, 1)}" for index in b.program_indices + b.loop_indices]
+    condition = b.pick(*conditions) if conditions and b.chance(0.7) else str(cast(operand(b, (), I32), BOOL))
+    arms = []
+    for _ in range(b.pick(1, 2)):
+        with b.nested():
+            arms.append(_body(b, variables, b.pick(0, 1, 2)))
+    b.emit(Statement(f"if {condition}:", (), *arms))
+    _outlive(b, variables)
