@@ -18,7 +18,6 @@ from treadle.runtime import Autotuner, JITFunction, MockTensor, accesses, argume
 from treadle.runtime.arguments import Constant, Descriptor, Kind
 from treadle.runtime.arrays import element_type
 from treadle.runtime.launch_options import parse_options
-from treadle.runtime.specialization import Specialization
 
 
 def adapt() -> None:
@@ -90,7 +89,7 @@ def accessed_tensors(
         try:
             kinds = [_kind(given.get(p.name, p.default), p, descriptors.get(p.name)) for p in kernel.params]
             target = targets.target_for(None)
-            function = Specialization(kernel, kernel.params, kinds, parse_options({}), target).function
+            function = kernel.specialize(kinds, parse_options({}), target).function
         except TreadleError:  # the stand-in for a symbolic size may not compile; a real mistake is reported later
             return tensors, tensors
         pairs = zip(kinds, kernel.params, strict=True)

@@ -12,7 +12,6 @@ from treadle.runtime.arrays import type_spelled
 from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launch_options import OURS, parse_options
-from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
 
 Path = tuple[int, ...]  # an argument's position, then the positions within tuples
@@ -91,6 +90,6 @@ def compile(
     known = {key: value for key, value in (options or {}).items() if key in OURS}
     parameters = src.fn.params
     kinds = [src.kind(parameter) for parameter in parameters]
-    specialization = Specialization(src.fn, parameters, kinds, parse_options(known), name)
+    specialization = src.fn.specialize(kinds, parse_options(known), name)
     divisors = [d for kind, p in zip(kinds, parameters, strict=True) for d in src.divisors(kind, p, (p.num,))]
     return variant(specialization, src, specialization.widths(divisors))

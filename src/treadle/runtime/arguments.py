@@ -13,7 +13,7 @@ import numpy as np
 import treadle.language as tl
 from treadle.frontend import DescriptorArgument, KernelSource
 from treadle.runtime.arrays import Array, as_array, element_type, type_spelled
-from treadle.runtime.errors import ArgumentError
+from treadle.runtime.errors import ArgumentError, IntegerTooLarge
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
 DIVISORS = tuple((low & -low) or 16 for low in range(16))
@@ -103,7 +103,7 @@ def integer_type(number: int) -> tl.dtype:
         low, high = dtype.ir.limits
         if low <= number <= high:
             return dtype
-    raise ArgumentError(f"{number} does not fit in 64 bits")
+    raise IntegerTooLarge(f"{number} does not fit in 64 bits")
 
 
 def kind_of(value: Any, parameter: Parameter) -> Kind:

@@ -20,7 +20,7 @@ from treadle.runtime.config import Config
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, shown_plainly
 from treadle.runtime.jit import JITFunction, KernelInterface
-from treadle.runtime.launcher import Memo
+from treadle.runtime.launcher import Memo, define
 from treadle.runtime.specialization import ordering
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
@@ -33,7 +33,7 @@ Timings = dict[Config, Any]  # milliseconds: a number, or quantiles that start w
 
 # Kernels are tuned one at a time, or they would be timed beside each other.
 _tuning = threading.RLock()
-_dtype_names = Memo(str)
+_dtype_names = Memo(lambda dtypes: tuple(str(dtype) for dtype in dtypes if dtype is not None))
 
 
 class Autotuner(KernelInterface):
@@ -71,17 +71,19 @@ class Autotuner(KernelInterface):
         while not inspect.isfunction(self.base_fn):
             self.base_fn = self.base_fn.fn
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> Any:
         if len(self.configs) > 1:
-            key = self._key(args, kwargs)
-            config = self.cache.get(key) or self._tune(key, args, kwargs)
+            key = self._keys[len(args), *kwargs](*args, *kwargs.values())
+            config = self.cache.get(key) or self._tune(key, args, {**kwargs, "grid": grid, "warmup": warmup})
         else:
             config = self.configs[0]
         self.best_config = config
         settings = config.all_kwargs()
         if config.pre_hook:
             config.pre_hook({**self._named(args), **kwargs, **settings})
-        return self.fn.run(*args, **kwargs, **settings)
+        if self.fn.__class__ is JITFunction and not warmup:
+            return self.fn[grid](*args, **kwargs, **settings)
+        return self.fn.run(*args, grid=grid, warmup=warmup, **kwargs, **settings)
 
     def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
         with _tuning:
@@ -93,11 +95,22 @@ class Autotuner(KernelInterface):
     def _named(self, args: Sequence[object]) -> dict[str, Any]:
         return dict(zip(self.arg_names, args, strict=False))
 
-    def _key(self, args: Sequence[object], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """The values of the keys, then the name of each tensor's type, in the order in which they were passed."""
-        named = dict(zip(self.arg_names, args), **kwargs) if args else kwargs  # noqa: B905
-        values = [named[name] for name in self.keys if name in named]
-        return (*values, *[_dtype_names[value.dtype] for value in named.values() if hasattr(value, "dtype")])
+    @cached_property
+    def _keys(self) -> Memo:
+        """By the count of positional arguments and the names of the rest, a function of their values.
+
+        It gives the key of `cache`: the values named in `keys`, then the type of each tensor, in the order passed.
+        """
+
+        def generate(call: tuple[Any, ...]) -> Callable[..., Any]:
+            names = [*self.arg_names[: call[0]], *call[1:]]
+            values = [f"a{at}" for at in range(len(names))]
+            chosen = "".join(f"{values[names.index(name)]}, " for name in self.keys if name in names)
+            dtypes = "".join(f"getattr({value}, 'dtype', None), " for value in values)
+            body = [f"return ({chosen}) + spelled[({dtypes})]"]
+            return define(self.base_fn.__name__, [*values, "*_"], body, {"spelled": _dtype_names})
+
+        return Memo(generate)
 
     @shown_plainly
     def _tune(self, key: Hashable, args: Sequence[object], kwargs: dict[str, Any]) -> Config:

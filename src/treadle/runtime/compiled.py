@@ -213,7 +213,7 @@ class CompiledKernel:
         def run(x: int, y: int, z: int, stream: int | None, *rest: Any) -> None:
             """The arguments follow the function, its metadata and the hooks, which this kernel knows itself."""
             values = rest[5:] if len(rest) == count + 5 else self._with_constexprs(rest[5:])
-            dispatcher[tuple(map(type, values))]((x, y, z), stream, {}, *values)
+            dispatcher[tuple(map(type, values))]((x, y, z), stream, (), {}, *values)
 
         return run
 

@@ -24,9 +24,17 @@ class Config:
 
     def all_kwargs(self) -> dict[str, Any]:
         settings = self.kwargs.copy()
-        for name in ("num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override"):
-            if (value := getattr(self, name)) is not None:
-                settings[name] = value
+        # Spelt out, because every tuned launch comes through here.
+        if self.num_warps is not None:
+            settings["num_warps"] = self.num_warps
+        if self.num_ctas is not None:
+            settings["num_ctas"] = self.num_ctas
+        if self.num_stages is not None:
+            settings["num_stages"] = self.num_stages
+        if self.maxnreg is not None:
+            settings["maxnreg"] = self.maxnreg
+        if self.ir_override is not None:
+            settings["ir_override"] = self.ir_override
         return settings
 
     def __eq__(self, other: object) -> bool:

@@ -4,7 +4,7 @@ The general path (`Launchable.launch`) decides everything. Here its decision is 
 all that it looked at, so that the next such launch reads its arguments once and calls the launcher. The code
 that builds the key is generated for each combination of the arguments' classes. For `add(x, n, BLOCK)`:
 
-    def add(grid, stream, options, a0, a1, a2):
+    def add(grid, stream, usual, options, a0, a1, a2):
         if not (a0.is_cuda): return general(...)
         p0 = a0.data_ptr()
         device = current_device()
@@ -30,6 +30,9 @@ from treadle.runtime.launcher import Launcher, define
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
 _NO_VALUE = object()
+
+USUAL_OPTIONS = ("num_warps", "num_stages", "num_ctas")
+"""These travel as a tuple, beside a dict of the other options: Python binds a declared keyword much sooner."""
 
 
 class Outcome(NamedTuple):
@@ -57,7 +60,7 @@ os.register_at_fork(after_in_child=forget_launches)
 
 
 class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
-    """By the arguments' classes, a function of (grid, stream or None, options, *arguments) that launches.
+    """By the arguments' classes, a function of (grid, stream or None, usual, options, *arguments) that launches.
 
     The arguments at the positions `constant` are constexprs, and those at `unused` are not looked at.
     `watched` lists the globals that the kernel has read: (scope, name, value).
@@ -76,8 +79,11 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
         self.constant, self.unused, self.watched = constant, unused, watched
         _dispatchers[id(self)] = self
 
-    def general(self, grid: Any, stream: int | None, options: dict[str, Any], *values: object) -> Any:
-        return self.owner.launch(grid, stream, options, values).kernel
+    def general(self, grid: Any, stream: int | None, usual: Any, options: dict[str, Any], *values: object) -> Any:
+        return self._launch(grid, stream, usual, options, values).kernel
+
+    def _launch(self, grid: Any, stream: int | None, usual: Any, options: dict[str, Any], values: Any) -> Outcome:
+        return self.owner.launch(grid, stream, dict(zip(USUAL_OPTIONS, usual, strict=False), **options), values)
 
     def __missing__(self, classes: tuple[type, ...]) -> Callable[..., Any]:
         queries = drivers.torch_queries()
@@ -88,7 +94,7 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
 
     def _generate(self, classes: tuple[type, ...], current_device: Any, current_stream: Any) -> Callable[..., Any]:
         values = [f"a{at}" for at in range(len(classes))]
-        call = f"grid, stream, options, {', '.join(values)}"
+        call = f"grid, stream, usual, options, {', '.join(values)}"
         guards, reads, key, slots = [], [], [], []
         for at, (kind, a) in enumerate(zip(classes, values, strict=True)):
             if at in self.unused or kind is type(None):
@@ -116,8 +122,8 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
                 slots.append(f"*s{at}")
         launchers: dict[Hashable, Launcher] = {}
 
-        def learn(found: Hashable, grid: Any, stream: int | None, options: dict[str, Any], *given: object) -> Any:
-            kernel, kinds, launcher = self.owner.launch(grid, stream, options, given)
+        def learn(found: Hashable, grid: Any, stream: int | None, usual: Any, options: Any, *given: object) -> Any:
+            kernel, kinds, launcher = self._launch(grid, stream, usual, options, given)
             if launcher and found is not None:
                 if len(launchers) >= 4096:
                     launchers.clear()
@@ -141,7 +147,7 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             "device = current_device()",
             "try:",
             *(f"    {read}" for read in reads),
-            f"    key = (device, {settings}, {', '.join(key)})",
+            f"    key = (device, usual, {settings}, {', '.join(key)})",
             "    if options: key += (*options, *options.values())",
             "    launcher = find(key)",
             "except Exception: key = launcher = None",  # the general path says what is wrong, if anything is
@@ -154,7 +160,7 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             "    case _: g0, g1, g2 = grid_of(grid, (), ())",
             f"return launcher(g0, g1, g2, current_stream(device) if stream is None else stream, {', '.join(slots)})",
         ]
-        return define(self.name, ["grid", "stream", "options", *values], body, scope)
+        return define(self.name, ["grid", "stream", "usual", "options", *values], body, scope)
 
     def _ones(self, classes: Sequence[type], kinds: Sequence[Kind], values: Sequence[object]) -> list[int]:
         """For each integer that was specialised away, though the shortcut passes it, the next parameter's position."""

@@ -21,6 +21,21 @@ class ArgumentError(TreadleError, TypeError, ValueError):
     """A launch's arguments, grid or options are not what the kernel takes."""
 
 
+# Callers that were written for Triton catch these by their second bases.
+
+
+class IntegerTooLarge(ArgumentError, OverflowError):
+    pass
+
+
+class BrokenRule(ArgumentError, AssertionError):
+    pass
+
+
+class UnknownKeyword(ArgumentError, KeyError):
+    __str__ = ArgumentError.__str__  # KeyError's would add quotes
+
+
 class DriverError(TreadleError, RuntimeError):
     """The GPU's driver is missing, or has refused a call."""
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
-from types import GenericAlias, MethodType
+from types import GenericAlias, MethodType, SimpleNamespace
 from typing import Any, overload
 
-from treadle.errors import TreadleError, render
+from treadle.errors import CompilationError, TreadleError, render
 from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
+from treadle.ir import Span
+from treadle.options import Options
 from treadle.runtime import arguments, knobs, targets
 from treadle.runtime.aot import ASTSource
 from treadle.runtime.arguments import Constant, Kind, Parameter
 from treadle.runtime.arrays import MockTensor, TensorWrapper, reinterpret
 from treadle.runtime.compiled import variant
-from treadle.runtime.dispatch import Dispatcher, Outcome
+from treadle.runtime.dispatch import USUAL_OPTIONS, Dispatcher, Outcome
 from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launch_options import parse_options
 from treadle.runtime.launcher import define
@@ -96,6 +98,10 @@ class JITFunction(KernelSource, KernelInterface):
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
 
+    @property
+    def _usual(self) -> list[str]:
+        return [name for name in USUAL_OPTIONS if name not in self.arg_names]
+
     def _binder(self, leading: Sequence[str], result: str, scope: dict[str, Any]) -> Callable[..., Any]:
         """A function with this kernel's parameters, so that Python itself binds the arguments."""
         declared, keywords_only = [], False
@@ -109,29 +115,44 @@ class JITFunction(KernelSource, KernelInterface):
             default = "" if parameter.default is parameter.empty else f"=__default{at}"
             declared.append(f"{'*' * (parameter.kind is parameter.VAR_POSITIONAL)}{parameter.name}{default}")
         body = [f"try: return {result}", "except __Error as __error: raise __error.with_traceback(None)"]
+        declared += ["*"] * (bool(self._usual) and not keywords_only) + [f"{name}=None" for name in self._usual]
         return define(self.__name__, [*leading, *declared, "**__options"], body, {**scope, "__Error": TreadleError})
 
     @cached_property
     def _bind(self) -> Callable[..., Any]:
-        return self._binder([], f"__options, [{', '.join(self.arg_names)}]", {})
+        usual = "".join(f"{name!r}: {name}, " for name in self._usual)
+        return self._binder([], f"{{{usual}**__options}}, [{', '.join(self.arg_names)}]", {})
 
     @cached_property
     def _launch(self) -> Callable[..., Any]:
         dispatcher = Dispatcher(self, self.__name__, self.arg_names, self.constexprs, watched=self._watched)
         classes = "".join(f"{name}.__class__, " for name in self.arg_names)
-        call = f"__dispatcher[({classes})](__grid, None, __options, {', '.join(self.arg_names)})"
+        usual = ", ".join(name if name in self._usual else "None" for name in USUAL_OPTIONS)
+        call = f"__dispatcher[({classes})](__grid, None, ({usual}), __options, {', '.join(self.arg_names)})"
         return self._binder(["__grid"], call, {"__dispatcher": dispatcher})
 
     def kind_at(self, position: int, value: object) -> Kind:
         try:
             return arguments.kind_of(value, self.params[position])
         except ArgumentError as error:
-            raise self._refusal(position, error) from None
+            message = f"the argument `{self.arg_names[position]}` of {self.__name__}: {error}"
+            raise type(error)(render(message, self._declaration(self.arg_names[position]))) from None
 
-    def _refusal(self, position: int, reason: object) -> ArgumentError:
-        name = self.arg_names[position]
-        declared = next(node for node in ast.walk(self.definition.args) if getattr(node, "arg", None) == name)
-        return ArgumentError(render(f"the argument `{name}` of {self.__name__}: {reason}", self.span(declared)))
+    def _declaration(self, name: str) -> Span:
+        return self.span(next(node for node in ast.walk(self.definition.args) if getattr(node, "arg", None) == name))
+
+    def specialize(self, kinds: Sequence[Kind], options: Options, target: str) -> Specialization:
+        """Trace the kernel."""
+        for parameter in self.params:
+            if parameter.is_constexpr and parameter.do_not_specialize:
+                message = f"{parameter.name} marked as constexpr and listed in do_not_specialize: it cannot be both"
+                raise CompilationError(message, self._declaration(parameter.name))
+        specialization = Specialization(self, self.params, kinds, options, target)
+        if self._repr:
+            src = ASTSource.of(self, kinds)
+            constants = {self.arg_names[at]: value for (at,), value in src.constants.items()}
+            specialization.function.name = self._repr(SimpleNamespace(signature=src.signature, constants=constants))
+        return specialization
 
     @shown_plainly
     def launch(
@@ -164,10 +185,10 @@ class JITFunction(KernelSource, KernelInterface):
             for name, kind in zip(self.arg_names, kinds, strict=True)
             if name in ("num_warps", "num_stages") and isinstance(kind, Constant)
         }
-        options = parse_options({"debug": self.debug, **shared, **keywords}, tuple(self.arg_names))
+        options = parse_options({"debug": self.debug, **keywords, **shared}, tuple(self.arg_names))
         key = (*kinds, options, target, knobs.language.fp32_default)
         if key not in self._specializations:
-            specialization = Specialization(self, self.params, kinds, options, target)
+            specialization = self.specialize(kinds, options, target)
             self._watched[:] = [(scope, name, value) for (name, _), (value, scope) in self.used_global_vals.items()]
             self._specializations.setdefault(key, (specialization, ASTSource.of(self, kinds)))
         return self._specializations[key]

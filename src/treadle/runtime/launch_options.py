@@ -9,7 +9,7 @@ from typing import Any
 
 from treadle.options import MECHANISMS, Options
 from treadle.runtime import knobs
-from treadle.runtime.errors import ArgumentError
+from treadle.runtime.errors import ArgumentError, BrokenRule, UnknownKeyword
 
 OURS = tuple(field.name for field in dataclasses.fields(Options))
 
@@ -18,10 +18,6 @@ IGNORED = (
     "num_ctas", "sanitize_overflow", "enable_reflect_ftz", "allow_flush_denorm", "max_num_imprecise_acc_default",
     "ptx_version", "ptx_options", "instrumentation_mode", "extern_libs", "arch", "warp_size", "backend_name",
 )  # fmt: skip
-
-
-class UnknownKeyword(ArgumentError, KeyError):
-    __str__ = ArgumentError.__str__  # KeyError's would add quotes
 
 
 def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ()) -> Options:
@@ -33,15 +29,17 @@ def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ())
         if name not in OURS and name not in IGNORED and name != "ir_override":
             hints = "".join(f"; did you mean `{n}`?" for n in difflib.get_close_matches(name, parameters + OURS, 1))
             raise UnknownKeyword(f"the keyword `{name}` is unrecognised: it is no parameter and no option{hints}")
-    chosen = {name: given[name] for name in OURS if name in given}
+    chosen = {
+        name: given[name].item() if hasattr(given[name], "item") else given[name] for name in OURS if name in given
+    }
     chosen.setdefault("enable_fp_fusion", knobs.language.default_fp_fusion)
     chosen["debug"] = bool(chosen.get("debug")) or knobs.runtime.debug
     chosen["without"] = _mechanisms(chosen.get("without", ()), knobs.runtime.without)
     options = Options(**chosen)
-    if options.num_warps not in (1, 2, 4, 8, 16, 32, 64, 128) or not isinstance(options.num_warps, int):
-        raise ArgumentError(f"num_warps must be a power of 2, not {options.num_warps!r}")
+    if not isinstance(options.num_warps, int) or options.num_warps < 1 or options.num_warps.bit_count() != 1:
+        raise BrokenRule(f"num_warps must be a power of 2, not {options.num_warps!r}")
     if not isinstance(options.num_stages, int) or options.num_stages < 0:
-        raise ArgumentError(f"num_stages must be an integer from 0 up, not {options.num_stages!r}")
+        raise BrokenRule(f"num_stages must be an integer from 0 up, not {options.num_stages!r}")
     return options
 
 
