@@ -1,13 +1,15 @@
 """`treadle run` and `treadle.install()`, in processes of their own."""
 
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -74,6 +76,7 @@ treadle.install(), treadle.install()
 import triton.language.extra.cuda.libdevice, triton.runtime.driver
 from triton.runtime.driver import driver
 assert triton.language is treadle.language and triton.runtime.driver is driver and importlib.util.find_spec("triton")
+assert importlib.util.find_spec("triton.language.extra.tlx") is None
 for name in "triton.experimental.gluon", "triton.language.extra.tlx", "triton.tools.experimental_descriptor":
     try:
         importlib.import_module(name)
@@ -97,6 +100,10 @@ def test_a_mistake_shows_the_kernel_and_not_the_compiler(python):
     assert not any(part in shown for part in ("frontend", "language/", "compiler/"))
 
 
-def test_the_examples(python):
-    assert "relative error" in python("-m", "treadle", "run", EXAMPLES / "matmul.py").stdout
-    assert python(EXAMPLES / "softmax.py").stdout == "softmax matches NumPy's\n"
+@pytest.mark.parametrize("page", ["getting-started", "runtime"])
+def test_the_commands_in_the_docs(page, tmp_path):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
+    for program, *arguments in map(shlex.split, "".join(blocks).splitlines()):
+        command = [sys.executable, *{"python": [], "treadle": ["-m", "treadle"]}[program], *arguments]
+        assert subprocess.check_output(command, cwd=ROOT, env={**os.environ, "TREADLE_CACHE_DIR": str(tmp_path)})
+    assert blocks

@@ -252,3 +252,23 @@ def test_an_array_with_the_cuda_interface_keeps_its_device_and_stream(gpu, kerne
     assert (started.device, started.stream, started.binary.parameters[0], started.values[0]) == (1, 11, "*f16", 4096)
     kernel[(1,)](array(11), array(12))
     assert gpu.launches[-2] == "synchronize"
+
+
+def test_tuning_results_are_kept_on_disk(gpu, kernel, monkeypatch, tmp_path):
+    monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TREADLE_WORKERS", "1")
+
+    def bench(call, quantiles):
+        call()
+        return [1 / gpu.launches[-1].block[0]]
+
+    def launches_to_tune(n):
+        configs = [treadle.Config({}, num_warps=warps) for warps in (2, 8, 4)]
+        tuned = treadle.autotune(configs, ["n"], do_bench=bench, cache_results=True)(kernel)
+        gpu.launches.clear()
+        assert tuned[(1,)](floats(), None, n).metadata.num_warps == 8
+        return len(gpu.launches) - 1
+
+    assert [launches_to_tune(n) for n in (16, 16, 32)] == [3, 0, 3]
+    monkeypatch.setattr(treadle.runtime.autotuner, "RESULTS_FORMAT", 0)
+    assert launches_to_tune(16) == 3

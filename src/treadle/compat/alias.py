@@ -37,7 +37,7 @@ def install() -> None:
     """From here on, `import triton` and its submodules give treadle, whether or not Triton is installed."""
     present = sys.modules.get("triton")
     if present is not None:
-        if present.__spec__ and isinstance(present.__spec__.loader, _Finder):
+        if getattr(present, "install", None) is install:
             return
         raise treadle.TreadleError(
             "Triton has already been imported: call treadle.install() before that, or start with `treadle run`"
@@ -46,11 +46,8 @@ def install() -> None:
 
     if SITE not in sys.path:
         sys.path.insert(0, SITE)  # for importlib.metadata, and for the workers that inherit the path
-    sys.meta_path.insert(0, finder := _Finder())
-    for name, module in modules.tree(VERSION).items():
-        if module.__name__ == name:
-            module.__spec__ = ModuleSpec(name, finder, origin=module.__file__, is_package=True)
-        sys.modules[name] = module
+    sys.meta_path.insert(0, _Finder())
+    sys.modules.update(modules.tree(VERSION))
     inductor.adapt()
 
 
@@ -62,7 +59,8 @@ class _Finder(Loader):
             return None
         if name.split(".")[1] in SHARED and find_spec(_ours(name)):
             return ModuleSpec(name, self)
-        if name in ABSENT:
+        # An import is told why. A library that only asks, through `find_spec`, expects None.
+        if name in ABSENT and sys._getframe(2).f_code is not find_spec.__code__:
             raise ModuleNotFoundError(f"No module named {name!r}: {ABSENT[name]}", name=name)
         return None
 

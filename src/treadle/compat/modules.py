@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import sys
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -54,6 +55,7 @@ def tree(version: str) -> dict[str, ModuleType]:
         name = f"triton{suffix}"
         if isinstance(module, dict):
             contents, module = module, ModuleType(name, treadle.__doc__)
+            module.__spec__ = ModuleSpec(name, None, origin=__file__, is_package=True)
             vars(module).update(contents, __path__=[], __file__=__file__, __package__=name)
         modules[name] = module
         parent, _, child = name.rpartition(".")

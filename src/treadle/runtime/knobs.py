@@ -82,6 +82,7 @@ class Cache(Group):
 
 class Compilation(Group):
     always_compile = Variable("TRITON_ALWAYS_COMPILE", _switch)
+    instrumentation_mode = ""
     workers = Variable("TREADLE_WORKERS", lambda text: int(text or min(os.cpu_count() or 1, 16)))
 
 

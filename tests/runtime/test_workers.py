@@ -1,0 +1,65 @@
+"""Compiling in worker processes, and in many processes that share a cache."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import treadle
+import treadle.language as tl
+from treadle.compiler import Program
+from treadle.runtime import workers
+
+
+@pytest.fixture
+def tuned(monkeypatch, tmp_path):
+    monkeypatch.setenv("TREADLE_TARGET", "sm80")
+    monkeypatch.setenv("TREADLE_WORKERS", "2")
+    monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
+
+    def bench(call, quantiles):
+        call()
+        return 1.0
+
+    @treadle.autotune([treadle.Config({}, num_warps=warps) for warps in (64, 1, 2)], [], do_bench=bench)
+    @treadle.jit
+    def fill(x):
+        tl.store(x + tl.arange(0, 64), 3)
+
+    return fill
+
+
+def test_workers_do_all_the_compiling_and_report_what_does_not_fit(tuned, monkeypatch):
+    monkeypatch.setattr(Program, "compile", lambda *_: pytest.fail("compiled in the parent"))
+    tuned[(1,)](x := np.zeros(64))
+    assert x.sum() == 192 and [time == 1 for time in tuned.configs_timings.values()] == [False, True, True]
+
+
+def test_a_dead_worker_only_costs_time(tuned, monkeypatch):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    monkeypatch.setattr(workers, "_own", type(workers._own)())
+    monkeypatch.setattr(workers, "_start", lambda: subprocess.Popen([sys.executable, "-c", ""], **pipes))
+    tuned[(1,)](x := np.zeros(64))
+    assert x.sum() == 192
+
+
+def test_sixteen_processes_compile_into_one_folder(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import multiprocessing, numpy, treadle, treadle.compiler, treadle.simulator, treadle.language as tl
+
+@treadle.jit
+def fill(x, VALUE: tl.constexpr):
+    tl.store(x, VALUE)
+
+def result(number):
+    fill[(1,)](x := numpy.zeros(1), number % 2 + 1)
+    return int(x[0])
+
+with multiprocessing.get_context("fork").Pool(16) as pool:
+    print(sum(found == number % 2 + 1 for number, found in enumerate(pool.map(result, range(32), 1))))
+""")
+    environment = {**os.environ, "TREADLE_TARGET": "sm80", "TREADLE_CACHE_DIR": str(tmp_path / "cache")}
+    assert subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment, text=True) == "32\n"
+    assert len(list((tmp_path / "cache").iterdir())) == 2
