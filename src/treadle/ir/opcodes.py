@@ -121,7 +121,7 @@ OPCODES: dict[str, Opcode] = {
     # (pointer, offset): the offset counts elements, and is widened by its own sign.
     **_rows("addptr", _addptr, each=True),
     # {multiple_of, contiguous, constancy}, each optional, a number per axis (one for a scalar): the author's
-    # promise about the operand, which it returns. A pointer's multiple is in bytes.
+    # promise about the operand, which it returns. A pointer's multiple is in bytes. {nonnegative} is our own.
     **_rows("hint", _same, each=True),
     # {symbol}: a function of the vendor's device library, by its libdevice name, such as "__nv_tanhf".
     **_rows("extern", None, each=True),
@@ -166,12 +166,74 @@ OPCODES: dict[str, Opcode] = {
     **_rows("yield", _nothing),
 }
 
+# What the passes after the front end add, still on whole tiles.
+OPCODES |= {
+    # {axis, step}: every step-th element of an index tile.
+    **_rows("sample", None),
+    # The same tile in another layout; in a buffer of shared memory; and back in registers.
+    **_rows("convert", _same),
+    **_rows("to_shared", lambda types, _: [tile(types[0].dtype, types[0].shape, True)]),
+    **_rows("from_shared", lambda types, _: [tile(types[0].dtype, types[0].shape)]),
+    # An asynchronous `dot`. Only another `dot_start` may take its result, as the accumulator, until the `dot_wait`
+    # with the same {tag} has returned that. Dots finish in order, and the wait leaves the last {pending} running.
+    **_rows("dot_start", _dot, Effect.LOCAL),
+    **_rows("dot_wait", lambda types, _: list(types), Effect.LOCAL),
+    # A {ring} is a queue of tiles in shared memory. `ring_push` takes a load's operands, and starts to fill the
+    # next free slot; `ring_wait` gives the next full slot; `ring_release` (slot) frees the oldest one.
+    # With a {box}, the operands go on with its inputs, and the copy engine is used where the box is exact.
+    **_rows("ring_push", _nothing, Effect.READ | Effect.LOCAL),
+    **_rows("ring_wait", None, Effect.LOCAL),
+    **_rows("ring_release", _nothing, Effect.LOCAL),
+    # (pointer, mask, value, *inputs) {box}: a store by the copy engine.
+    **_rows("copy_out", _nothing, Effect.WRITE),
+    # {roles}: each block runs on its own warps, all at once.
+    **_rows("roles", _nothing),
+    # Groups of warps run what is between these two in rotation.
+    **_rows("turn_take turn_give", _nothing, Effect.LOCAL),
+    # The position of a resident block, and their number, in a persistent grid.
+    **_rows("block_id num_blocks", lambda *_: [i32.scalar]),
+    # A barrier among the warps of a role. With {publish}, asynchronous readers then see what was written.
+    **_rows("sync", _nothing, Effect.LOCAL),
+}
+
+# The thread level, where every value is a scalar. It also has the arithmetic and the control flow from above.
+# A global address is a u64, a shared one an i32. Accesses move `words`:
+# one value of 8 or 16 bits, or up to four u32. They are predicated on their first operand.
+OPCODES |= {
+    **_rows("thread_id", lambda *_: [i32.scalar]),
+    # Joins values into an unsigned integer, the first in the low bits; and gives its {index}-th part.
+    **_rows("pack unpack", None),
+    # (low, high, bits): the low word of the pair, shifted right by less than 32 bits.
+    **_rows("funnel", _same),
+    # (predicate, address, *other) and (predicate, address, *words), with the attributes of `load` and `store`.
+    # A {partial} load may take bytes beside the wanted ones, and an {unspecified} one need not give `other`.
+    **_rows("load_global", lambda types, _: list(types[2:]), Effect.READ),
+    **_rows("store_global", _nothing, Effect.WRITE),
+    # (predicate, address, *values), with the attributes of `atomic`. {packed} is the type of a u32's two halves,
+    # and {unused} says that nothing reads the result.
+    **_rows("atomic_global", lambda types, _: [types[2]], Effect.READ | Effect.WRITE),
+    # (address); (predicate, address, *words); (predicate, address, addend)
+    **_rows("load_shared", None, Effect.READ),
+    **_rows("store_shared add_shared", _nothing, Effect.LOCAL),
+    # (u32) {mask}: the value of the lane whose number differs from this one's by `mask`.
+    **_rows("shuffle", _same, Effect.READ),
+    **_rows("warp_sync", _nothing, Effect.LOCAL),
+    # The mutable {variable}, an i32 known by its name.
+    **_rows("get", lambda *_: [i32.scalar], Effect.READ),
+    **_rows("set", _nothing, Effect.LOCAL),
+    # An instruction of the target, described by its attributes: one that only computes, one that must stay where
+    # it is, and one that must also be kept.
+    **_rows("native", None),
+    **_rows("native_read", None, Effect.READ),
+    **_rows("native_effect", None, Effect.LOCAL),
+}
+
 
 def effect_of(op: Op) -> Effect:
     """Everything that `op` and the ops inside it do, beyond giving results."""
     effect = OPCODES[op.opcode].effect
     attrs = op.attrs
-    if attrs and (attrs.get("volatile") or attrs.get("pure") is False or attrs.get("sem", "relaxed") != "relaxed"):
+    if attrs and (attrs.get("volatile") or attrs.get("pure") is False or attrs.get("sem") in ("acquire", "acq_rel")):
         effect |= Effect.FENCE
     for block in op.blocks:
         for inner in block.ops:

@@ -1,0 +1,137 @@
+"""Takes one variant of a kernel from tile IR to a binary, under the best plan that fits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from treadle.binary import Binary
+from treadle.errors import OutOfResources
+from treadle.ir import Decision, Function, format_function
+from treadle.layout.conversions import assign_layouts, record_conversions
+from treadle.layout.dots import plan_dots
+from treadle.memory.barriers import insert_barriers
+from treadle.memory.buffers import Buffers
+from treadle.memory.packing import pack
+from treadle.options import Options
+from treadle.compiler import resources
+from treadle.schedule.kernel import KernelSchedule, Plan
+from treadle.schedule.scheduler import Scheduler
+from treadle.targets.base import Budget, Code, Target
+
+_HARMLESS_SPILL_BYTES = 64  # cheaper than any mechanism that would have to go to avoid them
+
+
+def plans(target: Target, options: Options, has_dots: bool) -> Iterator[Plan]:
+    """Best first. Each gives up something that the one before needed registers for."""
+    machine, off = target.machine, set(options.without)
+    room = (options.num_warps + machine.group) * machine.lanes <= machine.most_threads
+    synchronised = options.launch_cooperative_grid or options.launch_pdl
+    plan = Plan(
+        depth=options.num_stages, roles=machine.roles and room and not options.maxnreg and "roles" not in off,
+        persistent="persistent" not in off and not synchronised, tma=machine.copy_engine and "tma" not in off,
+        overlap="overlap" not in off, prefetch="prefetch" not in off,
+    )  # fmt: skip
+    yield plan
+    if has_dots:
+        yield replace(plan, blocks=1)
+        yield replace(plan, blocks=1, overlap=False, prefetch=False)
+    yield replace(plan, roles=False, overlap=False, prefetch=False)
+
+
+@dataclass
+class Draft:
+    """A kernel that is scheduled and has its memory, but no code yet."""
+
+    function: Function
+    schedule: KernelSchedule
+    buffers: Buffers
+    shared_bytes: int
+    budget: Budget
+    blocks: int  # that can share a processor, where the kernel has roles
+
+
+class Compilation:
+    def __init__(self, function: Function, target: Target, options: Options, cautious: bool) -> None:
+        """`function` has its accesses' widths, and is ours to change."""
+        self.target, self.machine, self.options, self.cautious = target, target.machine, options, cautious
+        self.function = function
+        threads = options.num_warps * self.machine.lanes
+        if threads > self.machine.most_threads:
+            raise OutOfResources(threads, self.machine.most_threads, "threads")
+        plan_dots(function, self.machine, options.num_warps)
+        assign_layouts(function, function.body, self.machine, options.num_warps)
+        record_conversions(function)
+
+    def run(self) -> Binary:
+        tried: dict[str, tuple[Draft, Code]] = {}
+        rejections = []
+        for plan in plans(self.target, self.options, any(op.opcode == "dot" for op in self.function.walk())):
+            draft = self.fitted(plan)
+            if draft is None or (text := f"{format_function(draft.function)}{draft.budget}") in tried:
+                continue
+            code = self.target.generate(draft.function, draft.schedule, draft.buffers, self.options, draft.budget)
+            tried[text] = draft, code
+            if code.spills <= _HARMLESS_SPILL_BYTES and not code.complaint:
+                break
+            rejections.append(
+                Decision(self.function.span, "plan", f"not {plan}", code.complaint or f"it spills {code.spills} bytes")
+            )
+        draft, code = min(tried.values(), key=lambda pair: (bool(pair[1].complaint), pair[1].spills))
+        draft.function.decisions += rejections[: list(tried.values()).index((draft, code))]
+        return self.binary(draft, code)
+
+    def fitted(self, plan: Plan) -> Draft | None:
+        """The plan with as much depth as shared memory allows, or None if it plainly has too few registers."""
+        shallower = [replace(plan, depth=depth) for depth in range(max(plan.depth, 1), 0, -1)]
+        for attempt in (variant for each in shallower for variant in (each, replace(each, frugal=True))):
+            function = self.function.clone()
+            scheduler = Scheduler(function, self.machine, self.options.num_warps, attempt, self.cautious)
+            schedule = scheduler.run(
+                lambda loop, plan, ordering: self.target.propose(loop, plan, ordering, self.options)
+            )
+            buffers = Buffers(function, self.machine, self.options.num_warps, attempt.frugal)
+            if (size := pack(buffers.all())) <= self.machine.shared_per_block:
+                return self._with_budget(Draft(function, schedule, buffers, size, Budget(self.options.maxnreg or 0), 0))
+        users = [(buffer.name, buffer.bytes, buffer.span) for buffer in buffers.all()]
+        raise OutOfResources(size, self.machine.shared_per_block, "shared memory", users)
+
+    def _with_budget(self, draft: Draft) -> Draft | None:
+        machine, threads = self.machine, draft.schedule.warps * self.machine.lanes
+        draft.blocks = resources.blocks_by_memory(machine, draft.shared_bytes, threads)
+        if len(draft.schedule.roles) > 1:
+            shares = resources.share_registers(machine, draft.schedule, draft.function.body, draft.blocks)
+            if shares is None:
+                return None
+            draft.blocks, draft.budget = shares
+        self._enlarge_staging(draft, threads)
+        insert_barriers(draft.function, draft.buffers)
+        return draft
+
+    def _enlarge_staging(self, draft: Draft, threads: int) -> None:
+        """Spare memory lets more of a store be on its way at once."""
+        for op in [op for op in draft.function.walk() if op.opcode == "copy_out"]:
+            buffer = draft.buffers.of[op]
+            while op.attrs["buffers"] < 1 << len(op.attrs["pieces"].bits):
+                buffer.bytes *= 2
+                size = pack(draft.buffers.all())
+                if (
+                    size > self.machine.shared_per_block
+                    or resources.blocks_by_memory(self.machine, size, threads) < draft.blocks
+                ):
+                    buffer.bytes //= 2
+                    break
+                op.attrs["buffers"] *= 2
+        draft.shared_bytes = pack(draft.buffers.all())
+
+    def binary(self, draft: Draft, code: Code) -> Binary:
+        schedule = draft.schedule
+        return Binary(
+            name=self.function.name, target=self.machine.name,
+            parameters=tuple(value.dtype.name for value in self.function.params), assembly=code.assembly,
+            image=code.image, threads=schedule.warps * self.machine.lanes, shared_bytes=draft.shared_bytes,
+            registers=code.registers, spills=code.spills, tensor_maps=code.tensor_maps,
+            disjoint=tuple(sorted(schedule.disjoint)), resident_blocks=draft.blocks * (schedule.grid == "persistent"),
+            decisions=list(dict.fromkeys(draft.function.decisions)),
+            listings={"scheduled": format_function(draft.function), **code.listings},
+        )  # fmt: skip

@@ -1,0 +1,138 @@
+"""Gives a layout to every tile that lives in registers.
+
+Dots, then global accesses, are anchors. Each one's layout spreads through the ops around it, both ways and through
+loops, until it meets tiles that have one. `conversions` then bridges the places where two layouts met.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from treadle.ir import Block, Op, Shape, Value
+from treadle.layout.dots import DotPlan
+from treadle.layout.linear import Layout, axis_bits, coalesced, log2, rank
+from treadle.layout.rules import operand_layout, result_layout
+from treadle.machine import Machine
+from treadle.passes.accesses import Access
+from treadle.passes.dead_code import carried_values
+from treadle.passes.queries import ACCESSES, CONTROL, index_tiles, users_in
+
+_GLOBAL = (*ACCESSES, "ring_push")
+_LINE_BYTES, _SECTOR_BYTES = 128, 32
+_CONVERSION_LATENCY, _BARRIER_LATENCY = 12, 24  # in the unit of `_access_cost`
+
+
+def access_operands(op: Op) -> list[Value]:
+    return op.operands if op.opcode == "atomic" else op.operands[:3]
+
+
+def _vector(op: Op) -> int:
+    access: Access = op.attrs["access"]
+    return access.run if access.realigned else access.width
+
+
+def _access_cost(op: Op, layout: Layout) -> int:
+    """About the cycles for which one warp's part of the access occupies the first-level cache."""
+    access: Access = op.attrs["access"]
+    size, bits = op.operands[2].dtype.bytes, axis_bits(op.operands[0].shape)[access.axis]
+    vector = min(_vector(op), layout.vector(bits))
+    near = bits[: log2(_LINE_BYTES // size)] if access.run > 1 else ()
+    lines = 1 << rank(bit for bit in layout.lanes if bit not in near)
+    sector = bits[log2(vector) : log2(_SECTOR_BYTES // size)]
+    partial = sum(bit not in layout.lanes for bit in sector) if op.opcode != "load" and near else 0
+    return (len(layout.offsets) // vector) * (1 + (lines << partial))
+
+
+class Assignment:
+    """After `run`, tiles have `layout`, and accesses have the attribute `layout`, which their operands must be in."""
+
+    def __init__(self, body: Block, machine: Machine, warps: int) -> None:
+        self.body, self.machine, self.warps = body, machine, warps
+        self.indices, self.users = index_tiles(body), users_in(body)
+        self.accesses = [op for op in body.walk() if op.opcode in _GLOBAL and op.operands[0].shape]
+        self.same: dict[Value, list[Value]] = defaultdict(list)  # joined by control flow
+        for op in body.walk():
+            for index in range(len(op.results) if op.opcode in CONTROL else 0):
+                members, sources = carried_values(op, index)
+                self.same[members[0]] += members + sources
+                for value in members + sources:
+                    self.same[value].append(members[0])
+
+    def in_registers(self, value: Value) -> bool:
+        return bool(value.shape) and not value.type.shared and value not in self.indices
+
+    def default(self, shape: Shape) -> Layout:
+        return coalesced(shape, len(shape) - 1, 4, self.machine.lanes, self.warps)
+
+    def run(self) -> None:
+        dots = [op for op in self.body.walk() if op.opcode == "dot"]
+        for op in dots:
+            op.result.layout = op.attrs["plan"].layout("c")
+        for op in dots:
+            self._spread([(op.result, op.result.layout), (op.operands[2], op.result.layout)], again=op.result)
+        for op in dots:
+            plan: DotPlan = op.attrs["plan"]
+            if not plan.instruction.asynchronous and not plan.scalar:
+                self._spread([(op.operands[0], plan.layout("a")), (op.operands[1], plan.layout("b"))])
+            elif plan.instruction.asynchronous and not loaded(op.operands[0]):
+                self._spread([(op.operands[0], plan.layout("a"))])
+        # Larger tiles go first, since a small one's layout says nothing of the tile that it is broadcast to.
+        values = [v for op in self.body.walk() for v in (*op.operands, *op.results) if self.in_registers(v)]
+        anchors: list[tuple[Value, Op | None]] = [(op.operands[0], op) for op in self.accesses]
+        for value, access in sorted([*anchors, *((v, None) for v in values)], key=lambda pair: -pair[0].type.size):
+            if access is not None:
+                self._spread(self._settle(access, None))
+            elif value.layout is None:
+                self._spread([(value, self.default(value.shape))])
+
+    def _spread(self, work: list[tuple[Value, Layout | None]], again: Value | None = None) -> None:
+        for value, layout in work:  # breadth first: the list grows as we go
+            if layout is None or not self.in_registers(value) or (value.layout is not None and value is not again):
+                continue
+            value.layout, again = layout, None if value is again else again
+            work += [(other, layout) for other in self.same.get(value, ())]
+            op = value.op
+            if op is not None and op.opcode in _GLOBAL:
+                work += self._settle(op, layout)
+            elif op is not None and op.opcode not in (*CONTROL, "dot"):
+                work += [(other, layout) for other in op.results]
+                sources = op.operands[1:] if op.opcode == "gather" else op.operands
+                work += [(source, operand_layout(op, layout)) for source in sources]
+            for user in self.users[value]:
+                if user.opcode in _GLOBAL:
+                    work += self._settle(user, layout)
+                elif user.opcode not in (*CONTROL, "dot") and (user.opcode != "gather" or value is user.operands[1]):
+                    work += [(result, result_layout(user, layout)) for result in user.results]
+                    work += [(other, layout) for other in user.operands if user.opcode == "reduce"]
+
+    def _settle(self, op: Op, offered: Layout | None) -> list[tuple[Value, Layout | None]]:
+        """An access takes the layout that reaches it, unless converting to a better one is cheaper."""
+        if "layout" in op.attrs:
+            return []
+        shape, axis, lanes = op.operands[0].shape, op.attrs["access"].axis, self.machine.lanes
+        if offered is None:  # tiles that may meet in arithmetic should agree, so take the longest vector among them
+            alike = [o for o in self.accesses if o.operands[0].shape == shape and o.attrs["access"].axis == axis]
+            layout = coalesced(shape, axis, max(map(_vector, alike)), lanes, self.warps)
+            best = coalesced(shape, axis, _vector(op), lanes, self.warps)
+            if op.opcode != "load" or _access_cost(op, layout) > 2 * _access_cost(op, best):
+                layout = best
+        else:
+            converting = (
+                len(offered.offsets) * lanes * op.operands[2].dtype.bytes * 2 // _LINE_BYTES + _CONVERSION_LATENCY
+            )
+            options = [
+                (offered, 0),
+                (coalesced(shape, axis, _vector(op), lanes, self.warps), converting + _BARRIER_LATENCY),
+            ]
+            if offered.warps:
+                options.append((coalesced(shape, axis, _vector(op), lanes, offered.warps), converting))
+            layout = min(options, key=lambda option: _access_cost(op, option[0]) + option[1])[0]
+        op.attrs["layout"] = layout
+        return [(value, layout) for value in (*op.results, *access_operands(op))]
+
+
+def loaded(value: Value) -> Op | None:
+    """The load that gives `value`, or its transpose."""
+    while op := value.made_by("permute", "reshape"):
+        value = op.operands[0]
+    return value.made_by("load")

@@ -1,0 +1,197 @@
+"""Brings every operand into the layout that its user needs, at the cheapest cut.
+
+Afterwards, an op that takes tiles and gives none in the same layout says in its attribute `layout` how it reads them.
+"""
+
+from __future__ import annotations
+
+from treadle.ir import Block, Builder, Function, Op, Value
+from treadle.layout.assignment import Assignment, access_operands, loaded
+from treadle.layout.dots import DotPlan
+from treadle.layout.linear import Layout, SharedLayout, coalesced, swizzled
+from treadle.layout.reduction import plan_of
+from treadle.layout.rules import operand_layout, result_layout
+from treadle.layout.transfer import stays_in_thread
+from treadle.machine import Machine
+from treadle.passes.dead_code import remove_dead_code
+from treadle.passes.queries import CONTROL, is_arithmetic
+
+_MOST_KEPT_REGISTERS = 32  # of a dot's operand, across a loop; a larger one is read from shared memory each time
+_DEEPEST_RECOMPUTATION = 8
+
+
+def assign_layouts(function: Function, body: Block, machine: Machine, warps: int) -> None:
+    assignment = Assignment(body, machine, warps)
+    assignment.run()
+    _Converter(function, assignment).rewrite(body)
+
+
+def _free(value: Value, layout: Layout) -> bool:
+    return value.layout is None or stays_in_thread(value.layout, layout)
+
+
+class _Converter:
+    def __init__(self, function: Function, assignment: Assignment) -> None:
+        self.function, self.assignment = function, assignment
+        self.homes: dict[Value, Builder] = {}  # where each value was defined: its conversions go there too
+        self.made: dict[tuple[Value, object], Value] = {}
+        self.renamed: dict[Value, Value] = {}
+
+    def rewrite(self, block: Block) -> None:
+        builder = Builder(Block())
+        self.homes.update(dict.fromkeys(block.args, builder))
+        for op in block.ops:
+            op.operands = [self.renamed.get(value, value) for value in op.operands]
+            self.builder, self.user = builder, op
+            self._convert_operands(op)
+            for index, inner in enumerate(op.blocks):
+                self.rewrite(inner)
+                if op.opcode in CONTROL and (op.opcode != "while" or index):
+                    self.builder, self.user = Builder(Block()), op
+                    self._convert_yield(inner, op)
+            builder.block.ops.append(op)
+            self.homes.update(dict.fromkeys(op.results, builder))
+            self.builder, self.user = builder, op
+            self._convert_results(op)
+        block.ops = builder.block.ops
+        builder.block = block
+
+    def _convert_yield(self, block: Block, owner: Op) -> None:
+        end = block.ops.pop()
+        self.builder = Builder(block)
+        end.operands = [self._as(v, result.layout) for v, result in zip(end.operands, owner.results, strict=True)]
+        block.ops.append(end)
+
+    def _own_layout(self, values: list[Value]) -> Layout:
+        return next((value.layout for value in values if value.layout), None) or self.assignment.default(
+            values[0].shape
+        )
+
+    def _convert_operands(self, op: Op) -> None:
+        operands, opcode = op.operands, op.opcode
+        tiles = [value for value in operands if value.shape]
+        if not tiles or opcode == "yield" or (op.results and op.results[0] in self.assignment.indices):
+            return
+        if opcode in CONTROL:
+            fixed = len(operands) - len(op.results)
+            operands[fixed:] = [self._as(v, r.layout) for v, r in zip(operands[fixed:], op.results, strict=True)]
+        elif opcode == "dot":
+            self._convert_dot(op)
+        elif "access" in op.attrs:
+            taken = access_operands(op)
+            operands[: len(taken)] = [self._as(value, op.attrs["layout"]) for value in taken]
+        elif opcode == "gather":
+            shared = swizzled(operands[0].shape, op.attrs["axis"], operands[0].dtype.bytes)
+            operands[:] = [self._in_shared(operands[0], shared), self._as(operands[1], op.result.layout)]
+        elif opcode == "print":
+            op.attrs["layouts"] = tuple(self._own_layout([value]) if value.shape else None for value in operands)
+        else:
+            given = op.results[0].layout if op.results else None
+            nobody = self.assignment.default((1,))
+            layout = operand_layout(op, given or nobody) if given or opcode == "split" else None
+            if layout is None:
+                layout = op.attrs["layout"] = self._own_layout(tiles)
+            operands[:] = [self._as(value, layout) for value in operands]
+            if opcode in ("reduce", "scan", "split"):
+                op.attrs["layout"] = layout
+            if opcode in ("reduce", "scan"):
+                self.function.decide(op, "reduction", str(plan_of(op)))
+
+    def _convert_results(self, op: Op) -> None:
+        """Accesses and reductions give their results in a layout of their own, which may not be the one assigned."""
+        layout = op.attrs.get("layout")
+        gives_tiles = layout and op.opcode != "to_shared" and op.results and op.results[0].shape
+        given = result_layout(op, layout) if layout and gives_tiles else None
+        for value in op.results if given else ():
+            wanted, value.layout = value.layout, given
+            self.renamed[value] = self._as(value, wanted)
+            self.made[self.renamed[value], given] = value
+
+    def _convert_dot(self, op: Op) -> None:
+        plan: DotPlan = op.attrs["plan"]
+        op.operands[2] = self._as(op.operands[2], plan.layout("c"))
+        for index, name in enumerate("ab"):
+            value, k_axis = op.operands[index], len(op.result.shape) - 1 - index
+            invariant = self.homes.get(value) is not self.builder and value.layout is not None
+            if plan.instruction.asynchronous and (index or invariant or loaded(value)):
+                op.operands[index] = self._for_matrix_unit(value, k_axis)
+                continue
+            layout = plan.layout(name)
+            large = len(layout.offsets) * value.dtype.bytes > 4 * _MOST_KEPT_REGISTERS
+            if invariant and large and not _free(value, layout):
+                shared = self._in_shared(value, swizzled(value.shape, k_axis, value.dtype.bytes))
+                op.operands[index] = self._add(self.builder, "from_shared", shared, layout)
+            else:
+                op.operands[index] = self._as(value, layout)
+
+    def _for_matrix_unit(self, value: Value, k_axis: int) -> Value:
+        """`value` in shared memory. It keeps the order of global memory where the unit can read that."""
+        if (op := value.made_by("permute")) and op.operands[0].layout is not None:
+            order = op.attrs["order"]
+            source = self._for_matrix_unit(op.operands[0], order[k_axis])
+            return self._add(
+                self.homes[source], "permute", source, source.layout.permuted(source.shape, order), order=order
+            )
+        while op := value.made_by("convert"):
+            value = op.operands[0]
+        load = value.made_by("load")
+        axis = load.attrs["access"].axis if load else len(value.shape) - 1
+        either_way = value.dtype.bytes == 2 and axis >= len(value.shape) - 2
+        return self._in_shared(value, swizzled(value.shape, axis if either_way else k_axis, value.dtype.bytes))
+
+    def _in_shared(self, value: Value, shared: SharedLayout) -> Value:
+        if value.layout is None:
+            layout = coalesced(value.shape, shared.axis, 8, self.assignment.machine.lanes, self.assignment.warps)
+            return self._add(self.builder, "to_shared", value, shared, layout=layout)
+        if (value, shared) not in self.made:
+            self.made[value, shared] = self._add(self.homes[value], "to_shared", value, shared, layout=value.layout)
+        return self.made[value, shared]
+
+    def _add(self, builder: Builder, opcode: str, source: Value, given: object, **attrs: object) -> Value:
+        builder.span = self.user.span
+        value = builder.emit(opcode, source, **attrs)
+        value.layout, value.name, self.homes[value] = given, source.name, builder
+        return value
+
+    def _cost(self, value: Value, layout: Layout | None, depth: int) -> tuple[int, bool]:
+        """The bytes that must move between threads to have `value` in `layout`, and whether that is by recomputing."""
+        if layout is None or _free(value, layout) or (value, layout) in self.made:
+            return 0, False
+        direct, op = value.type.size * value.dtype.bytes, value.op
+        if op is not None and depth and op.opcode == "convert":
+            return self._cost(op.operands[0], layout, depth - 1)[0], True
+        if op is not None and depth and is_arithmetic(op) and op.opcode != "extern":
+            needed = operand_layout(op, layout)
+            again = sum(self._cost(source, needed, depth - 1)[0] for source in set(op.operands))
+            if again < direct or (again == direct and op.opcode in ("permute", "reshape")):
+                return again, True
+        return direct, False
+
+    def _as(self, value: Value, layout: Layout | None, depth: int = _DEEPEST_RECOMPUTATION) -> Value:
+        if layout is None or value.layout is None or value.layout.holds_like(layout):
+            return value
+        if (value, layout) not in self.made:
+            home, op = self.homes[value], value.op
+            if op is None or not self._cost(value, layout, depth)[1]:
+                result = self._add(home, "convert", value, layout)
+            elif op.opcode == "convert":
+                result = self._as(op.operands[0], layout, depth - 1)
+            else:
+                needed = operand_layout(op, layout)
+                twin = op.clone({source: self._as(source, needed, depth - 1) for source in op.operands})
+                home.block.ops.append(twin)
+                result = twin.result
+                result.layout, self.homes[result] = layout, home
+            self.made[value, layout] = result
+        return self.made[value, layout]
+
+
+def record_conversions(function: Function) -> None:
+    remove_dead_code(function.body)
+    for op in function.walk():
+        if op.opcode == "convert" and not stays_in_thread(op.operands[0].layout, op.result.layout):
+            within = op.operands[0].layout.warps == op.result.layout.warps
+            function.decide(
+                op, "conversion", f"{op.result.type} through shared memory, {'within' if within else 'across'} warps",
+                f"it is made in the layout {op.operands[0].layout}, and needed here in {op.result.layout}",
+            )  # fmt: skip

@@ -1,0 +1,48 @@
+"""How the layouts of an op's results and operands determine each other."""
+
+from __future__ import annotations
+
+from treadle.ir import Op
+from treadle.layout.linear import Layout, axis_bits, deletion, permutation, union
+
+
+def _with_new_lowest_bit(layout: Layout) -> Layout:
+    doubled = layout.mapped(lambda bit: bit << 1)
+    return doubled._replace(registers=(1, *doubled.registers))
+
+
+def operand_layout(op: Op, result: Layout) -> Layout | None:
+    """The layout in which `op` needs its operands, to give `result` without moving data between threads."""
+    shape, size = op.results[0].shape, op.results[0].type.size
+    match op.opcode:
+        case "broadcast":
+            old = op.operands[0].shape or (1,) * len(shape)
+            stretched = union(bit for bits, n in zip(axis_bits(shape), old, strict=True) if n == 1 for bit in bits)
+            return result.through(deletion(size, stretched))
+        case "permute":
+            order = op.attrs["order"]
+            return result.through(permutation(shape, [order.index(axis) for axis in range(len(order))]))
+        case "join":
+            return result.through(deletion(size, 1))
+        case "split":
+            return _with_new_lowest_bit(result)
+        case "reduce" | "histogram":
+            return None
+    return result
+
+
+def result_layout(op: Op, operand: Layout) -> Layout | None:
+    """The layout that `op` gives from operands in that layout, or None if they leave it open."""
+    shape, size = op.operands[0].shape, op.operands[0].type.size
+    match op.opcode:
+        case "permute":
+            return operand.through(permutation(shape, op.attrs["order"]))
+        case "join":
+            return _with_new_lowest_bit(operand)
+        case "split":
+            return operand.through(deletion(size, 1))
+        case "reduce":
+            return operand.through(deletion(size, union(axis_bits(shape)[op.attrs["axis"]])))
+        case "broadcast" | "histogram":
+            return None
+    return operand

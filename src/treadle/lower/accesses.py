@@ -1,0 +1,175 @@
+"""Loads, stores and atomics in global memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from treadle.ir import Op, Value
+from treadle.ir.types import bf16, f16, i32, u32, u64
+from treadle.layout.linear import Layout, axis_bits, log2, span
+from treadle.lower import shared
+from treadle.lower.context import Handler, Lowering, Reader, Tile, thread_type
+from treadle.passes.accesses import VECTOR_BYTES, Access
+
+_PASSED_ON = ("cache", "eviction", "volatile", "kind", "sem", "scope")
+
+
+def vectors(op: Op, layout: Layout | None, most: int) -> list[list[int]]:
+    """The offsets of the registers that each instruction moves, at most `most` of them."""
+    if layout is None:
+        return [[0]]
+    bits = axis_bits(op.operands[0].shape)[op.attrs["access"].axis]
+    inner = bits[: log2(min(most, layout.vector(bits)))]
+    starts = span(tuple(sorted(bit for bit in layout.registers if bit not in inner)))
+    return [[start | offset for offset in span(inner)] for start in starts]
+
+
+class _Access:
+    def __init__(self, lowering: Lowering, op: Op) -> None:
+        self.lowering, self.builder, self.op = lowering, lowering.builder, op
+        self.layout: Layout | None = op.attrs.get("layout")
+        self.access: Access = op.attrs.get("access", Access(0, 1, 1, 1))
+        self.pointer, self.mask, *self.data = (lowering.reader(value, self.layout) for value in op.operands)
+        self.dtype = thread_type(op.operands[2].dtype)
+        self.attrs = {key: value for key, value in op.attrs.items() if key in _PASSED_ON}
+        self.vectors = vectors(op, self.layout, self.access.width)
+        whole = vectors(op, self.layout, self.access.run)
+        # The mask, or the alignment, is left to be seen at run time.
+        self.ragged = (
+            self.access.realigned and len(whole[0]) == self.access.run and "realign" not in lowering.options.without
+        )
+        if self.ragged:
+            self.vectors = whole
+
+    def words(self, read: Reader, offsets: Sequence[int]) -> list[Value]:
+        return self.builder.to_words([read(offset) for offset in offsets])
+
+    def is_cut(self) -> Value:
+        """Whether the mask drops any element. It keeps a prefix of each vector, so the last ones tell."""
+        builder, whole = self.builder, self.builder.true
+        for offsets in self.vectors:
+            if self.mask(offsets[0]).constant != 0:
+                whole = builder.emit("and", whole, self.mask(offsets[-1]))
+        return builder.negation(whole)
+
+    def fresh_mask(self) -> Reader:
+        """For use inside a branch."""
+        return self.lowering.reader(self.op.operands[1], self.layout)
+
+    def load(self) -> None:
+        builder, tile = self.builder, {}
+        made: dict[tuple[Value, ...], Sequence[Value]] = {}
+        for offsets in self.vectors:
+            operands = (self.mask(offsets[0]), self.pointer(offsets[0]), *self.words(self.data[0], offsets))
+            if operands[0].constant == 0:
+                made[operands] = operands[2:]
+            elif self.ragged and self.access.aligned < self.access.run:
+                made[operands] = self._realigned(offsets, *operands[:2])
+            elif operands not in made:
+                made[operands] = builder.op("load_global", operands, **self.attrs, partial=self.ragged).results
+            tile[offsets[0]] = made[operands]
+        if self.ragged:
+            tile = self._with_other(tile)
+        elements: Tile = {}
+        for offsets in self.vectors:
+            dropped = self.mask(offsets[0]).constant == 0
+            values = map(self.data[0], offsets) if dropped else builder.from_words(tile[offsets[0]], self.dtype)
+            elements.update(zip(offsets, values, strict=True))
+        self.lowering.define(self.op.result, elements.__getitem__)
+
+    def _realigned(self, offsets: list[int], wanted: Value, address: Value) -> list[Value]:
+        """Load the one or two aligned vectors that hold any wanted element, and shift those elements into place."""
+        lowering, builder, op = self.lowering, self.builder, self.op
+        skew = builder.apply("and", address, VECTOR_BYTES - 1)
+        start, skew = builder.emit("sub", address, skew), builder.cast(skew, i32)
+        assert self.layout is not None
+        point = list(lowering.points(op.result.shape, self.layout.threads)(offsets[0]))
+        in_first = builder.apply("shr", builder.emit("sub", builder.index(VECTOR_BYTES), skew), log2(self.dtype.bytes))
+        point[self.access.axis] = builder.emit("add", point[self.access.axis], in_first)
+        second = builder.true if self.mask(offsets[-1]).constant else lowering.evaluator()(op.operands[1], tuple(point))
+        spills = builder.emit("and", builder.apply("ne", skew, 0), second)
+        zeros, words = [builder.const(0, u32)] * 4, []
+        for needed, at in ((wanted, start), (spills, builder.apply("add", start, VECTOR_BYTES))):
+            words += builder.op(
+                "load_global", [needed, at, *zeros], **self.attrs, partial=True, unspecified=True
+            ).results
+        for step in (2, 1):
+            moves = builder.apply("ne", builder.apply("and", skew, 4 * step), 0)
+            words = [builder.emit("select", moves, high, low) for low, high in zip(words, words[step:], strict=False)]
+        if self.dtype.bytes == 4:
+            return words[:4]
+        bits = builder.cast(builder.apply("mul", builder.apply("and", skew, 3), 8), u32)
+        return [builder.emit("funnel", low, high, bits) for low, high in zip(words[:4], words[1:5], strict=True)]
+
+    def _with_other(self, tile: dict[int, Sequence[Value]]) -> dict[int, Sequence[Value]]:
+        builder = self.builder
+        cut = [v for v in self.vectors if self.mask(v[-1]).constant != 1 and self.mask(v[0]).constant != 0]
+
+        def mended() -> list[Value]:
+            mask, other, words = self.fresh_mask(), self.lowering.reader(self.op.operands[2], self.layout), []
+            for offsets in cut:
+                pairs = zip(offsets, builder.from_words(tile[offsets[0]], self.dtype), strict=True)
+                words += builder.to_words([builder.emit("select", mask(at), value, other(at)) for at, value in pairs])
+            return words
+
+        words = builder.branch(self.is_cut(), mended, lambda: [w for v in cut for w in tile[v[0]]], rare=(True, False))
+        return tile | {offsets[0]: words[4 * index : 4 * index + 4] for index, offsets in enumerate(cut)}
+
+    def store(self) -> None:
+        builder, first = self.builder, self.lowering.is_first_copy(self.layout.threads if self.layout else None)
+
+        def emit(wanted: Value, address: Value, words: list[Value]) -> None:
+            builder.op("store_global", [builder.emit("and", wanted, first), address, *words], **self.attrs)
+
+        def remainders() -> None:
+            mask, value = self.fresh_mask(), self.lowering.reader(self.op.operands[2], self.layout)
+            for offsets in self.vectors:
+                for position, offset in enumerate(offsets[:-1]):
+                    wanted = builder.emit("and", mask(offset), builder.negation(mask(offsets[-1])))
+                    if wanted.constant != 0:
+                        address = builder.apply("add", self.pointer(offsets[0]), position * self.dtype.bytes)
+                        emit(wanted, address, self.words(value, [offset]))
+
+        for offsets in self.vectors:
+            wanted, address = self.mask(offsets[-1 if self.ragged else 0]), self.pointer(offsets[0])
+            if wanted.constant != 0:
+                emit(wanted, address, self.words(self.data[0], offsets))
+        if self.ragged:
+            builder.branch(self.is_cut(), remainders, rare=(True, False))
+
+    def atomic(self) -> None:
+        lowering, builder, op, attrs = self.lowering, self.builder, self.op, dict(self.attrs)
+        first = lowering.is_first_copy(self.layout.threads if self.layout else None)
+        pairs = self.dtype in (f16, bf16) and attrs["kind"] == "add"
+        groups = vectors(op, self.layout, min(self.access.width, 2 if pairs else 1))
+        sem, tile = attrs.get("sem", "acq_rel"), {}
+        if len(groups) > 1:  # one fence on each side, in place of one for each instruction
+            attrs["sem"] = "relaxed"
+            if sem in ("release", "acq_rel"):
+                lowering.fence(attrs.get("scope", "gpu"))
+        attrs["unused"] = not lowering.buffers.users[op.result]
+        for offsets in groups:
+            wanted = builder.emit("and", self.mask(offsets[0]), first)
+            values = [builder.pack(list(map(read, offsets))) if offsets[1:] else read(offsets[0]) for read in self.data]
+            packed = {"packed": self.dtype} if offsets[1:] else {}
+            old = builder.op("atomic_global", [wanted, self.pointer(offsets[0]), *values], **attrs, **packed).result
+            tile.update(zip(offsets, builder.unpack(old, self.dtype), strict=True))
+        if len(groups) > 1 and sem in ("acquire", "acq_rel"):
+            lowering.fence(attrs.get("scope", "gpu"))
+        if op in lowering.buffers.of:
+            threads = (0,) * log2(lowering.machine.lanes), (0,) * log2(lowering.role.warps)
+            layout, place = (
+                self.layout or Layout((), *threads),
+                (shared.row_major(op.result.type), lowering.scratch(op)),
+            )
+            shared.write(lowering, tile.__getitem__, layout, *place)
+            lowering.sync()
+            tile = shared.read(lowering, u64 if op.result.dtype.pointee else self.dtype, layout, *place)
+        lowering.define(op.result, tile.__getitem__)
+
+
+HANDLERS: dict[str, Handler] = {
+    "load": lambda lowering, op: _Access(lowering, op).load(),
+    "store": lambda lowering, op: _Access(lowering, op).store(),
+    "atomic": lambda lowering, op: _Access(lowering, op).atomic(),
+}

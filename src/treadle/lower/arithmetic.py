@@ -1,0 +1,114 @@
+"""Arithmetic that no chip has, in terms of what all have: narrow integers, and 8-bit floats in software."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from treadle.ir import DType, Value
+from treadle.ir.types import f32, i1, i32, integer, u8, u32
+from treadle.lower.context import Lowering
+
+_BITWISE = ("and", "or", "xor")
+
+
+class Minifloat(NamedTuple):
+    mantissa: int
+    bias: int
+    largest: float
+    nan: int  # the code of a NaN; 0x80 in the formats that have no negative zero
+    has_infinity: bool = False
+
+
+MINIFLOATS = {
+    "e4m3": Minifloat(3, 7, 448.0, 0x7F),
+    "e5m2": Minifloat(2, 15, 57344.0, 0x7F, has_infinity=True),
+    "e4m3fnuz": Minifloat(3, 8, 240.0, 0x80),
+    "e5m2fnuz": Minifloat(2, 16, 57344.0, 0x80),
+}
+
+
+def portable(lowering: Lowering, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+    """Emit the op, or rewrite it so that integer arithmetic is 32 or 64 bits wide, and no cast involves i1 or fp8."""
+    builder, source = lowering.builder, operands[0].dtype
+
+    def cast(value: Value, to: DType, **how: Any) -> Value:
+        return value if value.dtype is to else lowering.compute("cast", [value], to, how)
+
+    if opcode == "cast":
+        if source is i1:
+            return builder.emit("select", operands[0], builder.const(1, dtype), builder.const(0, dtype))
+        if source.name in MINIFLOATS:
+            return cast(_decode(lowering, operands[0]), dtype)
+        if dtype.name in MINIFLOATS:
+            return _encode(lowering, cast(operands[0], f32), dtype, attrs.get("rounding") == "rtz")
+        if source.is_float and dtype.is_integer and dtype.bits < 32:
+            return cast(cast(operands[0], i32), dtype)
+        if source.is_integer and source.bits < 32 and dtype.is_float:
+            return cast(cast(operands[0], i32), dtype)
+    elif opcode == "abs" and dtype.is_float and dtype.bits < 32:
+        magnitude = builder.apply(
+            "and", cast(builder.bitcast(operands[0], integer(dtype.bits)), u32), (1 << dtype.bits - 1) - 1
+        )
+        return builder.bitcast(cast(magnitude, integer(dtype.bits)), dtype)
+    elif opcode == "abs" and dtype.kind in ("uint", "bool"):
+        return operands[0]
+    elif (
+        opcode not in ("select", "bitcast", "extern") and source.bits < 32 and not (source is i1 and opcode in _BITWISE)
+    ):
+        if source.is_integer:
+            wide = integer(32, source.kind == "int" and opcode != "mulhi")
+            comparison = opcode in ("lt", "le", "gt", "ge", "eq", "ne")
+            result = lowering.compute(opcode, [cast(v, wide) for v in operands], i1 if comparison else wide, attrs)
+            if source is i1 and not comparison:
+                return builder.apply("ne", builder.apply("and", result, 1), 0)
+            return cast(result, dtype)
+        if source.name in MINIFLOATS:
+            return cast(
+                lowering.compute(opcode, [cast(v, f32) for v in operands], f32 if dtype is source else dtype, attrs),
+                dtype,
+            )
+    if opcode in ("min_nan", "max_nan") and dtype.is_integer:
+        opcode = opcode[:3]
+    return builder.emit(opcode, *operands, type=dtype.scalar, **attrs)
+
+
+def _decode(lowering: Lowering, value: Value) -> Value:
+    builder, form = lowering.builder, MINIFLOATS[value.dtype.name]
+    code = builder.cast(builder.bitcast(value, u8), u32)
+    magnitude = builder.apply("and", code, 0x7F)
+    aligned = builder.emit(
+        "or",
+        builder.apply("shl", magnitude, 23 - form.mantissa),
+        builder.apply("shl", builder.apply("and", code, 0x80), 24),
+    )
+    # With the bits in an f32's places, only the exponent's bias is wrong, for subnormal numbers too.
+    number = builder.apply("mul", builder.bitcast(aligned, f32), 2.0 ** (127 - form.bias))
+    if form.has_infinity:
+        special = builder.bitcast(builder.apply("or", aligned, 0x7F800000), f32)
+        return builder.emit("select", builder.apply("ge", magnitude, 0x7C), special, number)
+    is_nan = builder.apply("eq", code if form.nan == 0x80 else magnitude, form.nan)
+    return builder.emit("select", is_nan, builder.const(float("nan"), f32), number)
+
+
+def _encode(lowering: Lowering, value: Value, dtype: DType, toward_zero: bool) -> Value:
+    """Round to nearest even, or toward zero, and saturate."""
+    builder, form = lowering.builder, MINIFLOATS[dtype.name]
+    apply, dropped = builder.apply, 23 - form.mantissa
+    magnitude = apply("min", builder.emit("abs", value), form.largest)
+    bits = builder.bitcast(magnitude, u32)
+    steps = apply("mul", magnitude, 2.0 ** (form.bias - 1 + form.mantissa))  # of the subnormal spacing
+    if toward_zero:
+        subnormal = builder.cast(steps, u32)
+    else:
+        bits = builder.emit(
+            "add", apply("add", bits, (1 << dropped - 1) - 1), apply("and", apply("shr", bits, dropped), 1)
+        )
+        subnormal = apply("and", builder.bitcast(apply("add", steps, 2.0**23), u32), 0xFF)
+    normal = apply("sub", apply("shr", bits, dropped), (127 - form.bias) << form.mantissa)
+    code = builder.emit("select", apply("lt", magnitude, 2.0 ** (1 - form.bias)), subnormal, normal)
+    signed = builder.emit("or", code, apply("and", apply("shr", builder.bitcast(value, u32), 24), 0x80))
+    if form.nan == 0x80:
+        signed = builder.emit("select", apply("eq", code, 0), code, signed)
+    code = builder.emit("select", builder.emit("ne", value, value), builder.const(form.nan, u32), signed)
+    return builder.bitcast(builder.cast(code, u8), dtype)

@@ -1,0 +1,240 @@
+"""The state of lowering one role, and how ops get at the elements of their operands."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from treadle.ir import Block, DType, Op, Shape, Value
+from treadle.ir.types import i32, u32, u64
+from treadle.layout.linear import Columns, Layout, axis_bits, coordinates, log2, union
+from treadle.layout.transfer import Transfer
+from treadle.lower.builder import ThreadBuilder
+from treadle.machine import Machine, MatrixInstruction
+from treadle.memory.buffers import Buffers
+from treadle.options import Options
+from treadle.schedule.kernel import KernelSchedule
+
+Tile = dict[int, Value]
+"""One thread's elements, by the index that each has in thread 0."""
+Point = tuple[Value, ...]
+Reader = Callable[[int], Value]
+Handler = Callable[[Any, Op], None]
+
+
+def thread_type(dtype: DType) -> DType:
+    return u64 if dtype.pointee else dtype
+
+
+class Lowering(ABC):
+    """A target subclasses this, and adds `handlers` for the ops that only it has."""
+
+    handlers: ClassVar[dict[str, Handler]] = {}
+
+    def __init__(
+        self, builder: ThreadBuilder, machine: Machine, options: Options, schedule: KernelSchedule, buffers: Buffers
+    ) -> None:
+        self.builder, self.machine, self.options, self.schedule, self.buffers = (
+            builder,
+            machine,
+            options,
+            schedule,
+            buffers,
+        )
+        self.scalars: dict[Value, Value] = {}  # a tile in shared memory stands here too, as its address
+        self.tiles: dict[Value, Tile] = {}
+        self.role = schedule.roles[0]
+        self.thread = builder.assume_bits(
+            builder.emit("thread_id"), (1 << (schedule.warps * machine.lanes - 1).bit_length()) - 1
+        )
+        self.warp = self.uniform(builder.apply("shr", self.thread, log2(machine.lanes)))
+        self.shared = self.shared_base()
+
+    # What a target says.
+
+    @abstractmethod
+    def uniform(self, value: Value) -> Value:
+        """`value`, which is the same in all lanes, in a form that lets the assembler know that."""
+
+    @abstractmethod
+    def shared_base(self) -> Value: ...
+
+    @abstractmethod
+    def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+        """One element of an arithmetic op, in ops that the target can print. See `arithmetic.portable`."""
+
+    @abstractmethod
+    def multiply(self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value]) -> list[Value]:
+        """One matrix instruction or packed dot, on elements in the order of its fragments."""
+
+    def move_matrices(self, transfer: Transfer, address: Value, words: Sequence[Value] = ()) -> list[Value]:
+        """Store `words`, or with none load some. Only for machines with matrix moves."""
+        raise NotImplementedError
+
+    def fence(self, scope: str) -> None:
+        """Order this thread's earlier accesses of global memory with its later ones."""
+        raise NotImplementedError
+
+    def begin(self) -> None:  # noqa: B027
+        """Run by all warps, before they part into roles."""
+
+    def begin_role(self) -> None:  # noqa: B027
+        """Run by all of a role's reserved warps."""
+
+    def end_role(self) -> None:  # noqa: B027
+        """Run by its working warps."""
+
+    # What handlers use.
+
+    def lower(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            if op.results and op.results[0].shape and op.results[0].layout is None:
+                continue  # an index tile, which its users compute
+            self.builder.span = op.span
+            self.handlers[op.opcode](self, op)
+
+    def call(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        """Inline a block over scalars."""
+        span = self.builder.span
+        self.scalars.update(zip(block.args, arguments, strict=True))
+        self.lower(block.ops[:-1])
+        self.builder.span = span
+        return [self.scalars[value] for value in block.yielded]
+
+    def scratch(self, owner: Any) -> Value:
+        return self.builder.apply("add", self.shared, self.buffers.of[owner].offset)
+
+    def sync(self, publish: bool = False) -> None:
+        role = self.role
+        self.builder.op(
+            "sync", role=self.schedule.roles.index(role), threads=role.warps * self.machine.lanes, publish=publish
+        )
+
+    def thread_part(self, columns: Columns) -> Value:
+        """What this thread adds to an index, given a column for each bit of its lane and warp numbers."""
+        lanes = log2(self.machine.lanes)
+        if any(columns[:lanes]):
+            return self.builder.linear(self.thread, columns)
+        return self.builder.linear(self.warp, columns[lanes:])
+
+    def is_first_copy(self, columns: Columns | None = None) -> Value:
+        """Whether this thread is the first of those that hold the same elements; by default, of the whole role."""
+        if columns is None:
+            columns = (0,) * log2(self.role.warps * self.machine.lanes)
+        copies = union(1 << position for position, column in enumerate(columns) if not column)
+        return self.builder.apply("eq", self.builder.apply("and", self.thread, copies), 0)
+
+    def points(self, shape: Shape, columns: Columns, origin: Point = ()) -> Callable[[int], Point]:
+        """From the offset of a register to the coordinates of its element, in this thread."""
+        builder, by_axis = self.builder, zip(*(coordinates(shape, column) for column in columns), strict=True)
+        bases = [self.thread_part(own) for own in by_axis]
+        if origin:
+            bases = [builder.emit("add", base, start) for base, start in zip(bases, origin, strict=True)]
+        return lambda offset: tuple(
+            builder.apply("add", b, c) for b, c in zip(bases, coordinates(shape, offset), strict=True)
+        )
+
+    def reader(self, value: Value, layout: Layout | None) -> Reader:
+        """The elements of `value`, which is a scalar, an index tile, or held by the same threads as `layout`."""
+        if not value.shape:
+            scalar = self.scalars[value]
+            return lambda _: scalar
+        if value.layout is not None:
+            assert layout is not None and value.layout.holds_like(layout), f"{value} is in the wrong layout"
+            return self.tiles[value].__getitem__
+        assert layout is not None
+        if value.constant is not None:
+            number = self.builder.const(value.constant, thread_type(value.dtype))
+            return lambda _: number
+        points, evaluate = self.points(value.shape, layout.threads), self.evaluator()
+        return lambda offset: evaluate(value, points(offset))
+
+    def define(self, value: Value, element: Reader) -> None:
+        if value.shape:
+            self.tiles[value] = {offset: element(offset) for offset in value.layout.offsets}
+        else:
+            self.scalars[value] = element(0)
+
+    def evaluator(self) -> Callable[[Value, Point], Value]:
+        """Computes elements of index tiles. It remembers them, so it must not outlive the block being built."""
+        builder, zero = self.builder, self.builder.index(0)
+        known: dict[tuple[Value, Point], Value] = {}
+
+        def evaluate(value: Value, point: Point) -> Value:
+            if not value.shape:
+                return self.scalars[value]
+            found = known.get((value, point))
+            if found is None:
+                assert value.op is not None
+                found = known[value, point] = derive(value.op, point)
+            return found
+
+        def derive(op: Op, point: Point) -> Value:
+            opcode, attrs, operands = op.opcode, op.attrs, op.operands
+            if opcode == "const":
+                return builder.const(attrs["value"], thread_type(op.result.dtype))
+            if opcode == "arange":
+                return builder.apply("add", point[0], attrs["start"])
+            if opcode == "broadcast":
+                point = tuple(p if n > 1 else zero for p, n in zip(point, operands[0].shape, strict=False))
+            elif opcode == "permute":
+                point = tuple(point[attrs["order"].index(axis)] for axis in range(len(point)))
+            elif opcode == "sample":
+                point = tuple(
+                    builder.apply("mul", p, attrs["step"] if a == attrs["axis"] else 1) for a, p in enumerate(point)
+                )
+            elif opcode == "reshape":
+                point = self._reshaped(point, op.result.shape, operands[0].shape)
+            else:
+                return self.arithmetic(op, [evaluate(value, point) for value in operands])
+            return evaluate(operands[0], point)
+
+        return evaluate
+
+    def _reshaped(self, point: Point, shape: Shape, into: Shape) -> Point:
+        builder = self.builder
+        whole = dict(zip(axis_bits(shape), point, strict=True))
+        if all(bits in whole or not bits for bits in axis_bits(into)):
+            return tuple(whole[bits] if bits else builder.index(0) for bits in axis_bits(into))
+        index = builder.index(0)
+        for coordinate, extent in zip(point, shape, strict=True):
+            index = builder.emit("add", builder.apply("mul", index, extent), coordinate)
+        parts = (builder.apply("shr", index, log2(bits[0]) if bits else 0) for bits in axis_bits(into))
+        return tuple(builder.apply("and", part, extent - 1) for part, extent in zip(parts, into, strict=True))
+
+    def arithmetic(self, op: Op, operands: Sequence[Value]) -> Value:
+        builder, dtype = self.builder, op.results[0].dtype
+        if op.opcode == "addptr":
+            assert dtype.pointee is not None
+            return builder.emit(
+                "add",
+                operands[0],
+                builder.apply("mul", self.compute("cast", operands[1:], u64, {}), dtype.pointee.bytes),
+            )
+        if op.opcode == "hint":
+            return builder.assume_bits(operands[0], dtype.limits[1]) if op.attrs.get("nonnegative") else operands[0]
+        return self.compute(op.opcode, operands, thread_type(dtype), op.attrs)
+
+    def shuffle(self, value: Value, mask: int) -> Value:
+        builder = self.builder
+        words = builder.to_words([value])
+        moved = [builder.op("shuffle", [builder.cast(word, u32)], mask=mask).result for word in words]
+        return builder.from_words([builder.cast(word, words[0].dtype) for word in moved], value.dtype)[0]
+
+    def thread_bit(self, position: int) -> Value:
+        return self.builder.apply("ne", self.builder.apply("and", self.thread, 1 << position), 0)
+
+    @contextmanager
+    def rolled(self, trips: int) -> Iterator[Value]:
+        """A loop that stays one, for code that seldom runs and so should be short."""
+        builder = self.builder
+        if trips == 1:
+            yield builder.index(0)
+            return
+        counter = builder.assume_bits(Value(i32.scalar), trips - 1)
+        with builder.inside(Block([counter]), hoist=True) as body:
+            yield counter
+            builder.op("yield")
+        builder.op("for", list(map(builder.index, (0, trips, 1))), blocks=[body], rolled=True)

@@ -1,0 +1,98 @@
+"""Loops, branches and roles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from treadle.ir import Block, Op, Value
+from treadle.ir.types import i1
+from treadle.lower.context import Handler, Lowering
+from treadle.passes.simplify import is_innermost_loop
+from treadle.schedule.kernel import Role
+
+
+def _is_packed(like: Value) -> bool:
+    return like.dtype is not i1 and like.dtype.bits < 32
+
+
+def _flatten(lowering: Lowering, values: Sequence[Value], likes: Sequence[Value]) -> list[Value]:
+    """The registers that hold `values`, laid out as `likes`. Narrow elements travel packed, as the chip holds them."""
+    registers = []
+    for value, like in zip(values, likes, strict=True):
+        if like.type.shared or not like.shape:
+            registers.append(lowering.scalars[value])
+            continue
+        elements = list(map(lowering.reader(value, like.layout), like.layout.offsets))
+        registers += lowering.builder.to_words(elements) if _is_packed(like) else elements
+    return registers
+
+
+def _bind(lowering: Lowering, values: Sequence[Value], registers: Sequence[Value]) -> None:
+    rest = iter(registers)
+    for value in values:
+        if value.type.shared or not value.shape:
+            lowering.scalars[value] = next(rest)
+            continue
+        elements: list[Value] = []
+        while len(elements) < len(value.layout.offsets):
+            register = next(rest)
+            elements += lowering.builder.unpack(register, value.dtype) if _is_packed(value) else [register]
+        lowering.tiles[value] = dict(zip(value.layout.offsets, elements, strict=True))
+
+
+def _loop(lowering: Lowering, op: Op) -> None:
+    builder, fixed = lowering.builder, len(op.operands) - len(op.results)
+    bounds = [lowering.scalars[value] for value in op.operands[:fixed]]
+    initial = _flatten(lowering, op.operands[fixed:], op.results)
+    blocks = []
+    for block in op.blocks:
+        arguments = [Value(value.type) for value in bounds[:1] + initial]
+        with builder.inside(Block(arguments), hoist=is_innermost_loop(op)) as lowered:
+            _bind(lowering, block.args, arguments)
+            lowering.lower(block.ops[:-1])
+            builder.op(
+                "yield", _flatten(lowering, block.yielded, op.results if block is op.blocks[-1] else block.yielded)
+            )
+        blocks.append(lowered)
+    builder.span = op.span
+    pipelined = any("ring" in inner.attrs or "plan" in inner.attrs for inner in op.walk())
+    _bind(lowering, op.results, builder.op(op.opcode, bounds + initial, blocks=blocks, rolled=pipelined).results)
+
+
+def _if(lowering: Lowering, op: Op) -> None:
+    def arm(block: Block) -> list[Value]:
+        lowering.lower(block.ops[:-1])
+        return _flatten(lowering, block.yielded, op.results)
+
+    then, otherwise = (partial(arm, block) for block in op.blocks)
+    _bind(lowering, op.results, lowering.builder.branch(lowering.scalars[op.operands[0]], then, otherwise))
+
+
+def _roles(lowering: Lowering, op: Op) -> None:
+    builder, thread, warp = lowering.builder, lowering.thread, lowering.warp
+
+    def work(block: Block) -> None:
+        lowering.lower(block.ops[:-1])
+        lowering.end_role()
+
+    def play(role: Role, block: Block) -> None:
+        lowering.role = role  # it starts at a multiple of its size, so the low bits count within it
+        lowering.thread = builder.apply("and", thread, role.warps * lowering.machine.lanes - 1)
+        lowering.warp = builder.apply("and", warp, role.warps - 1)
+        lowering.begin_role()
+        works = builder.apply("lt", warp, role.first_warp + role.warps) if role.warps < role.reserved else builder.true
+        builder.branch(works, partial(work, block))
+
+    computing, producer = (partial(play, *pair) for pair in zip(op.attrs["roles"], op.blocks, strict=True))
+    builder.branch(builder.apply("ge", warp, op.attrs["roles"][1].first_warp), producer, computing)
+
+
+HANDLERS: dict[str, Handler] = {
+    "for": _loop,
+    "while": _loop,
+    "if": _if,
+    "roles": _roles,
+    "barrier": lambda lowering, _: lowering.sync(),
+    "sync": lambda lowering, op: lowering.sync(op.attrs["publish"]),
+}

@@ -1,0 +1,34 @@
+"""Dots whose operands are in registers: by matrix instructions, packed dots, or plain multiply-adds."""
+
+from __future__ import annotations
+
+from treadle.ir import Op
+from treadle.layout.dots import DotPlan
+from treadle.layout.linear import apply, span
+from treadle.lower.context import Handler, Lowering
+
+
+def _dot(lowering: Lowering, op: Op) -> None:
+    plan: DotPlan = op.attrs["plan"]
+    instruction, builder = plan.instruction, lowering.builder
+    a, b, c = (lowering.reader(value, plan.layout(name)) for value, name in zip(op.operands, "abc", strict=True))
+    total = {offset: c(offset) for offset in plan.layout("c").offsets}
+    # k varies slowest, so that neighbouring instructions do not wait for each other.
+    repeats = tuple(bit for axis in "nmbk" for bit in plan.repeats[axis])
+    steps = [plan.columns(name, repeats) for name in "abc"]
+    in_a, in_b, in_c = (span(plan.columns(name, getattr(instruction, name).registers)) for name in "abc")
+    for step in range(1 << len(repeats)):
+        at_a, at_b, at_c = (apply(columns, step) for columns in steps)
+        left, right = [a(at_a | offset) for offset in in_a], [b(at_b | offset) for offset in in_b]
+        sums = [total[at_c | offset] for offset in in_c]
+        if not plan.scalar or instruction.k > 1:
+            sums = lowering.multiply(instruction, left, right, sums)
+        elif instruction.result.is_float:
+            sums = [builder.emit("fma", *left, *right, *sums)]
+        else:
+            sums = [builder.emit("add", builder.emit("mul", *left, *right), *sums)]
+        total.update(zip((at_c | offset for offset in in_c), sums, strict=True))
+    lowering.tiles[op.result] = total
+
+
+HANDLERS: dict[str, Handler] = {"dot": _dot}

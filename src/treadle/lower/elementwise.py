@@ -1,0 +1,94 @@
+"""Ops in which each element comes from elements that the thread already holds."""
+
+from __future__ import annotations
+
+from treadle.ir import OPCODES, Op, Value
+from treadle.ir.types import i32
+from treadle.layout.linear import apply, axis_bits, deletion, permutation, union
+from treadle.layout.rules import operand_layout
+from treadle.lower.context import Handler, Lowering, Reader, thread_type
+
+
+def _arithmetic(lowering: Lowering, op: Op) -> None:
+    if op.result.type.shared:  # a view that is passed on, or chosen between
+        lowering.scalars[op.result] = lowering.arithmetic(op, [lowering.scalars[v] for v in op.operands])
+        return
+    readers = [lowering.reader(value, op.result.layout) for value in op.operands]
+    lowering.define(op.result, lambda offset: lowering.arithmetic(op, [read(offset) for read in readers]))
+
+
+def _const(lowering: Lowering, op: Op) -> None:
+    if op.result.type.shared:
+        lowering.scalars[op.result] = lowering.shared
+    else:
+        lowering.define(op.result, lambda _: lowering.builder.const(op.attrs["value"], thread_type(op.result.dtype)))
+
+
+def _position(lowering: Lowering, op: Op) -> None:
+    most = 2**16 - 1 if op.attrs.get("axis") else i32.limits[1]
+    lowering.scalars[op.result] = lowering.builder.assume_bits(lowering.builder.emit(op.opcode, **op.attrs), most)
+
+
+def _rearranged(lowering: Lowering, op: Op) -> None:
+    result, source = op.result, op.operands[0]
+    if result.type.shared:
+        lowering.scalars[result] = lowering.scalars[source]
+        return
+    read = lowering.reader(source, operand_layout(op, result.layout) if result.shape else op.attrs.get("layout"))
+    columns = deletion(result.type.size, 0)
+    if op.opcode == "permute":
+        order = op.attrs["order"]
+        columns = permutation(result.shape, [order.index(axis) for axis in range(len(order))])
+    elif op.opcode == "broadcast" and source.shape:
+        stretched = (
+            bit for bits, n in zip(axis_bits(result.shape), source.shape, strict=True) if n == 1 for bit in bits
+        )
+        columns = deletion(result.type.size, union(stretched))
+    lowering.define(result, lambda offset: read(apply(columns, offset)))
+
+
+def _join(lowering: Lowering, op: Op) -> None:
+    layout = op.result.layout
+    first, second = (lowering.reader(value, operand_layout(op, layout)) for value in op.operands)
+    if 1 in layout.registers:
+        lowering.define(op.result, lambda offset: (second if offset & 1 else first)(offset >> 1))
+    else:
+        odd = lowering.thread_bit(layout.threads.index(1))
+        lowering.define(op.result, lambda at: lowering.builder.emit("select", odd, second(at >> 1), first(at >> 1)))
+
+
+def _split(lowering: Lowering, op: Op) -> None:
+    read = lowering.reader(op.operands[0], op.attrs["layout"])
+    for side, result in enumerate(op.results):
+        lowering.define(result, lambda offset, side=side: read(offset << 1 | side))  # type: ignore[misc]
+
+
+def in_packs(lowering: Lowering, op: Op, count: int) -> list[tuple[tuple[int, ...], list[list[Value]]]]:
+    """The offsets of `count` elements at a time, with each operand's values. The last pack repeats to fill up."""
+    layout = op.results[0].layout if op.results else op.attrs.get("layout")
+    offsets = tuple(sorted(layout.offsets)) if layout else (0,)
+    readers: list[Reader] = [lowering.reader(value, layout) for value in op.operands]
+    packs = [(offsets[start : start + count] * count)[:count] for start in range(0, len(offsets), count)]
+    return [(pack, [[read(offset) for offset in pack] for read in readers]) for pack in packs]
+
+
+def define_from_packs(lowering: Lowering, op: Op, packs: list[tuple[tuple[int, ...], list[Value]]]) -> None:
+    """Each pack has its offsets, and the values of one result after another."""
+    for index, result in enumerate(op.results):
+        tile = {at: values[index * len(pack) + pack.index(at)] for pack, values in packs for at in pack}
+        lowering.define(result, tile.__getitem__)
+
+
+def _map(lowering: Lowering, op: Op) -> None:
+    packs = in_packs(lowering, op, op.attrs["pack"])
+    define_from_packs(
+        lowering, op, [(at, lowering.call(op.blocks[0], [v for row in rows for v in row])) for at, rows in packs]
+    )
+
+
+HANDLERS: dict[str, Handler] = {
+    **{name: _arithmetic for name, row in OPCODES.items() if row.elementwise},
+    **dict.fromkeys(("program_id", "num_programs", "block_id", "num_blocks"), _position),
+    **dict.fromkeys(("broadcast", "reshape", "permute"), _rearranged),
+    "const": _const, "join": _join, "split": _split, "map": _map,
+}  # fmt: skip

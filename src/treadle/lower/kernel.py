@@ -1,0 +1,31 @@
+"""Lowers a whole kernel."""
+
+from __future__ import annotations
+
+from treadle.ir import Function
+from treadle.lower import accesses, control, dots, elementwise, reductions, shared
+from treadle.lower.context import Handler, Lowering, thread_type
+from treadle.passes.dead_code import remove_dead_code
+
+COMMON_HANDLERS: dict[str, Handler] = {
+    name: handler
+    for module in (elementwise, control, shared, reductions, dots, accesses)
+    for name, handler in module.HANDLERS.items()
+}
+
+
+def lower_kernel(function: Function, lowering: Lowering) -> Function:
+    """The thread IR. `lowering` must have been made with a builder whose block takes the function's parameters."""
+    builder = lowering.builder
+    builder.span = function.span
+    lowering.scalars.update({param: builder.bitcast(param, thread_type(param.dtype)) for param in function.params})
+    lowering.begin()
+    alone = len(lowering.schedule.roles) == 1
+    if alone:
+        lowering.begin_role()
+    lowering.lower(function.body.ops[:-1])
+    if alone:
+        lowering.end_role()
+    builder.op("yield")
+    remove_dead_code(builder.block)
+    return Function(function.name, builder.block, function.span)

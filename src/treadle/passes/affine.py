@@ -1,0 +1,332 @@
+"""Reads an access as a box in a strided array: `base + sum(index * stride)`, cut by bounds on each index.
+
+Kernels compute addresses in wrapping integers, with `%` and with masks of any shape. So the reading comes with
+conditions, each a polynomial that must not be negative anywhere in the tile, under which it is exact.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from treadle.binary import Formula
+from treadle.ir import Block, Op, Shape, Value
+from treadle.ir.folding import FoldingBuilder
+from treadle.ir.types import i1, i32, i64
+from treadle.passes.polynomial import Atom, Polynomial, coordinate
+from treadle.passes.queries import most_trips
+
+UNBOUNDED = 2**31 - 1  # the extent of an axis that no mask cuts
+_MOST_TERMS = 32
+_ZERO = Polynomial()
+Point = tuple[Polynomial, ...]
+
+
+class NotABox(Exception):
+    """The reason, in words for the kernel's author."""
+
+
+class Condition(NamedTuple):
+    """Holds if `least`, plus those of `slopes` that are negative, is at least zero."""
+
+    least: Polynomial
+    slopes: tuple[Polynomial, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Box:
+    """Axes run from the innermost. One more than the tile has takes what is left of the offset, in granules."""
+
+    base: int  # the position of a parameter
+    axes: tuple[int, ...]  # the tile's axis for each
+    extents: tuple[Formula, ...]
+    strides: tuple[Formula, ...]  # in bytes, without the innermost
+    coordinates: tuple[Polynomial, ...]
+    granule: int  # in elements: the innermost coordinate, and the extra one before dividing, must be multiples of it
+    conditions: tuple[Condition, ...]
+    has_edges: bool  # whether ordinary launches have tiles that fail the conditions; if not, only overflow does
+
+    @cached_property
+    def atoms(self) -> list[Atom]:
+        polynomials = [*self.coordinates, *(p for least, slopes in self.conditions for p in (least, *slopes))]
+        return sorted({atom for polynomial in polynomials for monomial, _ in polynomial.terms for atom in monomial})
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [atom.value for atom in self.atoms if atom.value]
+
+    def emit(self, builder: FoldingBuilder, inputs: Sequence[Value]) -> tuple[Value, list[Value]]:
+        """Whether the box is exact for this tile, and its coordinates, given the values of `inputs`."""
+        wide = {atom: builder.cast(value, i64) for atom, value in zip(self.atoms, inputs, strict=True)}
+
+        def evaluate(polynomial: Polynomial, total: Value) -> Value:
+            # What is defined earliest is combined first, so that it can leave a loop.
+            for monomial, factor in sorted(polynomial.terms, key=lambda term: term[0][-1:]):
+                product = builder.const(factor, i64)
+                for atom in monomial:
+                    product = builder.emit("mul", product, wide[atom])
+                total = builder.emit("add", total, product)
+            return total
+
+        zero, exact = builder.const(0, i64), builder.const(1, i1)
+        for least, slopes in self.conditions:
+            total = zero
+            for slope in slopes:
+                total = builder.emit("add", total, builder.emit("min", evaluate(slope, zero), zero))
+            exact = builder.emit("and", exact, builder.emit("ge", evaluate(least, total), zero))
+        coordinates = [evaluate(polynomial, zero) for polynomial in self.coordinates]
+        for value in (coordinates[0], *coordinates[len(self.axes) :]):
+            exact = builder.emit("and", exact, builder.emit("eq", builder.apply("and", value, self.granule - 1), zero))
+        if len(coordinates) > len(self.axes):
+            coordinates[-1] = builder.apply("shr", coordinates[-1], self.granule.bit_length() - 1)
+        return exact, [builder.cast(value, i32) for value in coordinates]
+
+    def __repr__(self) -> str:
+        return f"box(base={self.base}, extents={self.extents}, strides={self.strides})"
+
+
+class AffineAnalysis:
+    def __init__(self, body: Block) -> None:
+        self.params = body.args
+        self.order = {value: index for index, value in enumerate(body.args)}
+        self.trips: dict[Value, int | None] = {}
+        for op in body.walk():
+            for value in (*(arg for block in op.blocks for arg in block.args), *op.results):
+                self.order[value] = len(self.order)
+            if op.opcode == "for":
+                self.trips[op.blocks[0].args[0]] = most_trips(op)
+
+    def of_scalar(self, atom: Atom) -> tuple[int, int]:
+        value = atom.value
+        assert value is not None
+        if op := value.made_by("program_id", "num_programs"):
+            return 0, 2**31 - 1 if op.attrs["axis"] == 0 else 2**16 - 1
+        if trips := self.trips.get(value):
+            return 0, trips - 1
+        return value.dtype.limits
+
+    def box(self, access: Op, inner_axis: int, granule_bytes: int) -> Box:
+        """The box of a load or store, whose innermost coordinate must be a multiple of `granule_bytes`."""
+        pointer, mask = access.operands[:2]
+        reader = _Reader(self, pointer.shape)
+        base, offset = reader.address(pointer, reader.point)
+        rank, size = len(pointer.shape), access.operands[2].dtype.bytes
+        linear = offset.linear(rank)
+        if linear is None:
+            raise NotABox("its address is not linear in the tile's indices")
+        rest, slopes = linear
+        axes = [inner_axis, *(axis for axis in reversed(range(rank)) if axis != inner_axis and pointer.shape[axis] > 1)]
+        if slopes[inner_axis].constant != 1:
+            raise NotABox("no axis has a stride of 1")
+        if any(not slopes[axis] or self.fixed(slopes[axis]) != slopes[axis] for axis in axes):
+            raise NotABox("a stride is not a product of the kernel's arguments")
+        starts, extents = reader.cuts(mask, axes)
+        for axis, start in starts.items():
+            rest -= start * slopes[axis]
+        for axis in reversed(axes):  # the axes that no mask cuts absorb what they can of the offset
+            if axis not in starts:
+                starts[axis], rest = rest.divide(slopes[axis])
+                reader.require_between(starts[axis] + reader.point[axis], 0, UNBOUNDED - 1)
+        granule = granule_bytes // size
+        coordinates = [starts[axis] for axis in axes]
+        sizes = [extents.get(axis, Polynomial.of(UNBOUNDED)) for axis in axes]
+        strides = [slopes[axis] * size for axis in axes[1:]]
+        if rest:
+            reader.require_between(rest, 0, (UNBOUNDED - 1) * granule)
+            coordinates.append(rest)
+            sizes.append(Polynomial.of(UNBOUNDED))
+            strides.append(Polynomial.of(granule_bytes))
+        return Box(
+            self.params.index(base), tuple(axes), tuple(map(self._formula, sizes)), tuple(map(self._formula, strides)),
+            tuple(coordinates), granule, reader.conditions(), reader.has_edges,
+        )  # fmt: skip
+
+    def fixed(self, polynomial: Polynomial) -> Polynomial:
+        """The terms that are the same for a whole launch."""
+        return polynomial.where(lambda atom: 0 <= atom.order < len(self.params))
+
+    def _formula(self, polynomial: Polynomial) -> Formula:
+        return tuple((factor, tuple(atom.order for atom in monomial)) for monomial, factor in polynomial.terms)
+
+
+class _Reader:
+    """Evaluates index tiles at a symbolic point, and collects the conditions that it relies on."""
+
+    def __init__(self, analysis: AffineAnalysis, shape: Shape) -> None:
+        self.analysis, self.shape = analysis, shape
+        self.point = tuple(Polynomial.of(coordinate(axis)) if n > 1 else _ZERO for axis, n in enumerate(shape))
+        self.has_edges = False
+        self._required: dict[Polynomial, None] = {}
+        self._known: dict[tuple[Value, Point], Polynomial] = {}
+
+    def _bounds(self, polynomial: Polynomial) -> tuple[int, int]:
+        return polynomial.bounds(
+            lambda atom: self.analysis.of_scalar(atom) if atom.value else (0, self.shape[-1 - atom.order] - 1)
+        )
+
+    def require(self, polynomial: Polynomial, edge: bool = False) -> None:
+        if self._bounds(polynomial)[0] < 0:
+            self._required[polynomial] = None
+            self.has_edges |= edge
+
+    def require_between(self, polynomial: Polynomial, low: int, high: int) -> None:
+        self.require(polynomial - low)
+        self.require(polynomial * -1 + high)
+
+    def conditions(self) -> tuple[Condition, ...]:
+        """Those that no other implies, at the tile's worst corner, the ones that change least often first."""
+        kept: list[Polynomial] = []
+        for condition in self._required:
+            if not any(self._bounds(condition - other)[0] >= 0 for other in kept):
+                kept = [other for other in kept if self._bounds(other - condition)[0] < 0] + [condition]
+        kept.sort(key=lambda p: max((atom.order for monomial, _ in p.terms for atom in monomial), default=0))
+        return tuple(map(self._at_worst_corner, kept))
+
+    def _at_worst_corner(self, polynomial: Polynomial) -> Condition:
+        linear = polynomial.linear(len(self.shape))
+        if linear is None:
+            raise NotABox("an index is not linear in the tile's indices")
+        least, unsigned = linear[0], []
+        for slope, extent in zip(linear[1], self.shape, strict=True):
+            low, high = self._bounds(slope)
+            if high <= 0:
+                least += slope * (extent - 1)
+            elif low < 0:
+                unsigned.append(slope * (extent - 1))
+        if self._bounds(least)[1] < 0:
+            raise NotABox("it wraps, or its mask cuts it, in every program")
+        return Condition(least, tuple(unsigned))
+
+    def _source(self, op: Op, point: Point) -> Point:
+        """Where an op that only rearranges takes the element at `point` from."""
+        old, new = op.operands[0].shape, op.result.shape
+        if op.opcode == "permute":
+            return tuple(point[op.attrs["order"].index(axis)] for axis in range(len(old)))
+        if op.opcode == "sample":
+            return tuple(p * op.attrs["step"] if axis == op.attrs["axis"] else p for axis, p in enumerate(point))
+        if op.opcode == "hint":
+            return point
+        if op.opcode == "broadcast":
+            return tuple(point[axis] if n > 1 else _ZERO for axis, n in enumerate(old))
+        source = [_ZERO] * len(old)
+        for axis, extent in enumerate(new):  # a reshape may split axes, but not merge them
+            stride = math.prod(new[axis + 1 :])
+            if extent > 1:
+                home = next(a for a in range(len(old)) if math.prod(old[a + 1 :]) <= stride)
+                if stride * extent > math.prod(old[home:]):
+                    raise NotABox("its address is reshaped across axes")
+                source[home] += point[axis] * (stride // math.prod(old[home + 1 :]))
+        return tuple(source)
+
+    def _behind_views(self, value: Value, point: Point) -> tuple[Value, Point]:
+        while op := value.made_by("broadcast", "reshape", "permute", "sample", "hint"):
+            value, point = op.operands[0], self._source(op, point)
+        return value, point
+
+    def address(self, value: Value, point: Point) -> tuple[Value, Polynomial]:
+        value, point = self._behind_views(value, point)
+        if op := value.made_by("addptr"):
+            base, offset = self.address(op.operands[0], point)
+            return base, offset + self.exact(op.operands[1], point)
+        if value not in self.analysis.params:
+            raise NotABox("its pointer is not one of the kernel's arguments plus an offset")
+        return value, _ZERO
+
+    def exact(self, value: Value, point: Point) -> Polynomial:
+        """The element itself. 64-bit arithmetic wraps as addresses do, so it needs no condition."""
+        polynomial = self.modular(value, point)
+        if value.dtype.bits < 64:
+            self.require_between(polynomial, *value.dtype.limits)
+        return polynomial
+
+    def modular(self, value: Value, point: Point) -> Polynomial:
+        """A polynomial that has the element's low bits."""
+        value, point = self._behind_views(value, point)
+        if (value, point) not in self._known:
+            polynomial = self._expanded(value.op, point) if value.op and value.dtype.bits >= 8 else None
+            if polynomial is None or len(polynomial.terms) > _MOST_TERMS:
+                if value.shape:
+                    raise NotABox("its indices are loaded, or are not sums and products")
+                polynomial = Polynomial.of(Atom(self.analysis.order[value], value))
+            self._known[value, point] = polynomial
+        return self._known[value, point]
+
+    def _expanded(self, op: Op, point: Point) -> Polynomial | None:
+        opcode, operands = op.opcode, op.operands
+        if opcode == "const":
+            return Polynomial.of(op.attrs["value"])
+        if opcode == "arange":
+            return point[0] + op.attrs["start"]
+        if opcode in ("add", "sub", "mul"):
+            a, b = (self.modular(value, point) for value in operands)
+            return a + b if opcode == "add" else a - b if opcode == "sub" else a * b
+        if opcode == "shl" and 0 <= (operands[1].constant or -1) < 32:
+            return self.modular(operands[0], point) * (1 << operands[1].constant)
+        if opcode == "cast" and operands[0].dtype.is_integer:
+            return (self.exact if op.result.dtype.bits > operands[0].dtype.bits else self.modular)(operands[0], point)
+        if not op.results[0].shape:
+            return None
+        if opcode in ("rem", "min", "max"):  # each is its tile operand, in the tiles that it leaves alone
+            a, b = (self.exact(value, point) for value in operands)
+            if opcode == "rem":
+                self.require(a)
+            elif not any(atom.value is None for monomial, _ in a.terms for atom in monomial):
+                a, b = b, a
+            self.require(a - b if opcode == "max" else b - a - (opcode == "rem"), edge=True)
+            return a
+        if opcode == "div" and (operands[1].constant or 0) > 0:
+            quotient, rest = self.exact(operands[0], point).divide(Polynomial.of(operands[1].constant))
+            return None if rest else quotient
+        if opcode == "select":  # where(i < n, i, 0)
+            for margin in self._margins(operands[0], point):
+                self.require(margin, edge=True)
+            return self.modular(operands[1], point)
+        return None
+
+    def _margins(self, mask: Value, point: Point) -> list[Polynomial]:
+        """Polynomials that are all at least zero exactly where `mask` holds."""
+        mask, point = self._behind_views(mask, point)
+        if mask.constant:
+            return []
+        if op := mask.made_by("and"):
+            return self._margins(op.operands[0], point) + self._margins(op.operands[1], point)
+        if not mask.shape:
+            return [Polynomial.of(Atom(self.analysis.order[mask], mask)) - 1]
+        op = mask.made_by("lt", "le", "gt", "ge")
+        if op is None or op.operands[0].dtype.kind not in ("int", "uint") or op.operands[0].dtype.name == "u64":
+            raise NotABox("its mask is not made of comparisons of integers joined by &")
+        a, b = (self.exact(value, point) for value in op.operands)
+        return [(b - a if op.opcode in ("lt", "le") else a - b) - (op.opcode in ("lt", "gt"))]
+
+    def cuts(self, mask: Value, axes: list[int]) -> tuple[dict[int, Polynomial], dict[int, Polynomial]]:
+        """The start and the extent along each axis whose mask the array's own edge can stand for.
+
+        `i < n - start` cuts the box as an array of extent n would, if n is fixed for the launch. Any other part
+        of the mask becomes a condition: it must hold for the whole tile.
+        """
+        starts: dict[int, Polynomial] = {}
+        extents: dict[int, Polynomial] = {}
+        others = []
+        for margin in self._margins(mask, self.point):
+            for axis in axes:
+                room = margin + self.point[axis] + 1
+                extent = self.analysis.fixed(room)
+                if extent.constant is None:  # in `start + 64 + i < n`, the 64 is part of the start
+                    extent = extent - extent.where(lambda _: False)
+                plain = room.where(lambda atom: atom.value is not None) == room
+                if plain and axis not in starts and any(factor > 0 for _, factor in extent.terms):
+                    starts[axis], extents[axis] = extent - room, extent
+                    break
+            else:
+                others.append(margin)
+        for axis, start in starts.items():
+            index = start + self.point[axis]
+            masked_below = index in others  # as the array's near edge does
+            others = [margin for margin in others if margin != index]
+            self.require_between(index, -UNBOUNDED if masked_below else 0, UNBOUNDED)
+        for margin in others:
+            self.require(margin, edge=True)
+        return starts, extents

@@ -1,0 +1,101 @@
+"""Makes every `for` count its trips from 0, and gives closed forms to the integers and pointers that it advances.
+
+`p += BK * stride` on a tile of pointers becomes `p0 + trip * (BK * stride)`. The tile is then an index tile: it takes
+no registers, the affine analysis can read it, and any stage or role can compute it for any trip.
+"""
+
+from __future__ import annotations
+
+from treadle.ir import Block, Builder, Function, Op, Value
+from treadle.ir.types import i64, integer
+from treadle.passes.queries import blocks_in, is_arithmetic
+
+
+def count_loops(function: Function) -> None:
+    for block in list(blocks_in(function.body)):
+        builder, replaced = Builder(Block()), {}
+        for op in block.ops:
+            builder.span = op.span
+            if op.opcode == "for":
+                replaced.update(_count_loop(builder, op))
+            else:
+                builder.block.ops.append(op)
+        block.ops = builder.block.ops
+        block.substitute(replaced)
+
+
+def _trips(builder: Builder, lower: Value, upper: Value, step: Value) -> Value:
+    unsigned = integer(lower.dtype.bits)
+    one = builder.const(1, unsigned)
+    last = builder.emit("sub", builder.cast(builder.emit("sub", upper, lower), unsigned), one)
+    count = builder.emit("add", builder.emit("div", last, builder.cast(step, unsigned)), one)
+    count = builder.emit("select", builder.emit("lt", lower, upper), count, builder.const(0, unsigned))
+    return builder.cast(count, integer(max(unsigned.bits, 32)))
+
+
+def _steps(argument: Value, value: Value) -> list[Value] | None:
+    """What is added to `argument` to give `value`, if that is all that happens to it."""
+    steps = []
+    while value is not argument:
+        op = value.made_by("add", "addptr")
+        if op is None or value.dtype.is_float or value.dtype.bits < 32:
+            return None
+        value, step = op.operands[::-1] if op.operands[1] is argument else op.operands
+        steps.append(step)
+    return steps
+
+
+def _advanced(builder: Builder, start: Value, amount: Value) -> Value:
+    return builder.emit("addptr" if start.dtype.kind == "ptr" else "add", start, builder.broadcast(amount, start.shape))
+
+
+def _count_loop(builder: Builder, loop: Op) -> dict[Value, Value]:
+    """Append `loop`, rewritten, and return what replaces its results."""
+    (body,) = loop.blocks
+    lower, _, step = loop.operands[:3]
+    trips = _trips(builder, *loop.operands[:3])
+    counter = Value(trips.type, name="trip")
+    head, tail, after = (Builder(Block(), loop.span) for _ in range(3))
+    inner = {value for op in body.walk() for value in op.results} | set(body.args)
+    hoisted: dict[Value, Value] = {}
+
+    def invariant(value: Value) -> Value | None:
+        if value not in inner or value in hoisted:
+            return hoisted.get(value, value)
+        if value.op is None or not is_arithmetic(value.op) or not all(map(invariant, value.op.operands)):
+            return None
+        builder.block.ops.append(value.op.clone(hoisted))
+        return hoisted[value]
+
+    def times(at: Builder, amount: Value, count: Value) -> Value:
+        return at.emit("mul", at.broadcast(at.cast(count, amount.dtype), amount.shape), amount)
+
+    index = head.emit("add", lower, times(head, step, counter))
+    inside = {body.args[0]: head.emit("hint", index, nonnegative=True) if lower.constant == 0 else index}
+    outside: dict[Value, Value] = {}
+    for slot, (argument, result) in enumerate(zip(body.args[1:], list(loop.results), strict=True)):
+        steps = _steps(argument, body.yielded[slot])
+        if not steps:
+            continue
+        start, wide = loop.operands[3 + slot], i64 if argument.dtype.kind == "ptr" else argument.dtype
+        fixed = [value for step in steps if (value := invariant(step)) is not None]
+        spread = [op.operands[0] for step in steps if (op := step.made_by("broadcast")) and not op.operands[0].shape]
+        if len(fixed) == len(steps):
+            inside[argument] = outside[result] = start
+            for amount in (builder.cast(value, wide) for value in fixed):
+                inside[argument] = _advanced(head, inside[argument], times(head, amount, counter))
+                outside[result] = _advanced(after, outside[result], times(after, amount, trips))
+        elif len(spread) == len(steps):  # a varying, uniform step: carry only the sum
+            total = body.args[1 + slot] = Value(wide.scalar)
+            inside[argument] = _advanced(head, start, total)
+            for amount in spread:
+                total = tail.emit("add", total, tail.cast(amount, wide))
+            loop.operands[3 + slot], body.yielded[slot] = builder.const(0, wide), total
+            loop.results[slot] = Value(wide.scalar, loop)
+            outside[result] = _advanced(after, start, loop.results[slot])
+    body.args[0] = counter
+    body.ops = [*head.block.ops, *body.ops[:-1], *tail.block.ops, body.ops[-1]]
+    body.substitute(inside)
+    loop.operands[:3] = [builder.const(0, trips.dtype), trips, builder.const(1, trips.dtype)]
+    builder.block.ops += [loop, *after.block.ops]
+    return outside

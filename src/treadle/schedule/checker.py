@@ -1,0 +1,120 @@
+"""Proves a loop's schedule legal, or names the dependence that it breaks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+from treadle.errors import CompilationError
+from treadle.ir import Op, Value
+from treadle.schedule.loop import LoopSchedule
+from treadle.schedule.ordering import Ordering, Pairs
+
+
+class Dependence(NamedTuple):
+    """`first`, of some iteration, must run before `second` of the iteration `distance` later."""
+
+    first: Op
+    second: Op
+    distance: int
+    reason: str
+
+
+class IllegalSchedule(CompilationError):
+    def __init__(self, broken: Dependence) -> None:
+        first, second, distance, reason = broken
+        when = {0: "", 1: " in the next iteration"}.get(distance, f" {distance} iterations later")
+        message = (
+            f"the schedule runs the {second.opcode} at {second.span}{when} before the {first.opcode} at {first.span}"
+        )
+        super().__init__(f"{message}, but {reason}", second.span)
+        self.broken = broken
+
+
+def check(schedule: LoopSchedule, ordering: Ordering) -> Pairs:
+    """Raises IllegalSchedule, or returns the parameters that must not overlap for the schedule to be right."""
+    times = {op: (stage, position) for position, (op, stage) in enumerate(schedule.final_order())}
+
+    def holds(first: Op, second: Op, distance: int) -> bool:
+        return times[first] < (times[second][0] + distance, times[second][1])
+
+    for dependence in (*_of_values(schedule), *_of_buffers(schedule), *_of_sequences(schedule)):
+        if not holds(*dependence[:3]):
+            raise IllegalSchedule(dependence)
+    needed: Pairs = set()
+    pushes = {op.attrs["ring"]: op for op in schedule.ops if op.opcode == "ring_push"}
+    accesses = [(op, inner) for op in schedule.ops for inner in ordering.inside(op)]
+    # A push has read its memory only once it has been waited for.
+    accesses += [
+        (op, pushes[op.attrs["ring"]])
+        for op in schedule.ops
+        if op.opcode == "ring_wait" and pushes.get(op.attrs["ring"])
+    ]
+    accesses.sort(key=lambda pair: schedule.ops.index(pair[0]))
+    for (first, early), (second, late) in combinations(accesses, 2):
+        for order in ((first, second, 0), (second, first, 1)):
+            if first is not second and not holds(*order):
+                pairs = ordering.swap(early, late)
+                if pairs is None:
+                    raise IllegalSchedule(Dependence(*order, "they may touch the same memory, or one is a fence"))
+                needed |= pairs
+    return needed
+
+
+def _of_values(schedule: LoopSchedule) -> Iterator[Dependence]:
+    body = set(schedule.ops)
+    for op in schedule.ops:
+        for value in op.inputs():
+            source = schedule.carried.get(value, value)
+            if source.op is not None and source.op in body:
+                yield Dependence(source.op, op, int(value in schedule.carried), "it uses that result")
+
+
+def last_readers(ops: list[Op], view: Value) -> list[Op]:
+    """Those of `ops` that read the shared tile `view`, or wait for a dot that does."""
+    views, tags, readers = {view}, set(), []
+    for op in ops:
+        for inner in op.walk():
+            reads = inner.opcode != "ring_release" and not views.isdisjoint(inner.operands)
+            if reads and inner.opcode == "dot_start":
+                tags.add(inner.attrs["tag"])
+            elif reads:
+                views.update(value for value in inner.results if value.type.shared)
+            if (reads or (inner.opcode == "dot_wait" and inner.attrs["tag"] in tags)) and op not in readers:
+                readers.append(op)
+    return readers
+
+
+def _of_buffers(schedule: LoopSchedule) -> Iterator[Dependence]:
+    ops = schedule.ops
+    waits = [op for op in ops if op.opcode == "ring_wait"]
+    pushes = {op.attrs["ring"]: op for op in ops if op.opcode == "ring_push"}
+    for op in ops:
+        if op.opcode == "to_shared":
+            for reader in last_readers(ops, op.result):
+                yield Dependence(reader, op, 1, "it overwrites the buffer that is read there")
+        elif op.opcode == "dot_wait":
+            for start in (o for o in ops if o.opcode == "dot_start" and o.attrs["tag"] == op.attrs["tag"]):
+                yield Dependence(start, op, 0, "it waits for that dot")
+        elif op.opcode == "ring_release":
+            ring, wait = op.attrs["ring"], op.operands[0].op
+            assert wait is not None
+            for reader in last_readers(ops, op.operands[0]):
+                yield Dependence(reader, op, 0, "it frees the slot that is read there")
+            full = f"the ring {ring.name} has only {ring.depth} slots"
+            if ring in pushes:
+                yield Dependence(pushes[ring], wait, 0, "it waits for that copy")
+                yield Dependence(op, pushes[ring], ring.depth, full)
+            else:  # another role fills the rings, in source order, and stops at the first that is full
+                for other in waits:
+                    yield Dependence(op, other, ring.depth + (waits.index(other) < waits.index(wait)), full)
+
+
+def _of_sequences(schedule: LoopSchedule) -> Iterator[Dependence]:
+    """Output keeps its order, and so do the two ends of a turn."""
+    for opcodes in (("print", "assert"), ("turn_take", "turn_give")):
+        members = [op for op in schedule.ops if any(inner.opcode in opcodes for inner in op.walk())]
+        for first, second in combinations(members, 2):
+            yield Dependence(first, second, 0, "their order can be observed")
+            yield Dependence(second, first, 1, "their order can be observed")

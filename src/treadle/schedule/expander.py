@@ -1,0 +1,202 @@
+"""Turns a scheduled loop into plain code. It is the only way in which a loop is pipelined.
+
+At step t, an op of stage s works on iteration t - s, and is predicated on that being one of the loop's. The steady
+loop runs the steps in which the stages that hold dots need no predicate, since a matrix unit works best in
+straight-line code. The steps before are a prologue, and those after an epilogue. With no dots, or with dots only in
+the last stage, there is no epilogue.
+
+A value is named by its original and an iteration, counted from the steady loop's counter. What a step needs and has
+not computed, an earlier step has: it becomes a carried value of the steady loop. Index arithmetic is recomputed
+instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import groupby
+
+from treadle.ir import Block, Builder, Effect, Op, Value, effect_of
+from treadle.passes.queries import CONTROL, is_arithmetic
+from treadle.schedule.loop import LoopSchedule
+
+Key = tuple[Value, int]
+_READS_SHARED = ("from_shared", "gather")
+
+
+def name_carried_values(loop: Op) -> None:
+    """Have an op of the body give each carried value, so that the schedule says when it is passed on."""
+    (body,) = loop.blocks
+    end, own = body.ops.pop(), set(body.ops)
+    for index, value in enumerate(end.operands):
+        if value.op not in own:
+            end.operands[index] = Builder(body, loop.span).emit("hint", value)
+            end.operands[index].layout = value.layout
+    body.ops.append(end)
+
+
+def expand(schedule: LoopSchedule, indices: set[Value]) -> tuple[list[Op], list[Value]]:
+    """The ops that replace a counted loop, and its results. `indices` are the function's index tiles."""
+    return _Expander(schedule, indices).run()
+
+
+class _Phase:
+    """The prologue, the steady body or the epilogue, while it is built."""
+
+    def __init__(self, expander: _Expander, base: Value, earlier: Callable[[Key], Value]) -> None:
+        self.expander, self.base, self.earlier = expander, base, earlier
+        self.builder = Builder(Block(), expander.loop.span)
+        self.values: dict[Key, Value] = {}
+
+    def get(self, value: Value, iteration: int) -> Value:
+        expander, key = self.expander, (value, iteration)
+        if value not in expander.inner:
+            return value
+        if key not in self.values:
+            if value is expander.counter:
+                self.values[key] = self.builder.emit("add", self.base, self.builder.const(iteration, value.dtype))
+            elif value.op is not None and expander.is_recomputed(value.op):
+                self.copy(value.op, iteration)
+            else:
+                return self.earlier(key)
+        return self.values[key]
+
+    def copy(self, op: Op, iteration: int) -> Op:
+        twin = op.clone({value: self.get(value, iteration) for value in op.inputs()})
+        self.builder.block.ops.append(twin)
+        self.values.update({(old, iteration): new for old, new in zip(op.results, twin.results, strict=True)})
+        return twin
+
+    def nothing(self, like: Value) -> Value:
+        """What stands for a value that was never computed. Nothing that has an effect reads it."""
+        zero = self.builder.emit("const", type=like.type, value=0.0 if like.dtype.is_float else 0)
+        zero.layout = like.layout if like.type.shared else None
+        return zero
+
+    def step(self, step: int, stages: range, certain: range = range(0)) -> None:
+        """The ops of `stages`, where stage s works on iteration `step` - s. Those of `certain` need no predicate."""
+        order = [(op, stage) for op, stage in self.expander.order if stage in stages]
+        for stage, pairs in groupby(order, key=lambda pair: pair[1]):
+            ops, iteration = [op for op, _ in pairs], step - stage
+            active = None
+            if stage not in certain:  # the counter is unsigned, so an iteration before the first is a huge one
+                active = self.builder.emit("lt", self.get(self.expander.counter, iteration), self.expander.trips)
+            if active is None or all(map(_is_harmless, ops)):
+                self._run(ops, iteration, active, steady=bool(certain))
+                continue
+            while ops[0].opcode == "dot_wait" and not ops[0].results:  # waiting for nothing is harmless
+                self._run([ops.pop(0)], iteration, None, steady=bool(certain))
+            self._run_if(ops, iteration, active)
+
+    def _run(self, ops: list[Op], iteration: int, active: Value | None, steady: bool) -> None:
+        builder = self.builder
+        for op in ops:
+            twin = self.copy(op, iteration)
+            if op.opcode == "dot_wait" and steady:
+                twin.attrs["pending"] = self.expander.dots_after(op)
+            if op.opcode == "load" and active is not None:
+                mask = twin.operands[1]
+                builder.block.ops.pop()
+                twin.operands[1] = builder.emit("and", mask, builder.broadcast(active, mask.shape))
+                twin.operands[1].layout = mask.layout
+                builder.block.ops.append(twin)
+            for argument, value in self.expander.passed_on(op):
+                new = self.get(value, iteration)
+                if active is not None:
+                    old = self.get(argument, iteration)
+                    new = builder.emit("select", builder.broadcast(active, new.shape), new, old)
+                    new.layout = argument.layout
+                self.values[argument, iteration + 1] = new
+
+    def _run_if(self, ops: list[Op], iteration: int, active: Value) -> None:
+        made = [(value, iteration) for op in ops if not self.expander.is_recomputed(op) for value in op.results]
+        passed = [argument for op in ops for argument, _ in self.expander.passed_on(op)]
+        unchanged = [self.get(argument, iteration) for argument in passed]
+        keys, outside = made + [(argument, iteration + 1) for argument in passed], dict(self.values)
+        with self.builder.inside(Block()) as then:
+            self._run(ops, iteration, None, steady=False)
+            self.builder.op("yield", [self.values[key] for key in keys])
+        with self.builder.inside(Block()) as otherwise:
+            self.builder.op("yield", [self.nothing(value) for value, _ in made] + unchanged)
+        branch = self.builder.op("if", [active], [], [then, otherwise])
+        branch.results = [value.like(branch) for value, _ in keys]
+        self.values = outside | dict(zip(keys, branch.results, strict=True))
+
+
+def _is_harmless(op: Op) -> bool:
+    """Whether `op` may run for an iteration that the loop does not have. A load is then masked off."""
+    if op.opcode == "dot_wait":
+        return not op.results
+    if op.opcode == "load":
+        return effect_of(op) is Effect.READ
+    unpredictable = any(inner.opcode in (*CONTROL, *_READS_SHARED, "inline_asm") for inner in op.walk())
+    return effect_of(op) is Effect.NONE and not unpredictable
+
+
+class _Expander:
+    def __init__(self, schedule: LoopSchedule, indices: set[Value]) -> None:
+        self.schedule, self.loop, self.indices = schedule, schedule.loop, indices
+        self.order = schedule.final_order()
+        self.stage = dict(self.order)
+        self.counter, self.trips = schedule.body.args[0], self.loop.operands[1]
+        self.inner = {*schedule.body.args, *(value for op in schedule.ops for value in op.results)}
+        self.initial = dict(zip(schedule.body.args[1:], self.loop.operands[3:], strict=True))
+        dots = [stage for op, stage in self.order if op.opcode in ("dot", "dot_start")] or [schedule.stages - 1]
+        self.certain = range(min(dots), max(dots) + 1)
+        self.arguments: dict[Key, Value] = {}
+        self.results: dict[Key, Value] = {}
+        self.steady = Op("for", attrs=dict(self.loop.attrs), span=self.loop.span)
+
+    def is_recomputed(self, op: Op) -> bool:
+        return is_arithmetic(op) and (not op.result.shape or op.result in self.indices)
+
+    def passed_on(self, op: Op) -> list[tuple[Value, Value]]:
+        return [(argument, value) for argument, value in self.schedule.carried.items() if value.op is op]
+
+    def dots_after(self, wait: Op) -> int:
+        """How many dots the steady loop has surely started since the one that `wait` is for."""
+        ops = [op for op, _ in self.order]
+        starts = [op for op in ops if op.opcode == "dot_start"]
+        own = next((op for op in starts if op.attrs["tag"] == wait.attrs["tag"]), None)
+        if own is None:
+            return 0
+        this_step = sum(ops.index(op) < ops.index(wait) for op in starts)
+        steps = self.stage[wait] - self.stage[own]
+        if steps and self.stage[own] != self.certain[-1]:  # it may date from the prologue, which skips some dots
+            return this_step
+        return steps * len(starts) + this_step - starts.index(own) - 1
+
+    def _carry(self, key: Key) -> Value:
+        if key not in self.arguments:
+            self.arguments[key], self.results[key] = key[0].like(), key[0].like(self.steady)
+        return self.arguments[key]
+
+    def _after_loop(self, key: Key) -> Value:
+        self._carry(key)
+        return self.results[key]
+
+    def run(self) -> tuple[list[Op], list[Value]]:
+        first, last, stages = self.certain[0], self.certain[-1], self.schedule.stages
+        setup = Builder(Block(), self.loop.span)
+        zero, peeled = (setup.const(number, self.counter.dtype) for number in (0, last - first))
+        steps = setup.emit("sub", setup.emit("max", self.trips, peeled), peeled) if last > first else self.trips
+        prologue: _Phase = _Phase(self, zero, lambda key: self.initial.get(key[0]) or prologue.nothing(key[0]))
+        body, epilogue = _Phase(self, self.counter.like(), self._carry), _Phase(self, steps, self._after_loop)
+        for step in range(last):
+            prologue.step(step, range(step + 1))
+        body.step(last, range(stages), self.certain)
+        for step in range(stages - 1 - first):
+            epilogue.step(last + step, range(first + step + 1, stages))
+        results = [
+            epilogue.get(argument, last - min(first, self.stage[value.op]))
+            for argument, value in self.schedule.carried.items()
+            if value.op is not None
+        ]
+        following: list[Value] = []
+        while len(following) < len(self.arguments):  # passing one value on may need another carried
+            value, iteration = list(self.arguments)[len(following)]
+            following.append(body.get(value, iteration + 1))
+        body.builder.op("yield", following)
+        body.builder.block.args = [body.base, *self.arguments.values()]
+        self.steady.operands = [zero, steps, self.loop.operands[2], *(prologue.get(*key) for key in self.arguments)]
+        self.steady.results, self.steady.blocks = list(self.results.values()), [body.builder.block]
+        return [*setup.block.ops, *prologue.builder.block.ops, self.steady, *epilogue.builder.block.ops], results

@@ -1,0 +1,75 @@
+"""Sends loads through rings in shared memory, so that their copies can be started early or by another role."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from treadle.ir import Block, Builder, Function, Op, Value, tile
+from treadle.layout.linear import SharedLayout, swizzled
+from treadle.passes.affine import Box
+from treadle.passes.queries import blocks_in, nesting_in, users_in
+from treadle.schedule.checker import last_readers
+from treadle.schedule.kernel import Ring
+
+
+def slot_layout(load: Op) -> SharedLayout:
+    return swizzled(load.result.shape, load.attrs["access"].axis, load.result.dtype.bytes)
+
+
+def copies_asynchronously(load: Op) -> bool:
+    """Whether threads can copy it without holding it: that takes whole words, and fills with zeros."""
+    other = load.operands[2]
+    zero_fill = load.operands[1].constant or (other.constant == 0 and str(other.constant)[0] != "-")
+    return bool(zero_fill) and load.attrs["access"].width * other.dtype.bytes >= 4
+
+
+def make_rings(function: Function, loads: dict[Op, tuple[int, Box | None]]) -> list[Ring]:
+    """Replace each of `loads`, given with its depth and box, by a push, a wait and a release."""
+    nesting, users = nesting_in(function.body), users_in(function.body)
+    members: dict[Ring, list[Op]] = {}
+    rings: dict[Op, Ring] = {}
+    for load, (depth, _) in loads.items():
+        type, layout = tile(load.result.dtype, load.result.shape, shared=True), slot_layout(load)
+        alike = (ring for ring in members if (ring.type, ring.layout) == (type, layout))
+        ring = next((ring for ring in alike if _follows(load, members[ring], nesting)), None)
+        ring = rings[load] = ring or Ring(load.result.name or f"ring{len(members)}", type, layout, 1, load.span)
+        ring.depth = max(ring.depth, depth)
+        members.setdefault(ring, []).append(load)
+    for block in blocks_in(function.body):
+        for load in [op for op in block.ops if op in loads]:
+            _replace_load(block, load, rings[load], loads[load][1], users[load.result])
+    return list(members)
+
+
+def _follows(load: Op, earlier: Iterable[Op], nesting: dict[Op, tuple[Op, ...]]) -> bool:
+    """Whether the blocks of `earlier` are all done with their slots when that of `load` begins."""
+    ours = nesting[load]
+    return all(
+        ours[: len(theirs)] != theirs and theirs[: len(ours)] != ours for theirs in map(nesting.__getitem__, earlier)
+    )
+
+
+def _replace_load(block: Block, load: Op, ring: Ring, box: Box | None, users: list[Op]) -> None:
+    builder = Builder(Block(), load.span)
+    attrs = {**load.attrs, "ring": ring, **({"box": box} if box else {})}
+    builder.op("ring_push", [*load.operands, *(box.inputs if box else ())], **attrs)
+    slot = builder.emit("ring_wait", type=ring.type, ring=ring)
+    slot.layout, slot.name = ring.layout, load.result.name
+    direct: dict[Value, Value] = {}
+    for user in users:
+        if user.opcode == "to_shared" and user.result.layout == ring.layout:
+            direct[user.result] = slot
+        elif user.opcode == "convert":
+            user.opcode, user.operands = "from_shared", [slot]
+    block.substitute(direct)
+    if any(user.opcode != "from_shared" and not (user.results and user.results[0] in direct) for user in users):
+        load.opcode, load.operands, load.attrs = "from_shared", [slot], {}
+        builder.block.ops.append(load)
+    position = block.ops.index(load)
+    block.ops[position : position + 1] = builder.block.ops
+    for inner in blocks_in(block):
+        inner.ops = [op for op in inner.ops if not (op.results and op.results[0] in direct)]
+    last = last_readers(block.ops, slot)[-1]
+    block.ops.insert(block.ops.index(last) + 1, Op("ring_release", [slot], attrs={"ring": ring}, span=load.span))
+    ring.needs_fence |= bool(direct) and (box is None or box.has_edges)
+    ring.read_by_threads |= any(op.opcode == "from_shared" and op.operands[0] is slot for op in block.walk())

@@ -1,0 +1,158 @@
+"""Applies a plan to a kernel: chooses its rings, roles and grid, then schedules, checks and expands each loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from treadle.ir import Block, Effect, Function, Op, effect_of
+from treadle.machine import Machine
+from treadle.passes.affine import Box
+from treadle.passes.dead_code import remove_dead_code
+from treadle.passes.queries import blocks_in, index_tiles, most_trips, users_in
+from treadle.schedule import grid, policy
+from treadle.schedule.asynchronous import split_dots
+from treadle.schedule.boxes import Boxes
+from treadle.schedule.checker import check
+from treadle.schedule.expander import expand, name_carried_values
+from treadle.schedule.kernel import KernelSchedule, Plan, Role
+from treadle.schedule.loop import LoopSchedule
+from treadle.schedule.ordering import Ordering
+from treadle.schedule.rings import copies_asynchronously, make_rings
+from treadle.schedule.roles import producible, split_roles
+
+LoopPolicy = Callable[[Op, Plan, Ordering], LoopSchedule]
+_SMALLEST_SLOT = 64  # bytes
+_FEWEST_TRIPS_FOR_ROLES = 4
+
+
+def _holds_dot(op: Op) -> bool:
+    return any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
+
+
+class Scheduler:
+    """With `cautious`, the schedule asks nothing of a launch's arguments."""
+
+    def __init__(self, function: Function, machine: Machine, warps: int, plan: Plan, cautious: bool) -> None:
+        self.function, self.machine, self.plan, self.cautious = function, machine, plan, cautious
+        self.schedule = KernelSchedule(plan, [Role("compute", 0, warps, warps)])
+
+    def run(self, propose: LoopPolicy = policy.propose) -> KernelSchedule:
+        function, plan, schedule = self.function, self.plan, self.schedule
+        split_dots(function.body)
+        ordering = Ordering(function.body, apart=not self.cautious)
+        produced = self._loads_for_producer(ordering) if plan.roles else {}
+        loads = produced or self._loads_to_start_early(ordering)
+        boxes = Boxes(function) if plan.tma and loads and not self.cautious else None
+        fillers = {load: (depth, boxes.of(load) if boxes else None) for load, depth in loads.items()}
+        if boxes:
+            schedule.disjoint |= boxes.send_out_stores(ordering)
+        schedule.rings = make_rings(function, fillers)
+        remove_dead_code(function.body)
+        if produced:
+            self._schedule_grid()
+        bodies = [function.body]
+        if produced:
+            schedule.roles.append(self._producer([box for _, box in fillers.values()]))
+            bodies = split_roles(function, self.machine, *schedule.roles)
+        for role, body in zip(schedule.roles, bodies, strict=True):
+            self._schedule_loops(role, body, propose)
+        remove_dead_code(function.body)
+        return schedule
+
+    def _ring_depths(self, ordering: Ordering) -> dict[Op, int]:
+        """The loads that are worth a ring, with its depth: those in loops with dots, and operands of the matrix unit."""
+        users, depths = users_in(self.function.body), {}
+        for op, around in ordering.nesting.items():
+            if op.opcode != "load" or op.result.type.size * op.result.dtype.bytes < _SMALLEST_SLOT:
+                continue
+            loop = next((outer for outer in reversed(around) if outer.opcode != "if"), None)
+            depth = min(self.plan.depth, loop.attrs.get("num_stages") or self.plan.depth) if loop else 0
+            if (
+                loop
+                and _holds_dot(loop)
+                and all(inner.opcode != "for" or not _holds_dot(inner) for inner in loop.blocks[-1].walk())
+            ):
+                depth = min(depth, max(most_trips(loop) or depth, 2)) if loop.opcode == "for" else depth
+            elif all(user.opcode == "to_shared" for user in users[op.result]):
+                depth = 1
+            else:
+                continue
+            if effect_of(op) is not Effect.READ or not depth:
+                continue
+            if copies_asynchronously(op):
+                depths[op] = depth
+            else:
+                reason = "an asynchronous copy takes aligned words, and fills with zeros"
+                self.function.decide(op, "prefetch", "no ring", reason, "align the rows to 4 bytes, and use other=0")
+        return depths if self.machine.rings and self.plan.depth > 1 else {}
+
+    def _loads_for_producer(self, ordering: Ordering) -> dict[Op, int]:
+        depths, pairs, repeated = {}, set(), set()
+        for load, depth in self._ring_depths(ordering).items():
+            outcome = producible(load, ordering)
+            if isinstance(outcome, str):
+                self.function.decide(load, "prefetch", "not by the producer", outcome)
+            else:
+                depths[load] = depth
+                pairs |= outcome[0]
+                repeated |= outcome[1]
+        depths = {load: depth for load, depth in depths.items() if load not in repeated}
+        loops = {
+            op for load, depth in depths.items() if depth > 1 for op in ordering.nesting[load] if op.opcode != "if"
+        }
+        if all(
+            op.opcode == "for" and (most_trips(op) or _FEWEST_TRIPS_FOR_ROLES) < _FEWEST_TRIPS_FOR_ROLES for op in loops
+        ):
+            return {}
+        self.schedule.disjoint |= pairs
+        return depths
+
+    def _loads_to_start_early(self, ordering: Ordering) -> dict[Op, int]:
+        depths, addresses = {}, set()
+        for load, depth in self._ring_depths(ordering).items():
+            loop = ordering.nesting[load][-1:]
+            if depth > 1 and loop and loop[0].opcode == "for":
+                empty = LoopSchedule(loop[0])
+                if reason := policy.obstacle_to_loading_early(empty, load, ordering):
+                    self.function.decide(load, "prefetch", "none", reason)
+                else:
+                    depths[load] = depth
+                    addresses.update(policy.upstream_ops(empty, load, through_carried=True))
+        return {load: depth for load, depth in depths.items() if load not in addresses}
+
+    def _producer(self, boxes: list[Box | None]) -> Role:
+        """One warp can feed the copy engine. Copies by threads need more."""
+        computing = self.schedule.roles[0].warps
+        reserved = min(computing, self.machine.group)
+        return Role("produce", computing, 1 if all(box and not box.has_edges for box in boxes) else reserved, reserved)
+
+    def _schedule_grid(self) -> None:
+        function, reason = self.function, "it was switched off, or the launch is cooperative or dependent"
+        if self.plan.persistent:
+            reason = grid.obstacle_to_persistence(function)
+            if not reason:
+                grid.make_persistent(function)
+                self.schedule.grid = "persistent"
+            elif "unequal" in reason and grid.start_heaviest_first(function):
+                self.schedule.grid = "heaviest first"
+        function.decide(Op("roles", span=function.span), "grid", self.schedule.grid, reason)
+
+    def _schedule_loops(self, role: Role, body: Block, propose: LoopPolicy) -> None:
+        function = self.function
+        for block in list(blocks_in(body)):
+            for loop in [op for op in block.ops if op.opcode == "for" and not grid.is_over_programs(op)]:
+                several = role.warps > self.machine.group and len(self.schedule.roles) > 1
+                if self.plan.overlap and several and policy.overlapped_dots(LoopSchedule(loop)):
+                    policy.add_turns(loop)
+                    self.schedule.turns = True
+                name_carried_values(loop)
+                ordering = Ordering(function.body, apart=not self.cautious)
+                proposed = propose(loop, self.plan, ordering)
+                self.schedule.disjoint |= check(proposed, ordering)
+                self.schedule.loops.append((role, proposed))
+                if proposed.stages > 1 or any(op.opcode == "ring_wait" for op in proposed.ops):
+                    function.decide(loop, "pipeline", f"{proposed.stages} stages in the role {role.name}")
+                ops, results = expand(proposed, index_tiles(function.body))
+                position = block.ops.index(loop)
+                block.ops[position : position + 1] = ops
+                block.substitute(dict(zip(loop.results, results, strict=True)))

@@ -1,0 +1,49 @@
+"""What the compiler's driver needs of a target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from treadle.binary import TensorMapRecipe
+from treadle.ir import Function, Op
+from treadle.machine import Machine
+from treadle.memory.buffers import Buffers
+from treadle.options import Options
+from treadle.schedule import policy
+from treadle.schedule.kernel import KernelSchedule, Plan
+from treadle.schedule.loop import LoopSchedule
+from treadle.schedule.ordering import Ordering
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Registers for each thread: at the launch, and then in each role if the roles hand them over."""
+
+    at_launch: int
+    by_role: tuple[int, ...] = ()
+
+
+@dataclass
+class Code:
+    assembly: str
+    image: bytes = b""
+    registers: int = 0
+    spills: int = 0  # bytes
+    complaint: str = ""  # of the assembler, about something that costs speed
+    tensor_maps: tuple[TensorMapRecipe, ...] = ()
+    listings: dict[str, str] = field(default_factory=dict)
+
+
+class Target(ABC):
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+    def propose(self, loop: Op, plan: Plan, ordering: Ordering, options: Options) -> LoopSchedule:
+        return policy.propose(loop, plan, ordering)
+
+    @abstractmethod
+    def generate(
+        self, function: Function, schedule: KernelSchedule, buffers: Buffers, options: Options, budget: Budget
+    ) -> Code:
+        """Lower, print and assemble a kernel that is scheduled and has its memory."""

@@ -1,0 +1,88 @@
+"""Builds thread IR with PTX instructions in it, and joins pairs of narrow operations into packed ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.ir import Block, DType, Op, Type, Value
+from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, i8, i32, u8, u16, u32
+from treadle.lower.builder import ThreadBuilder, split_constant
+
+# A float with this bit pattern and value has a spacing of 1, so an integer in its low bits is simply added to it.
+_MAGIC = {f16: (0x6400, 1024), bf16: (0x4300, 128)}
+
+
+class PtxBuilder(ThreadBuilder):
+    """In an instruction's text, $0, $1, ... are its results and then its operands."""
+
+    def __init__(self, block: Block, capability: int) -> None:
+        super().__init__(block)
+        self.capability = capability
+
+    def pure(self, text: str, dtype: DType, *operands: Value) -> Value:
+        return self.emit("native", *operands, type=dtype.scalar, text=text)
+
+    def effect(self, text: str, *operands: Value, when: Value | None = None) -> None:
+        if when is not None and when.constant != 1:
+            text, operands = f"@${len(operands)} {text}", (*operands, when)
+        self.op("native_effect", operands, [], text=text)
+
+    def has_arithmetic(self, dtype: DType) -> bool:
+        return dtype is f16 or (dtype is bf16 and self.capability >= 90)
+
+    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: dict[str, Any]) -> Value | None:
+        folded = super().fold(opcode, operands, type, attrs)
+        if folded is not None or opcode != "pack" or not operands[0].dtype.is_float:
+            return folded
+        ops = [value.op for value in operands if value.op and not value.op.attrs]
+        if len(ops) < len(operands) or len({(op.opcode, op.operands[0].type if op.operands else 0) for op in ops}) > 1:
+            return None
+        dtype = operands[0].dtype
+        if len(ops) == 4:
+            return self.pack([self.pack(operands[:2]), self.pack(operands[2:])]) if ops[0].opcode == "cast" else None
+        if ops[0].opcode == "cast":
+            return self._packed_cast(ops[0].operands[0], ops[1].operands[0], dtype)
+        if ops[0].opcode in ("add", "sub", "mul", "fma") and self.has_arithmetic(dtype):
+            pairs = [self.pack(pair) for pair in zip(ops[0].operands, ops[1].operands, strict=True)]
+            names = ", ".join(f"${index}" for index in range(len(pairs) + 1))
+            return self.pure(f"{ops[0].opcode}.rn.{dtype}x2 {names};", u32, *pairs)
+        return None
+
+    def _packed_cast(self, low: Value, high: Value, dtype: DType) -> Value | None:
+        source = low.dtype
+        if source is f32 and dtype in (f16, bf16):
+            return self.pure(f"cvt.rn.{dtype}x2.f32 $0, $2, $1;", u32, low, high)
+        if source is f32 and dtype in (e4m3, e5m2):
+            return self.pure(f"cvt.rn.satfinite.{dtype}x2.f32 $0, $2, $1;", u16, low, high)
+        if source in (e4m3, e5m2) and dtype is f16:
+            return self.pure(f"cvt.rn.f16x2.{source}x2 $0, $1;", u32, self.pack([low, high]))
+        return self._small_integers(low, high, dtype) if source in (i32, u32) and self.has_arithmetic(dtype) else None
+
+    def _field(self, value: Value) -> tuple[Value, int, int, int, int] | None:
+        """`value` as (word, shift, mask, flip, addend): `((word >> shift) & mask ^ flip) + addend`, within a byte."""
+        value, addend = split_constant(value)
+        word, shift, flip, mask = value, 0, 0, self.bits(value)
+        narrow = op.operands[0] if (op := value.made_by("cast")) else None
+        if narrow is not None and narrow.dtype in (i8, u8) and (byte := narrow.made_by("unpack")):
+            word, shift, mask, flip = byte.operands[0], 8 * byte.attrs["index"], 0xFF, 0x80 * (narrow.dtype is i8)
+        elif (masked := value.made_by("and")) and masked.operands[1].constant is not None:
+            word, mask = masked.operands[0], masked.operands[1].constant
+            moved: Op | None = word.made_by("shr")
+            if moved and 0 <= (moved.operands[1].constant or -1) <= 32 - mask.bit_length():
+                word, shift = moved.operands[0], moved.operands[1].constant
+        return (word, shift, mask, flip, addend - flip) if 0 <= mask <= 0xFF and word.dtype.bits == 32 else None
+
+    def _small_integers(self, low: Value, high: Value, dtype: DType) -> Value | None:
+        """Convert two small integers with a byte permute, a logic op and a subtraction: the converter is slow."""
+        pattern, magic = _MAGIC[dtype]
+        first, second = self._field(low), self._field(high)
+        if not first or not second or first[2:] != second[2:] or first[2] >= magic or abs(first[4]) >= magic // 2:
+            return None
+        mask, flip, addend = first[2:]
+        words = [self.apply("shr", word, shift % 8) for word, shift, *_ in (first, second)]
+        pair = self.pure(f"prmt.b32 $0, $1, $2, {first[1] // 8 | (4 + second[1] // 8) << 8:#x};", u32, *words)
+        biased = self.pure(f"lop3.b32 $0, $1, {mask * 0x10001:#x}, {(pattern | flip) * 0x10001:#x}, 0x6a;", u32, pair)
+        return self.pure(
+            f"sub.rn.{dtype}x2 $0, $1, $2;", u32, biased, self.pack([self.const(magic - addend, dtype)] * 2)
+        )

@@ -1,0 +1,50 @@
+"""NVIDIA's chips, and their matrix instructions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from treadle.errors import TreadleError
+from treadle.ir import DType
+from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i8, i32, u8
+from treadle.machine import Fragment, Machine, MatrixInstruction
+
+_SHARED_KILOBYTES = {80: 164, 86: 100, 87: 164, 89: 100, 90: 228, 100: 228, 103: 228, 110: 228}
+_RESERVED_SHARED = 1024  # the system's, in each block
+
+
+def _mma(inputs: tuple[DType, ...], result: DType) -> MatrixInstruction:
+    """A thread holds 32 bits of k, four lanes hold 16 bytes of it, and the instruction takes two such halves."""
+    packed = {8: 2, 16: 1, 32: 0}[inputs[0].bits]
+    word, lanes = " ".join(f"k{bit}" for bit in range(packed)), f"k{packed} k{packed + 1}"
+    return MatrixInstruction(
+        f"mma.m16n8k{8 << packed}", inputs, result, 16, 8, 8 << packed,
+        a=Fragment.parse(f"{word} m3 k{packed + 2} / {lanes} m0 m1 m2"),
+        b=Fragment.parse(f"{word} k{packed + 2} / {lanes} n0 n1 n2"),
+        c=Fragment.parse("n0 m3 / n1 n2 m0 m1 m2"),
+        rounds_inputs=inputs[0] is f32,
+    )  # fmt: skip
+
+
+_EVERYWHERE = (_mma((f16,), f32), _mma((bf16,), f32), _mma((f32,), f32), _mma((i8, u8), i32))
+_FP8 = _mma((e4m3, e5m2), f32)
+_F64 = MatrixInstruction(
+    "mma.m8n8k4", (f64,), f64, 8, 8, 4,
+    Fragment.parse("/ k0 k1 m0 m1 m2"), Fragment.parse("/ k0 k1 n0 n1 n2"), Fragment.parse("n0 / n1 n2 m0 m1 m2"),
+)  # fmt: skip
+_WGMMA = tuple(replace(mma, name="wgmma", group=4, asynchronous=True) for mma in (*_EVERYWHERE, _FP8))
+
+
+def machine_of(capability: int) -> Machine:
+    if capability < 80:
+        raise TreadleError(f"sm{capability} is not supported: treadle needs sm80 (Ampere) or newer")
+    hopper = capability == 90
+    # Hopper's own fp8 is in wgmma alone: its mma.sync would widen the operands, as we do.
+    warp_level = (*_EVERYWHERE, _F64, *([_FP8] if capability >= 89 and not hopper else []))
+    shared = _SHARED_KILOBYTES.get(capability, 100) * 1024
+    return Machine(
+        name=f"sm{capability}", lanes=32, shared_per_block=shared - _RESERVED_SHARED, shared_per_processor=shared,
+        registers_per_processor=65536, most_registers=255, matrix_instructions=(*_WGMMA * hopper, *warp_level),
+        packed_dots=((i8, i32, 4),), matrix_loads=True, matrix_stores=capability >= 90, rings=True,
+        copy_engine=hopper, roles=hopper, group=4,
+    )  # fmt: skip

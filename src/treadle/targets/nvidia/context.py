@@ -1,0 +1,144 @@
+"""Lowering to PTX: the state, and the answers to what the shared lowering asks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.binary import TensorMapRecipe
+from treadle.errors import CompilationError, TreadleError
+from treadle.ir import DType, Value
+from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i32, u32, u64
+from treadle.layout.transfer import Transfer
+from treadle.lower.arithmetic import portable
+from treadle.lower.builder import split_constant
+from treadle.lower.context import Lowering
+from treadle.machine import Machine, MatrixInstruction
+from treadle.memory.buffers import Buffers
+from treadle.options import Options
+from treadle.schedule.kernel import KernelSchedule
+from treadle.targets.base import Budget
+from treadle.targets.nvidia import libdevice
+from treadle.targets.nvidia.builder import PtxBuilder
+
+SHARED_SYMBOL = "shared_memory"
+SCOPES = {"cta": "cta", "gpu": "gpu", "sys": "sys"}
+_FROM_LIBRARY = {"log": "log", "log2": "log2", "sin": "sin", "cos": "cos", "erf": "erf", "rem": "fmod"}
+
+
+def operand_type(dtype: DType) -> str:
+    """As a matrix instruction names it."""
+    return {"f32": "tf32", "i8": "s8", "i32": "s32"}.get(dtype.name, dtype.name)
+
+
+def register_list(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${first + index}" for index in range(count)) + "}"
+
+
+class PtxLowering(Lowering):
+    builder: PtxBuilder
+
+    def __init__(
+        self,
+        builder: PtxBuilder,
+        machine: Machine,
+        options: Options,
+        schedule: KernelSchedule,
+        buffers: Buffers,
+        budget: Budget,
+    ) -> None:
+        super().__init__(builder, machine, options, schedule, buffers)
+        self.capability, self.budget = builder.capability, budget
+        self.symbols: dict[str, None] = {}  # of the device library
+        self.strings: dict[str, str] = {}  # constants in global memory, by their text
+        self.tensor_maps: list[TensorMapRecipe] = []
+        self.read_in_flight: dict[int, list[Value]] = {}  # the registers that a dot reads, by its tag
+
+    def uniform(self, value: Value) -> Value:
+        builder = self.builder
+        moved = builder.op("native_read", [value], [value.type], text="shfl.sync.idx.b32 $0, $1, 0, 31, -1;").result
+        return builder.assume_bits(moved, builder.bits(value))
+
+    def shared_base(self) -> Value:
+        return self.builder.assume_bits(self.builder.pure(f"mov.u32 $0, {SHARED_SYMBOL};", i32), 0x3FC00)
+
+    def leader(self) -> Value:
+        """True in one lane of the warp, always the same one."""
+        if self.capability < 90:
+            return self.is_first_copy((0,) * 5)
+        return self.builder.op("native_read", [], [i1.scalar], text="elect.sync _|$0, -1;").result
+
+    def fence(self, scope: str) -> None:
+        self.builder.effect(f"fence.acq_rel.{scope};")
+
+    def library(self, symbol: str, operands: Sequence[Value], dtype: DType) -> Value:
+        try:
+            text = libdevice.expansion(symbol).text
+        except TreadleError as error:
+            raise CompilationError(str(error), self.builder.span) from None
+        self.symbols[symbol] = None
+        return self.builder.pure(text, dtype, *operands)
+
+    def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+        builder, source = self.builder, operands[0].dtype if operands else dtype
+        if opcode == "extern":
+            return self.library(attrs["symbol"], operands, dtype)
+        if opcode == "cast":
+            return self._cast(operands[0], dtype, attrs)
+        if opcode in ("select", "bitcast", "abs") or not source.is_float or source.bits == 8:
+            return portable(self, opcode, operands, dtype, attrs)
+        if source.bits == 16 and not (opcode in ("add", "sub", "mul", "fma") and builder.has_arithmetic(source)):
+            if opcode == "fma":
+                return builder.emit(opcode, *operands)
+            wide = self.compute(
+                opcode, [builder.cast(value, f32) for value in operands], dtype if dtype is i1 else f32, attrs
+            )
+            return builder.cast(wide, dtype)
+        if opcode in _FROM_LIBRARY or (source is f64 and opcode in ("exp", "exp2", "rsqrt")):
+            return self.library(f"__nv_{_FROM_LIBRARY.get(opcode, opcode)}{'f' * (source is f32)}", operands, dtype)
+        if opcode == "exp":
+            return builder.emit("exp2", builder.apply("mul", operands[0], math.log2(math.e)))
+        if opcode in ("min_nan", "max_nan") and source is f64:
+            unordered = builder.emit("or", *(builder.emit("ne", value, value) for value in operands))
+            return builder.emit("select", unordered, builder.const(math.nan, f64), builder.emit(opcode[:3], *operands))
+        return portable(self, opcode, operands, dtype, attrs)
+
+    def _cast(self, value: Value, dtype: DType, attrs: dict[str, Any]) -> Value:
+        builder, source = self.builder, value.dtype
+        how = {"rounding": "rtz"} if attrs.get("rounding") == "rtz" else {}
+        if source is dtype:
+            return value
+        if self.capability >= 89 and source in (e4m3, e5m2):
+            return self._cast(builder.cast(value, f16), dtype, attrs)
+        if self.capability >= 89 and dtype in (e4m3, e5m2) and not how and source is not i1:
+            return builder.cast(self._cast(value, f32, {}), dtype)
+        direct = f32 in (source, dtype) or (dtype is bf16 and source.bits >= 32 and self.capability >= 90)
+        if bf16 in (source, dtype) and not direct and source.bits > 8:
+            return self._cast(self._cast(value, f32, how), dtype, attrs)
+        return portable(self, "cast", [value], dtype, how)
+
+    def multiply(self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value]) -> list[Value]:
+        builder = self.builder
+        if instruction.m == 1:
+            return [builder.pure("dp4a.s32.s32 $0, $1, $2, $3;", i32, builder.pack(a), builder.pack(b), *c)]
+        left, right = (part if instruction.result is f64 else builder.to_words(part) for part in (a, b))
+        result = "f32" if instruction.result is f32 else operand_type(instruction.result)
+        types = f"{result}.{operand_type(a[0].dtype)}.{operand_type(b[0].dtype)}.{result}"
+        counts = [len(c), len(left), len(right), len(c)]
+        lists = ", ".join(register_list(sum(counts[:index]), count) for index, count in enumerate(counts))
+        text = f"mma.sync.aligned.m{instruction.m}n{instruction.n}k{instruction.k}.row.col.{types} {lists};"
+        return builder.op("native_read", [*left, *right, *c], [value.type for value in c], text=text).results
+
+    def move_matrices(self, transfer: Transfer, address: Value, words: Sequence[Value] = ()) -> list[Value]:
+        count, (base, offset) = 1 << len(transfer.rows) - 3, split_constant(address)
+        form = f"matrix.sync.aligned.m8n8.x{count}{'.trans' * transfer.transposed}.shared.b16"
+        if words:
+            self.builder.effect(f"st{form} [${count}+{offset}], {register_list(0, count)};", *words, base)
+            return []
+        text = f"ld{form} {register_list(0, count)}, [${count}+{offset}];"
+        return self.builder.op("native_read", [base], [u32.scalar] * count, text=text).results
+
+    def string(self, text: str) -> Value:
+        name = self.strings.setdefault(text, f"text_{len(self.strings)}")
+        return self.builder.pure(f"cvta.global.u64 $0, {name};", u64)

@@ -1,0 +1,186 @@
+"""Copies between global and shared memory: boxes by the copy engine (TMA), and vectors by threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+
+from treadle.binary import TensorMapRecipe
+from treadle.ir import Op, Shape, Value
+from treadle.ir.types import u64
+from treadle.layout.linear import SharedLayout, axis_bits, coalesced, coordinates, log2, span
+from treadle.layout.transfer import without
+from treadle.lower import shared
+from treadle.lower.accesses import vectors
+from treadle.lower.builder import split_constant
+from treadle.lower.context import Handler, Point
+from treadle.passes.affine import Box
+from treadle.schedule.boxes import LONGEST_SIDE, Pieces
+from treadle.targets.nvidia.context import PtxLowering, register_list
+
+_VECTORS_AT_ONCE = 2  # bits: of a copy that ordinary launches make, but seldom
+
+
+def tensor_map_name(index: int) -> str:
+    return f"tensor_map_{index}"
+
+
+def _tensor_map(lowering: PtxLowering, op: Op, sides: Shape, layout: SharedLayout) -> Value:
+    box: Box = op.attrs["box"]
+    lengths = (*(sides[axis] for axis in box.axes), 1)[: len(box.extents)]
+    size = op.operands[2].dtype.bytes
+    recipe = TensorMapRecipe(box.base, size, box.extents, box.strides, lengths, layout.row_bytes * layout.swizzled)
+    if recipe not in lowering.tensor_maps:
+        lowering.tensor_maps.append(recipe)
+    name = tensor_map_name(lowering.tensor_maps.index(recipe))
+    return lowering.builder.pure(f"mov.b64 $0, {name};\ncvta.param.u64 $0, $0;", u64)
+
+
+def box_of(lowering: PtxLowering, op: Op) -> tuple[Value, list[Value]]:
+    """Whether the box is exact for this tile, and where it starts."""
+    box: Box = op.attrs["box"]
+    return box.emit(lowering.builder, [lowering.scalars[value] for value in op.operands[3:]])
+
+
+def _shifted(lowering: PtxLowering, op: Op, corner: Sequence[Value], by: Sequence[Value | int]) -> list[Value]:
+    moves = [by[axis] for axis in op.attrs["box"].axes] + [0]
+    return [lowering.builder.apply("add", start, move) for start, move in zip(corner, moves, strict=False)]
+
+
+def load_boxes(lowering: PtxLowering, op: Op, corner: list[Value], slot: Value, barrier: Value) -> None:
+    """For one thread to run."""
+    layout: SharedLayout = op.attrs["ring"].layout
+    shape, rank = op.operands[0].shape, len(corner)
+    sides = tuple(
+        layout.row_bytes // op.operands[2].dtype.bytes if axis == layout.axis else min(n, LONGEST_SIDE)
+        for axis, n in enumerate(shape)
+    )
+    tensor_map = _tensor_map(lowering, op, sides, layout)
+    for start in product(*(range(0, extent, side) for extent, side in zip(shape, sides, strict=True))):
+        index = sum(at * bits[0] for at, bits in zip(start, axis_bits(shape), strict=True) if at)
+        lowering.builder.effect(
+            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes "
+            f"[$0+{layout.offset(index)}], [$1, {register_list(3, rank)}], [$2];",
+            slot, tensor_map, barrier, *_shifted(lowering, op, corner, start),
+        )  # fmt: skip
+
+
+def _each_vector(
+    lowering: PtxLowering,
+    op: Op,
+    shape: Shape,
+    origin: Point,
+    place: tuple[Value, SharedLayout],
+    warps: int,
+    unrolled: int,
+    visit: Callable[[Value, Value, Value], None],
+) -> None:
+    """Call `visit(pointer, mask, shared address)` for this thread's vectors of a block of the tile, in a loop."""
+    builder, access = lowering.builder, op.attrs["access"]
+    layout = coalesced(shape, access.axis, access.width, lowering.machine.lanes, warps)
+    if layout.vector(axis_bits(shape)[access.axis]) < access.width:  # fewer threads, rather than narrower copies
+        narrow = tuple(n // access.width if axis == access.axis else n for axis, n in enumerate(shape))
+        bits = [
+            bit
+            for bit in (1 << at for at in range(sum(map(log2, shape))))
+            if bit not in axis_bits(shape)[access.axis][: log2(access.width)]
+        ]
+        layout = coalesced(narrow, access.axis, 1, lowering.machine.lanes, warps).through(tuple(bits))
+    steps = tuple(bit for bit in layout.registers if bit not in axis_bits(shape)[access.axis][: log2(access.width)])
+
+    def copy() -> None:
+        with lowering.rolled(1 << len(steps[unrolled:])) as counter:
+            by_axis = ([coordinates(shape, bit)[axis] for bit in steps[unrolled:]] for axis in range(len(shape)))
+            start = tuple(
+                builder.emit("add", at, builder.linear(counter, own)) for at, own in zip(origin, by_axis, strict=True)
+            )
+            points, evaluate = lowering.points(shape, layout.threads, start), lowering.evaluator()
+            address = shared.addresses(lowering, *place, layout.threads, (counter, steps[unrolled:]))
+            for offset in span(steps[:unrolled]):
+                visit(
+                    evaluate(op.operands[0], points(offset)), evaluate(op.operands[1], points(offset)), address(offset)
+                )
+
+    builder.branch(lowering.is_first_copy(layout.threads), copy)
+
+
+def load_vectors(lowering: PtxLowering, op: Op, slot: Value) -> None:
+    """Start to fill `slot` by threads. What the mask drops becomes zero."""
+    builder, ring, data = lowering.builder, op.attrs["ring"], op.operands[2]
+
+    def copy(pointer: Value, mask: Value, address: Value, width: int = op.attrs["access"].width) -> None:
+        size = width * data.dtype.bytes
+        if size < 4:
+            zero = builder.const(0, shared.word_types(size)[0].dtype)
+            builder.op(
+                "store_shared", [builder.true, address, *builder.op("load_global", [mask, pointer, zero]).results]
+            )
+            return
+        (target, near), (source, far) = split_constant(address), split_constant(pointer)
+        if far >= 2**31:
+            source, far = pointer, 0
+        text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0+{near}], [$1+{far}], {size}"
+        wanted = [] if mask.constant else [builder.emit("select", mask, builder.index(size), builder.index(0))]
+        builder.effect(f"{text}{', $2' * len(wanted)};", target, source, *wanted)
+
+    if op.operands[0].layout is None and op.operands[1].layout is None:
+        box, origin = op.attrs.get("box"), (builder.index(0),) * len(data.shape)
+        unrolled = 32 if box is None else _VECTORS_AT_ONCE * box.has_edges
+        _each_vector(lowering, op, data.shape, origin, (slot, ring.layout), lowering.role.warps, unrolled, copy)
+        return
+    layout = op.attrs["layout"]
+
+    def copy_held() -> None:
+        pointer, mask = (lowering.reader(value, layout) for value in op.operands[:2])
+        address = shared.addresses(lowering, slot, ring.layout, layout.threads)
+        for offsets in vectors(op, layout, op.attrs["access"].width):
+            copy(pointer(offsets[0]), mask(offsets[0]), address(offsets[0]), len(offsets))
+
+    builder.branch(lowering.is_first_copy(layout.threads), copy_held)
+
+
+def _copy_out(lowering: PtxLowering, op: Op) -> None:
+    """Each warp stages its own boxes and sends them off, so no warp waits for another."""
+    builder, layout, value, count = lowering.builder, op.attrs["layout"], op.operands[2], op.attrs["buffers"]
+    pieces: Pieces = op.attrs["pieces"]
+    element, (exact, corner) = lowering.reader(value, layout), box_of(lowering, op)
+    staging = builder.emit("add", lowering.scratch(op), builder.apply("mul", lowering.warp, pieces.bytes * count))
+    origins = lowering.points(value.shape, (0,) * len(layout.lanes) + layout.warps)
+    tensor_map, rank = _tensor_map(lowering, op, pieces.shape, pieces.shared), len(corner)
+    own = SharedLayout(tuple(filter(None, pieces.shared.offsets)))
+
+    def store(pointer: Value, mask: Value, address: Value) -> None:
+        words = builder.op("load_shared", [address], shared.word_types(16)).results
+        builder.op("store_global", [mask, pointer, *words])
+
+    def send(start: int, buffer: Value) -> None:
+        builder.effect(
+            f"cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [$1, {register_list(2, rank)}], [$0];",
+            buffer, tensor_map, *_shifted(lowering, op, corner, origins(start)), when=lowering.leader(),
+        )  # fmt: skip
+
+    for number, start in enumerate(span(pieces.bits)):
+        buffer = builder.apply("add", staging, number % count * pieces.bytes)
+        # The same store, from the iteration before, may be for the same addresses: then it must be complete.
+        wait = (
+            "cp.async.bulk.wait_group 0;"
+            if op.attrs["ordered"] and not number
+            else f"cp.async.bulk.wait_group.read {count - 1};"
+        )
+        builder.effect(wait)
+        builder.op("warp_sync")
+        held = without(layout, pieces.bits + layout.warps)
+        shared.write(
+            lowering, lambda at, start=start: element(start | at), held, pieces.shared, buffer, every_warp=True
+        )  # type: ignore[misc]
+        builder.effect("fence.proxy.async.shared::cta;")
+        builder.op("warp_sync")
+        builder.branch(
+            exact, partial(send, start, buffer),
+            partial(_each_vector, lowering, op, pieces.shape, origins(start), (buffer, own), 1, 0, store), rare=(False, True),
+        )  # fmt: skip
+        builder.effect("cp.async.bulk.commit_group;")
+
+
+HANDLERS: dict[str, Handler] = {"copy_out": _copy_out}

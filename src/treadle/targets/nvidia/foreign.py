@@ -1,0 +1,153 @@
+"""What calls outside the language: inline assembly, printing and assertions."""
+
+from __future__ import annotations
+
+import re
+
+from treadle.errors import CompilationError
+from treadle.ir import DType, Op, Value
+from treadle.ir.types import f64, i1, i32, integer, u32, u64
+from treadle.layout.linear import Layout
+from treadle.lower.context import Handler, thread_type
+from treadle.lower.elementwise import define_from_packs, in_packs
+from treadle.targets.nvidia.context import PtxLowering
+
+_REGISTER_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
+
+
+def _inline_asm(lowering: PtxLowering, op: Op) -> None:
+    builder, pack = lowering.builder, op.attrs["pack"]
+    constraints = [word.strip() for word in op.attrs["constraints"].split(",") if word.strip() and "~" not in word]
+
+    def per_register(dtype: DType) -> int:
+        return 1 if dtype is i1 else max(min(32 // dtype.bits, pack), 1)
+
+    outputs = [thread_type(value.dtype) for value in op.results for _ in range(pack // per_register(value.dtype))]
+    count = len(outputs) + sum(pack // per_register(value.dtype) for value in op.operands)
+    letters = [word.lstrip("=&") for word in constraints]
+    if len(letters) != count or not set(letters) <= set(_REGISTER_BITS) | set(map(str, range(len(outputs)))):
+        wanted = f"{len(outputs)} for results and {count - len(outputs)} for operands, each one of {' '.join(_REGISTER_BITS)}"
+        raise CompilationError(f"the constraints {op.attrs['constraints']!r} do not fit: expected {wanted}", op.span)
+    classes = [integer(_REGISTER_BITS[letters[int(letter)] if letter.isdigit() else letter]) for letter in letters]
+    ties = "".join(
+        f"mov.b{classes[at].bits} ${letter}, ${at};\n" for at, letter in enumerate(letters) if letter.isdigit()
+    )
+    text = "{\n" + ties + re.sub(r"\$\{(\d+)(?::\w)?\}", r"$\1", op.attrs["text"]) + "\n}"
+    if any(int(number) >= count for number in re.findall(r"\$(\d+)", text.replace("$$", ""))):
+        raise CompilationError(f"the assembly names an operand that it does not have: there are {count}", op.span)
+
+    def resized(word: Value, to: DType) -> Value:
+        return (
+            builder.apply("ne", builder.cast(word, u32), 0)
+            if to is i1 and word.dtype is not i1
+            else lowering.compute("cast", [word], to, {})
+        )
+
+    packs = []
+    for offsets, rows in in_packs(lowering, op, pack):
+        words = [
+            builder.pack(row[at : at + step])
+            for row in rows
+            for step in [per_register(row[0].dtype)]
+            for at in range(0, pack, step)
+        ]
+        operands = [resized(word, to) for word, to in zip(words, classes[len(outputs) :], strict=True)]
+        opcode = "native_read" if op.attrs["pure"] else "native_effect"
+        results = builder.op(opcode, operands, [dtype.scalar for dtype in classes[: len(outputs)]], text=text).results
+        sized = [
+            resized(word, integer(dtype.bits * per_register(dtype)))
+            for word, dtype in zip(results, outputs, strict=True)
+        ]
+        packs.append(
+            (
+                offsets,
+                [value for word, dtype in zip(sized, outputs, strict=True) for value in builder.unpack(word, dtype)],
+            )
+        )
+    define_from_packs(lowering, op, packs)
+
+
+def _call(function: str, arguments: list[Value], returns: bool = False, first: int = 0) -> str:
+    """The text of a call whose arguments are the operands from `first` on."""
+    lines = [
+        f".param .b{v.dtype.bits} a{at}; st.param.b{v.dtype.bits} [a{at}], ${first + at};"
+        for at, v in enumerate(arguments)
+    ]
+    names = ", ".join(f"a{at}" for at in range(len(arguments)))
+    return "\n".join([*lines, f"{'.param .b32 status; call (status),' if returns else 'call'} {function}, ({names});"])
+
+
+def _printf(lowering: PtxLowering, form: str, values: list[Value]) -> None:
+    stores, offset = [], 0
+    for index, value in enumerate(values):
+        offset += -offset % value.dtype.bytes
+        stores.append(f"st.local.b{value.dtype.bits} [arguments+{offset}], ${index + 1};")
+        offset += value.dtype.bytes
+    text = "\n".join([
+        f"{{ .local .align 8 .b8 arguments[{offset}]; .reg .b64 address;", *stores, "cvta.local.u64 address, arguments;",
+        ".param .b64 a0; st.param.b64 [a0], $0; .param .b64 a1; st.param.b64 [a1], address;",
+        ".param .b32 status; call (status), vprintf, (a0, a1); }",
+    ])  # fmt: skip
+    lowering.builder.effect(text, lowering.string(form), *values)
+
+
+def _printable(lowering: PtxLowering, value: Value, dtype: DType, in_hex: bool) -> tuple[str, Value]:
+    long = "ll" * (dtype.bits == 64)
+    if dtype.pointee:
+        return "%p", value
+    if in_hex:
+        bits = lowering.compute(
+            "cast", [lowering.builder.bitcast(value, integer(dtype.bits))], u64 if long else u32, {}
+        )
+        return f"0x%0{max(dtype.bits // 4, 1)}{long}x", bits
+    wide = f64 if dtype.is_float else value.dtype if long else i32 if dtype.kind == "int" else u32
+    return "%f" if dtype.is_float else f"%{long}{'i' if dtype.kind == 'int' else 'u'}", lowering.compute(
+        "cast", [value], wide, {}
+    )
+
+
+def _print(lowering: PtxLowering, op: Op) -> None:
+    """One line for each element, in Triton's form. The first operands are the program's position."""
+    builder, prefix = lowering.builder, op.attrs["prefix"].replace("%", "%%")
+    position, values = [lowering.scalars[value] for value in op.operands[:3]], op.operands[3:]
+    if not values:
+        builder.branch(lowering.is_first_copy(), lambda: _printf(lowering, f"pid (%u, %u, %u){prefix}\n", position))
+    for number, value in enumerate(values):
+        layout = op.attrs["layouts"][3 + number] if value.shape else None
+        index = ", ".join(f"%{len(str(extent))}u" for extent in value.shape)
+        label = f"pid (%u, %u, %u) idx ({index}){prefix}{f'(operand {number}) ' * (len(values) > 1)}"
+
+        def lines(value: Value = value, layout: Layout | None = layout, label: str = label) -> None:
+            read = lowering.reader(value, layout)
+            for offset in layout.offsets if layout else (0,):
+                point = lowering.points(value.shape, layout.threads)(offset) if layout else ()
+                form, shown = _printable(lowering, read(offset), value.dtype, op.attrs.get("hex", False))
+                _printf(lowering, f"{label}{form}\n", [*position, *point, shown])
+
+        builder.branch(lowering.is_first_copy(layout.threads if layout else None), lines)
+
+
+def _assert(lowering: PtxLowering, op: Op) -> None:
+    builder, span, holds = lowering.builder, op.span, lowering.builder.true
+    for _, rows in in_packs(lowering, op, 1):
+        holds = builder.emit("and", holds, rows[0][0])
+
+    def fail() -> None:
+        file, line, function = (span.file, span.line, span.function) if span else ("", 0, "")
+        arguments = [
+            lowering.string(op.attrs["message"]),
+            lowering.string(file),
+            builder.index(line),
+            lowering.string(function),
+            builder.const(1, u64),
+        ]
+        builder.effect("{\n" + _call("__assertfail", arguments) + "\ntrap; }", *arguments)
+
+    builder.branch(builder.negation(holds), fail, rare=(True, False))
+
+
+DECLARATIONS = {
+    "vprintf": ".extern .func (.param .b32 status) vprintf(.param .b64 format, .param .b64 arguments);",
+    "__assertfail": ".extern .func __assertfail(.param .b64 a0, .param .b64 a1, .param .b32 a2, .param .b64 a3, .param .b64 a4) .noreturn;",
+}
+HANDLERS: dict[str, Handler] = {"inline_asm": _inline_asm, "print": _print, "assert": _assert}

@@ -1,0 +1,125 @@
+"""Rings, with two mbarriers for each slot.
+
+One counts the filling warps and the bytes in flight, and completes when the slot is full. The other counts the
+computing warps as they release it. Each end of a ring keeps a cursor: a slot, and the parity of its round.
+"""
+
+from __future__ import annotations
+
+from treadle.ir import Op, Value
+from treadle.lower.context import Handler
+from treadle.memory.buffers import BARRIER_BYTES
+from treadle.schedule.kernel import Ring
+from treadle.targets.nvidia import copies
+from treadle.targets.nvidia.context import PtxLowering
+
+_FULL, _EMPTY = 0, 1
+
+
+def _barrier(lowering: PtxLowering, ring: Ring, kind: int, slot: Value) -> Value:
+    builder, first = lowering.builder, lowering.buffers.barriers[ring].offset + kind * ring.depth * BARRIER_BYTES
+    return builder.apply("add", builder.emit("add", lowering.shared, builder.apply("mul", slot, BARRIER_BYTES)), first)
+
+
+def _slot_address(lowering: PtxLowering, ring: Ring, slot: Value) -> Value:
+    return lowering.builder.emit("add", lowering.scratch(ring), lowering.builder.apply("mul", slot, ring.slot_bytes))
+
+
+def _variable(lowering: PtxLowering, ring: Ring, end: str, part: str) -> str:
+    return f"{end}_{part}{lowering.schedule.rings.index(ring)}"
+
+
+def _advance(lowering: PtxLowering, ring: Ring, end: str) -> tuple[Value, Value]:
+    """The cursor's slot and parity, before it moves on."""
+    builder, names = lowering.builder, [_variable(lowering, ring, end, part) for part in ("slot", "parity")]
+    slot, parity = (builder.op("get", variable=name).result for name in names)
+    slot = builder.assume_bits(slot, (1 << (ring.depth - 1).bit_length()) - 1) if ring.depth > 1 else builder.index(0)
+    wraps = builder.apply("eq", slot, ring.depth - 1)
+    builder.op(
+        "set", [builder.emit("select", wraps, builder.index(0), builder.apply("add", slot, 1))], variable=names[0]
+    )
+    builder.op("set", [builder.emit("select", wraps, builder.apply("xor", parity, 1), parity)], variable=names[1])
+    return slot, parity
+
+
+def _wait(lowering: PtxLowering, barrier: Value, parity: Value) -> None:
+    test = "try_wait" if lowering.capability >= 90 else "test_wait"
+    lowering.builder.effect(
+        f"{{ .reg .pred done;\nWAIT: mbarrier.{test}.parity.shared.b64 done, [$0], $1;\n@!done bra WAIT; }}",
+        barrier,
+        parity,
+    )
+
+
+def _arrive(lowering: PtxLowering, barrier: Value) -> None:
+    """Once for the whole warp."""
+    lowering.builder.op("warp_sync")
+    lowering.builder.effect("mbarrier.arrive.shared.b64 _, [$0];", barrier, when=lowering.leader())
+
+
+def initialise(lowering: PtxLowering) -> None:
+    builder, schedule = lowering.builder, lowering.schedule
+
+    def set_up() -> None:
+        for ring in schedule.rings:
+            for kind, role in ((_FULL, schedule.roles[-1]), (_EMPTY, schedule.roles[0])):
+                for slot in range(ring.depth):
+                    barrier = _barrier(lowering, ring, kind, builder.index(slot))
+                    builder.effect(f"mbarrier.init.shared.b64 [$0], {role.warps};", barrier)
+
+    builder.branch(builder.apply("eq", lowering.thread, 0), set_up)
+    builder.op("sync", role=-1, threads=schedule.warps * lowering.machine.lanes, publish=lowering.machine.copy_engine)
+    for ring in schedule.rings:
+        for end in ("push", "wait", "release"):
+            builder.op("set", [builder.index(0)], variable=_variable(lowering, ring, end, "slot"))
+            # The round before the first counts as complete, so the first pushes find their slots empty.
+            builder.op("set", [builder.index(end == "push")], variable=_variable(lowering, ring, end, "parity"))
+
+
+def _push(lowering: PtxLowering, op: Op) -> None:
+    builder, ring, box = lowering.builder, op.attrs["ring"], op.attrs.get("box")
+    slot, parity = _advance(lowering, ring, "push")
+    address, full = _slot_address(lowering, ring, slot), _barrier(lowering, ring, _FULL, slot)
+    exact, corner = copies.box_of(lowering, op) if box else (builder.negation(builder.true), [])
+    _wait(lowering, _barrier(lowering, ring, _EMPTY, slot), parity)
+
+    def start_engine() -> None:
+        size = ring.type.size * ring.type.dtype.bytes
+        if ring.read_by_threads:  # their reads of the slot come before the engine's writes
+            builder.effect("fence.proxy.async.shared::cta;")
+        builder.effect(f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {size};", full)
+        copies.load_boxes(lowering, op, corner, address, full)
+
+    def by_engine() -> None:
+        builder.branch(
+            builder.apply("eq", lowering.warp, 0),
+            lambda: builder.branch(lowering.leader(), start_engine),
+            lambda: builder.effect("mbarrier.arrive.shared.b64 _, [$0];", full, when=lowering.leader()),
+        )
+
+    def by_threads() -> None:
+        copies.load_vectors(lowering, op, address)
+        if box and not box.has_edges:  # so rare that it may wait here, which spares the readers a fence
+            builder.effect("cp.async.wait_all;\nfence.proxy.async.shared::cta;")
+        else:
+            builder.effect("cp.async.mbarrier.arrive.shared.b64 [$0];", full)
+        _arrive(lowering, full)
+
+    builder.branch(exact, by_engine, by_threads, rare=(False, True))
+
+
+def _ring_wait(lowering: PtxLowering, op: Op) -> None:
+    ring = op.attrs["ring"]
+    slot, parity = _advance(lowering, ring, "wait")
+    _wait(lowering, _barrier(lowering, ring, _FULL, slot), parity)
+    if ring.needs_fence:
+        lowering.builder.effect("fence.proxy.async.shared::cta;")
+    lowering.scalars[op.result] = _slot_address(lowering, ring, slot)
+
+
+def _release(lowering: PtxLowering, op: Op) -> None:
+    ring = op.attrs["ring"]
+    _arrive(lowering, _barrier(lowering, ring, _EMPTY, _advance(lowering, ring, "release")[0]))
+
+
+HANDLERS: dict[str, Handler] = {"ring_push": _push, "ring_wait": _ring_wait, "ring_release": _release}
