@@ -190,6 +190,17 @@ CASES = {
         {2, 4},
         32,
     ),
+    "a waiter that can be lapped": (
+        [
+            f"{OWN_WORD} {INIT.format(1)} bar.sync 0; @%p0 mbarrier.arrive.shared.b64 _, [%s+2048];",
+            wait("%s+2048", 0),
+            "FIX bar.sync 0;",
+            "@%p0 mbarrier.arrive.shared.b64 _, [%s+2048];",
+        ],
+        ("deadlock",),
+        {2},
+        64,
+    ),
     "exit under a bulk store": (
         [FILL + "fence.proxy.async;", f"@%p0 {TMA_STORE}", "FIX @%p0 cp.async.bulk.wait_group.read 0;"],
         ("in flight",),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treadle.simulator.clocks import ASYNC, Agent, Clock, new_clock
+from treadle.simulator.clocks import ASYNC, CAUSAL, Agent, Clock, new_clock
 from treadle.simulator.code import Instruction, Mask
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.queues import Queue
@@ -86,6 +86,7 @@ class PhaseBarrier:
         self.valid, self.created = True, created  # the stamp of the write that set it up
         self.gathering, self.completed = new_clock(), new_clock()
         self.unseen: Instruction | None = None  # what completed the last phase, until a wait has seen that
+        self.watchers: dict[Agent, int] = {}  # the stamps of the waits that have seen it
         self._copies: Queue | None = previous._copies if previous else None
 
     @property
@@ -96,8 +97,10 @@ class PhaseBarrier:
             self._copies = Queue(self.block, agent)
         return self._copies
 
-    def release(self, clock: Clock) -> None:
-        np.maximum(self.gathering, clock, out=self.gathering)
+    def follow(self, warp: Warp, releases: bool) -> None:
+        """This phase ends after what `warp` has done so far. If it `releases`, its accesses are then visible too."""
+        rows = slice(None) if releases else CAUSAL
+        np.maximum(self.gathering[rows], warp.clock[rows], out=self.gathering[rows])
 
     def vouch(self, agent: Agent, stamp: int) -> None:
         """Whoever sees this phase complete comes after `agent`'s operations up to `stamp`."""
@@ -122,13 +125,21 @@ class PhaseBarrier:
         if self.missing == 0 and self.bytes == 0:
             self.phase, self.missing, self.unseen = self.phase + 1, self.count, instruction
             self.completed = self.gathering.copy()
+            for agent, stamp in self.watchers.items():
+                if stamp > self.completed[CAUSAL, agent.index] and self.block.settings.checks:
+                    message = f"{self.name} can run a phase ahead of {agent.name}, which would then wait for ever"
+                    sites = self.block.timeline.site(stamp, "waited for"), instruction.site("the next phase ends")
+                    raise SimulationError("deadlock", message, sites)
+            self.watchers.clear()
 
-    def test(self, clock: Clock | None, parity: int) -> bool:
-        """Whether the last phase of this parity is over. If so, `clock` comes after all that arrived in it."""
+    def test(self, warp: Warp, parity: int, acquires: bool) -> bool:
+        """Whether the last phase of this parity is over. If so, `warp` comes after all that arrived in it."""
         if self.phase % 2 == parity:
             return False
-        if clock is not None:
-            np.maximum(clock, self.completed, out=clock)
+        rows = slice(None) if acquires else CAUSAL
+        np.maximum(warp.clock[rows], self.completed[rows], out=warp.clock[rows])
+        stamp = self.block.timeline.stamp(warp.agent, warp.instruction)
+        self.watchers[warp.agent] = warp.clock[CAUSAL, warp.agent.index] = stamp
         if self.unseen is not None:
             self.unseen = None
             for agent in self.block.timeline.agents:

@@ -5,9 +5,11 @@ the copies that signal one barrier. Each access gets a stamp, which packs the bl
 agent into one integer. A clock holds, for each agent, the last stamp that its owner is known to come after. So
 "are all these accesses before me?" is `clock[stamps & AGENT_MASK] >= stamps`, and a stamp alone says what to blame.
 
-A clock has two rows, one per proxy. Ordinary accesses are held against GENERIC. Accesses by an engine that bypasses
+A clock has a row for each proxy. Ordinary accesses are held against GENERIC. Accesses by an engine that bypasses
 the ordinary path are held against ASYNC, which learns of ordinary accesses only when a proxy fence copies GENERIC to
 it. Both rows travel through every barrier, so the fence may stand anywhere between the two accesses.
+
+A third row, CAUSAL, holds the waits on phase barriers. It also follows signals that make no memory visible.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ import numpy as np
 from treadle.simulator.code import Array, Instruction
 from treadle.simulator.faults import SimulationError, Site
 
-GENERIC, ASYNC = 0, 1
+GENERIC, ASYNC, CAUSAL = 0, 1, 2
 AGENT_BITS, INSTRUCTION_BITS = 8, 20
 AGENT_MASK = (1 << AGENT_BITS) - 1
 
@@ -27,7 +29,7 @@ Clock = Array
 
 
 def new_clock() -> Clock:
-    return np.zeros((2, AGENT_MASK + 1), np.int64)
+    return np.zeros((3, AGENT_MASK + 1), np.int64)
 
 
 @dataclass(slots=True, eq=False)

@@ -108,8 +108,9 @@ def _maintain(d: Decoding, action: str) -> Run:
                 mbarrier_at(warp, address).valid = False
                 block.shared.touch(warp, "written", np.array([address]), 8)
             else:
-                size = count[0] * repeats
-                mbarrier_at(warp, address).expect(warp.instruction, size if action == "expect_tx" else -size)
+                barrier, size = mbarrier_at(warp, address), count[0] * repeats
+                barrier.follow(warp, releases=False)
+                barrier.expect(warp.instruction, size if action == "expect_tx" else -size)
 
     return run
 
@@ -127,8 +128,7 @@ def _arrive(d: Decoding, drops: bool) -> Run:
         for (address, amount), repeats in _lanes_by(addresses, amount_of(warp)[lanes]):
             barrier, count = mbarrier_at(warp, address), repeats * (1 if expects else amount)
             phases[lanes[addresses == address]] = barrier.phase
-            if releases:
-                barrier.release(warp.clock)
+            barrier.follow(warp, releases)
             if expects:
                 barrier.expect(warp.instruction, amount * repeats)
             barrier.count -= count * drops
@@ -154,7 +154,7 @@ def _wait(d: Decoding) -> Run:
         parities, over, unfinished = phase_of(warp)[lanes] & 1, np.zeros(LANES, bool), []
         for (address, parity), _ in _lanes_by(addresses, parities):
             barrier = mbarrier_at(warp, address)
-            if barrier.test(warp.clock if acquires else None, parity):
+            if barrier.test(warp, parity, acquires):
                 over[lanes[(addresses == address) & (parities == parity)]] = True
             else:
                 unfinished.append(barrier)

@@ -96,6 +96,7 @@ def _arrive_when_landed(d: Decoding) -> Run:
     def signal(warp: Warp, barrier: PhaseBarrier, lanes: Array) -> None:
         queue, instruction, count = warp.queue("cp.async"), warp.instruction, int(lanes.sum())
         barrier.missing += 0 if counted else count
+        barrier.follow(warp, releases=False)
 
         def arrive(stamp: int) -> None:
             barrier.vouch(queue.agent, stamp)
@@ -215,6 +216,7 @@ def _bulk_load(transfers: Transfers, barriers_of: Callable[[Warp, Mask], Array])
             mbarrier_at(warp, int(barriers_of(warp, None)[lane])),
         )
         stamp = _begin(warp, box, chunks, True, barrier.copies.agent)
+        barrier.follow(warp, releases=False)
 
         def land() -> None:
             block.shared.store(chunks, box.load(block.memory))
