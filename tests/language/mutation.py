@@ -141,7 +141,10 @@ def try_mutant(seed):
     except SyntaxError:
         return "refused"
     except SourceError as error:
-        assert error.span.file == source.file and not error.message.startswith(INTERNAL), str(error)
+        outermost = error.span
+        while outermost.caller:
+            outermost = outermost.caller
+        assert outermost.file == source.file and not error.message.startswith(INTERNAL), str(error)
         return "refused"
     return "ran"
 
@@ -151,7 +154,7 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[1])):
         try:
             outcome = try_mutant(seed)
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             outcome = "FAULT"
             print(f"seed {seed}: {type(error).__name__}: {error}")
         outcomes[outcome] = outcomes.get(outcome, 0) + 1

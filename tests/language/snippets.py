@@ -23,7 +23,7 @@ def define(text, **names):
     text, file = textwrap.dedent(text).lstrip("\n"), f"<cell {next(_numbers)}>"
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     scope = {"__name__": __name__, "tl": tl, "jit": treadle.jit, "treadle": treadle, "libdevice": libdevice, **names}
-    exec(compile(text, file, "exec"), scope)  # noqa: S102
+    exec(compile(text, file, "exec"), scope)
     return scope
 
 

@@ -36,6 +36,9 @@ def agrees_with_python(text):
         "c = a\nwhile c < 3 * b: c, a = c + 2, a + c\nreturn a + c",
         "t = (a, (b, a))\nfor i in range(3): t = (t[1][0] + i, (t[0], t[1][1]))\nreturn t[0] * 9 + t[1][0]",
         "return (a if a > b else b * 2) + (1 if a == 0 or not b > 0 else 0)",
+        "return a * 0 + (1 if 0 <= a < b != 3 else 0)",
+        "for i in range(3):\n  if (a := a + b) > 4: b -= 1\nreturn a * 10 + b",
+        "n: tl.constexpr\nn, c = 2, 3\nfor i in tl.static_range(n): a += b * c\nreturn a",
         "c = [a * k for k in (1, 2, 3) if k != 2]\nfor x in c: b += x\nreturn min(b, *c)",
     ],
 )
@@ -150,6 +153,21 @@ class Meter:
     @treadle.jit
     def read(self):
         return self.total * self.step
+
+
+@tl.core._aggregate
+class Shift:
+    by: tl.tensor
+    times: tl.constexpr = 2
+
+    @treadle.jit
+    def __radd__(self, x):
+        return x + self.by * self.times
+
+
+def test_an_aggregate_has_a_default_constructor_and_may_define_operators():
+    text = "s = Shift(x); (x + s) * 100 + (1 + tl.aggregate_replace(s, times=5))"
+    assert evaluate(text, names={"Shift": Shift}, x=np.array([0, 1], "i4")).tolist() == [1, 306]
 
 
 def test_an_aggregate_is_carried_through_loops_and_branches():

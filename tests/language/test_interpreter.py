@@ -91,5 +91,20 @@ def test_programs_may_wait_for_later_ones():
     assert x[13:].tolist() == [3, 6, 5, 4]
 
 
+def test_a_program_polls_for_the_store_of_a_later_one():
+    body = """
+        me = tl.program_id(0)
+        if me == 0:
+            tl.store(p + 3, tl.atomic_poll(p, 5, timeout_ns=1000))
+            tl.atomic_poll(p + 1 + tl.arange(0, 2), 7)
+            tl.store(p, tl.sum(tl.atomic_load(p + 1 + tl.arange(0, 2))))
+        else:
+            tl.atomic_store(p + me, 7)
+    """
+    x = np.array([0, 0, 0, 9], "i4")
+    kernel(["p"], body)[(3,)](x)
+    assert x.tolist() == [14, 7, 7, 0]
+
+
 def test_a_fault_ends_the_programs_that_wait():
     assert "outside" in fault(BARRIERS, np.zeros(17, "i4"), 2**20, grid=(4,))[1]

@@ -48,7 +48,7 @@ def marked(error):
         ("a = tl.zeros((4, 8), tl.float16)\ntl.dot(a, a)", "tl.dot(a, a)", "[4, 8] and [4, 8]"),
         ("tl.arange(0, 4)[0]", "tl.arange(0, 4)[0]", "only takes `:` and None"),
         ("if tl.arange(0, 4) > 0: pass", "tl.arange(0, 4) > 0", "must be a scalar"),
-        ("a = 0 < n < 4", "0 < n < 4", "cannot be chained"),
+        ("while (a := n) > 0: pass", "(a := n) > 0", "cannot assign"),
         ("for i in range(n): break", "break", "not part of the tile language"),
         ("for i in range(n): return", "return", "`return`"),
         ("a, b = n, n, n", "a, b", "a tuple of 2"),
@@ -59,7 +59,7 @@ def marked(error):
         ("a = tl.arange(0, 2048)\na[:, None] + a", "a[:, None] + a", "at most 1048576 elements"),
         ("a = 7 ** 7**12", "7 ** 7**12", "too large"),
         ("a = (1,) * 10**12", "(1,) * 10**12", "too large"),
-        ("for i in tl.static_range(10**15): pass", "tl.static_range(10**15)", "more than 100000 statements"),
+        ("for i in tl.static_range(10**15): pass", "tl.static_range(10**15)", "more than 250000 statements"),
     ],
 )
 def test_the_caret_is_under_the_mistake(body, culprit, message):

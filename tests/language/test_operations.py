@@ -155,7 +155,8 @@ def test_atomics_on_repeated_addresses_act_in_turn(call, dtype, combine):
 @pytest.mark.parametrize(
     "read",
     [
-        "tl.load(tl.make_block_ptr(x, (5, 6), (16, 1), (0, 4), (8, 4), (1, 0)).advance((-1, 0)), None, None, (0, 1), 'nan')",
+        "tl.load(tl.make_block_ptr(x, (5, 6), (16, 1), (0, 4), (8, 4), (1, 0)).advance((-1, 0)), "
+        "boundary_check=(0, 1), padding_option='nan')",
         "tl.make_tensor_descriptor(x, [5, 6], [16, 1], [8, 4], 'nan').load([-1, 4])",
         "tl.make_tensor_descriptor(x, [5, 6], [16, 1], [1, 4], 'nan').gather(tl.arange(-1, 7), 4)",
     ],

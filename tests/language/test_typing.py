@@ -24,6 +24,7 @@ RESULTS = {
     "f32": [
         "tl.maximum(f16, 0.0)", "tl.maximum(bf, bf)", "c = 2.0; f16 * c", "bf + i8", "f16 / f16", "bf % 2", "i64 / i64",
         "i64 * 0.5", "tl.max(f16)", "tl.cumsum(bf)", "tl.where(b, 1, 0.0)", "tl.rand(1, i32)",
+        "tl.topk(f16, 4)",
     ],
     "f64": ["f64 + f16", "f64 * 0.1", "i32 * 1e300", "tl.exp(f64)"],
 }  # fmt: skip

@@ -7,14 +7,16 @@ import difflib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import pairwise
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from treadle.errors import CompilationError, UnsupportedLanguageConstruct
 from treadle.frontend.merging import Branch, Mismatch, Unbound
-from treadle.frontend.pybuiltins import BUILTINS, OPERATORS, attribute
+from treadle.frontend.pybuiltins import BUILTINS, METHODS, OPERATORS, attribute
 from treadle.ir import Span
 from treadle.language import checks, hints
+from treadle.language.aggregate import Aggregate
 from treadle.language.arithmetic import boolean, logical_and, logical_or
 from treadle.language.source import MISSING, KernelSource
 from treadle.language.values import Composite, constexpr, describe, tensor, unwrap
@@ -47,6 +49,7 @@ class Expressions:
 
     def __init__(self, trace: Inliner, source: KernelSource, scope: dict[str, Any], caller: Span | None) -> None:
         self.trace, self.source, self.scope, self.caller = trace, source, scope, caller
+        self.declared_constant: set[str] = set()  # by `name: tl.constexpr`, ahead of the assignment
 
     def at(self, node: ast.AST) -> None:
         """Attribute the ops and errors that follow to `node`."""
@@ -122,7 +125,7 @@ class Expressions:
         elif not isinstance(value, tuple):
             raise checks.expected("what is iterated over", "a range or a tuple", value)
         for item in value:
-            self.trace.count_statement()
+            self.trace.grow()
             yield item
 
     def visit_Tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
@@ -181,17 +184,19 @@ class Expressions:
         self.at(node)
         if type(operator) not in OPERATORS:
             raise self.unsupported(node, "`@` is not part of the tile language: use tl.dot")
-        if isinstance(operands[0], Composite) and (name := _METHODS.get(type(operator))):
-            return self.trace.call(self._member(operands[0], name), operands[1:], {})
+        if isinstance(operands[0], Aggregate) or isinstance(operands[-1], Aggregate):
+            name = METHODS.get(type(operator))
+            for method, (owner, *rest) in ((f"__{name}__", operands), (f"__r{name}__", operands[::-1])):
+                if isinstance(owner, Aggregate) and hasattr(owner, method):
+                    return self.trace.call(self._member(owner, method), rest, {})
         return OPERATORS[type(operator)](*operands)
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         return self.operate(node, node.op, self.visit(node.left), self.visit(node.right))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
-        if len(node.ops) > 1:
-            raise self.unsupported(node, "comparisons cannot be chained: write (a < b) & (b < c)")
-        return self.operate(node, node.ops[0], self.visit(node.left), self.visit(node.comparators[0]))
+        pairs = pairwise(map(self.visit, (node.left, *node.comparators)))
+        return self._connect(node, (self.operate(node, op, *pair) for op, pair in zip(node.ops, pairs, strict=True)))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         operand = self.visit(node.operand)
@@ -201,10 +206,12 @@ class Expressions:
         return ~boolean(operand, "the operand of `not`") if isinstance(operand, tensor) else not operand
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
-        """Constants short-circuit. Tensors are all evaluated, and combined by element."""
-        is_or, tensors = isinstance(node.op, ast.Or), []
-        for operand in node.values:
-            value = self.visit(operand)
+        return self._connect(node, map(self.visit, node.values), isinstance(node.op, ast.Or))
+
+    def _connect(self, node: ast.expr, values: Iterator[Any], is_or: bool = False) -> Any:
+        """`and` or `or`. Constants short-circuit. Tensors are all evaluated, and combined by element."""
+        tensors = []
+        for value in values:
             if isinstance(value, tensor):
                 tensors.append(value)
             elif bool(value) == is_or:
@@ -218,9 +225,14 @@ class Expressions:
             return self.visit(node.body if condition else node.orelse)
         self.at(node.test)
         branch, values = Branch(self.trace, condition), []
+        outer = self.scope
         for arm, expression in zip(branch.arms, (node.body, node.orelse), strict=True):
+            self.scope = dict(outer)
             with self.trace.inside(arm):
                 values.append(self.visit(expression))
+            if any(value is not outer.get(name, MISSING) for name, value in self.scope.items()):
+                raise self.unsupported(expression, "an arm of a run-time conditional expression cannot assign")
+        self.scope = outer
         self.at(node)
         try:
             result = branch.merge(*values)
@@ -250,11 +262,3 @@ class Expressions:
             raise self.error(node, f"an f-string is made at compile time, so it cannot show {describe(value)}")
         conversion = f"!{chr(node.conversion)}" if node.conversion >= 0 else ""
         return f"{{0{conversion}:{{1}}}}".format(value, self.visit(node.format_spec) if node.format_spec else "")
-
-
-_METHODS: dict[type[ast.AST], str] = {
-    ast.Add: "__add__",
-    ast.Sub: "__sub__",
-    ast.Mult: "__mul__",
-    ast.Div: "__truediv__",
-}

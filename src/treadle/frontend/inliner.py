@@ -16,7 +16,6 @@ from treadle.language.values import Composite, constexpr, describe, tensor, unwr
 from treadle.options import Options
 
 MAX_CALL_DEPTH = 48
-MAX_STATEMENTS = 100_000  # after unrolling and inlining
 
 
 def _bind(source: KernelSource, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -40,15 +39,7 @@ def _wrapped(value: Any) -> Any:
 class Inliner(Trace):
     def __init__(self, kernel: KernelSource, options: Options, backend: Backend) -> None:
         super().__init__(options, backend)
-        self.kernel, self.depth, self.statements = kernel, 0, 0
-
-    def count_statement(self) -> None:
-        self.statements += 1
-        if self.statements > MAX_STATEMENTS:
-            raise CompilationError(
-                f"the kernel has more than {MAX_STATEMENTS} statements after unrolling and inlining: "
-                "use `range` in place of a long `static_range`"
-            )
+        self.kernel, self.depth = kernel, 0
 
     def run(self, source: KernelSource, scope: dict[str, Any]) -> Any:
         """Append the body of `source`, and return its result."""

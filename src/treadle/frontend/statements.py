@@ -68,7 +68,7 @@ class Statements(Expressions):
 
     def run(self, statements: Iterator[ast.stmt]) -> Exit | None:
         for statement in statements:
-            self.trace.count_statement()
+            self.trace.grow()
             exit: Exit | None = self.visit(statement)
             if exit is None:
                 continue
@@ -102,24 +102,33 @@ class Statements(Expressions):
     def visit_Assign(self, node: ast.Assign) -> None:
         self._assign(node, node.targets, self.visit(node.value))
 
-    def _assign(self, node: ast.stmt, targets: Sequence[ast.expr], value: Any) -> None:
-        if not isinstance(value, tensor):
-            self.at(node)
-            value = run_time(value)
+    def _assign(self, node: ast.AST, targets: Sequence[ast.expr], value: Any) -> None:
+        self.at(node)
         for target in targets:
-            self.bind(target, value)
+            self.bind(target, self._assigned_value(target, value))
+
+    def _assigned_value(self, target: ast.expr, value: Any) -> Any:
+        if isinstance(target, ast.Tuple) and isinstance(value, tuple) and len(value) == len(target.elts):
+            return tuple(map(self._assigned_value, target.elts, value))
+        return value if isinstance(target, ast.Name) and target.id in self.declared_constant else run_time(value)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        self._assign(node, [node.target], self.visit(node.value))
+        return self.scope[node.target.id]
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         self._assign(node, [node.target], self.operate(node, node.op, self.visit(node.target), self.visit(node.value)))
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        is_constexpr = getattr(node.annotation, "attr", None) == "constexpr" or (
+            isinstance(node.annotation, ast.Name) and self.source.resolve(node.annotation.id) is constexpr
+        )
         if node.value is None:
-            return
-        annotation, value = self.visit(node.annotation), self.visit(node.value)
-        if annotation is constexpr:
-            self.bind(node.target, value)
+            self.declared_constant.update(_assigned([node.target]) if is_constexpr else ())
+        elif is_constexpr:
+            self.bind(node.target, self.visit(node.value))
         else:
-            self._assign(node, [node.target], value)
+            self._assign(node, [node.target], self.visit(node.value))
 
     def visit_Return(self, node: ast.Return) -> Exit:
         if self.loop_depth:
@@ -241,6 +250,8 @@ class Statements(Expressions):
     def visit_While(self, node: ast.While) -> None:
         if node.orelse:
             raise self.unsupported(node, "a loop cannot have an `else`")
+        if ":=" in self.source.src and any(isinstance(each, ast.NamedExpr) for each in ast.walk(node.test)):
+            raise self.unsupported(node.test, "the condition of a `while` cannot assign")
         test = ir.Block()
 
         def body() -> None:
@@ -269,7 +280,12 @@ class Statements(Expressions):
         unchanged. So the body is built once, unless it changes a constant, which must then be made a tensor.
         """
         outer = self.scope
-        candidates = [*_assigned(node.body), *(name for name, v in outer.items() if isinstance(v, Aggregate))]
+        nodes = ast.walk(node) if ":=" in self.source.src else ()  # a walk is slow, and `:=` is rare
+        within = [each.target for each in nodes if isinstance(each, ast.NamedExpr)]
+        candidates = [
+            *_assigned([*node.body, *within]),
+            *(name for name, v in outer.items() if isinstance(v, Aggregate)),
+        ]
         names = [n for n in dict.fromkeys(candidates) if n not in own and not isinstance(outer.get(n, _NEW), Unbound)]
         slots = None
         while slots is None:

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from treadle.errors import CompilationError
+from treadle.language import checks
 from treadle.language.source import KernelSource
+from treadle.language.trace import operation
 from treadle.language.values import Composite, constexpr, tensors_in
 
 
@@ -42,3 +44,13 @@ def aggregate(cls: type) -> type:
     if inspect.getattr_static(cls, "__init__") is object.__init__:
         namespace["__init__"] = initialise
     return type(cls.__name__, (cls,) if issubclass(cls, Aggregate) else (cls, Aggregate), namespace)
+
+
+@operation
+def aggregate_replace(instance: Any, **changes: Any) -> Any:
+    """A copy of an aggregate, with other values in the named fields."""
+    if not isinstance(instance, Aggregate):
+        raise checks.expected("the first argument", "an aggregate", instance)
+    if unknown := changes.keys() - instance.fields:
+        raise CompilationError(f"{type(instance).__name__} has no field `{min(unknown)}`")
+    return instance.with_parts(map(changes.get, instance.fields, instance.parts()))

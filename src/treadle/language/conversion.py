@@ -194,6 +194,10 @@ def convert(x: tensor, type: dtype, rounding: str | None = None) -> tensor:
     return emit("cast", type, x.shape, x, **attrs)
 
 
+def at_least_32_bits(x: tensor) -> tensor:
+    return x if x.dtype.primitive_bitwidth >= 32 else convert(x, float32 if x.dtype.is_floating() else int32)
+
+
 def _stepping_stone(source: dtype, type: dtype) -> dtype | None:
     """The type through which a conversion goes where no GPU makes it directly."""
     if source.is_fp8():

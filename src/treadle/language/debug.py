@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle.errors import CompileTimeAssertionFailure
 from treadle.language import checks
-from treadle.language.arithmetic import boolean
+from treadle.language.arithmetic import boolean, compare
 from treadle.language.conversion import as_tensor, convert
 from treadle.language.dtypes import float16, int1
 from treadle.language.trace import current, operation
@@ -49,3 +49,10 @@ def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
         if mask is not None:
             holds = holds | ~boolean(mask, "the mask")
         current().op("assert", [holds.handle], message=checks.text(msg, "the message"))
+
+
+@operation
+def expect_zero(x: Any, mask: Any) -> Any:
+    """`x`, which is asserted to be 0 wherever `mask` holds."""
+    device_assert(compare("eq", x, 0), "the value is 0 where the mask holds", mask)
+    return x

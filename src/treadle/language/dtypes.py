@@ -145,7 +145,7 @@ class pointer_type(dtype):
     const: bool
     primitive_bitwidth, itemsize = 64, 8
 
-    def __new__(cls, element_ty: dtype, address_space: int = 1, const: bool = False) -> Self:
+    def __new__(cls, element_ty: dtype, address_space: object = 1, const: bool = False) -> Self:
         element_ty = _plain(element_ty)
         if not isinstance(element_ty, dtype) or element_ty is void:
             raise TypeError(f"a pointer needs an element type, not {element_ty}")

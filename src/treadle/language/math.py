@@ -69,12 +69,11 @@ def umulhi(x: Any, y: Any) -> tensor:
 
 
 @operation
-def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> tensor:
+def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> tensor:
     """x / y on floats: approximate in f32, unless `ieee_rounding` is set."""
-    x, y = as_tensor(x), as_tensor(y)
-    if not (x.dtype.is_floating() and y.dtype.is_floating()):
-        raise CompilationError(f"tl.fdiv needs floats, but got {x.dtype} and {y.dtype}")
-    type = promote(x, y)
+    type = promote(as_tensor(x), as_tensor(y))
+    if not type.is_floating():
+        raise CompilationError(f"tl.fdiv needs floats, but got {type}")
     if type is float64:
         return compute("div", type, x, y)
     return convert(compute("div_rn" if checks.flag(ieee_rounding, "`ieee_rounding`") else "div", float32, x, y), type)

@@ -145,7 +145,7 @@ def _decode(x: tensor, scale: Any, format: str, packed_along_k: bool, type: dtyp
     if scale is None:
         return x
     scale = as_tensor(scale)
-    group = 16 if scale.dtype is float8e4nv else 32
+    group = 16 if scale.dtype is float8e4nv or scale.numel * 16 == x.numel else 32
     groups = (*x.shape[:-1], x.shape[-1] // group)
     if scale.shape != groups or scale.dtype not in (uint8, int8, float8e4nv):
         raise checks.expected("the scale", f"a tile of uint8 or fp8e4nv with shape {list(groups)}", scale)

@@ -14,8 +14,10 @@ from treadle.language.windows import block_pointer
 
 def _policies(cache_modifier: Any, caches: tuple[str, ...], eviction_policy: Any) -> dict[str, Any]:
     cache = checks.choice(cache_modifier, "`cache_modifier`", "", *caches)
-    eviction = checks.choice(eviction_policy, "`eviction_policy`", "", "evict_first", "evict_last")
-    return {name: value for name, value in (("cache", cache), ("eviction", eviction)) if value}
+    eviction = checks.choice(eviction_policy, "`eviction_policy`", "evict_normal", "evict_first", "evict_last")
+    return {
+        name: value for name, value in (("cache", cache), ("eviction", eviction)) if value not in ("", "evict_normal")
+    }
 
 
 def _check_kind(pointer: Any, masked: bool, bounded: bool) -> None:
@@ -37,7 +39,7 @@ def load(
     volatile: bool = False,
 ) -> tensor:
     """Read through a pointer, a tile of pointers or a block pointer. Where `mask` is false: `other`, or 0."""
-    attrs = _policies(cache_modifier, (".ca", ".cg", ".cv"), eviction_policy)
+    attrs = _policies(cache_modifier, (".ca", ".cg", ".cs", ".cv"), eviction_policy)
     if checks.flag(volatile, "`volatile`"):
         attrs["volatile"] = True
     _check_kind(pointer, mask is not None or other is not None, bool(boundary_check or padding_option))

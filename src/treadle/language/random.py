@@ -68,7 +68,7 @@ def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: int = N_ROUN
 @operation
 def randint4x(seed: Any, offset: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> tuple[tensor, ...]:
     """Four tiles of random 32-bit words."""
-    position = _integer(offset, "the offset")
+    position = as_tensor(offset)
     zero = constant(0, uint32, position.shape)
     high = convert(position >> 32, uint32) if position.dtype.primitive_bitwidth > 32 else zero
     return philox(seed, convert(position, uint32), high, zero, zero, n_rounds)

@@ -13,7 +13,7 @@ from treadle.errors import CompilationError
 from treadle.language import checks
 from treadle.language.arithmetic import compare, where
 from treadle.language.combining import reduce
-from treadle.language.conversion import as_tensor, reinterpret, reshaped
+from treadle.language.conversion import as_tensor, at_least_32_bits, reinterpret, reshaped
 from treadle.language.dtypes import get_int_dtype
 from treadle.language.shapes import arange
 from treadle.language.trace import method, operation
@@ -73,11 +73,13 @@ def sort(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
 
 @operation
 def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> tensor:
-    """The `k` greatest elements along `dim`, in order; or the least, if not `descending`."""
+    """The `k` greatest elements along `dim`, in order; or the least, if not `descending`. It widens as `max` does."""
     cube, (count,) = _Cube(x, dim), checks.shape(checks.integer(k, "`k`"))
     if count > 1 << cube.bits:
         raise CompilationError(f"an axis of extent {1 << cube.bits} has no top {count}")
-    return cube.sort(count.bit_length() - 1, checks.flag(descending, "`descending`"))
+    selects = count < 1 << cube.bits
+    top = cube.sort(count.bit_length() - 1, checks.flag(descending, "`descending`"))
+    return at_least_32_bits(top) if selects else top
 
 
 @operation

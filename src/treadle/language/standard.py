@@ -8,8 +8,8 @@ from typing import Any
 from treadle.language import checks, math
 from treadle.language.arithmetic import compare, maximum, minimum, where, widen_bfloat16
 from treadle.language.combining import associative_scan, reduce
-from treadle.language.conversion import as_tensor, convert, literal_type, reshaped, stretched
-from treadle.language.dtypes import float32, int32, uint32
+from treadle.language.conversion import as_tensor, at_least_32_bits, convert, literal_type, reshaped, stretched
+from treadle.language.dtypes import int32, uint32
 from treadle.language.shapes import arange, interleave, ravel, zeros, zeros_like
 from treadle.language.sorting import bitonic_merge, flip, sort, topk
 from treadle.language.trace import method, operation
@@ -92,9 +92,7 @@ def _extreme(name: str, combine: Callable[..., tensor], better: str) -> tuple[Ca
         x = widen_bfloat16(input)
         if checks.flag(return_indices, "`return_indices`"):
             return _with_index(x, axis, better, checks.flag(return_indices_tie_break_left, "the tie rule"), keep_dims)
-        if x.dtype.primitive_bitwidth < 32:
-            x = convert(x, float32 if x.dtype.is_floating() else int32)
-        return reduce(x, axis, combine, keep_dims)
+        return reduce(at_least_32_bits(x), axis, combine, keep_dims)
 
     def index(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> Any:
         """The index of the extreme along `axis`: of equal ones, the lowest."""
@@ -139,6 +137,7 @@ def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) 
 
 
 @method
-def cumprod(input: Any, axis: int = 0, reverse: bool = False) -> Any:
-    """Running products. bf16 widens to f32."""
-    return associative_scan(widen_bfloat16(input), axis, _prod_combine, reverse)
+def cumprod(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) -> Any:
+    """Running products, in `dtype`. By default bf16 widens to f32."""
+    x = widen_bfloat16(input)
+    return associative_scan(x if dtype is None else _summand(x, dtype), axis, _prod_combine, reverse)

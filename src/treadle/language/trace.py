@@ -19,6 +19,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
+MAX_KERNEL_SIZE = 250_000
+
 
 class Backend(NamedTuple):
     """All that the language knows of the target. The first three fields are those of Triton's `GPUTarget`."""
@@ -33,6 +35,16 @@ class Trace(ir.Builder, ABC):
     def __init__(self, options: Options, backend: Backend) -> None:
         super().__init__()
         self.options, self.backend = options, backend
+        self.size = 0
+
+    def grow(self) -> None:
+        """Count one op, statement or turn of an unrolled loop, so that no kernel can exhaust time or memory."""
+        self.size += 1
+        if self.size > MAX_KERNEL_SIZE:
+            raise CompilationError(
+                f"the kernel has more than {MAX_KERNEL_SIZE} statements and operations after unrolling and inlining: "
+                "use `range` in place of a long `static_range`"
+            )
 
     @abstractmethod
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -52,6 +64,7 @@ def current() -> Trace:
 def emit(opcode: str, result: dtype, shape: ir.Shape, *operands: tensor, **attrs: Any) -> tensor:
     """Append an op with one result."""
     trace = current()
+    trace.grow()
     op = ir.Op(opcode, [x.handle for x in operands], [ir.tile(result.ir, shape)], attrs, (), trace.span)
     trace.block.ops.append(op)
     return tensor(op.results[0], result)

@@ -213,6 +213,9 @@ def make_tensor_descriptor(
     *outer, _ = _scalars(strides, rank, "strides", int64)
     if as_tensor(last := checks.sequence(strides)[-1]).handle.constant != 1:
         raise checks.expected("the last stride of a descriptor", "the constant 1", last)
+    for stride in checks.sequence(strides)[:-1]:
+        if isinstance(stride, int) and stride % per_unit:
+            raise CompilationError(f"a descriptor's strides must be multiples of 16 bytes, not {stride} {element}")
     steps = (*(multiple_of(stride, per_unit) for stride in outer), constant(1, int64))
     extents = _scalars(shape, rank, "extents", int32)
     return tensor_descriptor(
