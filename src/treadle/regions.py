@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle.ir import Function, Op
+
 
 class Region(NamedTuple):
     """The storage behind the argument `name`. The size is in bytes."""
@@ -32,12 +34,19 @@ class BadAddress(Exception):
         self.address = address
 
 
-def process_regions() -> list[Region]:
-    """All that this process may write, where the system says: the bound for pointers that a kernel reads as data."""
+def _forges_pointer(op: Op) -> bool:
+    from_data = op.opcode == "load" or (op.opcode == "bitcast" and op.operands[0].dtype.pointee is None)
+    return from_data and op.result.dtype.pointee is not None
+
+
+def reachable_regions(function: Function, arguments: Iterable[Region]) -> list[Region]:
+    """The arguments; and, if the kernel makes pointers from data, all that the system says this process may write."""
+    if not any(map(_forges_pointer, function.walk())):
+        return list(arguments)
     maps = Path("/proc/self/maps")
     rows = [line.split() for line in maps.read_bytes().splitlines()] if maps.exists() else []
     bounds = [[int(bound, 16) for bound in row[0].split(b"-")] for row in rows if row[1].startswith(b"rw")]
-    return [Region("memory of the process", start, end - start) for start, end in bounds]
+    return [*arguments, *(Region("memory of the process", start, end - start) for start, end in bounds)]
 
 
 class RegionMap:

@@ -13,23 +13,13 @@ import numpy as np
 from treadle.interpreter.machine import Frame, compile_block
 from treadle.ir import Function, Value
 from treadle.numerics import convert, numpy_type
-from treadle.regions import Region, RegionMap, process_regions
+from treadle.regions import Region, RegionMap, reachable_regions
 
 MAX_WAITING_PROGRAMS = 1024
 
 
 class _Abandoned(BaseException):
     """Ends a waiting program, because another has failed."""
-
-
-def _forges_pointers(function: Function) -> bool:
-    """Whether the kernel gets pointers from data, which may lead to memory that is no argument."""
-    return any(
-        op.opcode in ("bitcast", "load")
-        and op.result.dtype.pointee
-        and not (op.opcode == "bitcast" and op.operands[0].dtype.pointee)
-        for op in function.walk()
-    )
 
 
 def _scalar(parameter: Value, argument: Any) -> Any:
@@ -44,7 +34,7 @@ class Launch:
 
     def __init__(self, function: Function, grid: Sequence[int], arguments: Sequence[Any], regions: Sequence[Region]):
         self.grid = (*grid, 1, 1, 1)[:3]
-        self.memory = RegionMap([*regions, *process_regions()] if _forges_pointers(function) else regions)
+        self.memory = RegionMap(reachable_regions(function, regions))
         self.has_large_arguments = any(region.size >= 2**31 for region in regions)
         self._body = compile_block(function.body)
         self._arguments = [_scalar(*pair) for pair in zip(function.params, arguments, strict=True)]
