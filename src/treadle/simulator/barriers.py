@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from treadle.simulator.clocks import ASYNC, CAUSAL, Agent, Clock, new_clock
-from treadle.simulator.code import Instruction, Mask
+from treadle.simulator.code import Array, Instruction, Mask
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.queues import Queue
 from treadle.simulator.warp import Wait, Warp
@@ -97,10 +97,12 @@ class PhaseBarrier:
             self._copies = Queue(self.block, agent)
         return self._copies
 
-    def follow(self, warp: Warp, releases: bool) -> None:
-        """This phase ends after what `warp` has done so far. If it `releases`, its accesses are then visible too."""
-        rows = slice(None) if releases else CAUSAL
-        np.maximum(self.gathering[rows], warp.clock[rows], out=self.gathering[rows])
+    def follow(self, warp: Warp, releasing: Array | None = None) -> None:
+        """This phase ends after what `warp` has done so far, and makes visible what the `releasing` lanes know of."""
+        np.maximum(self.gathering[CAUSAL], warp.clock[CAUSAL], out=self.gathering[CAUSAL])
+        if releasing is not None:
+            known = warp.private.known_to(releasing, warp.clock[:CAUSAL])
+            np.maximum(self.gathering[:CAUSAL], known, out=self.gathering[:CAUSAL])
 
     def vouch(self, agent: Agent, stamp: int) -> None:
         """Whoever sees this phase complete comes after `agent`'s operations up to `stamp`."""
@@ -138,6 +140,8 @@ class PhaseBarrier:
             return False
         rows = slice(None) if acquires else CAUSAL
         np.maximum(warp.clock[rows], self.completed[rows], out=warp.clock[rows])
+        if acquires:
+            warp.private.share(self.completed)
         stamp = self.block.timeline.stamp(warp.agent, warp.instruction)
         self.watchers[warp.agent] = warp.clock[CAUSAL, warp.agent.index] = stamp
         if self.unseen is not None:

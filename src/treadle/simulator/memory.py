@@ -101,18 +101,22 @@ class SharedMemory:
         size: int,
         agent: Agent | None = None,
         data: Array | None = None,
+        lanes: Array | None = None,
     ) -> int:
         """Check an access by `warp`, or issued by it to an asynchronous `agent`, and give its stamp.
 
         A write that passes its `data` is forgiven for racing with the same instruction storing the same bytes.
+        `lanes` gives the lane for each address, or one for all; with none, the warp acts as one.
         """
         _require_within(addresses, size, self.start, self.end, "shared")
         stamp = self.timeline.stamp(agent or warp.agent, warp.instruction)
-        if agent is None:
-            warp.clock[GENERIC, warp.agent.index] = stamp
         if self.shadow is not None:
             unchanged = None if data is None else lambda: (self.load(addresses, size) == data).all(axis=1)
-            self.shadow.access(access, addresses, size, stamp, warp.clock, unchanged)
+            self.shadow.access(warp, access, addresses, size, stamp, lanes, unchanged)
+        if agent is None:
+            if lanes is not None:
+                warp.private.add(warp.agent, warp.clock, lanes)
+            warp.clock[GENERIC, warp.agent.index] = stamp
         return stamp
 
     def overwritten(self, address: int, stamp: int) -> Site | None:

@@ -57,7 +57,8 @@ class Queue:
 class _Pending:
     operation: Operation
     groups: Array  # how many groups each lane had committed at the issue
-    unwaited: Array  # the lanes that issued it and have not waited for it
+    lanes: Array  # that issued it
+    unwaited: Array  # those that have not waited for it
     unsignalled: Array  # those that have not tied it to a barrier either
 
 
@@ -80,7 +81,7 @@ class WarpQueue(Queue):
     def issue(self, operation: Operation, mask: Mask = None) -> None:
         lanes = self.warp.everyone if mask is None else mask
         self.launch(operation)
-        self.pending.append(_Pending(operation, self.committed, lanes, lanes))
+        self.pending.append(_Pending(operation, self.committed, lanes, lanes, lanes))
         if self.block.settings.checks:
             self.warp.being_read.update(dict.fromkeys(operation.reads, operation))
             self.warp.being_written.update(dict.fromkeys(operation.writes, operation))
@@ -88,14 +89,19 @@ class WarpQueue(Queue):
     def commit(self, mask: Mask = None) -> None:
         self.committed = self.committed + (1 if mask is None else mask)
 
-    def wait(self, leave: int, mask: Mask = None) -> None:
-        """Retire everything that was committed, but for the newest `leave` groups."""
+    def wait(self, leave: int, mask: Mask = None, privately: bool = False) -> None:
+        """Retire everything that was committed, but for the newest `leave` groups.
+
+        `privately`, each lane learns only of its own part, until the warp converges.
+        """
         horizon = self.committed - leave if mask is None else np.where(mask, self.committed - leave, 0)
         for entry in self.pending:
             waited = entry.groups < horizon
             if not np.count_nonzero(waited):
                 break
             entry.unwaited = entry.unwaited & ~waited
+            if privately:
+                self.warp.private.add(self.agent, self.warp.clock, entry.lanes)
         self._retire(lambda entry: not np.count_nonzero(entry.unwaited))
 
     def signal(self, mask: Mask, effect: Callable[[int], None]) -> None:

@@ -6,16 +6,27 @@ Its size depends on the block's shared memory and warps, never on how long the k
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
 
-from treadle.simulator.clocks import AGENT_MASK, ASYNC, GENERIC, Agent, Clock, Timeline
+from treadle.simulator.clocks import (
+    AGENT_MASK,
+    GENERIC,
+    INSTRUCTION_MASK,
+    LANE_MASK,
+    LANE_SHIFT,
+    Agent,
+    Clock,
+    Timeline,
+)
 from treadle.simulator.code import Array
 from treadle.simulator.faults import SimulationError
 
+if TYPE_CHECKING:
+    from treadle.simulator.warp import Warp
+
 Access = Literal["read", "written", "updated"]  # an update is atomic, so two of them do not race
-Unchanged = Callable[[], Array]
 
 
 class Shadow:
@@ -29,9 +40,16 @@ class Shadow:
         self.update_rows: list[int] = []
 
     def access(
-        self, access: Access, addresses: Array, size: int, stamp: int, clock: Clock, unchanged: Unchanged | None
+        self,
+        warp: Warp,
+        access: Access,
+        addresses: Array,
+        size: int,
+        stamp: int,
+        lanes: Array | None,
+        unchanged: Callable[[], Array] | None,
     ) -> None:
-        """Check and record an access to `size` bytes at each address, by an agent that comes after `clock`.
+        """Check and record an access to `size` bytes at each address, each by one of `lanes` or by the whole warp.
 
         `unchanged` marks the addresses where a write stores the bytes that are already there.
         """
@@ -40,25 +58,30 @@ class Shadow:
             self.writes, self.uses = self.writes.repeat(factor), self.uses.repeat(factor, axis=1)
         agent = self.timeline.author(stamp)
         row = None if access == "written" else self._row(agent, access)
-        known = clock[agent.proxy]
+        known = warp.clock[agent.proxy]
         if agent.asynchronous and agent.ordered:
             known = known.copy()
             known[agent.index] = stamp
+        common = warp.private.known_to(None, known) if lanes is not None and warp.private.agents else known
+        own = stamp if lanes is None else (lanes << LANE_SHIFT | stamp & ~LANE_MASK)[:, None]
         cells, width = addresses // size, size // self.granule
         writes = self.writes.reshape(-1, width)
         uses = self.uses.reshape(len(self.uses), len(writes), width)
 
         def require_before(stamps: Array, other: Access | None) -> None:
-            unordered = stamps > known.take(stamps & AGENT_MASK)
+            unordered = stamps > common.take(stamps & AGENT_MASK)
             if not np.count_nonzero(unordered):
                 return
+            same_lane = ((stamps ^ own) & LANE_MASK == 0) | (stamps & LANE_MASK == LANE_MASK)
+            unordered &= ~same_lane | (stamps > known.take(stamps & AGENT_MASK))
             if other == "written" and unchanged is not None:
-                # Warps that hold copies of one element may all store it, with one instruction.
-                unordered &= ~(unchanged()[:, None] & self.timeline.same_instruction(stamps, stamp))
+                # Threads that hold copies of one element may all store it, with one instruction.
+                unordered &= ~(unchanged()[:, None] & ((stamps ^ stamp) & INSTRUCTION_MASK == 0))
             if np.count_nonzero(unordered):
                 at = np.unravel_index(np.where(unordered, stamps, 0).argmax(), stamps.shape)
                 other = other or ("updated" if at[0] in self.update_rows else "read")
-                self._report(access, other, int(stamps[at]), int(addresses[at[-2]] + at[-1] * self.granule), clock)
+                address = int(addresses[at[-2]] + at[-1] * self.granule)
+                self._report(access, other, int(stamps[at]), address, warp.clock, agent.proxy)
 
         last = writes.take(cells, axis=0)
         require_before(last, "written")
@@ -66,19 +89,18 @@ class Shadow:
             if np.count_nonzero(used := uses.take(cells, axis=1)):
                 require_before(used, None)
                 uses[:, cells] = 0
-            writes[cells] = stamp
+            writes[cells] = own
             return
         if np.count_nonzero(last) != last.size:
             cell, part = np.argwhere(last == 0)[0]
             address = addresses[cell] + part * self.granule
             raise SimulationError("uninitialised", f"shared address {address:#x} is {access} before anything wrote it")
         if access == "updated":
-            require_before(
-                uses.take(cells, axis=1)[[r for r in self.rows.values() if r not in self.update_rows]], "read"
-            )
+            read_rows = [other for other in self.rows.values() if other not in self.update_rows]
+            require_before(uses.take(cells, axis=1)[read_rows], "read")
         elif self.update_rows:
             require_before(uses.take(cells, axis=1)[self.update_rows], "updated")
-        uses[row][cells] = stamp
+        uses[row][cells] = own
 
     def _row(self, agent: Agent, access: Access) -> int:
         row = self.rows.get((agent.index, access))
@@ -90,10 +112,13 @@ class Shadow:
                 self.update_rows.append(row)
         return row
 
-    def _report(self, access: Access, other: Access, stamp: int, address: int, clock: Clock) -> NoReturn:
+    def _report(self, access: Access, other: Access, stamp: int, address: int, clock: Clock, proxy: int) -> NoReturn:
         author, sites = self.timeline.author(stamp), [self.timeline.site(stamp, other)]
         what = f"shared address {address:#x} is {access}"
-        if clock[ASYNC, author.index] < stamp <= clock[GENERIC, author.index]:
+        if stamp <= clock[proxy, author.index]:
+            message = f"{what}, with no warp barrier since it was {other} for another lane"
+            raise SimulationError("race", message, sites)
+        if stamp <= clock[GENERIC, author.index]:
             message = f"{what} through the async proxy, with no proxy fence since it was {other} in the ordinary way"
             raise SimulationError("proxy fence", message, sites)
         if author.asynchronous and stamp > author.finished:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from treadle.simulator.clocks import ASYNC, GENERIC, new_clock
+from treadle.simulator.clocks import ASYNC, GENERIC, Private, new_clock
 from treadle.simulator.code import Array, Instruction, Mask
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import LocalMemory
@@ -59,7 +59,7 @@ class Warp:
         self.parked = [Path(kernel.entry, self.alive)]
         self.instruction = kernel.instructions[kernel.entry]
         self.agent = block.timeline.agent(f"warp {index}")
-        self.clock = new_clock()
+        self.clock, self.private = new_clock(), Private(len(self.lanes))
         self.queues: dict[str, WarpQueue] = {}
         self.being_read: dict[int, Operation] = {}
         self.being_written: dict[int, Operation] = {}
@@ -130,6 +130,7 @@ class Warp:
     def converge(self, members: Array, mask: Mask) -> bool:
         """Hold the lanes in `mask` if some living `members` are elsewhere, and say whether it did."""
         if mask is None or not np.count_nonzero(missing := members & self.alive & ~mask):
+            self.private.agents.clear()
             return False
         pc, arrived = self.pc - 1, mask
 

@@ -75,7 +75,7 @@ def load(warp: Warp, space: str, lanes: Array, addresses: Array, size: int) -> A
     block = warp.block
     space, addresses = resolve(space, addresses)
     if space == "shared":
-        block.shared.touch(warp, "read", addresses, size)
+        block.shared.touch(warp, "read", addresses, size, lanes=lanes)
         block.counters.shared_request(warp.instruction, lanes, addresses, size)
         return block.shared.load(addresses, size)
     if space == "local":
@@ -90,7 +90,7 @@ def store(warp: Warp, space: str, lanes: Array, addresses: Array, data: Array) -
     block, size = warp.block, data.shape[1]
     space, addresses = resolve(space, addresses)
     if space == "shared":
-        block.shared.touch(warp, "written", addresses, size, data=data)
+        block.shared.touch(warp, "written", addresses, size, data=data, lanes=lanes)
         block.counters.shared_request(warp.instruction, lanes, addresses, size)
         block.shared.store(addresses, data)
     elif space == "local":

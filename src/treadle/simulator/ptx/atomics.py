@@ -85,7 +85,7 @@ def _atomic(d: Decoding) -> Run:
         block = warp.block
         space, addresses = resolve(named_space, addresses_of(warp, mask))
         if space == "shared":
-            block.shared.touch(warp, "updated", addresses, size)
+            block.shared.touch(warp, "updated", addresses, size, lanes=warp.active(mask))
             block.counters.shared_request(warp.instruction, warp.active(mask), addresses, size)
         elif space == "global":
             block.counters.global_request(warp.instruction, addresses, size)

@@ -109,7 +109,7 @@ def _maintain(d: Decoding, action: str) -> Run:
                 block.shared.touch(warp, "written", np.array([address]), 8)
             else:
                 barrier, size = mbarrier_at(warp, address), count[0] * repeats
-                barrier.follow(warp, releases=False)
+                barrier.follow(warp)
                 barrier.expect(warp.instruction, size if action == "expect_tx" else -size)
 
     return run
@@ -128,7 +128,7 @@ def _arrive(d: Decoding, drops: bool) -> Run:
         for (address, amount), repeats in _lanes_by(addresses, amount_of(warp)[lanes]):
             barrier, count = mbarrier_at(warp, address), repeats * (1 if expects else amount)
             phases[lanes[addresses == address]] = barrier.phase
-            barrier.follow(warp, releases)
+            barrier.follow(warp, lanes if releases else None)
             if expects:
                 barrier.expect(warp.instruction, amount * repeats)
             barrier.count -= count * drops

@@ -42,7 +42,7 @@ def _copy(d: Decoding) -> Run:
         if action != "wait_group":
             warp.queue("cp.async").commit(mask)
         if action != "commit_group":
-            warp.queue("cp.async").wait(leave, mask)
+            warp.queue("cp.async").wait(leave, mask, privately=True)
 
     return run
 
@@ -72,7 +72,7 @@ def _copy_per_lane(d: Decoding) -> Run:
             require_aligned(sources[cut], size, "global")
             block.memory.check(sources[rows] + columns, 1)
         block.memory.check(sources[whole], size)
-        stamp = block.shared.touch(warp, "written", targets, size, queue.agent)
+        stamp = block.shared.touch(warp, "written", targets, size, queue.agent, lanes=lanes)
         block.counters.shared_request(warp.instruction, lanes, targets, size)
         block.counters.global_request(warp.instruction, sources[whole | cut], size)
 
@@ -96,7 +96,7 @@ def _arrive_when_landed(d: Decoding) -> Run:
     def signal(warp: Warp, barrier: PhaseBarrier, lanes: Array) -> None:
         queue, instruction, count = warp.queue("cp.async"), warp.instruction, int(lanes.sum())
         barrier.missing += 0 if counted else count
-        barrier.follow(warp, releases=False)
+        barrier.follow(warp)
 
         def arrive(stamp: int) -> None:
             barrier.vouch(queue.agent, stamp)
@@ -130,7 +130,7 @@ def _bulk(d: Decoding) -> Run:
 
         def wait(warp: Warp, mask: Mask) -> None:
             for queue in _store_queues(warp)[:stages]:
-                queue.wait(leave, mask)
+                queue.wait(leave, mask, privately=True)
 
         return wait
     tensor = d.flag("tensor") and d.need("1d", "2d", "3d", "4d", "5d")
@@ -191,13 +191,13 @@ def _flat_transfers(d: Decoding, far: Operand, shared: Operand, amount: Operand)
     return transfers
 
 
-def _begin(warp: Warp, box: Box, chunks: Array, loads: bool, agent: Agent) -> int:
+def _begin(warp: Warp, lane: int, box: Box, chunks: Array, loads: bool, agent: Agent) -> int:
     """Check and count a bulk copy, and give its stamp. The block must not end, and free its memory, under the copy."""
     block = warp.block
     box.check(block.memory)
     for size, _, addresses in box.pieces:
         block.counters.global_request(warp.instruction, addresses, size)
-    stamp = block.shared.touch(warp, "written" if loads else "read", chunks, CHUNK, agent)
+    stamp = block.shared.touch(warp, "written" if loads else "read", chunks, CHUNK, agent, lanes=np.array([lane]))
 
     def require_finished() -> None:
         if block.settings.checks and stamp > agent.finished:
@@ -215,8 +215,8 @@ def _bulk_load(transfers: Transfers, barriers_of: Callable[[Warp, Mask], Array])
             warp.instruction,
             mbarrier_at(warp, int(barriers_of(warp, None)[lane])),
         )
-        stamp = _begin(warp, box, chunks, True, barrier.copies.agent)
-        barrier.follow(warp, releases=False)
+        stamp = _begin(warp, lane, box, chunks, True, barrier.copies.agent)
+        barrier.follow(warp)
 
         def land() -> None:
             block.shared.store(chunks, box.load(block.memory))
@@ -232,7 +232,7 @@ def _bulk_store(transfers: Transfers) -> Run:
     def issue(warp: Warp, lane: int, box: Box, chunks: Array) -> None:
         block, (reads, writes), data = warp.block, _store_queues(warp), []
         read = Operation(
-            _begin(warp, box, chunks, False, reads.agent), lambda: data.append(block.shared.load(chunks, CHUNK))
+            _begin(warp, lane, box, chunks, False, reads.agent), lambda: data.append(block.shared.load(chunks, CHUNK))
         )
 
         def write() -> None:
