@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint fuzz clean
 
 demo: .venv/demo
 	$(BIN)/treadle run examples/matmul.py
@@ -16,6 +16,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz: .venv/dev
+	$(BIN)/python -m treadle.fuzz
 
 clean:
 	rm -rf .venv build dist src/*.egg-info

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from treadle import language, runtime, testing, tools
     from treadle.compat.alias import install
     from treadle.errors import CompilationError, InterpreterError, OutOfResources, TreadleError, TritonError
+    from treadle.language.core import _aggregate as aggregate
     from treadle.language.core import must_use_result
     from treadle.runtime import Config, JITFunction, KernelInterface, MockTensor, TensorWrapper, knobs, reinterpret
     from treadle.runtime.aot import ASTSource, compile
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ASTSource", "CompilationError", "Config", "InterpreterError", "JITFunction", "KernelInterface", "MockTensor",
-    "OutOfResources", "TensorWrapper", "TreadleError", "TritonError", "autotune", "cdiv", "compile",
+    "OutOfResources", "TensorWrapper", "TreadleError", "TritonError", "aggregate", "autotune", "cdiv", "compile",
     "constexpr_function", "heuristics", "install", "jit", "knobs", "language", "must_use_result", "next_power_of_2",
     "reinterpret", "runtime", "set_allocator", "testing", "tools",
 ]  # fmt: skip
@@ -44,6 +45,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return globals().setdefault(name, import_module(f"treadle.{_SUBMODULES[name]}"))
+    if name == "aggregate":
+        return import_module("treadle.language.core")._aggregate
     for home, names in _HOMES.items():
         if name in names.split():
             return globals().setdefault(name, getattr(import_module(f"treadle.{home}"), name))

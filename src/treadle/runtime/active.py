@@ -9,13 +9,7 @@ from typing import Any
 from treadle.language import target_info
 from treadle.runtime import drivers, targets, timing
 from treadle.runtime.targets import GPUTarget
-
-# With no GPU, libraries choose their tile sizes as for these chips: shared bytes of a block, and multiprocessors.
-_MODELLED = {
-    "sm80": (166912, 108), "sm86": (101376, 84), "sm89": (101376, 128), "sm120": (101376, 170),
-    "gfx90a": (65536, 104), "gfx942": (65536, 304), "gfx950": (163840, 256),
-}  # fmt: skip
-_HOPPER = (232448, 132)
+from treadle.targets import target_named
 
 
 class Utilities:
@@ -23,9 +17,10 @@ class Utilities:
         if targets.default_device():
             chip = drivers.device(drivers.current_device() if device is None else getattr(device, "index", device) or 0)
         else:
-            name = targets.target_for(None)
-            shared_bytes, multiprocessors = _MODELLED.get(name, _HOPPER)
-            chip = drivers.Device(0, name, name, multiprocessors, shared_bytes, 65536, GPUTarget.named(name).warp_size)
+            # Libraries then choose their tiles as for the simulated chip, or for an H100.
+            machine = target_named(targets.target_for(None).replace("cpu", "sm90")).machine
+            limits = machine.shared_per_block, machine.registers_per_processor, machine.lanes
+            chip = drivers.Device(0, machine.name, machine.name, 132, *limits)
         return {
             "max_shared_mem": chip.shared_bytes,
             "max_num_regs": chip.registers,

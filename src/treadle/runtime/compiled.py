@@ -160,7 +160,7 @@ class CompiledKernel:
         if self.binary is None:
             from treadle.interpreter import interpret
 
-            return interpret(function, grid, values, regions)
+            return interpret(self.specialization.program.function, grid, values, regions)
         from treadle.simulator import simulate
 
         return simulate(self.binary, grid, values, regions)

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from treadle.binary import Binary
+from treadle.compiler import Program
 from treadle.frontend import Backend, KernelSource, build_function
 from treadle.ir import Function, format_function, serialize
 from treadle.options import Options
@@ -18,9 +19,6 @@ from treadle.runtime.arguments import Kind, Parameter, divisor_bounds, for_front
 from treadle.runtime.launcher import Memo
 from treadle.runtime.targets import GPUTarget
 from treadle.targets.nvidia import assembler
-
-if TYPE_CHECKING:
-    from treadle.compiler import Program
 
 Widths = tuple[int, ...]
 
@@ -64,8 +62,6 @@ class Specialization:
 
     @cached_property
     def program(self) -> Program:
-        from treadle.compiler import Program  # the interpreter does without the back end
-
         return Program(self.function, self.options)
 
     @cached_property
