@@ -146,6 +146,17 @@ def test_sectors_are_counted_at_their_line(stride, offset, sectors, least):
     assert str(probe.report).splitlines()[-1].split() == ["0", "0", "1", str(sectors), str(least), "probe:2"]
 
 
+def test_a_load_marked_partial_needs_only_one_byte_in_an_argument():
+    def run(offset, comment):
+        body = f"ld.global.v2.b32 {{%r0, %r1}}, [%x+{offset}]; {comment}\nst.global.v2.b32 [%out], {{%r0, %r1}};"
+        return Probe(body, {"x": np.ones(3, np.uint32), **words(2)}).simulate()["out"].tolist()
+
+    assert run(8, "// partial") == [1, 0xFFFF_FFFF]
+    for offset, comment in ((8, ""), (1 << 30, "// partial")):
+        with pytest.raises(SimulationError, match="out of bounds"):
+            run(offset, comment)
+
+
 def test_inline_assembly_runs_over_arrays_of_any_length():
     text = """{ .reg .pred odd; .reg .b32 low; and.b32 low, $2, 1; setp.eq.u32 odd, low, 1;
         @odd add.u32 $0, $0, 100; } mov.pred $1, $4;"""

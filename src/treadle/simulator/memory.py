@@ -61,6 +61,17 @@ class GlobalMemory:
         except BadAddress as error:
             raise self._stray(error.address, size) from None
 
+    def load_partly(self, addresses: Array, size: int) -> Array:
+        """For aligned vectors that may reach past an argument, which no GPU faults on. Each must have a byte in one."""
+        require_aligned(addresses, size, "global")
+        each = addresses[:, None] + np.arange(size)
+        inside = np.any([(each >= region.address) & (each < region.end) for region in self.map.regions], axis=0)
+        if not (touches := inside.any(axis=1)).all():
+            raise self._stray(int(addresses[touches.argmin()]), size)
+        data = np.full(each.shape, POISON, np.uint8)
+        data[inside] = self.load(each[inside], 1)[:, 0]
+        return data
+
     check = load  # for an access that is made later: a fault belongs to the instruction that issues it
 
     def store(self, addresses: Array, data: Array) -> None:

@@ -71,7 +71,7 @@ def resolve(space: str, addresses: Array) -> tuple[str, Array]:
     return "global", addresses
 
 
-def load(warp: Warp, space: str, lanes: Array, addresses: Array, size: int) -> Array:
+def load(warp: Warp, space: str, lanes: Array, addresses: Array, size: int, partial: bool = False) -> Array:
     block = warp.block
     space, addresses = resolve(space, addresses)
     if space == "shared":
@@ -83,7 +83,7 @@ def load(warp: Warp, space: str, lanes: Array, addresses: Array, size: int) -> A
     if space == "param":
         return block.memory.load(addresses + block.launch.parameters, size)
     block.counters.global_request(warp.instruction, addresses, size)
-    return block.memory.load(addresses, size)
+    return (block.memory.load_partly if partial else block.memory.load)(addresses, size)
 
 
 def store(warp: Warp, space: str, lanes: Array, addresses: Array, data: Array) -> None:
@@ -150,10 +150,11 @@ def _load(d: Decoding) -> Run:
     target, source = d.expect(2, 3)[:2]
     space, addresses_of = address(d, source, state_space(d))
     scatter, size = scatterer(d, target, type, count), count * width(type)
+    partial = d.statement.line in d.symbols.module.partial_lines
 
     def run(warp: Warp, mask: Mask) -> bool:
         addresses = addresses_of(warp, mask)
-        data = load(warp, space, warp.active(mask), addresses, size)
+        data = load(warp, space, warp.active(mask), addresses, size, partial)
         scatter(warp, data, mask)
         return may_spin and warp.observe(addresses.tobytes() + data.tobytes())
 

@@ -134,6 +134,7 @@ class Module:
     variables: list[Variable] = field(default_factory=list)  # of every scope, but for registers and parameters
     files: dict[int, str] = field(default_factory=dict)
     architecture: int = 90
+    partial_lines: frozenset[int] = frozenset()  # those that end in the comment "// partial"
 
     def span(self, statement: Statement) -> Span | None:
         if statement.location is None or statement.location[0] not in self.files or not statement.location[1]:
@@ -143,8 +144,10 @@ class Module:
 
 
 def parse(text: str) -> Module:
+    marked = [number for number, line in enumerate(text.split("\n"), 1) if line.rstrip().endswith("// partial")]
     text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text.removeprefix("\ufeff")).rstrip()
     parser, position, line = _Parser(), 0, 1
+    parser.module.partial_lines = frozenset(marked)
     while position < len(text):
         item = _ITEM.match(text, position)
         start = item.start(item.lastgroup or 0) if item else len(text) - len(text[position:].lstrip())

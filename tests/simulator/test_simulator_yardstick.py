@@ -1,0 +1,12 @@
+"""Every yardstick kernel, as compiled for each chip, gives right values and no report."""
+
+import pytest
+from yardstick_cases import CASES
+
+
+@pytest.mark.parametrize("target", ["sm90", "sm80"])
+@pytest.mark.parametrize("name", CASES)
+def test_yardstick_kernel(monkeypatch, name, target):
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    monkeypatch.setenv("TREADLE_SIM_SEED", str(list(CASES).index(name)))
+    assert CASES[name]("cpu").check().binary.target == target
