@@ -1,0 +1,92 @@
+"""The machine table: what instructions cost on each generation of CDNA, in shader clocks on one SIMD.
+
+The scheduling recipes and the cycle model share it. The MFMA figures for CDNA2 and CDNA3 are those of AMD's matrix
+instruction calculator, and those for CDNA4 are from LLVM's scheduling model.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+_MFMA = re.compile(r"mfma[._](?:scale[._])?[fi]\d+[._](\d+)x\d+x(\d+)[._]?(f8f6f4|xf32|bf16|[bf][fp]8|f\d\d|i8)")
+
+
+@dataclass(frozen=True)
+class Timing:
+    generation: str
+    # By the inputs' type, then by the side of the square result and K. "fp8" stands for every pair of 8-bit floats.
+    mfmas: Mapping[str, Mapping[tuple[int, int], int]]
+    exclusive: frozenset[str]  # inputs whose MFMAs keep the vector ALU busy for all their cycles
+    lds_banks: int = 32
+    mfma_issue: int = 4
+    lds_paths: int = 2
+
+    def mfma_cycles(self, name: str) -> int:
+        """How long an MFMA holds the matrix core. `name` is its mnemonic, or its LLVM intrinsic."""
+        inputs, side, k = parse_mfma(name)
+        return self.mfmas[inputs][side, k]
+
+    def lds_read_issue(self, width: int) -> int:
+        """For a read of `width` bytes in each lane."""
+        return 8 if width >= 16 else 4
+
+    def reads_per_mfma(self, name: str, width: int) -> int:
+        """How many LDS reads of `width` bytes one MFMA hides."""
+        return -(-(self.mfma_cycles(name) - self.mfma_issue) // (self.lds_paths * self.lds_read_issue(width)))
+
+
+def parse_mfma(name: str) -> tuple[str, int, int]:
+    """The inputs' type, the result's side and K, of an MFMA with one block."""
+    found = _MFMA.search(name)
+    if found is None:
+        raise KeyError(name)
+    side, k, inputs = found.groups()
+    return "fp8" if inputs == "bf8" else inputs, int(side), int(k)
+
+
+def _pair(k: int, cycles: int) -> dict[tuple[int, int], int]:
+    """A 16x16 MFMA, and the 32x32 one that takes half its K in twice its time."""
+    return {(16, k): cycles, (32, k // 2): 2 * cycles}
+
+
+CDNA2 = Timing(
+    "CDNA2",
+    {
+        "f16": _pair(16, 32),
+        "bf16": _pair(16, 32) | _pair(8, 32),
+        "i8": _pair(16, 32),
+        "f32": _pair(4, 32),
+        "f64": {(16, 4): 32},
+    },
+    frozenset({"f64"}),
+)
+CDNA3 = Timing(
+    "CDNA3",
+    {
+        "f16": _pair(16, 16),
+        "bf16": _pair(16, 16),
+        "fp8": _pair(32, 16),
+        "i8": _pair(32, 16),
+        "xf32": _pair(8, 16),
+        "f32": _pair(4, 32),
+        "f64": {(16, 4): 32},
+    },
+    frozenset({"f32", "f64"}),
+)
+CDNA4 = Timing(
+    "CDNA4",
+    {
+        "f16": _pair(16, 16) | _pair(32, 16),
+        "bf16": _pair(16, 16) | _pair(32, 16),
+        "fp8": _pair(32, 16),
+        "f8f6f4": _pair(128, 32),  # with 8-bit inputs; narrower ones take half as long
+        "i8": _pair(32, 16) | _pair(64, 16),
+        "f32": _pair(4, 32),
+        "f64": {(16, 4): 64},
+    },
+    frozenset({"f32", "f64"}),
+    lds_banks=64,
+)
+TIMINGS = {"gfx90a": CDNA2, "gfx942": CDNA3, "gfx950": CDNA4}
