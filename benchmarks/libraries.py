@@ -57,7 +57,7 @@ def liger_cases(device="cuda", rows=8192, width=4096, vocabulary=32000):
         "layer_norm": lambda: (op("LayerNorm", 1e-6), hidden(width, width)),
         "fused_add_rms_norm": lambda: (op("FusedAddRMSNorm", 1e-6), (normal(rows, width), *hidden(width))),
         "group_norm": lambda: (op("GroupNorm", 64, 16, 1e-6), (normal(rows // 64, 64, width), normal(64), normal(64))),
-        "poly_norm": lambda: (op("PolyNorm"), hidden(3, ())),
+        "poly_norm": lambda: (op("PolyNorm"), (*hidden(3), normal(1).detach()[0].requires_grad_())),
         "dyt": lambda: (op("DyT"), hidden(1, width, width)),
         "swiglu": lambda: (op("SiLUMul"), gated()),
         "geglu": lambda: (op("GELUMul"), gated()),

@@ -1,7 +1,9 @@
 """Keeps docs/compatibility.md true: its names exist or are absent as it says, and each row does what it says."""
 
+import contextlib
 import importlib
 import importlib.metadata
+import io
 import re
 from functools import reduce
 from pathlib import Path
@@ -168,3 +170,81 @@ def other_host_tools():
     for name in names_in("Other host tools"):
         with pytest.raises(ModuleNotFoundError):
             importlib.import_module(name)
+
+
+@row("Ignored hints")
+def ignored_hints():
+    @triton.jit(noinline=True)
+    def count(x, n):
+        tl.assume(n < 0)
+        for at in tl.range(n, flatten=True, warp_specialize=True, loop_unroll_factor=2):
+            tl.store(x + at, 1)
+
+    assert run(count, 5)[0].sum() == 5
+
+
+@row("Overflow")
+def overflow():
+    @triton.jit
+    def wrap(x, n):
+        tl.store(x, n + n)
+
+    assert run(wrap, 2**30, dtype=np.int64, debug=True)[0][0] == -(2**31)
+
+
+@row("Printing")
+def printing():
+    @triton.jit
+    def greet(x):
+        tl.device_print("seven", 7)
+
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        run(greet)
+    assert output.getvalue().count("seven") == 1
+
+
+@row("Small dots")
+def small_dots():
+    @triton.jit
+    def square(x):
+        ones = tl.full((8, 8), 1, tl.float32).to(tl.float8e4b8)
+        tl.store(x, tl.max(tl.dot(ones, ones)))
+
+    assert run(square)[0][0] == 8
+
+
+def refused(subject):
+    """The row's check is that the decorated kernel gives an error in its body."""
+
+    def register(function):
+        def check():
+            with pytest.raises(triton.CompilationError) as caught:
+                run(triton.jit(function), dtype=np.int8)
+            assert caught.value.span.line > function.__code__.co_firstlineno + 1
+
+        CHECKS[subject] = check
+
+    return register
+
+
+@refused("A loop's index after the loop")
+def late_index(x):
+    for at in range(4):  # noqa: B007
+        pass
+    tl.store(x, at)
+
+
+@refused("Other device libraries")
+def foreign(x):
+    tl.extern_elementwise("", "", [1.0], {(tl.float32,): ("my_function", tl.float32)}, True)
+
+
+@refused("Narrow atomics")
+def narrow(x):
+    tl.atomic_store(x, 1)
+
+
+@refused("Triton's builder")
+def with_statement(x):
+    with tl.range(1):
+        pass

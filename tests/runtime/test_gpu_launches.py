@@ -49,7 +49,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(drivers, "torch_queries", lambda: queries)
     monkeypatch.setattr(assembler, "version", lambda: "13.0.88")
     monkeypatch.setattr(Specialization, "binary", binary)
-    monkeypatch.setattr(Specialization, "program", SimpleNamespace(access_widths=tuple))
+    monkeypatch.setattr(Specialization, "program", SimpleNamespace(access_widths=tuple, measured=()))
     monkeypatch.setattr(treadle.JITFunction, "launch", launch)
     return library
 
@@ -132,6 +132,13 @@ def test_a_persistent_kernel_gets_the_grid_as_parameters(gpu, kernel):
     for grid, blocks in ((50, 2, 1), 100), ((50, 4, 3), 264):
         kernel[grid](floats(), None)
         assert (gpu.launches[-1].grid, gpu.launches[-1].values[-3:]) == ((blocks, 1, 1), list(grid))
+
+
+def test_the_length_of_a_row_chooses_the_variant(gpu, kernel):
+    Specialization.program.measured = ((1, 128), (2, 128))
+    x = floats()
+    variants = [kernel[(1,)](x, 1, n, 600).asm["ptx"] for n in (16, 528, 512, 640, 4096)]
+    assert variants == [f"(16, 16, -1, {eighths}, 0)" for eighths in (4, 5, 4, 5, 9)] and gpu.general == 1
 
 
 def test_launch_attributes(gpu, kernel):

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from treadle import launching
 from treadle.ir import format_function
 from treadle.launching import Grid
-from treadle.regions import Region
+from treadle.regions import Region, reachable_regions
 from treadle.runtime import accesses, arguments, drivers, knobs, targets
 from treadle.runtime.arguments import Constant, Kind, Leaf
 from treadle.runtime.arrays import Array, storage_of
 from treadle.runtime.dispatch import Dispatcher, Outcome
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, shown_plainly
-from treadle.runtime.launcher import Launcher, make_launcher, overlap
+from treadle.runtime.launcher import Launcher, make_chooser, make_launcher, overlap
 from treadle.runtime.specialization import Specialization, Widths
 from treadle.runtime.targets import GPUTarget
 
@@ -129,7 +129,7 @@ class CompiledKernel:
             hooks.launch_exit_hook(launch)
         repeatable = arrays and all(array.from_torch and array.place == "gpu" for array in arrays)
         if device and repeatable and not (hooks.launch_enter_hook or hooks.launch_exit_hook):
-            return Outcome(launch.kernel, self.specialization.kinds, partial(self.launcher, device))
+            return Outcome(launch.kernel, self.specialization.kinds, partial(self._repeater, device, leaves))
         return Outcome(launch.kernel)
 
     def _refuse_writes(self, leaves: Sequence[Leaf]) -> None:
@@ -163,7 +163,7 @@ class CompiledKernel:
             return interpret(self.specialization.program.function, grid, values, regions)
         from treadle.simulator import simulate
 
-        return simulate(self.binary, grid, values, regions)
+        return simulate(self.binary, grid, values, reachable_regions(function, regions))
 
     def handle(self, device: Device) -> int:
         if self.binary is None:
@@ -187,6 +187,19 @@ class CompiledKernel:
         launcher: Launcher = self._loaded[key]
         return launcher
 
+    def _repeater(self, device: Device, leaves: Sequence[Leaf], ignored: Sequence[int]) -> Launcher:
+        """The launcher for arguments with the divisors of these leaves. Some rows' lengths may choose the variant."""
+        specialization, divisors = self.specialization, arguments.divisors_of(leaves)
+        positions = [at for at, _ in specialization.program.measured]
+        if not positions or self.binary is None:
+            return self.launcher(device, ignored)
+
+        def choose(lengths: tuple[int, ...]) -> Launcher:
+            values: Any = dict(zip(positions, lengths, strict=True))
+            return variant(specialization, self.src, specialization.widths(divisors, values)).launcher(device, ignored)
+
+        return make_chooser(self.binary, ignored, positions, choose)
+
     # Launching a compiled kernel directly. Its callers know only of Triton's coarser specialisation, so the
     # variant is chosen anew from the arguments.
 
@@ -199,7 +212,7 @@ class CompiledKernel:
         leaves = [
             leaf for pair in zip(values, specialization.kinds, strict=True) for leaf in arguments.leaves_of(*pair)
         ]
-        widths = specialization.widths(arguments.divisors_of(leaves))
+        widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves))
         kernel = self if widths == self.widths and not self.cautious else variant(specialization, self.src, widths)
         device = targets.device_for(arguments.arrays_of(leaves))
         return kernel.start(arguments.grid_of(grid, (), ()), stream, values, leaves, device)

@@ -162,7 +162,7 @@ class JITFunction(KernelSource, KernelInterface):
         leaves = [leaf for value, kind in zip(values, kinds, strict=True) for leaf in arguments.leaves_of(value, kind)]
         device = targets.device_for(arguments.arrays_of(leaves))
         specialization, src = self._specialized(kinds, options, targets.target_for(device))
-        widths = specialization.widths(arguments.divisors_of(leaves))
+        widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves))
         if warmup and (jobs := ordered.get()) is not None:
             specialization.order(widths, jobs)
             return Outcome(None)

@@ -84,13 +84,7 @@ def make_launcher(
 
     It takes, and ignores, one more argument ahead of each parameter whose position is in `ignored`.
     """
-    driver, count = drivers.gpu(), len(binary.parameters)
-    slots = ["g0", "g1", "g2", "stream"]
-    for at in range(count + 1):
-        slots += [f"unused{n}" for n, position in enumerate(ignored) if position == at]
-        if at < count:
-            slots += [f"v{at}", f"o{at}"] if binary.parameters[at].startswith("*") else [f"v{at}"]
-
+    driver, slots = drivers.gpu(), _slots(binary, ignored)
     codes = [_CODES.get(name, "Q") for name in binary.parameters] + ["128s"] * len(binary.tensor_maps)
     values = [f"{name}(v{at})" if name in _TO_BITS else f"v{at}" for at, name in enumerate(binary.parameters)]
     values += [f"m{at}" for at in range(len(binary.tensor_maps))]
@@ -143,6 +137,24 @@ def make_launcher(
         "return kernel",
     ]
     return define(binary.name, slots, body, scope)
+
+
+def make_chooser(
+    binary: Binary, ignored: Sequence[int], positions: Sequence[int], choose: Callable[[Any], Launcher]
+) -> Launcher:
+    """A launcher that hands over to the one that `choose` gives for the values of the parameters at `positions`."""
+    slots, key = _slots(binary, ignored), "".join(f"v{at}, " for at in positions)
+    return define(binary.name, slots, [f"return chosen[{key}]({', '.join(slots)})"], {"chosen": Memo(choose)})
+
+
+def _slots(binary: Binary, ignored: Sequence[int]) -> list[str]:
+    """The names of a launcher's parameters."""
+    slots = ["g0", "g1", "g2", "stream"]
+    for at, name in enumerate([*binary.parameters, None]):
+        slots += [f"unused{n}" for n, position in enumerate(ignored) if position == at]
+        if name:
+            slots += [f"v{at}", f"o{at}"] if name.startswith("*") else [f"v{at}"]
+    return slots
 
 
 def _encoder(recipe: TensorMapRecipe, device: Device) -> tuple[list[int], Memo]:

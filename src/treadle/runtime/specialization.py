@@ -83,11 +83,16 @@ class Specialization:
         """The compiled kernels, by widths and by whether they are cautious."""
         return {}
 
-    def widths(self, divisors: Sequence[int]) -> Widths:
+    def widths(self, divisors: Sequence[int], values: Sequence[Any] | None = None) -> Widths:
+        """`values` are those of the parameters, where they are known. Only the program's `measured` are read."""
         if self.target == "cpu":
             return ()
         pairs = zip(divisors, self.bounds, strict=True)
-        widths: Widths = self._widths[tuple(d if d < 0 else max(least, min(d, most)) for d, (least, most) in pairs)]
+        facts = [d if d < 0 else max(least, min(d, most)) for d, (least, most) in pairs]
+        if values is not None:
+            for at, step in self.program.measured:
+                facts.append(min(max(-(-values[at] // step), 4), 9) if self.bounds[at][1] > 0 else 0)
+        widths: Widths = self._widths[tuple(facts)]
         return widths
 
     def key(self, widths: Widths, cautious: bool) -> str:
