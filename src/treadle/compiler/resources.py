@@ -9,6 +9,7 @@ from treadle.schedule.policy import registers_of
 from treadle.targets.base import Budget
 
 _FOR_SCALARS = 32  # registers for addresses, counters and temporaries, beside the tiles
+_FOR_OPERANDS = 48
 _PRODUCER, _MOST_AFTER_HANDOVER, _STEP = 40, 240, 8
 _MOST_BLOCKS, _MOST_RESIDENT_THREADS = 8, 2048
 
@@ -45,6 +46,8 @@ def share_registers(
     # The assembler wants each single instruction to fit in what a thread has at the launch.
     plans = [op.attrs["plan"] for op in body.walk() if op.opcode == "dot_start"]
     widest = max((1 << len(plan.instruction.c.registers) for plan in plans), default=0)
+    if not plans:  # operands pass through registers too
+        wanted += _FOR_OPERANDS
     for blocks in range(min(most_blocks, schedule.plan.blocks or _MOST_BLOCKS), 0, -1):
         each = machine.registers_per_processor // (blocks * schedule.warps * machine.lanes)
         each = min(each // _STEP * _STEP, machine.most_registers)

@@ -157,11 +157,12 @@ class Block:
 class Function:
     """A kernel. The arguments of `body` are its run-time parameters: named scalars and pointers."""
 
-    __slots__ = ("body", "decisions", "name", "span")
+    __slots__ = ("body", "decisions", "name", "ranges", "span")
 
     def __init__(self, name: str, body: Block, span: Span | None = None) -> None:
         self.name, self.body, self.span = name, body, span
         self.decisions: list[Decision] = []
+        self.ranges: dict[int, tuple[int, int]] = {}  # what a variant may assume of parameters, by their positions
 
     @property
     def params(self) -> list[Value]:
@@ -172,7 +173,7 @@ class Function:
 
     def clone(self) -> Function:
         twin = Function(self.name, self.body.clone({}), self.span)
-        twin.decisions = list(self.decisions)
+        twin.decisions, twin.ranges = list(self.decisions), self.ranges
         return twin
 
     def decide(self, op: Op, topic: str, choice: str, reason: str = "", advice: str = "") -> None:

@@ -181,6 +181,7 @@ OPCODES |= {
     # A {ring} is a queue of tiles in shared memory. `ring_push` takes a load's operands, and starts to fill the
     # next free slot; `ring_wait` gives the next full slot; `ring_release` (slot) frees the oldest one.
     # With a {box}, the operands go on with its inputs, and the copy engine is used where the box is exact.
+    # A wait with {publish} fences what threads copied; given the {box} and its inputs, only for tiles at an edge.
     **_rows("ring_push", _nothing, Effect.READ | Effect.LOCAL),
     **_rows("ring_wait", None, Effect.LOCAL),
     **_rows("ring_release", _nothing, Effect.LOCAL),

@@ -16,6 +16,7 @@ import numpy as np
 from treadle.ir import Block, DType, Type, Value
 from treadle.ir.folding import FoldingBuilder
 from treadle.ir.types import i1, i32, integer, u8, u32
+from treadle.lower.division import quotient
 
 _FP8 = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "e4m3fnuz": "float8_e4m3fnuz", "e5m2fnuz": "float8_e5m2fnuz"}
 
@@ -41,7 +42,7 @@ class ThreadBuilder(FoldingBuilder):
     def __init__(self, block: Block) -> None:
         super().__init__(block)
         self._bits: dict[Value, int] = {}
-        self.ranges: dict[Value, tuple[int, int]] = {}  # of parameters that the variant is specialised on
+        self.ranges: dict[Value, tuple[int, int]] = {}  # of the parameters that the variant is specialised on
 
     def index(self, number: int) -> Value:
         return self.const(number, i32)
@@ -138,6 +139,9 @@ class ThreadBuilder(FoldingBuilder):
     def _fold_index(self, opcode: str, operands: Sequence[Value], dtype: DType) -> Value | None:
         left, right = operands[0], operands[-1]
         (x, c), number = split_constant(left), right.constant
+        if opcode == "cast" and (inner := left.made_by("cast")) and dtype.is_integer and dtype.bits <= left.dtype.bits:
+            if inner.operands[0].dtype.is_integer:
+                return self.cast(inner.operands[0], dtype)
         if opcode == "cast" and c and dtype.is_integer and dtype.bits >= 32:
             no_carry = (c > 0 and not c & self.bits(x)) or self._range(left) != left.dtype.limits
             if dtype.bits <= left.dtype.bits or no_carry:
@@ -164,11 +168,13 @@ class ThreadBuilder(FoldingBuilder):
         if opcode == "mul" and (inner := left.made_by("mul")) and inner.operands[1].constant is not None:
             return self.apply("mul", inner.operands[0], inner.operands[1].constant * number)
         possible = self.bits(left)
-        if opcode in ("div", "rem") and number > 0 and not number & (number - 1) and possible <= dtype.limits[1]:
+        if opcode in ("div", "rem") and number > 1:
+            never_negative = possible <= dtype.limits[1]
+            if opcode == "rem" and never_negative and not number & (number - 1):
+                return self.apply("and", left, number - 1)
+            whole = quotient(self, left, number, never_negative)
             return (
-                self.apply("shr", left, number.bit_length() - 1)
-                if opcode == "div"
-                else self.apply("and", left, number - 1)
+                whole if whole is None or opcode == "div" else self.emit("sub", left, self.apply("mul", whole, number))
             )
         separate = c > 0 and not c & self.bits(x)
         if opcode == "and":

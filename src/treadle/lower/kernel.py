@@ -19,6 +19,7 @@ def lower_kernel(function: Function, lowering: Lowering) -> Function:
     builder = lowering.builder
     builder.span = function.span
     lowering.scalars.update({param: builder.bitcast(param, thread_type(param.dtype)) for param in function.params})
+    builder.ranges = {function.params[position]: limits for position, limits in function.ranges.items()}
     lowering.begin()
     alone = len(lowering.schedule.roles) == 1
     if alone:

@@ -87,10 +87,10 @@ def apply_widths(function: Function, widths: Sequence[int]) -> None:
         function.decide(op, "width", f"{access.width * size} bytes", reason, advice)
 
 
-def load_repeats_once(function: Function) -> None:
-    """Where a tile's addresses repeat along an axis, load the distinct ones and repeat the values."""
+def load_repeats_once(function: Function) -> bool:
+    """Where a tile's addresses repeat along an axis, load the distinct ones and repeat the values. True if any do."""
     alignment = Alignment(function, [-1] * len(function.params))  # it holds for every launch
-    indices = index_tiles(function.body)
+    indices, found = index_tiles(function.body), False
     for block in blocks_in(function.body):
         builder, replaced = Builder(Block()), {}
         for op in block.ops:
@@ -105,6 +105,8 @@ def load_repeats_once(function: Function) -> None:
             builder.block.ops.append(op)
         block.ops = builder.block.ops
         block.substitute(replaced)
+        found |= bool(replaced)
+    return found
 
 
 def _load_distinct(builder: Builder, load: Op, repeats: list[int]) -> Value:

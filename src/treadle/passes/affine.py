@@ -34,6 +34,7 @@ class Condition(NamedTuple):
 
     least: Polynomial
     slopes: tuple[Polynomial, ...]
+    at_edge: bool  # whether ordinary launches have tiles that fail it; if not, it takes an overflow
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,19 +48,22 @@ class Box:
     coordinates: tuple[Polynomial, ...]
     granule: int  # in elements: the innermost coordinate, and the extra one before dividing, must be multiples of it
     conditions: tuple[Condition, ...]
-    has_edges: bool  # whether ordinary launches have tiles that fail the conditions; if not, only overflow does
+
+    @property
+    def has_edges(self) -> bool:
+        return any(condition.at_edge for condition in self.conditions)
 
     @cached_property
     def atoms(self) -> list[Atom]:
-        polynomials = [*self.coordinates, *(p for least, slopes in self.conditions for p in (least, *slopes))]
+        polynomials = [*self.coordinates, *(p for least, slopes, _ in self.conditions for p in (least, *slopes))]
         return sorted({atom for polynomial in polynomials for monomial, _ in polynomial.terms for atom in monomial})
 
     @property
     def inputs(self) -> list[Value]:
         return [atom.value for atom in self.atoms if atom.value]
 
-    def emit(self, builder: FoldingBuilder, inputs: Sequence[Value]) -> tuple[Value, list[Value]]:
-        """Whether the box is exact for this tile, and its coordinates, given the values of `inputs`."""
+    def emit(self, builder: FoldingBuilder, inputs: Sequence[Value]) -> tuple[Value, Value, list[Value]]:
+        """Whether this tile is clear of edges, whether the box is exact for it, and its coordinates."""
         wide = {atom: builder.cast(value, i64) for atom, value in zip(self.atoms, inputs, strict=True)}
 
         def evaluate(polynomial: Polynomial, total: Value) -> Value:
@@ -71,18 +75,19 @@ class Box:
                 total = builder.emit("add", total, product)
             return total
 
-        zero, exact = builder.const(0, i64), builder.const(1, i1)
-        for least, slopes in self.conditions:
+        zero, exact, inside = builder.const(0, i64), builder.const(1, i1), builder.const(1, i1)
+        for least, slopes, at_edge in self.conditions:
             total = zero
             for slope in slopes:
                 total = builder.emit("add", total, builder.emit("min", evaluate(slope, zero), zero))
-            exact = builder.emit("and", exact, builder.emit("ge", evaluate(least, total), zero))
+            holds = builder.emit("ge", evaluate(least, total), zero)
+            exact, inside = builder.emit("and", exact, holds), builder.emit("and", inside, holds) if at_edge else inside
         coordinates = [evaluate(polynomial, zero) for polynomial in self.coordinates]
         for value in (coordinates[0], *coordinates[len(self.axes) :]):
             exact = builder.emit("and", exact, builder.emit("eq", builder.apply("and", value, self.granule - 1), zero))
         if len(coordinates) > len(self.axes):
             coordinates[-1] = builder.apply("shr", coordinates[-1], self.granule.bit_length() - 1)
-        return exact, [builder.cast(value, i32) for value in coordinates]
+        return inside, exact, [builder.cast(value, i32) for value in coordinates]
 
     def __repr__(self) -> str:
         return f"box(base={self.base}, extents={self.extents}, strides={self.strides})"
@@ -92,19 +97,19 @@ class AffineAnalysis:
     def __init__(self, body: Block) -> None:
         self.params = body.args
         self.order = {value: index for index, value in enumerate(body.args)}
-        self.trips: dict[Value, int | None] = {}
+        self.loops: dict[Value, Op] = {}  # by their counters
         for op in body.walk():
             for value in (*(arg for block in op.blocks for arg in block.args), *op.results):
                 self.order[value] = len(self.order)
             if op.opcode == "for":
-                self.trips[op.blocks[0].args[0]] = most_trips(op)
+                self.loops[op.blocks[0].args[0]] = op
 
     def of_scalar(self, atom: Atom) -> tuple[int, int]:
         value = atom.value
         assert value is not None
         if op := value.made_by("program_id", "num_programs"):
             return 0, 2**31 - 1 if op.attrs["axis"] == 0 else 2**16 - 1
-        if trips := self.trips.get(value):
+        if value in self.loops and (trips := most_trips(self.loops[value])):
             return 0, trips - 1
         return value.dtype.limits
 
@@ -141,7 +146,7 @@ class AffineAnalysis:
             strides.append(Polynomial.of(granule_bytes))
         return Box(
             self.params.index(base), tuple(axes), tuple(map(self._formula, sizes)), tuple(map(self._formula, strides)),
-            tuple(coordinates), granule, reader.conditions(), reader.has_edges,
+            tuple(coordinates), granule, reader.conditions(),
         )  # fmt: skip
 
     def fixed(self, polynomial: Polynomial) -> Polynomial:
@@ -158,8 +163,7 @@ class _Reader:
     def __init__(self, analysis: AffineAnalysis, shape: Shape) -> None:
         self.analysis, self.shape = analysis, shape
         self.point = tuple(Polynomial.of(coordinate(axis)) if n > 1 else _ZERO for axis, n in enumerate(shape))
-        self.has_edges = False
-        self._required: dict[Polynomial, None] = {}
+        self._required: dict[Polynomial, bool] = {}
         self._known: dict[tuple[Value, Point], Polynomial] = {}
 
     def _bounds(self, polynomial: Polynomial) -> tuple[int, int]:
@@ -169,8 +173,7 @@ class _Reader:
 
     def require(self, polynomial: Polynomial, edge: bool = False) -> None:
         if self._bounds(polynomial)[0] < 0:
-            self._required[polynomial] = None
-            self.has_edges |= edge
+            self._required[polynomial] = self._required.get(polynomial, False) or edge
 
     def require_between(self, polynomial: Polynomial, low: int, high: int) -> None:
         self.require(polynomial - low)
@@ -182,15 +185,25 @@ class _Reader:
         for condition in self._required:
             if not any(self._bounds(condition - other)[0] >= 0 for other in kept):
                 kept = [other for other in kept if self._bounds(other - condition)[0] < 0] + [condition]
-        kept.sort(key=lambda p: max((atom.order for monomial, _ in p.terms for atom in monomial), default=0))
-        return tuple(map(self._at_worst_corner, kept))
+        conditions = list(map(self._at_worst_corner, kept))
+        return tuple(sorted(conditions, key=lambda c: max((a.order for m, _ in c.least.terms for a in m), default=0)))
 
     def _at_worst_corner(self, polynomial: Polynomial) -> Condition:
         linear = polynomial.linear(len(self.shape))
         if linear is None:
             raise NotABox("an index is not linear in the tile's indices")
-        least, unsigned = linear[0], []
-        for slope, extent in zip(linear[1], self.shape, strict=True):
+        least, unsigned, at_edge = linear[0], [], self._required[polynomial]
+        sides = [(slope, Polynomial.of(n)) for slope, n in zip(linear[1], self.shape, strict=True)]
+        # A guard against overflow is tested for the last trip, and so once for the whole loop.
+        counters = [atom for monomial, _ in least.terms for atom in monomial if atom.value in self.analysis.loops]
+        if counters and not at_edge and least.where(lambda _: False).bounds(self.analysis.of_scalar)[0] > 2**30:
+            counter = max(counters)
+            slope, start = least.divide(Polynomial.of(counter))
+            if counter.value and all(atom < counter for p in (slope, *linear[1]) for m, _ in p.terms for atom in m):
+                trips = self.analysis.loops[counter.value].operands[1]
+                count = Atom(self.analysis.order[trips], trips) if trips.constant is None else trips.constant
+                least, sides = start, [*sides, (slope, Polynomial.of(count))]
+        for slope, extent in sides:
             low, high = self._bounds(slope)
             if high <= 0:
                 least += slope * (extent - 1)
@@ -198,7 +211,7 @@ class _Reader:
                 unsigned.append(slope * (extent - 1))
         if self._bounds(least)[1] < 0:
             raise NotABox("it wraps, or its mask cuts it, in every program")
-        return Condition(least, tuple(unsigned))
+        return Condition(least, tuple(unsigned), at_edge)
 
     def _source(self, op: Op, point: Point) -> Point:
         """Where an op that only rearranges takes the element at `point` from."""

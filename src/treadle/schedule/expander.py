@@ -147,7 +147,8 @@ class _Expander:
         self.steady = Op("for", attrs=dict(self.loop.attrs), span=self.loop.span)
 
     def is_recomputed(self, op: Op) -> bool:
-        return is_arithmetic(op) and (not op.result.shape or op.result in self.indices)
+        view = op.opcode in ("broadcast", "reshape", "permute")  # carrying a broadcast would carry every copy
+        return view or (is_arithmetic(op) and (not op.result.shape or op.result in self.indices))
 
     def passed_on(self, op: Op) -> list[tuple[Value, Value]]:
         return [(argument, value) for argument, value in self.schedule.carried.items() if value.op is op]

@@ -42,8 +42,6 @@ class Ring:
     layout: SharedLayout
     depth: int
     span: Span | None
-    # Whether ordinary asynchronous copies may fill it while a matrix unit reads it, which then needs a fence.
-    needs_fence: bool = False
     read_by_threads: bool = False
 
     @property

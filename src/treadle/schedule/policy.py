@@ -51,6 +51,8 @@ def overlapped_dots(schedule: LoopSchedule) -> tuple[Op, Op] | None:
         return None
     first, second = starts
     feed = second.operands[0].op
+    if any(inner.opcode.startswith("ring") for op in schedule.ops for block in op.blocks for inner in block.walk()):
+        return None
     if feed not in schedule.ops or feed is None or first not in upstream_ops(schedule, feed):
         return None
     plain = not any(
@@ -150,8 +152,15 @@ def _place_overlapped(schedule: LoopSchedule, stage: int, first: Op, second: Op)
     late.update(
         op for op in upstream_ops(schedule, second) if op.opcode in ("ring_wait", "permute") and op not in needed
     )
-    operands, taking, starting, following, between, finishing, feeding = (schedule.cluster_at_back() for _ in range(7))
+    operands, taking, starting, following, between, ahead, finishing, feeding = (
+        schedule.cluster_at_back() for _ in range(8)
+    )
     schedule.insert(first, stage, starting)
+    for op in upstream_ops(schedule, first):
+        if op.opcode == "ring_wait":
+            # Waiting for the next tile ends a basic block, which keeps the assembler from moving the wait for the
+            # second dot up into the arithmetic that is to hide it.
+            schedule.insert(op, stage - 1, ahead)
     schedule.insert_dependencies(first, stage, operands)
     schedule.insert(feed, stage, feeding)  # after the wait, so that it can reuse the registers that the dot read
     for op in schedule.ops:

@@ -71,5 +71,8 @@ def _replace_load(block: Block, load: Op, ring: Ring, box: Box | None, users: li
         inner.ops = [op for op in inner.ops if not (op.results and op.results[0] in direct)]
     last = last_readers(block.ops, slot)[-1]
     block.ops.insert(block.ops.index(last) + 1, Op("ring_release", [slot], attrs={"ring": ring}, span=load.span))
-    ring.needs_fence |= bool(direct) and (box is None or box.has_edges)
+    if direct and slot.op and (box is None or box.has_edges):
+        # What threads copy must be published before the matrix unit reads it. That is slow, so the wait tells which.
+        slot.op.attrs.update(publish=True, **({"box": box} if box else {}))
+        slot.op.operands = box.inputs if box else []
     ring.read_by_threads |= any(op.opcode == "from_shared" and op.operands[0] is slot for op in block.walk())

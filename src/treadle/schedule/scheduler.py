@@ -124,7 +124,9 @@ class Scheduler:
         """One warp can feed the copy engine. Copies by threads need more."""
         computing = self.schedule.roles[0].warps
         reserved = min(computing, self.machine.group)
-        return Role("produce", computing, 1 if all(box and not box.has_edges for box in boxes) else reserved, reserved)
+        warps = 1 if all(box and not box.has_edges for box in boxes) else reserved
+        hands_over = any(op.opcode == "dot_start" for op in self.function.walk())
+        return Role("produce", computing, warps, reserved if hands_over else warps)
 
     def _schedule_grid(self) -> None:
         function, reason = self.function, "it was switched off, or the launch is cooperative or dependent"

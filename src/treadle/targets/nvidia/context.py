@@ -97,12 +97,24 @@ class PtxLowering(Lowering):
             return builder.cast(wide, dtype)
         if opcode in _FROM_LIBRARY or (source is f64 and opcode in ("exp", "exp2", "rsqrt")):
             return self.library(f"__nv_{_FROM_LIBRARY.get(opcode, opcode)}{'f' * (source is f32)}", operands, dtype)
+        if opcode == "div" and source is f32 and operands[1].constant is None:
+            return self._divide(*operands)
         if opcode == "exp":
             return builder.emit("exp2", builder.apply("mul", operands[0], math.log2(math.e)))
         if opcode in ("min_nan", "max_nan") and source is f64:
             unordered = builder.emit("or", *(builder.emit("ne", value, value) for value in operands))
             return builder.emit("select", unordered, builder.const(math.nan, f64), builder.emit(opcode[:3], *operands))
         return portable(self, opcode, operands, dtype, attrs)
+
+    def _divide(self, dividend: Value, divisor: Value) -> Value:
+        """The steps of `div.full`, spelt out so that the elements of a row share those on its one divisor."""
+        builder, size = self.builder, self.builder.emit("abs", divisor)
+        scale = builder.emit(
+            "select", builder.apply("lt", size, 2.0**-126), builder.const(2.0**24, f32), builder.const(1, f32)
+        )
+        scale = builder.emit("select", builder.apply("gt", size, 2.0**126), builder.const(0.25, f32), scale)
+        inverse = builder.pure("rcp.approx.ftz.f32 $0, $1;", f32, builder.emit("mul", divisor, scale))
+        return builder.emit("mul", builder.emit("mul", dividend, scale), inverse)
 
     def _cast(self, value: Value, dtype: DType, attrs: dict[str, Any]) -> Value:
         builder, source = self.builder, value.dtype

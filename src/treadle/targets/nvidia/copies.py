@@ -8,7 +8,7 @@ from itertools import product
 
 from treadle.binary import TensorMapRecipe
 from treadle.ir import Op, Shape, Value
-from treadle.ir.types import u64
+from treadle.ir.types import i1, u64
 from treadle.layout.linear import SharedLayout, axis_bits, coalesced, coordinates, log2, span
 from treadle.layout.transfer import without
 from treadle.lower import shared
@@ -37,10 +37,13 @@ def _tensor_map(lowering: PtxLowering, op: Op, sides: Shape, layout: SharedLayou
     return lowering.builder.pure(f"mov.b64 $0, {name};\ncvta.param.u64 $0, $0;", u64)
 
 
-def box_of(lowering: PtxLowering, op: Op) -> tuple[Value, list[Value]]:
-    """Whether the box is exact for this tile, and where it starts."""
-    box: Box = op.attrs["box"]
-    return box.emit(lowering.builder, [lowering.scalars[value] for value in op.operands[3:]])
+def box_of(lowering: PtxLowering, op: Op) -> tuple[Value, Value, list[Value]]:
+    """Whether this tile is clear of edges, whether the box is exact for it, and where it starts."""
+    box: Box | None = op.attrs.get("box")
+    if box is None:
+        return (never := lowering.builder.const(0, i1)), never, []
+    inputs = op.operands[len(op.operands) - len(box.inputs) :]
+    return box.emit(lowering.builder, [lowering.scalars[value] for value in inputs])
 
 
 def _shifted(lowering: PtxLowering, op: Op, corner: Sequence[Value], by: Sequence[Value | int]) -> list[Value]:
@@ -144,7 +147,7 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
     """Each warp stages its own boxes and sends them off, so no warp waits for another."""
     builder, layout, value, count = lowering.builder, op.attrs["layout"], op.operands[2], op.attrs["buffers"]
     pieces: Pieces = op.attrs["pieces"]
-    element, (exact, corner) = lowering.reader(value, layout), box_of(lowering, op)
+    element, (_, exact, corner) = lowering.reader(value, layout), box_of(lowering, op)
     staging = builder.emit("add", lowering.scratch(op), builder.apply("mul", lowering.warp, pieces.bytes * count))
     origins = lowering.points(value.shape, (0,) * len(layout.lanes) + layout.warps)
     tensor_map, rank = _tensor_map(lowering, op, pieces.shape, pieces.shared), len(corner)

@@ -77,10 +77,10 @@ def initialise(lowering: PtxLowering) -> None:
 
 
 def _push(lowering: PtxLowering, op: Op) -> None:
-    builder, ring, box = lowering.builder, op.attrs["ring"], op.attrs.get("box")
+    builder, ring = lowering.builder, op.attrs["ring"]
     slot, parity = _advance(lowering, ring, "push")
     address, full = _slot_address(lowering, ring, slot), _barrier(lowering, ring, _FULL, slot)
-    exact, corner = copies.box_of(lowering, op) if box else (builder.negation(builder.true), [])
+    inside, exact, corner = copies.box_of(lowering, op)
     _wait(lowering, _barrier(lowering, ring, _EMPTY, slot), parity)
 
     def start_engine() -> None:
@@ -99,10 +99,11 @@ def _push(lowering: PtxLowering, op: Op) -> None:
 
     def by_threads() -> None:
         copies.load_vectors(lowering, op, address)
-        if box and not box.has_edges:  # so rare that it may wait here, which spares the readers a fence
-            builder.effect("cp.async.wait_all;\nfence.proxy.async.shared::cta;")
-        else:
-            builder.effect("cp.async.mbarrier.arrive.shared.b64 [$0];", full)
+        builder.branch(
+            inside,  # then an offset overflowed, which is so rare that we may wait here, and spare readers the test
+            lambda: builder.effect("cp.async.wait_all;\nfence.proxy.async.shared::cta;"),
+            lambda: builder.effect("cp.async.mbarrier.arrive.shared.b64 [$0];", full),
+        )
         _arrive(lowering, full)
 
     builder.branch(exact, by_engine, by_threads, rare=(False, True))
@@ -112,8 +113,9 @@ def _ring_wait(lowering: PtxLowering, op: Op) -> None:
     ring = op.attrs["ring"]
     slot, parity = _advance(lowering, ring, "wait")
     _wait(lowering, _barrier(lowering, ring, _FULL, slot), parity)
-    if ring.needs_fence:
-        lowering.builder.effect("fence.proxy.async.shared::cta;")
+    if op.attrs.get("publish"):
+        at_edge = lowering.builder.negation(copies.box_of(lowering, op)[0])
+        lowering.builder.branch(at_edge, lambda: lowering.builder.effect("fence.proxy.async.shared::cta;"))
     lowering.scalars[op.result] = _slot_address(lowering, ring, slot)
 
 

@@ -1,0 +1,101 @@
+"""The ops that the compiler's passes add, so that scheduled IR can be run and compared with the plain kernel."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from treadle.errors import InterpreterError
+from treadle.interpreter.machine import HANDLERS, Frame, Kernel, Step, compile_block, computes, handles
+from treadle.ir import Op, Value
+
+
+class _Slots:
+    """A ring: the tiles that nobody has waited for, and the number of slots that are not yet released."""
+
+    def __init__(self) -> None:
+        self.filled: deque[Any] = deque()
+        self.taken = 0
+
+
+def _slots(frame: Frame, op: Op) -> _Slots:
+    slots: _Slots = frame.setdefault(op.attrs["ring"], _Slots())
+    return slots
+
+
+def _as(opcode: str, op: Op, results: list[Value]) -> Step:
+    """The step of the plain op that `op` was made from."""
+    plain = Op(opcode, op.operands[:3], (), op.attrs, (), op.span)
+    plain.results = results
+    return HANDLERS[opcode](plain)
+
+
+@computes("sample")
+def _sample(op: Op) -> Kernel:
+    index = (slice(None),) * op.attrs["axis"] + (slice(None, None, op.attrs["step"]),)
+    return lambda tile: tile[index]
+
+
+@computes("convert", "to_shared", "from_shared")
+def _moved(op: Op) -> Kernel:
+    return lambda tile: tile
+
+
+@computes("dot_wait", "turn_take", "turn_give", "sync")
+def _waited(op: Op) -> Kernel:
+    return lambda *values: values[0] if len(values) == 1 else values
+
+
+@computes("block_id", "num_blocks")
+def _one_block(op: Op) -> Kernel:
+    return lambda: np.int32(op.opcode == "num_blocks")
+
+
+@handles("dot_start", "copy_out")
+def _at_once(op: Op) -> Step:
+    return _as("dot" if op.results else "store", op, op.results)
+
+
+@handles("ring_push")
+def _push(op: Op) -> Step:
+    tile = Value(op.operands[2].type)
+    load, depth = _as("load", op, [tile]), op.attrs["ring"].depth
+
+    def step(frame: Frame) -> None:
+        slots = _slots(frame, op)
+        if slots.taken == depth and not getattr(frame, "runs_ahead", False):
+            raise InterpreterError(f"the ring {op.attrs['ring']} is full: this would wait for ever", op.span)
+        load(frame)
+        slots.filled.append(frame[tile])
+        slots.taken += 1
+
+    return step
+
+
+@handles("ring_wait", "ring_release")
+def _take(op: Op) -> Step:
+    def step(frame: Frame) -> None:
+        slots = _slots(frame, op)
+        if not (slots.filled if op.results else slots.taken > len(slots.filled)):
+            raise InterpreterError(f"the ring {op.attrs['ring']} has no slot for this {op.opcode}", op.span)
+        if op.results:
+            frame[op.result] = slots.filled.popleft()
+        else:
+            slots.taken -= 1
+
+    return step
+
+
+@handles("roles")
+def _roles(op: Op) -> Step:
+    """The producer runs to its end first: as far ahead as any ring, however deep, would let it."""
+    bodies = [compile_block(block) for block in reversed(op.blocks)]
+
+    def step(frame: Frame) -> None:
+        vars(frame)["runs_ahead"] = True
+        for body in bodies:
+            body(frame, ())
+
+    return step

@@ -1,0 +1,29 @@
+"""Integer division by a constant, as a multiplication."""
+
+from __future__ import annotations
+
+from treadle.ir import Value
+from treadle.ir.folding import FoldingBuilder
+from treadle.ir.types import u32
+
+
+def quotient(builder: FoldingBuilder, value: Value, divisor: int, never_negative: bool) -> Value | None:
+    """`value` over a `divisor` above 1, toward zero; None where that is left to the assembler."""
+    apply, bits, shift = builder.apply, value.dtype.bits, (divisor - 1).bit_length()
+    signed = value.dtype.kind == "int" and not never_negative
+    if divisor == 1 << shift:
+        if signed:
+            value = builder.emit("add", value, apply("and", apply("shr", value, bits - 1), divisor - 1))
+        return apply("shr", value, shift)
+    if bits != 32 or value.dtype.kind != "int":
+        return None
+    # Rounded up, 2**(31 + shift) / divisor fits in 32 bits, and errs by less than 1 / divisor for magnitudes to 2**31.
+    magnitude = builder.cast(builder.emit("abs", value) if signed else value, u32)
+    whole = builder.cast(
+        apply("shr", apply("mulhi", magnitude, -(-(1 << 31 + shift) // divisor)), shift - 1), value.dtype
+    )
+    if not signed:
+        return whole
+    return builder.emit(
+        "select", apply("lt", value, 0), builder.emit("sub", builder.const(0, value.dtype), whole), whole
+    )

@@ -1,0 +1,36 @@
+"""Specialises on roughly how much of a long row its mask keeps.
+
+`arange(0, BLOCK) < N`, with BLOCK the next power of two, drops up to half of the tile. Knowing N to an eighth of BLOCK
+decides the mask for most registers. The dropped ones then all hold `other`, so their arithmetic is done once, and
+they take no registers.
+"""
+
+from __future__ import annotations
+
+from treadle.ir import Function, Value
+
+_SHORTEST_ROW, _PARTS = 2048, 8
+_FEWEST_PARTS = _PARTS // 2  # all shorter rows share one variant
+
+
+def _behind_views(value: Value) -> Value:
+    while op := value.made_by("broadcast", "reshape"):
+        value = op.operands[0]
+    return value
+
+
+def measured_parameters(function: Function) -> tuple[tuple[int, int], ...]:
+    """The position of each parameter that bounds a long row, and an eighth of that row."""
+    steps: dict[int, int] = {}
+    for op in function.walk():
+        if op.opcode == "lt":
+            index, bound = map(_behind_views, op.operands)
+            if index.made_by("arange") and index.type.size >= _SHORTEST_ROW and bound in function.params:
+                steps.setdefault(function.params.index(bound), index.type.size // _PARTS)
+    return tuple(steps.items())
+
+
+def value_range(parameter: Value, step: int, parts: int) -> tuple[int, int]:
+    """What `parameter` lies in, if it is `parts` steps when rounded up. That is clamped to 4..9, and 0 if unknown."""
+    low, high = parameter.dtype.limits
+    return (parts - 1) * step + 1 if parts > _FEWEST_PARTS else low, parts * step if 0 < parts <= _PARTS else high
