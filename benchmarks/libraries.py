@@ -2,6 +2,9 @@
 
 It needs a GPU, Triton, liger-kernel and fla-core. Each compiler gets empty caches, and a process for each group of
 operations. First steps, with their compiling and tuning, run in all processes at once; then one at a time is timed.
+
+FLA has some 800 configurations here, which take Triton many minutes. MOST_CONFIGS=n keeps an even spread of n
+for each kernel, the same for both compilers.
 """
 
 import json
@@ -18,6 +21,7 @@ import torch
 import torch.nn.functional as F
 
 COMPILERS = {"treadle": [sys.executable, "-m", "treadle", "run"], "triton": [sys.executable]}
+MOST_CONFIGS = int(os.environ.get("MOST_CONFIGS", 0))
 TOLERANCE = 1e-2  # of the norm of the difference, relative to Triton's result: about two roundings to bf16
 
 
@@ -149,10 +153,24 @@ def microseconds(step, repeats=15):
     return statistics.median(start.elapsed_time(end) for start, end in spans) * 1000
 
 
+def thin_out_configs(most):
+    from triton.runtime.autotuner import Autotuner
+
+    prune = Autotuner.prune_configs
+
+    def spread(tuner, keywords):
+        configs = prune(tuner, keywords)
+        return [configs[at] for at in sorted({(2 * n + 1) * len(configs) // (2 * most) for n in range(most)})]
+
+    Autotuner.prune_configs = spread
+
+
 def serve(path, *names):
     """Take the first steps, wait for a line, then take the timings. Many operations overwrite their inputs."""
     answers, sys.stdout = sys.stdout, sys.stderr
     cases, results = all_cases(), {}
+    if MOST_CONFIGS:
+        thin_out_configs(MOST_CONFIGS)
     for name in names:
         try:
             step = make_step(cases[name])
@@ -214,7 +232,8 @@ def main(destination, *name_parts):
     with tempfile.TemporaryDirectory() as folder:
         results = measure(groups, folder)
     rows = {name: compare(results["treadle"][name], results["triton"][name]) for name in names}
-    Path(destination).write_text(json.dumps({"device": torch.cuda.get_device_name(), "cases": rows}, indent=1))
+    report = {"device": torch.cuda.get_device_name(), "most_configs": MOST_CONFIGS, "cases": rows}
+    Path(destination).write_text(json.dumps(report, indent=1))
     print(f"{'':34}{'difference':>10}{'treadle us':>12}{'Triton us':>11}{'speed':>7}   first step, s")
     for name, row in rows.items():
         ours, theirs = row["treadle"], row["triton"]
