@@ -23,12 +23,12 @@ def test_an_access_outside_the_storage_is_reported_at_its_line():
         "(in program (1, 0, 0), at index [2] of the tile)",
     )
     assert x.tolist() == [1] * 8 + [0] * 2
-    assert "element -2 of `p`" in fault("tl.load(p - n)", x, 2)[1]
-    assert "not aligned" in fault("tl.load((p.to(tl.pointer_type(tl.int8)) + n).to(p.dtype))", x, 2)[1]
+    assert "element -2 of `p`" in fault("tl.store(p, tl.load(p - n))", x, 2)[1]
+    assert "not aligned" in fault("tl.store((p.to(tl.pointer_type(tl.int8)) + n).to(p.dtype), 0)", x, 2)[1]
 
 
 def test_an_offset_that_overflowed_is_pointed_out():
-    body = "row = tl.arange(0, 4)\nstart = row * n\ntl.load(p + start + 1, row != 1)"
+    body = "row = tl.arange(0, 4)\nstart = row * n\ntl.store(p + start + 1, 0, row != 1)"
     line, message = fault(body, np.zeros(4, "i1"), 2**30)
     assert line == 2 and "32-bit offset overflowed" in message
 
@@ -58,8 +58,8 @@ def test_assertions_are_live_only_with_debug():
     assert "`too far` failed (in program (0, 0, 0), at index [3]" in fault(body, x, 3, debug=True)[1]
 
 
-def test_a_step_that_is_negative_at_run_time_is_reported():
-    assert "never ends" in fault("for i in range(0, 4, n): tl.store(p, i)", np.zeros(1, "i4"), -1)[1]
+def test_a_step_that_is_negative_at_run_time_is_reported_with_debug():
+    assert "is positive" in fault("for i in range(4, 0, n): tl.store(p, i)", np.zeros(1, "i4"), -1, debug=True)[1]
 
 
 def test_printing(capsys):

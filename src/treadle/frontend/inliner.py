@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle.errors import CompilationError
 from treadle.frontend.expressions import BoundMethod
-from treadle.frontend.statements import Statements
+from treadle.frontend.loops import Loops
 from treadle.language.aggregate import Aggregate
 from treadle.language.source import ConstexprFunction, KernelSource
 from treadle.language.trace import Backend, Trace
@@ -46,7 +46,7 @@ class Inliner(Trace):
         if self.depth > MAX_CALL_DEPTH:
             raise CompilationError(f"calls nest more than {MAX_CALL_DEPTH} deep: recursion must end on constexprs")
         site = self.span
-        frame = Statements(self, source, scope, site if self.depth else None)
+        frame = Loops(self, source, scope, site if self.depth else None)
         self.depth += 1
         result = frame.run_function()
         self.depth -= 1
