@@ -84,6 +84,15 @@ def test_a_constant_argument_that_a_loop_changes_becomes_a_run_time_value():
     )
 
 
+def test_a_while_on_a_constant_that_it_changes():
+    agrees_with_python("def g(a, n):\n  while n > 0: a, n = a * 2, n - 1\n  return a\ndef f(a, b):\n  return g(a, 3)")
+
+
+def test_an_unsigned_index_counts_down_to_zero():
+    text = "for i in range(tl.full((), 3, tl.uint32), -1, -1): x = x * 10 + i.to(tl.int32); x"
+    assert evaluate(text, x=np.array([0, 1], "i4")).tolist() == [3210, 13210]
+
+
 def test_a_return_ends_only_its_own_program():
     out = np.zeros(4, "i4")
     kernel(["out"], "i = tl.program_id(0)\nif i % 2:\n    return\ntl.store(out + i, 7)")[(4,)](out)
@@ -148,7 +157,7 @@ class Meter:
         self.total, self.step = total, step
 
     def add(self, x, _semantic=None):
-        self.total = tl.add(self.total, x, _semantic=_semantic)
+        return Meter(tl.add(self.total, x, _semantic=_semantic), self.step)
 
     @treadle.jit
     def read(self):
@@ -171,5 +180,5 @@ def test_an_aggregate_has_a_default_constructor_and_may_define_operators():
 
 
 def test_an_aggregate_is_carried_through_loops_and_branches():
-    text = "m = Meter(x, 10); for i in range(5):\n  if i != 2: m.add(i); m.read()"
+    text = "m = Meter(x, 10); for i in range(5):\n  if i != 2: m = m.add(i); m.read()"
     assert evaluate(text, names={"Meter": Meter}, x=np.array([0, 1], "i4")).tolist() == [80, 90]

@@ -48,6 +48,8 @@ def marked(error):
         ("a = tl.zeros((4, 8), tl.float16)\ntl.dot(a, a)", "tl.dot(a, a)", "[4, 8] and [4, 8]"),
         ("tl.arange(0, 4)[0]", "tl.arange(0, 4)[0]", "only takes `:` and None"),
         ("if tl.arange(0, 4) > 0: pass", "tl.arange(0, 4) > 0", "must be a scalar"),
+        ("while 2 > 1: pass", "2 > 1", "never end"),
+        ("a = tl.int8\nfor i in range(n):\n    n.to(a)\n    if i: a = tl.int16", "a", "the arms of the `if`"),
         ("while (a := n) > 0: pass", "(a := n) > 0", "cannot assign"),
         ("for i in range(n): break", "break", "not part of the tile language"),
         ("for i in range(n): return", "return", "`return`"),

@@ -22,10 +22,9 @@ from treadle.frontend.merging import (
 )
 from treadle.frontend.statements import Exit, Statements
 from treadle.language import checks, hints
-from treadle.language.aggregate import Aggregate
 from treadle.language.conversion import as_tensor, convert, promote_integers
 from treadle.language.debug import device_assert
-from treadle.language.dtypes import int32
+from treadle.language.dtypes import int32, int64
 from treadle.language.shapes import item
 from treadle.language.values import map_tensors, tensor
 
@@ -65,7 +64,10 @@ class Loops(Statements):
         if wrong := [bound for bound in bounds if not bound.dtype.is_int()]:
             raise checks.expected("each bound of a loop", "an integer", wrong[0])
         type = reduce(promote_integers, [bound.dtype for bound in bounds])
-        type = int32 if type.primitive_bitwidth < 32 else type
+        if type.is_int_unsigned() and any((bound.handle.constant or 0) < 0 for bound in bounds[:2]):
+            type = int64  # as in range(unsigned, -1, -1)
+        elif type.primitive_bitwidth < 32:
+            type = int32
         known_step = bounds[2].handle.constant
         if known_step == 0:
             raise CompilationError("the step of a loop must not be 0")
@@ -103,13 +105,13 @@ class Loops(Statements):
                 condition = self.visit(node.test)
                 self.at(node.test)
                 condition = condition.arg1 if isinstance(condition, hints.condition) else condition
-                if not isinstance(condition, tensor) and condition:
-                    raise CompilationError("this condition is a true constant, so the loop would never end")
                 self.trace.op("yield", [truth(as_tensor(condition)).handle])
             self.run(iter(node.body))
 
         op = ir.Op("while", blocks=[test])
         self._loop(node, op, [], body, [])
+        if test.yielded[0].constant:
+            raise self.error(node.test, "this condition is a true constant, so the loop would never end")
         carried = op.blocks[1].args
         test.args = [value.like() for value in carried]
         test.substitute(dict(zip(carried, test.args, strict=True)))
@@ -125,17 +127,11 @@ class Loops(Statements):
         outer = self.scope
         nodes = ast.walk(node) if ":=" in self.source.src else ()  # a walk is slow, and `:=` is rare
         within = [each.target for each in nodes if isinstance(each, ast.NamedExpr)]
-        candidates = [
-            *_assigned([*node.body, *within]),
-            *(name for name, v in outer.items() if isinstance(v, Aggregate)),
-        ]
-        names = [
-            n for n in dict.fromkeys(candidates) if n not in own and n in outer and not isinstance(outer[n], Unbound)
-        ]
+        names = [name for name in dict.fromkeys(_assigned([*node.body, *within])) if name in outer and name not in own]
         slots = None
         while slots is None:
-            block, entry = ir.Block(leading), {name: carry(name, outer[name]) for name in names}
-            self.scope = self.private_scope(outer | entry)
+            entry = {name: carry(name, outer[name]) for name in names if not isinstance(outer[name], Unbound)}
+            block, self.scope = ir.Block(leading), outer | entry
             self.loop_depth += 1
             with self.trace.inside(block):
                 body()
@@ -154,16 +150,16 @@ class Loops(Statements):
             each.substitute(after)
         self.trace.block.ops.append(op)
         after.update(zip((slot.argument for slot in kept), op.results, strict=True))
-        for name, value in inner.items():
-            if name in entry and not isinstance(value, Unbound):
+        for name in inner:
+            if name in entry:
                 outer[name] = map_tensors(lambda x: tensor(after[x.handle], x.dtype), entry[name])
-            elif name in entry or name not in outer:
+            elif name not in outer:
                 outer[name] = Unbound(f"it is first bound inside the loop at {op.span}")
 
     def _slots(
         self, node: ast.stmt, block: ir.Block, entry: dict[str, Any], inner: dict[str, Any]
     ) -> list[Slot] | None:
-        """What the body carries; or None, once the constants that it changes have been made tensors."""
+        """What the body carries; or None, if the scope had to change and the body must be built again."""
         slots: list[Slot] = []
         settled = True
 
@@ -181,9 +177,12 @@ class Loops(Statements):
             return initial
 
         for name, value in entry.items():
+            end = inner[name]
+            if isinstance(end, Unbound):  # so the next turn must not read it either
+                self.scope[name], settled = end, False
+                continue
             starts: list[tuple[Any, Any]] = []
             zip_leaves(lambda *pair: starts.append(pair), self.scope[name], value)  # noqa: B023
-            end = value if isinstance(inner[name], Unbound) else inner[name]
             try:
                 self.scope[name] = zip_leaves(lambda _, x: leaf(starts.pop(0), x), value, end)  # noqa: B023
             except Mismatch as error:

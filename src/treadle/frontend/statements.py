@@ -14,10 +14,9 @@ from treadle.frontend.merging import (
     Unbound,
     run_time,
 )
-from treadle.language.aggregate import Aggregate
 from treadle.language.debug import device_assert
 from treadle.language.source import MISSING
-from treadle.language.values import constexpr, map_tensors, tensor, tensors_in
+from treadle.language.values import constexpr, tensor, tensors_in
 
 
 class Exit(NamedTuple):
@@ -120,15 +119,11 @@ class Statements(Expressions):
         self.at(node.test)
         return self._branch(node, condition, lambda: self.run(iter(node.body)), lambda: self.run(iter(node.orelse)))
 
-    def private_scope(self, scope: dict[str, Any]) -> dict[str, Any]:
-        """A copy of `scope`. An aggregate's methods may change it in place, so it is copied too."""
-        return {name: map_tensors(lambda x: x, v) if isinstance(v, Aggregate) else v for name, v in scope.items()}
-
     def _branch(self, node: ast.stmt, condition: tensor, *arms: Arm) -> Exit | None:
         branch, outer = Branch(self.trace, condition), self.scope
         exits, scopes = [], []
         for block, arm in zip(branch.arms, arms, strict=True):
-            self.scope = self.private_scope(outer)
+            self.scope = dict(outer)
             with self.trace.inside(block):
                 exits.append(arm())
             scopes.append(self.scope)

@@ -14,13 +14,15 @@ from treadle.language.values import Composite, constexpr, tensors_in
 
 
 class Aggregate(Composite):
-    """The base that `aggregate` gives a class. Only its plain Python methods can change an instance."""
+    """The base that `aggregate` gives a class. Each field is set once, by the constructor."""
 
     __triton_builtin__ = __triton_aggregate__ = True
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in self.fields:
             raise CompilationError(f"{type(self).__name__} has no field `{name}`")
+        if name in vars(self):
+            raise CompilationError(f"`{name}` is already set: tl.aggregate_replace makes a changed copy")
         super().__setattr__(name, value)
 
     def with_parts(self, parts: Iterable[Any]) -> Self:
