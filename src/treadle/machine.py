@@ -56,6 +56,7 @@ class Machine:
     most_threads: int = 1024
     matrix_loads: bool = False  # whether a warp can move 8x8 matrices from shared memory
     matrix_stores: bool = False
+    cache_hints: bool = False  # whether a thread can ask for memory to be cached, without waiting
     rings: bool = False  # asynchronous copies into shared memory, and barriers to wait for them on
     copy_engine: bool = False  # copies of whole boxes
     roles: bool = False  # whether warps can hand registers to each other, which makes a producer worth having

@@ -59,7 +59,7 @@ class Compilation:
         threads = options.num_warps * self.machine.lanes
         if threads > self.machine.most_threads:
             raise OutOfResources(threads, self.machine.most_threads, "threads")
-        plan_dots(function, self.machine, options.num_warps)
+        plan_dots(function, self.machine, options.num_warps, options.maxnreg)
         assign_layouts(function, function.body, self.machine, options.num_warps)
         record_conversions(function)
 

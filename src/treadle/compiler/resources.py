@@ -9,7 +9,8 @@ from treadle.schedule.policy import registers_of
 from treadle.targets.base import Budget
 
 _FOR_SCALARS = 32  # registers for addresses, counters and temporaries, beside the tiles
-_FOR_OPERANDS = 48
+_LEAST_FOR_SCALARS = 16  # worth trying, if it lets another block in
+_FOR_OPERANDS = 64
 _PRODUCER, _MOST_AFTER_HANDOVER, _STEP = 40, 240, 8
 _MOST_BLOCKS, _MOST_RESIDENT_THREADS = 8, 2048
 
@@ -42,7 +43,7 @@ def share_registers(
     """The most blocks that leave the computing warps enough registers, and their budget; None if one does not."""
     computing, producer = schedule.roles
     tiles = tile_registers(body)
-    wanted = tiles + _FOR_SCALARS
+    wanted = tiles + _LEAST_FOR_SCALARS
     # The assembler wants each single instruction to fit in what a thread has at the launch.
     plans = [op.attrs["plan"] for op in body.walk() if op.opcode == "dot_start"]
     widest = max((1 << len(plan.instruction.c.registers) for plan in plans), default=0)

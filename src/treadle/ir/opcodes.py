@@ -187,6 +187,8 @@ OPCODES |= {
     **_rows("ring_release", _nothing, Effect.LOCAL),
     # (pointer, mask, value, *inputs) {box}: a store by the copy engine.
     **_rows("copy_out", _nothing, Effect.WRITE),
+    # A load's operands: a hint to bring that memory into the cache.
+    **_rows("prefetch", _nothing, Effect.LOCAL),
     # {roles}: each block runs on its own warps, all at once.
     **_rows("roles", _nothing),
     # Groups of warps run what is between these two in rotation.

@@ -13,6 +13,7 @@ from treadle.passes.queries import Flow, blocks_in, is_arithmetic
 
 _AXES = {"a": "bmk", "b": "bkn", "c": "bmn"}
 _WIDEST_ASYNCHRONOUS_N = 256
+_REGISTERS_BESIDE_ACCUMULATOR = 32
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,12 @@ class DotPlan:
         return self.instruction.name
 
 
-def plan_dots(function: Function, machine: Machine, warps: int) -> None:
+def plan_dots(function: Function, machine: Machine, warps: int, most_registers: int | None = None) -> None:
     """Give every dot a `plan`, and widen its operands and accumulator to the types that the plan takes."""
     flow = Flow(function.body)
+    registers = min(
+        most_registers or machine.most_registers, machine.registers_per_processor // (warps * machine.lanes)
+    )
     dots = [op for op in function.walk() if op.opcode == "dot"]
     feeding = {op: {other for other in dots if other.result in flow.upstream(op.operands[:1])} for op in dots}
     chained = {op for op in dots if feeding[op]}.union(*feeding.values())
@@ -69,7 +73,7 @@ def plan_dots(function: Function, machine: Machine, warps: int) -> None:
             if op.opcode != "dot":
                 builder.block.ops.append(op)
                 continue
-            plan, reason = _plan(op, machine, warps, op in chained)
+            plan, reason = _plan(op, machine, warps, registers, op in chained)
             function.decide(op, "dot", plan.instruction.name, *reason)
             inputs = plan.instruction.inputs
             a, b = (value if value.dtype in inputs else builder.cast(value, inputs[0]) for value in op.operands[:2])
@@ -81,7 +85,7 @@ def plan_dots(function: Function, machine: Machine, warps: int) -> None:
         block.substitute(replaced)
 
 
-def _plan(op: Op, machine: Machine, warps: int, chained: bool) -> tuple[DotPlan, tuple[str, ...]]:
+def _plan(op: Op, machine: Machine, warps: int, registers: int, chained: bool) -> tuple[DotPlan, tuple[str, ...]]:
     a, b, c = op.operands
     *batch, m, n = c.shape
     extents = (batch[0] if batch else 1, m, n, a.shape[-1])
@@ -97,12 +101,14 @@ def _plan(op: Op, machine: Machine, warps: int, chained: bool) -> tuple[DotPlan,
                 reason = ("the matrix instruction would round f32 to tf32", 'pass input_precision="tf32" or "tf32x3"')
             elif extents[3] < instruction.k:
                 reason = (f"K is {extents[3]}, and the instruction takes {instruction.k}", "use a longer tile along K")
-            elif plan := _spread(instruction, extents, warps, chained):
+            elif plan := _spread(instruction, extents, warps, registers, chained):
                 return (plan if chained or instruction.asynchronous else _widen_k(plan, op)), ()
     return _scalar_plan(a.dtype if a.dtype is b.dtype else result, result, extents, machine, warps), reason
 
 
-def _spread(instruction: MatrixInstruction, extents: tuple[int, ...], warps: int, chained: bool) -> DotPlan | None:
+def _spread(
+    instruction: MatrixInstruction, extents: tuple[int, ...], warps: int, registers: int, chained: bool
+) -> DotPlan | None:
     """Share the product among the warps, each taking a block as near to square as may be.
 
     A chained dot's rows stay in one warp if they can: its reductions and its next dot then need no other warp.
@@ -111,7 +117,8 @@ def _spread(instruction: MatrixInstruction, extents: tuple[int, ...], warps: int
     group = instruction.group
     if instruction.asynchronous and (batch > 1 or warps < group or m < instruction.m * group or n < 2 * instruction.n):
         return None
-    if instruction.asynchronous and n * m // (warps * 32) > 256:
+    # Its accumulator cannot be spilled while it runs, so must fit beside the other values.
+    if instruction.asynchronous and n * m // (warps * 32) + _REGISTERS_BESIDE_ACCUMULATOR > registers:
         return None
     bits: list[Bit] = [("m", log2(instruction.m) + bit) for bit in range(log2(group))]
     least = {"b": 1, "m": instruction.m * group, "n": instruction.n * (2 if instruction.asynchronous else 1)}

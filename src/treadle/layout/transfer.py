@@ -98,7 +98,7 @@ def plan_conversion(source: Layout, target: Layout, size: int, machine: Machine,
     common = sorted(set(source.registers) & set(target.registers))
     limit = 0 if frugal else _WARP_SCRATCH if within_warps else _BLOCK_SCRATCH
     rounds: Columns = ()
-    while size << count - len(fixed) - len(rounds) > limit and size << len(common) > (4 if frugal else 8):
+    while common and size << count - len(fixed) - len(rounds) > limit and size << len(common) > (4 if frugal else 8):
         rounds += (common.pop(),)
     writer, reader = without(source, fixed + rounds), without(target, fixed + rounds)
     bits = [1 << bit for bit in range(count) if 1 << bit not in fixed + rounds]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from treadle.ir.folding import FoldingBuilder
 from treadle.ir.types import i1, i32, i64
 from treadle.passes.polynomial import Atom, Polynomial, coordinate
 from treadle.passes.queries import most_trips
+from treadle.passes.unobserved import AxisFlow
 
 UNBOUNDED = 2**31 - 1  # the extent of an axis that no mask cuts
 _MOST_TERMS = 32
@@ -56,7 +58,7 @@ class Box:
     @cached_property
     def atoms(self) -> list[Atom]:
         polynomials = [*self.coordinates, *(p for least, slopes, _ in self.conditions for p in (least, *slopes))]
-        return sorted({atom for polynomial in polynomials for monomial, _ in polynomial.terms for atom in monomial})
+        return sorted({atom for polynomial in polynomials for atom in polynomial.atoms})
 
     @property
     def inputs(self) -> list[Value]:
@@ -95,7 +97,7 @@ class Box:
 
 class AffineAnalysis:
     def __init__(self, body: Block) -> None:
-        self.params = body.args
+        self.params, self.axis_flow = body.args, AxisFlow(body)
         self.order = {value: index for index, value in enumerate(body.args)}
         self.loops: dict[Value, Op] = {}  # by their counters
         for op in body.walk():
@@ -128,7 +130,7 @@ class AffineAnalysis:
             raise NotABox("no axis has a stride of 1")
         if any(not slopes[axis] or self.fixed(slopes[axis]) != slopes[axis] for axis in axes):
             raise NotABox("a stride is not a product of the kernel's arguments")
-        starts, extents = reader.cuts(mask, axes)
+        starts, extents = reader.cuts(reader.margins(mask, reader.point) + self._unobserved(access, reader), axes)
         for axis, start in starts.items():
             rest -= start * slopes[axis]
         for axis in reversed(axes):  # the axes that no mask cuts absorb what they can of the offset
@@ -149,6 +151,23 @@ class AffineAnalysis:
             tuple(coordinates), granule, reader.conditions(),
         )  # fmt: skip
 
+    def _unobserved(self, load: Op, reader: _Reader) -> list[Polynomial]:
+        """Take from `reader` the conditions that only fail for elements that no store writes. They serve as masks."""
+        taken = []
+        for axis, extent in enumerate(reader.shape if load.opcode == "load" else ()):
+            sinks = self.axis_flow.sinks(load.result, axis) if extent > 1 else None
+            if sinks is None:
+                continue
+            varying = {v for loop in sinks.loops for op in loop.walk() for b in op.blocks for v in b.args}
+            varying.update(value for loop in sinks.loops for op in loop.walk() for value in op.results)
+            masks = [reader.margins_along(axis, store, own) for store, own in sinks.stores]
+            for condition in [condition for condition, at_edge in reader.required.items() if at_edge]:
+                steady = not any(atom.value in varying for atom in condition.atoms)
+                if steady and all(condition in margins for margins in masks):
+                    del reader.required[condition]
+                    taken.append(condition)
+        return taken
+
     def fixed(self, polynomial: Polynomial) -> Polynomial:
         """The terms that are the same for a whole launch."""
         return polynomial.where(lambda atom: 0 <= atom.order < len(self.params))
@@ -163,7 +182,7 @@ class _Reader:
     def __init__(self, analysis: AffineAnalysis, shape: Shape) -> None:
         self.analysis, self.shape = analysis, shape
         self.point = tuple(Polynomial.of(coordinate(axis)) if n > 1 else _ZERO for axis, n in enumerate(shape))
-        self._required: dict[Polynomial, bool] = {}
+        self.required: dict[Polynomial, bool] = {}
         self._known: dict[tuple[Value, Point], Polynomial] = {}
 
     def _bounds(self, polynomial: Polynomial) -> tuple[int, int]:
@@ -173,7 +192,7 @@ class _Reader:
 
     def require(self, polynomial: Polynomial, edge: bool = False) -> None:
         if self._bounds(polynomial)[0] < 0:
-            self._required[polynomial] = self._required.get(polynomial, False) or edge
+            self.required[polynomial] = self.required.get(polynomial, False) or edge
 
     def require_between(self, polynomial: Polynomial, low: int, high: int) -> None:
         self.require(polynomial - low)
@@ -182,24 +201,24 @@ class _Reader:
     def conditions(self) -> tuple[Condition, ...]:
         """Those that no other implies, at the tile's worst corner, the ones that change least often first."""
         kept: list[Polynomial] = []
-        for condition in self._required:
+        for condition in self.required:
             if not any(self._bounds(condition - other)[0] >= 0 for other in kept):
                 kept = [other for other in kept if self._bounds(other - condition)[0] < 0] + [condition]
         conditions = list(map(self._at_worst_corner, kept))
-        return tuple(sorted(conditions, key=lambda c: max((a.order for m, _ in c.least.terms for a in m), default=0)))
+        return tuple(sorted(conditions, key=lambda c: max((a.order for a in c.least.atoms), default=0)))
 
     def _at_worst_corner(self, polynomial: Polynomial) -> Condition:
         linear = polynomial.linear(len(self.shape))
         if linear is None:
             raise NotABox("an index is not linear in the tile's indices")
-        least, unsigned, at_edge = linear[0], [], self._required[polynomial]
+        least, unsigned, at_edge = linear[0], [], self.required[polynomial]
         sides = [(slope, Polynomial.of(n)) for slope, n in zip(linear[1], self.shape, strict=True)]
         # A guard against overflow is tested for the last trip, and so once for the whole loop.
-        counters = [atom for monomial, _ in least.terms for atom in monomial if atom.value in self.analysis.loops]
+        counters = [atom for atom in least.atoms if atom.value in self.analysis.loops]
         if counters and not at_edge and least.where(lambda _: False).bounds(self.analysis.of_scalar)[0] > 2**30:
             counter = max(counters)
             slope, start = least.divide(Polynomial.of(counter))
-            if counter.value and all(atom < counter for p in (slope, *linear[1]) for m, _ in p.terms for atom in m):
+            if counter.value and all(atom < counter for p in (slope, *linear[1]) for atom in p.atoms):
                 trips = self.analysis.loops[counter.value].operands[1]
                 count = Atom(self.analysis.order[trips], trips) if trips.constant is None else trips.constant
                 least, sides = start, [*sides, (slope, Polynomial.of(count))]
@@ -286,7 +305,7 @@ class _Reader:
             a, b = (self.exact(value, point) for value in operands)
             if opcode == "rem":
                 self.require(a)
-            elif not any(atom.value is None for monomial, _ in a.terms for atom in monomial):
+            elif not any(atom.value is None for atom in a.atoms):
                 a, b = b, a
             self.require(a - b if opcode == "max" else b - a - (opcode == "rem"), edge=True)
             return a
@@ -294,18 +313,18 @@ class _Reader:
             quotient, rest = self.exact(operands[0], point).divide(Polynomial.of(operands[1].constant))
             return None if rest else quotient
         if opcode == "select":  # where(i < n, i, 0)
-            for margin in self._margins(operands[0], point):
+            for margin in self.margins(operands[0], point):
                 self.require(margin, edge=True)
             return self.modular(operands[1], point)
         return None
 
-    def _margins(self, mask: Value, point: Point) -> list[Polynomial]:
+    def margins(self, mask: Value, point: Point) -> list[Polynomial]:
         """Polynomials that are all at least zero exactly where `mask` holds."""
         mask, point = self._behind_views(mask, point)
         if mask.constant:
             return []
         if op := mask.made_by("and"):
-            return self._margins(op.operands[0], point) + self._margins(op.operands[1], point)
+            return self.margins(op.operands[0], point) + self.margins(op.operands[1], point)
         if not mask.shape:
             return [Polynomial.of(Atom(self.analysis.order[mask], mask)) - 1]
         op = mask.made_by("lt", "le", "gt", "ge")
@@ -314,7 +333,26 @@ class _Reader:
         a, b = (self.exact(value, point) for value in op.operands)
         return [(b - a if op.opcode in ("lt", "le") else a - b) - (op.opcode in ("lt", "gt"))]
 
-    def cuts(self, mask: Value, axes: list[int]) -> tuple[dict[int, Polynomial], dict[int, Polynomial]]:
+    def margins_along(self, axis: int, store: Op, own_axis: int) -> list[Polynomial]:
+        """The margins of a store's mask along `own_axis`, as along our `axis`, if they need no condition but ours."""
+        shape = store.operands[0].shape
+        order = [other for other in range(len(shape)) if other != own_axis]
+        reader = _Reader(self.analysis, self.shape + tuple(shape[other] for other in order))
+        point = list(reader.point[len(self.shape) :])
+        point.insert(own_axis, self.point[axis])
+        found, masks = [], [(store.operands[1], tuple(point))]
+        for mask, at in masks:
+            mask, at = self._behind_views(mask, at)
+            if op := mask.made_by("and"):
+                masks += [(operand, at) for operand in op.operands]
+                continue
+            reader = _Reader(self.analysis, reader.shape)
+            with suppress(NotABox):
+                margins = reader.margins(mask, at)
+                found += margins if reader.required.keys() <= self.required.keys() else []
+        return found
+
+    def cuts(self, margins: list[Polynomial], axes: list[int]) -> tuple[dict[int, Polynomial], dict[int, Polynomial]]:
         """The start and the extent along each axis whose mask the array's own edge can stand for.
 
         `i < n - start` cuts the box as an array of extent n would, if n is fixed for the launch. Any other part
@@ -323,7 +361,7 @@ class _Reader:
         starts: dict[int, Polynomial] = {}
         extents: dict[int, Polynomial] = {}
         others = []
-        for margin in self._margins(mask, self.point):
+        for margin in margins:
             for axis in axes:
                 room = margin + self.point[axis] + 1
                 extent = self.analysis.fixed(room)

@@ -57,6 +57,10 @@ class Polynomial:
     def constant(self) -> int | None:
         return None if any(monomial for monomial, _ in self.terms) else sum(factor for _, factor in self.terms)
 
+    @property
+    def atoms(self) -> list[Atom]:
+        return [atom for monomial, _ in self.terms for atom in monomial]
+
     def where(self, keep: Callable[[Atom], bool]) -> Polynomial:
         """The terms made only of atoms that pass."""
         return Polynomial(term for term in self.terms if all(map(keep, term[0])))

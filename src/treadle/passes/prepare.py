@@ -20,11 +20,13 @@ def prepare(function: Function, fuse_multiplies: bool) -> None:
 
 
 def _weaken_unused_atomics(function: Function) -> None:
-    """A program learns nothing from a value that it ignores, so there is nothing for it to acquire."""
+    """A program that looks at no atomic or volatile value learns nothing of others, so has nothing to acquire."""
     users = users_in(function.body)
-    for op in function.walk():
-        if op.opcode == "atomic" and not users[op.result]:
-            op.attrs["sem"] = {"acq_rel": "release", "acquire": "relaxed"}.get(op.attrs["sem"], op.attrs["sem"])
+    atomics = [op for op in function.walk() if op.opcode == "atomic"]
+    polls = any(op.attrs.get("volatile") or op.opcode in ("while", "inline_asm") for op in function.walk())
+    if not polls and not any(users[op.result] for op in atomics):
+        for op in atomics:
+            op.attrs["sem"] = "release" if op.attrs["sem"] == "acq_rel" else op.attrs["sem"]
 
 
 def name_printing_programs(function: Function) -> None:

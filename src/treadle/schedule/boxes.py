@@ -13,6 +13,7 @@ from treadle.schedule.ordering import Ordering, Pairs
 
 LONGEST_SIDE, _MOST_AXES, _ROW_BYTES = 256, 5, 128
 _MOST_PIECE_BYTES = 2048
+_SMALLEST_STORE = 8192  # bytes: below that, fetching the tensor map takes longer than the store
 
 
 class Pieces(NamedTuple):
@@ -53,6 +54,8 @@ class Boxes:
         for op in self.function.walk():
             conversion = op.operands[2].made_by("convert") if op.opcode == "store" else None
             if conversion is None or op.attrs["access"].width < op.attrs["access"].run:
+                continue
+            if op.operands[2].type.size * op.operands[2].dtype.bytes < _SMALLEST_STORE:
                 continue
             value, later = conversion.operands[0], ordering.after(op)
             # A later barrier or releasing atomic tells others that the store is done, so it must not be in flight.

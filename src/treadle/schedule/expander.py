@@ -93,7 +93,7 @@ class _Phase:
             twin = self.copy(op, iteration)
             if op.opcode == "dot_wait" and steady:
                 twin.attrs["pending"] = self.expander.dots_after(op)
-            if op.opcode == "load" and active is not None:
+            if op.opcode in ("load", "prefetch") and active is not None:
                 mask = twin.operands[1]
                 builder.block.ops.pop()
                 twin.operands[1] = builder.emit("and", mask, builder.broadcast(active, mask.shape))
@@ -124,7 +124,7 @@ class _Phase:
 
 def _is_harmless(op: Op) -> bool:
     """Whether `op` may run for an iteration that the loop does not have. A load is then masked off."""
-    if op.opcode == "dot_wait":
+    if op.opcode in ("dot_wait", "prefetch"):
         return not op.results
     if op.opcode == "load":
         return effect_of(op) is Effect.READ

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from treadle.ir import Effect, Op, Value, effect_of
 from treadle.passes.queries import is_arithmetic, most_trips
+from treadle.passes.simplify import is_innermost_loop
 from treadle.schedule.checker import last_readers
 from treadle.schedule.kernel import Plan
 from treadle.schedule.loop import Cluster, LoopSchedule
 from treadle.schedule.ordering import Ordering
 
 _MOST_PREFETCHED_REGISTERS = 32
+_TRIPS_AHEAD_IN_CACHE = 2
 
 
 def registers_of(value: Value) -> int:
@@ -186,13 +188,36 @@ def _place_loads(schedule: LoopSchedule, stage: int, plan: Plan, ordering: Order
     for push in pushes:
         ring = push.attrs["ring"]  # a slot is refilled as soon as it is free
         place(push, schedule.places[releases[ring]].stage - ring.depth if ring in releases else stage, back)
-    budget = _MOST_PREFETCHED_REGISTERS if plan.prefetch and (most_trips(schedule.loop) or 3) > 2 else -1
-    innermost = not any(inner.opcode in ("for", "while") for op in schedule.ops for inner in op.walk())
-    for load in reversed(schedule.ops):  # users first, so that a loaded address is ahead of the load that it is for
-        if load.opcode != "load" or not innermost or obstacle_to_loading_early(schedule, load, ordering):
-            continue
-        # Shifting a realigned load into place waits for it, so starting it early would gain nothing.
-        shifted = "access" in load.attrs and load.attrs["access"].realigned
-        if not shifted and registers_of(load.result) <= budget and schedule.places[load].stage > 0:
-            budget -= registers_of(load.result)
+    early = _early_loads(schedule, ordering) if plan.prefetch else []
+    for load in _into_registers(early):  # users first, so that a loaded address is ahead of the load that it is for
+        if schedule.places[load].stage > 0:
             place(load, schedule.places[load].stage - 1, front)
+    for op in schedule.ops:
+        if op.opcode == "prefetch":
+            place(op, stage - _TRIPS_AHEAD_IN_CACHE, back)
+
+
+def _early_loads(schedule: LoopSchedule, ordering: Ordering) -> list[Op]:
+    """The loads of an innermost loop that may start before their iteration does, the last first."""
+    if not is_innermost_loop(schedule.loop) or (most_trips(schedule.loop) or 3) < 3:
+        return []
+    loads = (op for op in reversed(schedule.ops) if op.opcode == "load")
+    return [load for load in loads if not obstacle_to_loading_early(schedule, load, ordering)]
+
+
+def _into_registers(loads: list[Op]) -> list[Op]:
+    chosen, budget = [], _MOST_PREFETCHED_REGISTERS
+    for load in loads:
+        # Shifting a realigned load into place waits for it, so starting it early would gain nothing.
+        if registers_of(load.result) <= budget and not ("access" in load.attrs and load.attrs["access"].realigned):
+            budget -= registers_of(load.result)
+            chosen.append(load)
+    return chosen
+
+
+def add_cache_hints(loop: Op, ordering: Ordering) -> None:
+    """What cannot wait in registers for its iteration can at least be on its way to the cache."""
+    early, ops = _early_loads(LoopSchedule(loop), ordering), loop.blocks[0].ops
+    for load in set(early) - set(_into_registers(early)):
+        if load.attrs["access"].run > 1 and not any(value.layout for value in load.operands):
+            ops.insert(ops.index(load), Op("prefetch", load.operands, (), dict(load.attrs), span=load.span))

@@ -23,6 +23,7 @@ from treadle.schedule.roles import producible, split_roles
 LoopPolicy = Callable[[Op, Plan, Ordering], LoopSchedule]
 _SMALLEST_SLOT = 64  # bytes
 _FEWEST_TRIPS_FOR_ROLES = 4
+_BYTES_IN_FLIGHT, _MOST_SLOTS = 48 * 1024, 8
 
 
 def _holds_dot(op: Op) -> bool:
@@ -84,7 +85,15 @@ class Scheduler:
             else:
                 reason = "an asynchronous copy takes aligned words, and fills with zeros"
                 self.function.decide(op, "prefetch", "no ring", reason, "align the rows to 4 bytes, and use other=0")
-        return depths if self.machine.rings and self.plan.depth > 1 else {}
+        return self._deepened(depths) if self.machine.rings and self.plan.depth > 1 else {}
+
+    def _deepened(self, depths: dict[Op, int]) -> dict[Op, int]:
+        """Small tiles need more slots than large ones to keep enough bytes on their way from memory."""
+        full = [load for load, depth in depths.items() if depth == self.plan.depth]
+        step = sum(load.result.type.size * load.result.dtype.bytes for load in full)
+        if self.plan.roles and full and not self.plan.frugal:
+            return depths | dict.fromkeys(full, max(self.plan.depth, min(_BYTES_IN_FLIGHT // step, _MOST_SLOTS)))
+        return depths
 
     def _loads_for_producer(self, ordering: Ordering) -> dict[Op, int]:
         depths, pairs, repeated = {}, set(), set()
@@ -147,8 +156,10 @@ class Scheduler:
                 if self.plan.overlap and several and policy.overlapped_dots(LoopSchedule(loop)):
                     policy.add_turns(loop)
                     self.schedule.turns = True
-                name_carried_values(loop)
                 ordering = Ordering(function.body, apart=not self.cautious)
+                if self.plan.prefetch and self.machine.cache_hints:
+                    policy.add_cache_hints(loop, ordering)
+                name_carried_values(loop)
                 proposed = propose(loop, self.plan, ordering)
                 self.schedule.disjoint |= check(proposed, ordering)
                 self.schedule.loops.append((role, proposed))

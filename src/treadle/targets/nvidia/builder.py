@@ -33,6 +33,11 @@ class PtxBuilder(ThreadBuilder):
 
     def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: dict[str, Any]) -> Value | None:
         folded = super().fold(opcode, operands, type, attrs)
+        if opcode == "cast" and operands[0].dtype is bf16 and (half := operands[0].made_by("unpack")):
+            word = half.operands[0]
+            return self.bitcast(
+                self.apply(*(("and", word, 0xFFFF0000) if half.attrs["index"] else ("shl", word, 16))), f32
+            )
         if folded is not None or opcode != "pack" or not operands[0].dtype.is_float:
             return folded
         ops = [value.op for value in operands if value.op and not value.op.attrs]

@@ -9,7 +9,7 @@ from itertools import product
 from treadle.binary import TensorMapRecipe
 from treadle.ir import Op, Shape, Value
 from treadle.ir.types import i1, u64
-from treadle.layout.linear import SharedLayout, axis_bits, coalesced, coordinates, log2, span
+from treadle.layout.linear import Layout, SharedLayout, axis_bits, coalesced, coordinates, log2, span
 from treadle.layout.transfer import without
 from treadle.lower import shared
 from treadle.lower.accesses import vectors
@@ -24,6 +24,14 @@ _VECTORS_AT_ONCE = 2  # bits: of a copy that ordinary launches make, but seldom
 
 def tensor_map_name(index: int) -> str:
     return f"tensor_map_{index}"
+
+
+def tensor_map_prefetch(name: str) -> str:
+    """The first copy would otherwise wait for its map, after all the set-up."""
+    return (
+        "{ .reg .b64 map; .reg .b32 thread; .reg .pred first; mov.u32 thread, %tid.x; setp.eq.u32 first, thread, 0;\n"
+        f"mov.b64 map, {name}; cvta.param.u64 map, map; @first prefetch.tensormap [map]; }}"
+    )
 
 
 def _tensor_map(lowering: PtxLowering, op: Op, sides: Shape, layout: SharedLayout) -> Value:
@@ -69,6 +77,14 @@ def load_boxes(lowering: PtxLowering, op: Op, corner: list[Value], slot: Value, 
         )  # fmt: skip
 
 
+def _in_vectors(shape: Shape, axis: int, vector: int, warps: int) -> Layout:
+    """A layout of the first element of each vector."""
+    inner = axis_bits(shape)[axis][: log2(vector)]
+    starts = tuple(n // vector if own == axis else n for own, n in enumerate(shape))
+    bits = sorted(bit for own in axis_bits(shape) for bit in own if bit not in inner)
+    return coalesced(starts, axis, 1, 32, warps).through(tuple(bits))
+
+
 def _each_vector(
     lowering: PtxLowering,
     op: Op,
@@ -81,16 +97,8 @@ def _each_vector(
 ) -> None:
     """Call `visit(pointer, mask, shared address)` for this thread's vectors of a block of the tile, in a loop."""
     builder, access = lowering.builder, op.attrs["access"]
-    layout = coalesced(shape, access.axis, access.width, lowering.machine.lanes, warps)
-    if layout.vector(axis_bits(shape)[access.axis]) < access.width:  # fewer threads, rather than narrower copies
-        narrow = tuple(n // access.width if axis == access.axis else n for axis, n in enumerate(shape))
-        bits = [
-            bit
-            for bit in (1 << at for at in range(sum(map(log2, shape))))
-            if bit not in axis_bits(shape)[access.axis][: log2(access.width)]
-        ]
-        layout = coalesced(narrow, access.axis, 1, lowering.machine.lanes, warps).through(tuple(bits))
-    steps = tuple(bit for bit in layout.registers if bit not in axis_bits(shape)[access.axis][: log2(access.width)])
+    layout = _in_vectors(shape, access.axis, access.width, warps)
+    steps = layout.registers
 
     def copy() -> None:
         with lowering.rolled(1 << len(steps[unrolled:])) as counter:
@@ -186,4 +194,15 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
         builder.effect("cp.async.bulk.commit_group;")
 
 
-HANDLERS: dict[str, Handler] = {"copy_out": _copy_out}
+def _prefetch(lowering: PtxLowering, op: Op) -> None:
+    """One hint for each 64 bytes, which is what the cache fetches at once."""
+    access, shape = op.attrs["access"], op.operands[0].shape
+    vector = 64 // op.operands[2].dtype.bytes
+    layout = _in_vectors(shape, access.axis, min(vector, shape[access.axis]), lowering.role.warps)
+    pointer, mask = (lowering.reader(value, layout) for value in op.operands[:2])
+    for offset in layout.offsets:
+        wanted = lowering.builder.emit("and", mask(offset), lowering.is_first_copy(layout.threads))
+        lowering.builder.effect("prefetch.global.L2 [$0];", pointer(offset), when=wanted)
+
+
+HANDLERS: dict[str, Handler] = {"copy_out": _copy_out, "prefetch": _prefetch}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from treadle.ir import OPCODES, Block, Function, Op, Span, Value
@@ -45,7 +45,8 @@ class Printer:
         self.labels = 0
         self.span: Span | None = None
 
-    def body(self) -> str:
+    def body(self, opening: Iterable[str]) -> str:
+        self.lines += opening
         for index, param in enumerate(self.function.params):
             if param.dtype is i1:
                 self.add(f"{{ .reg .b32 byte; ld.param.u8 byte, [param_{index}]; setp.ne.u32 $0, byte, 0; }}", param)

@@ -81,11 +81,10 @@ class NvidiaTarget(Target):
 
     def _module(self, function: Function, lowering: PtxLowering) -> str:
         printer = Printer(function, self.capability)
-        body = printer.body()
+        names = [copies.tensor_map_name(index) for index in range(len(lowering.tensor_maps))]
+        body = printer.body(map(copies.tensor_map_prefetch, names))
         params = [f".param .b{value.dtype.bytes * 8} param_{index}" for index, value in enumerate(function.params)]
-        maps = [
-            f".param .align 64 .b8 {copies.tensor_map_name(index)}[128]" for index in range(len(lowering.tensor_maps))
-        ]
+        maps = [f".param .align 64 .b8 {name}[128]" for name in names]
         own = len(params) - GRID_PARAMETERS * (lowering.schedule.grid == "persistent")
         params[own:own] = maps
         strings = ((name, [*text.encode(), 0]) for text, name in lowering.strings.items())
