@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from treadle import launching
+from treadle.errors import TreadleError
 from treadle.ir import format_function
 from treadle.launching import Grid
 from treadle.regions import Region, reachable_regions
@@ -64,6 +65,10 @@ class Assembly(dict[str, Any]):
         self.specialization = specialization
 
     def __missing__(self, name: str) -> str:
+        if name == "cubin" and "ptx" in self:
+            raise TreadleError(
+                "there is only PTX, because NVIDIA's ptxas is not installed: pip install 'treadle[cuda]'"
+            )
         if name not in ("tile", "ttir"):
             raise KeyError(f"no {name!r} for the target {self.specialization.target}, only {['tile', *self]}")
         return format_function(self.specialization.function)
@@ -99,7 +104,7 @@ class CompiledKernel:
         self.asm = Assembly(specialization)
         if binary:
             text, image = ("ptx", "cubin") if target.startswith("sm") else ("amdgcn", "hsaco")
-            self.asm.update({text: binary.assembly, image: binary.image, **binary.listings})
+            self.asm.update({text: binary.assembly, **binary.listings}, **{image: binary.image} if binary.image else {})
         chosen = {name: value for name, value in vars(options).items() if name in KernelMetadata._fields}
         shared = binary.shared_bytes if binary else 0
         self.metadata = KernelMetadata(self.name, self.hash, GPUTarget.named(target), shared, **chosen)
