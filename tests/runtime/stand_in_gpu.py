@@ -18,9 +18,14 @@ class OnGpu(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
     is_cuda = True
 
+    def get_device(self):
+        return self.ordinal
 
-def on_gpu(tensor):
-    return tensor.as_subclass(OnGpu)
+
+def on_gpu(tensor, ordinal=0):
+    moved = tensor.as_subclass(OnGpu)
+    moved.ordinal = ordinal
+    return moved
 
 
 @dataclass
@@ -49,7 +54,7 @@ class Library:
     def __init__(self):
         self.binaries, self.launches, self.encoded, self.functions = [], [], [], []
         self.thread = threading.local()
-        self.failure = 0
+        self.failure, self.peer_access = 0, False
         self.message = ctypes.create_string_buffer(b"an illegal memory access was encountered")
         for name in dir(self):
             if name.startswith("cu"):
@@ -82,6 +87,7 @@ class Library:
 
     def cuPointerGetAttribute(self, out, attribute, address):
         write("i", out, 1)
+        return attribute & 0xFF == 3 and not self.peer_access
 
     def cuDevicePrimaryCtxRetain(self, out, device):
         write("P", out, (device & 0xFF) + 1)

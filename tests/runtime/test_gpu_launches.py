@@ -161,9 +161,8 @@ def test_grids(gpu, kernel):
 
 
 def test_threads_keep_their_own_arguments_devices_and_streams(gpu, kernel):
-    x = floats()
-
     def work(number):
+        x = on_gpu(torch.zeros(4), number % 2)
         gpu.current.device, gpu.current.stream = number % 2, number
         for step in range(200):
             kernel[(number,)](x, x, 16 * number, step)
@@ -177,6 +176,17 @@ def test_threads_keep_their_own_arguments_devices_and_streams(gpu, kernel):
         sys.setswitchinterval(interval)
     seen = sorted((s.grid[0], s.stream, s.device, *s.values[2:]) for s in gpu.launches)
     assert seen == [(n, n, n % 2, 16 * n, step) for n in range(1, 9) for step in range(200)]
+
+
+def test_another_gpus_tensor_needs_peer_access(gpu, kernel):
+    x, far = floats(), on_gpu(torch.zeros(4), 1)
+    kernel[(1,)](x, x)
+    gpu.peer_access = True
+    kernel[(1,)](x, far)
+    assert (gpu.launches[-1].device, gpu.launches[-1].values[1]) == (0, far.data_ptr())
+    gpu.peer_access = False
+    with pytest.raises(ArgumentError, match="on GPU 1, which GPU 0 cannot reach"):
+        kernel[(1,)](x, far)
 
 
 def test_a_forked_child_is_refused(gpu, kernel):

@@ -52,6 +52,7 @@ class Array:
     from_torch: bool = False
     stream: int | None = None  # where the array's maker has queued work on it
     read_only: bool = False
+    ordinal: int = -1  # of the GPU that holds a torch tensor
 
 
 class MockTensor:
@@ -137,7 +138,8 @@ def _from_torch(tensor: Any) -> Array:
     if not (tensor.is_cuda or tensor.is_cpu):
         raise ArgumentError(f"a kernel cannot reach a tensor on the device {tensor.device}")
     place = "gpu" if tensor.is_cuda else "cpu"
-    return Array(tensor.data_ptr(), element_type(tensor.dtype), place, *storage_of(tensor), tensor, from_torch=True)
+    dtype, (start, end) = element_type(tensor.dtype), storage_of(tensor)
+    return Array(tensor.data_ptr(), dtype, place, start, end, tensor, from_torch=True, ordinal=tensor.get_device())
 
 
 def _span(address: int, shape: Any, strides: Any, element_bytes: int) -> tuple[int, int]:

@@ -132,8 +132,8 @@ class CompiledKernel:
             launch.report = launch.kernel._run_on_cpu(grid, leaves)
         if hooks.launch_exit_hook:
             hooks.launch_exit_hook(launch)
-        repeatable = arrays and all(array.from_torch and array.place == "gpu" for array in arrays)
-        if device and repeatable and not (hooks.launch_enter_hook or hooks.launch_exit_hook):
+        at_home = device and arrays and all(array.ordinal == device.ordinal for array in arrays)
+        if device and at_home and not (hooks.launch_enter_hook or hooks.launch_exit_hook):
             return Outcome(launch.kernel, self.specialization.kinds, partial(self._repeater, device, leaves))
         return Outcome(launch.kernel)
 

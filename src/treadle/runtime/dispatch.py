@@ -5,10 +5,9 @@ all that it looked at, so that the next such launch reads its arguments once and
 that builds the key is generated for each combination of the arguments' classes. For `add(x, n, BLOCK)`:
 
     def add(grid, stream, usual, options, a0, a1, a2):
-        if not (a0.is_cuda): return general(...)
         p0 = a0.data_ptr()
         device = current_device()
-        key = (device, ..., a0.dtype, p0 & 15, DIVISORS[a1 & 15] if 1 < a1 < 2**31 else ..., a2)
+        key = (device, ..., a0.get_device(), a0.dtype, p0 & 15, DIVISORS[a1 & 15] if 1 < a1 < 2**31 else ..., a2)
         launcher = launchers.get(key)
         ...
         return launcher(g0, g1, g2, current_stream(device), p0, a0, a1)
@@ -95,16 +94,15 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
     def _generate(self, classes: tuple[type, ...], current_device: Any, current_stream: Any) -> Callable[..., Any]:
         values = [f"a{at}" for at in range(len(classes))]
         call = f"grid, stream, usual, options, {', '.join(values)}"
-        guards, reads, key, slots = [], [], [], []
+        reads, key, slots = [], [], []
         for at, (kind, a) in enumerate(zip(classes, values, strict=True)):
             if at in self.unused or kind is type(None):
                 continue
             if at in self.constant:
                 key.append(a if issubclass(kind, int | str | tl.dtype | KernelSource) else f"constant_key({a})")
             elif is_tensor_class(kind):
-                guards.append(f"{a}.is_cuda")
                 reads.append(f"p{at} = {a}.data_ptr()")
-                key += [f"{a}.dtype", f"p{at} & 15"]
+                key += [f"{a}.get_device(), {a}.dtype", f"p{at} & 15"]
                 slots += [f"p{at}", a]
             elif kind is int:
                 key.append(f"DIVISORS[{a} & 15] if 1 < {a} < {2**31} else None if {a} == 1 else rare({a})")
@@ -112,9 +110,8 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             elif kind in (float, bool):
                 slots.append(a)
             elif kind is TensorDescriptor:
-                guards.append(f"getattr(b{at} := {a}.base, 'is_cuda', False)")
-                reads.append(f"p{at} = b{at}.data_ptr(); h{at} = {a}.shape")
-                key += [f"b{at}.dtype", f"p{at} & 15", f"h{at}[-1] & 15", f"*{a}.block_shape", f"{a}.padding"]
+                reads.append(f"b{at} = {a}.base; p{at} = b{at}.data_ptr(); h{at} = {a}.shape")
+                key += [f"b{at}.get_device(), b{at}.dtype, p{at} & 15, h{at}[-1] & 15, *{a}.block_shape, {a}.padding"]
                 slots += [f"p{at}", f"b{at}", f"*h{at}", f"*{a}.strides[:-1]"]
             else:
                 reads.append(f"k{at}, s{at} = summary({at}, {a})")
@@ -141,7 +138,6 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
         settings = "variable(b'TREADLE_TARGET'), variable(b'TREADLE_WITHOUT')"
         named = ", ".join(f"{name!r}: {a}" for name, a in zip(self.names, values, strict=True))
         body = [
-            f"if not ({' and '.join(guards) or True}): return general({call})",
             "for scope, name, value in watched:",
             f"    if scope.get(name, NO_VALUE) is not value: return general({call})",
             "device = current_device()",
@@ -175,7 +171,7 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
         """The key and the slots of an argument of any other class."""
         kind = self.owner.kind_at(position, value)
         leaves = list(arguments.leaves_of(value, kind))
-        places = [(array.place, array.from_torch) for array in arguments.arrays_of(leaves)]
+        places = [(array.ordinal, array.from_torch) for array in arguments.arrays_of(leaves)]
         return (kind, arguments.divisors_of(leaves), *places), arguments.slots_of(leaves)
 
 

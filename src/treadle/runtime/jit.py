@@ -182,8 +182,8 @@ class JITFunction(KernelSource, KernelInterface):
         # A constexpr may share an option's name, and is then both.
         shared = {
             name: kind.value
-            for name, kind in zip(self.arg_names, kinds, strict=True)
-            if name in ("num_warps", "num_stages") and isinstance(kind, Constant)
+            for name, parameter, kind in zip(self.arg_names, self.params, kinds, strict=True)
+            if name in USUAL_OPTIONS and parameter.is_constexpr and isinstance(kind, Constant)
         }
         options = parse_options({"debug": self.debug, **keywords, **shared}, tuple(self.arg_names))
         key = (*kinds, options, target, knobs.language.fp32_default)
@@ -214,17 +214,12 @@ class JITFunction(KernelSource, KernelInterface):
 
     def __getstate__(self) -> dict[str, Any]:
         """Inductor's workers send a kernel back without its function, to stand beside its compiled variants."""
-        dropped = ("_launch", "_bind", "_file_lines", "definition", "signature")
+        dropped = ("_launch", "_bind", "_file_lines", "definition", *["signature"] * (self.fn is None))
         kept = {name: value for name, value in vars(self).items() if name not in dropped}
         return {**kept, "src": self.src, "params": self.params, "_watched": [], "_specializations": {}}
 
     def __deepcopy__(self, memo: object) -> JITFunction:
         return self  # like a function
-
-    def __copy__(self) -> JITFunction:
-        twin = object.__new__(type(self))
-        vars(twin).update(self.__getstate__(), signature=self.signature)
-        return twin
 
 
 _RUN = JITFunction.run  # tools replace `run` to watch launches; until one does, `kernel[grid]` goes round it

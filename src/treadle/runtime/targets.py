@@ -60,9 +60,16 @@ def device_for(arrays: Sequence[Array]) -> Device | None:
     if any(array.address and not (array.from_torch and array.owner.is_pinned()) for array in on_host):
         raise ArgumentError("some arguments are on the GPU, and others in host memory that is not pinned")
     driver = drivers.gpu()
-    if any(array.from_torch for array in on_gpu):
-        return drivers.device(drivers.current_device())
-    return drivers.device(next((driver.ordinal_of(array.address) for array in on_gpu if array.address), 0))
+    homes = {a.address: a.ordinal if a.from_torch else driver.ordinal_of(a.address) for a in on_gpu if a.address}
+    follows_torch = any(array.from_torch for array in on_gpu)
+    device = drivers.device(drivers.current_device() if follows_torch else next(iter(homes.values()), 0))
+    for address, home in homes.items():
+        if home != device.ordinal and not driver.reaches(address, device):
+            raise ArgumentError(
+                f"an argument is on GPU {home}, which GPU {device.ordinal} cannot reach: "
+                f"move it, or launch inside `with torch.cuda.device({home}):`"
+            )
+    return device
 
 
 def target_for(device: Device | None) -> str:

@@ -69,6 +69,10 @@ class Driver(ABC):
     @abstractmethod
     def synchronize(self, device: Device) -> None: ...
 
+    def reaches(self, address: int, device: Device) -> bool:
+        """Whether kernels on `device` can use this memory of another device's."""
+        return False
+
     def encode(self, tensor_map: TensorMap, device: Device) -> bytes:
         """The copy engine's form of a tensor map, for a vendor whose binaries have them."""
         raise NotImplementedError

@@ -23,7 +23,7 @@ _DEVICE_ATTRIBUTES = {
 }  # fmt: skip
 _MAJOR, _MINOR = 75, 76
 _MAX_THREADS, _MAX_DYNAMIC_SHARED = 0, 8
-_DEVICE_ORDINAL = 9
+_DEVICE_POINTER, _DEVICE_ORDINAL = 3, 9
 _COOPERATIVE, _PROGRAMMATIC_SERIALIZATION = 2, 6
 _INVALID_CONTEXT, _INVALID_HANDLE = 201, 400
 _UNSIGNED_OF_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
@@ -68,6 +68,10 @@ class CudaDriver(Driver):
 
     def ordinal_of(self, address: int) -> int:
         return self.ask("cuPointerGetAttribute", _DEVICE_ORDINAL, c_uint64(address))
+
+    def reaches(self, address: int, device: Device) -> bool:
+        with self.on(device):
+            return not self.library.cuPointerGetAttribute(byref(c_uint64()), _DEVICE_POINTER, c_uint64(address))
 
     def context(self, device: Device) -> c_void_p:
         """The primary context, which torch and every other user of CUDA's runtime share."""
