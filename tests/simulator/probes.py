@@ -9,6 +9,7 @@ from treadle.binary import Binary, TensorMapRecipe
 from treadle.launching import tensor_map
 from treadle.regions import Region
 from treadle.simulator import simulate
+from treadle.targets.nvidia.assembler import assemble
 
 
 @dataclass
@@ -67,7 +68,9 @@ class Probe:
         device = driver.device(0)
         raw = [address.to_bytes(8, "little") for address in addresses]
         raw += [driver.encode(tensor_map(recipe, addresses), device) for recipe in self.maps]
-        function = ctypes.c_void_p(driver.load(self.binary(), device))
+        binary = self.binary()
+        binary.image = assemble(binary.assembly, "sm_90a").image
+        function = ctypes.c_void_p(driver.load(binary, device))
         geometry = self.blocks, 1, 1, self.threads, 1, 1, self.shared
         driver.call("cuLaunchKernel", function, *geometry, None, (ctypes.c_char_p * len(raw))(*raw), None)
         driver.synchronize(device)

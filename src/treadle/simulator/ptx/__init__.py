@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 from treadle.launching import TensorMap
 from treadle.simulator.code import Instruction, Kernel, Machine
@@ -24,7 +24,7 @@ from treadle.simulator.ptx import (  # noqa: F401
     warpwide,
     wgmma,
 )
-from treadle.simulator.ptx.decoding import DECODERS, Decoding, Unknown, is_float, plain
+from treadle.simulator.ptx.decoding import DECODERS, Decoder, Decoding, Unknown, is_float, plain
 from treadle.simulator.ptx.symbols import LANES, RESERVED_SHARED, Symbols
 from treadle.simulator.ptx.syntax import Function, Module, Name, Statement, is_type, parse
 from treadle.simulator.ptx.tensor_maps import encode
@@ -70,11 +70,17 @@ def _called_first(module: Module, function: Function, callers: tuple[Function, .
     return list(dict.fromkeys([*below, function]))
 
 
+@cache
+def _decoder_for(text: str) -> Decoder | None:
+    opcode, *modifiers = text.split(".")
+    on_floats = any(is_type(modifier) and is_float(modifier) for modifier in modifiers)
+    return DECODERS.get((opcode, None)) or DECODERS.get((opcode, on_floats))
+
+
 def _instruction(statement: Statement, function: Function, symbols: Symbols) -> Instruction:
     decoding, span = Decoding(statement, function, symbols), symbols.module.span(statement)
-    on_floats = any(is_type(modifier) and is_float(modifier) for modifier in decoding.modifiers)
     try:
-        decoder = DECODERS.get((decoding.opcode, None)) or DECODERS.get((decoding.opcode, on_floats))
+        decoder = _decoder_for(statement.opcode)
         if decoder is None:
             raise Unknown("the simulator has no such opcode")
         run = decoder(decoding)

@@ -70,6 +70,9 @@ class Decoding:
     def source(self, operand: Operand, type: str) -> int:
         """The register that holds `operand`, which may be wider than `type`. Constants have registers too."""
         name = plain(operand)
+        if (slot := self.symbols.operands.get((self.statement.scope, name.name, type))) is not None and not name.offset:
+            self.reads.add(slot)
+            return slot
         if name.name in SPECIAL_REGISTERS:
             return self.symbols.special(name.name)
         if not name.name:
@@ -148,7 +151,9 @@ class Decoding:
             raise Unknown(f"{name or 'a number'} is not a declared register")
         if width(variable.type) < width(type) or (variable.type == "pred") != (type == "pred"):
             raise Unknown(f"{name} is a .{variable.type}, and cannot hold a .{type}")
-        return self.symbols.register((variable, name), variable.type)
+        slot = self.symbols.register((variable, name), variable.type)
+        self.symbols.operands[self.statement.scope, name, type] = slot
+        return slot
 
 
 def _direct(function: Lanewise, d: int, slots: Sequence[int]) -> Run:

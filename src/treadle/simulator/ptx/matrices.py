@@ -83,6 +83,12 @@ class Fragment:
             registers[slot] = row
 
 
+def _exact(*matrices: Array) -> bool:
+    """Whether these are whole numbers, so small that their products and sums need no rounding."""
+    values = np.concatenate(matrices, axis=None)
+    return bool((np.rint(values.clip(-(2**24), 2**24)) == values).all())
+
+
 @decodes("mma")
 def _multiply(d: Decoding) -> Run:
     (m, n, k), types, saturate = take_shape(d), [d.type() for _ in range(4)], d.flag("satfinite")
@@ -96,7 +102,8 @@ def _multiply(d: Decoding) -> Run:
     def run(warp: Warp, mask: Mask) -> None:
         registers = warp.registers
         left, right, total = a.read(registers), b.read(registers), c.read(registers)
-        if a.type == "f64":  # the manual fixes these: one fused multiply-add after another
+        # For f64 the manual fixes the bits: one fused multiply-add after another.
+        if a.type == "f64" and not _exact(left, right, total):
             for step in range(k):
                 total = fma64(left[:, step].repeat(n), np.tile(right[:, step], m), total.ravel())
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -57,6 +57,11 @@ def storage(type: str) -> np.dtype[np.generic]:
     return np.dtype(bool if type == "pred" else f"u{width(type)}")
 
 
+@lru_cache(maxsize=4096)
+def _filled(bits: int, type: str) -> Array:
+    return np.full(LANES, bits % 256 ** width(type), storage(type))
+
+
 class Symbols:
     """PTX functions do not recurse here, so every function's registers and frame get places of their own."""
 
@@ -64,6 +69,7 @@ class Symbols:
         self.module, self.entry = module, entry
         self.registers: list[Array] = []
         self.slots: dict[Hashable, int] = {}
+        self.operands: dict[Hashable, int] = {}  # the slots of operands that have been looked up, by scope and type
         self.specials: dict[int, Callable[[Warp], int | Array]] = {}
         self.starts: dict[Function, int] = {}  # the position of each function's first instruction
         self.places: dict[Variable, tuple[str, int]] = {}  # a state space, and an address in it
@@ -82,7 +88,7 @@ class Symbols:
     def register(self, key: Hashable, type: str, bits: int = UNWRITTEN) -> int:
         if key not in self.slots:
             self.slots[key] = len(self.registers)
-            self.registers.append(np.full(LANES, bits % 256 ** width(type), storage(type)))
+            self.registers.append(_filled(bits, type))
         return self.slots[key]
 
     def constant(self, bits: int, type: str) -> int:

@@ -267,7 +267,7 @@ def _operands(tokens: list[str], closer: str) -> tuple[Operand, ...]:
     return tuple(items)
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=65536)
 def _atom(token: str) -> Name:
     token = "".join(token.split())
     if token[0] in "0123456789-+.":
