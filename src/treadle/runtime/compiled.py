@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from treadle import launching
@@ -153,7 +153,9 @@ class CompiledKernel:
         values = arguments.values_of(leaves)
         described = all(launching.tensor_map(recipe, values) for recipe in self.binary.tensor_maps)
         aliased = any(overlap(storage_of(leaves[a]), storage_of(leaves[b])) for a, b in self.binary.disjoint)
-        return self if described and not aliased else self._careful()
+        storages = ((*storage_of(leaves[at]), most) for at, most in self.binary.reach)
+        within_reach = all(end - start <= most for start, end, most in storages)
+        return self if described and within_reach and not aliased else self._careful()
 
     def _run_on_cpu(self, grid: Grid, leaves: Sequence[Leaf]) -> Any:
         function, values = self.specialization.function, arguments.values_of(leaves)
@@ -184,6 +186,7 @@ class CompiledKernel:
             function = self.handle(device)
             assert self.binary is not None
 
+            @cache
             def cautious() -> Launcher:
                 return self._careful().launcher(device, ignored)
 

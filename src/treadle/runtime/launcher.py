@@ -122,7 +122,9 @@ def make_launcher(
         inputs, scope[f"maps{at}"] = _encoder(recipe, device)
         body.append(f"m{at} = maps{at}[{', '.join(f'v{position}' for position in inputs)},]")
         failures.append(f"m{at} is None")
-    body += [f"s{at}, e{at} = storage_of(o{at})" for at in sorted({at for pair in binary.disjoint for at in pair})]
+    measured = {at for pair in binary.disjoint for at in pair} | {at for at, _ in binary.reach}
+    body += [f"s{at}, e{at} = storage_of(o{at})" for at in sorted(measured)]
+    failures += [f"e{at} - s{at} > {most}" for at, most in binary.reach]
     failures += [f"s{first} < e{second} and s{second} < e{first}" for first, second in binary.disjoint]
     if failures:
         body.append(f"if {' or '.join(failures)}: return cautious()({', '.join(slots)})")
