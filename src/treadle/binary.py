@@ -46,6 +46,8 @@ class Binary:
     tensor_maps: tuple[TensorMapRecipe, ...] = ()
     # Pairs of pointer parameters whose bytes must not overlap, because a load was moved past a store.
     disjoint: tuple[tuple[int, int], ...] = ()
+    # Pointer parameters that are addressed by short offsets, each with the most bytes that its storage may have.
+    reach: tuple[tuple[int, int], ...] = ()
     # If not 0, the kernel is persistent: launch min(programs, multiprocessors * this) blocks along x.
     resident_blocks: int = 0
     decisions: list[Decision] = field(default_factory=list)

@@ -19,5 +19,5 @@ class Options:
     schedule_hint: str = "auto"
     matrix_instr_nonkdim: int = 0
     waves_per_eu: int = 0
-    kpack: int = 1
+    kpack: int = 0
     without: tuple[str, ...] = ()  # the MECHANISMS that are switched off; none of them changes a result

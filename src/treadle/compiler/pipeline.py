@@ -54,12 +54,14 @@ class Draft:
 class Compilation:
     def __init__(self, function: Function, target: Target, options: Options, cautious: bool) -> None:
         """`function` has its accesses' widths, and is ours to change."""
+        target = target.configured(options, cautious)
         self.target, self.machine, self.options, self.cautious = target, target.machine, options, cautious
         self.function = function
         threads = options.num_warps * self.machine.lanes
         if threads > self.machine.most_threads:
             raise OutOfResources(threads, self.machine.most_threads, "threads")
         plan_dots(function, self.machine, options.num_warps, options.maxnreg)
+        target.refine_dots(function)
         assign_layouts(function, function.body, self.machine, options.num_warps)
         record_conversions(function)
 
@@ -86,6 +88,7 @@ class Compilation:
         shallower = [replace(plan, depth=depth) for depth in range(max(plan.depth, 1), 0, -1)]
         for attempt in (variant for each in shallower for variant in (each, replace(each, frugal=True))):
             function = self.function.clone()
+            self.target.before_scheduling(function, attempt)
             scheduler = Scheduler(function, self.machine, self.options.num_warps, attempt, self.cautious)
             schedule = scheduler.run(
                 lambda loop, plan, ordering: self.target.propose(loop, plan, ordering, self.options)
@@ -130,7 +133,7 @@ class Compilation:
             name=self.function.name, target=self.machine.name,
             parameters=tuple(value.dtype.name for value in self.function.params), assembly=code.assembly,
             image=code.image, threads=schedule.warps * self.machine.lanes, shared_bytes=draft.shared_bytes,
-            registers=code.registers, spills=code.spills, tensor_maps=code.tensor_maps,
+            registers=code.registers, spills=code.spills, tensor_maps=code.tensor_maps, reach=code.reach,
             disjoint=tuple(sorted(schedule.disjoint)), resident_blocks=draft.blocks * (schedule.grid == "persistent"),
             decisions=list(dict.fromkeys(draft.function.decisions)),
             listings={"scheduled": format_function(draft.function), **code.listings},

@@ -146,6 +146,8 @@ class FoldingBuilder(Builder):
                 return self.emit(opcode, right, left, type=type)
             if opcode == "sub" and (inner := left.made_by("add")) and inner.operands[0] is right:
                 return inner.operands[1]
+            if opcode == "sub" and left is right:
+                return self.const(0, dtype, type.shape)
             return left if left is right and opcode in ("and", "or", "min", "max") else None
         undefined = (opcode in ("div", "rem") and b == 0) or (opcode in ("shl", "shr") and not 0 <= b < dtype.bits)
         if undefined:

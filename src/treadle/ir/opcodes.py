@@ -154,6 +154,8 @@ OPCODES: dict[str, Opcode] = {
     # kinds are add, and, or, xor, xchg, and min and max of integers. Gives the old value, or 0 where masked.
     **_rows("atomic", _access, Effect.READ | Effect.WRITE),
     **_rows("barrier", _nothing, Effect.FENCE),
+    # {kind, mask, size, pipeline}: the author's wish for the order of instructions. It never changes a result.
+    **_rows("directive", _nothing, Effect.LOCAL),
     # (*values) {prefix, hex}; (condition) {message}
     **_rows("print assert", _nothing, Effect.LOCAL),
     # (lower, upper, step, *initial) with the block (index, *carried), run while index < upper. The step is
@@ -170,7 +172,9 @@ OPCODES: dict[str, Opcode] = {
 OPCODES |= {
     # {axis, step}: every step-th element of an index tile.
     **_rows("sample", None),
-    # The same tile in another layout; in a buffer of shared memory; and back in registers.
+    # The same tile in another layout; in a buffer of shared memory; and back in registers. Writes with one
+    # {buffer} number share their bytes. A {speculative} write or read may run for an iteration that its loop does not
+    # have. A read with a second operand takes from it the elements whose index lacks the bit {rest}.
     **_rows("convert", _same),
     **_rows("to_shared", lambda types, _: [tile(types[0].dtype, types[0].shape, True)]),
     **_rows("from_shared", lambda types, _: [tile(types[0].dtype, types[0].shape)]),

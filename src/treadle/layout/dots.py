@@ -47,6 +47,11 @@ class DotPlan:
         everything = {axis: [(axis, bit) for bit in range(log2(self.extent(axis)))] for axis in "bmnk"}
         return {axis: tuple(bit for bit in bits if bit not in taken) for axis, bits in everything.items()}
 
+    @property
+    def steps(self) -> tuple[Bit, ...]:
+        """All repeats, fastest first. k varies slowest, so that neighbouring instructions do not wait for each other."""
+        return tuple(bit for axis in "nmbk" for bit in self.repeats[axis])
+
     def layout(self, operand: str) -> Layout:
         fragment: Fragment = getattr(self.instruction, operand)
         repeats = tuple(bit for axis in "knmb" for bit in self.repeats[axis])

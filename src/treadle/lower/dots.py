@@ -13,8 +13,7 @@ def _dot(lowering: Lowering, op: Op) -> None:
     instruction, builder = plan.instruction, lowering.builder
     a, b, c = (lowering.reader(value, plan.layout(name)) for value, name in zip(op.operands, "abc", strict=True))
     total = {offset: c(offset) for offset in plan.layout("c").offsets}
-    # k varies slowest, so that neighbouring instructions do not wait for each other.
-    repeats = tuple(bit for axis in "nmbk" for bit in plan.repeats[axis])
+    repeats = plan.steps
     steps = [plan.columns(name, repeats) for name in "abc"]
     in_a, in_b, in_c = (span(plan.columns(name, getattr(instruction, name).registers)) for name in "abc")
     for step in range(1 << len(repeats)):

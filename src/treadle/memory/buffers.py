@@ -52,6 +52,7 @@ class Buffers:
         self.of: dict[Op | Ring, Buffer] = {}
         self.barriers: dict[Ring, Buffer] = {}  # a full one and an empty one for each slot
         self.read_by_dot: dict[int, set[Buffer]] = {}  # by the tag of an asynchronous dot
+        self._named: dict[int, Buffer] = {}
         for op in self.nesting:
             self._allocate(op)
         for op in self.nesting:
@@ -59,7 +60,7 @@ class Buffers:
         self._separate_small_scratch()
 
     def all(self) -> list[Buffer]:
-        return [*self.of.values(), *self.barriers.values()]
+        return [*dict.fromkeys(self.of.values()), *self.barriers.values()]
 
     def behind(self, view: Value) -> set[Buffer]:
         """The buffers that `view` may be a part of."""
@@ -117,6 +118,9 @@ class Buffers:
             swizzled = op.opcode == "copy_out" or (op.opcode == "to_shared" and op.result.layout.swizzled)
             what = {"to_shared": "tile", "copy_out": "staging of a store"}.get(op.opcode, f"scratch of a {op.opcode}")
             self.of[op] = Buffer(what, size, SWIZZLE_PERIOD if swizzled else 16, op.span, here, here)
+        if "buffer" in op.attrs:
+            self.of[op] = self._named.setdefault(op.attrs["buffer"], self.of[op])
+            self._cover(self.of[op], op)
         if op.opcode == "dot_start":
             self.read_by_dot.setdefault(op.attrs["tag"], set()).update(self.read_by(op))
 

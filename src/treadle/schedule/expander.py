@@ -126,6 +126,8 @@ def _is_harmless(op: Op) -> bool:
     """Whether `op` may run for an iteration that the loop does not have. A load is then masked off."""
     if op.opcode in ("dot_wait", "prefetch"):
         return not op.results
+    if op.attrs.get("speculative"):
+        return True
     if op.opcode == "load":
         return effect_of(op) is Effect.READ
     unpredictable = any(inner.opcode in (*CONTROL, *_READS_SHARED, "inline_asm") for inner in op.walk())

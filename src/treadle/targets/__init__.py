@@ -18,4 +18,8 @@ def target_named(name: str) -> Target:
         from treadle.targets.nvidia.target import NvidiaTarget
 
         return NvidiaTarget(int(found[1]))
-    raise TreadleError(f"there is no target {name!r}: the names are cpu, sm80, sm86, sm89, sm90 and later")
+    if name in ("gfx90a", "gfx942", "gfx950"):
+        from treadle.targets.amd.target import AmdTarget
+
+        return AmdTarget(name)
+    raise TreadleError(f"there is no target {name!r}: name cpu, sm80 or a later sm, gfx90a, gfx942 or gfx950")

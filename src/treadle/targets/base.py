@@ -32,12 +32,23 @@ class Code:
     spills: int = 0  # bytes
     complaint: str = ""  # of the assembler, about something that costs speed
     tensor_maps: tuple[TensorMapRecipe, ...] = ()
+    reach: tuple[tuple[int, int], ...] = ()
     listings: dict[str, str] = field(default_factory=dict)
 
 
 class Target(ABC):
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
+
+    def configured(self, options: Options, cautious: bool) -> Target:
+        """The target for one compilation, whose machine may depend on the options."""
+        return self
+
+    def refine_dots(self, function: Function) -> None:  # noqa: B027
+        """Adjust the dots' plans, before layouts follow from them."""
+
+    def before_scheduling(self, function: Function, plan: Plan) -> None:  # noqa: B027
+        """Add the ops that the target's policy will place."""
 
     def propose(self, loop: Op, plan: Plan, ordering: Ordering, options: Options) -> LoopSchedule:
         return policy.propose(loop, plan, ordering)

@@ -7,6 +7,7 @@ computing warps as they release it. Each end of a ring keeps a cursor: a slot, a
 from __future__ import annotations
 
 from treadle.ir import Op, Value
+from treadle.layout.linear import log2
 from treadle.lower.context import Handler
 from treadle.memory.buffers import BARRIER_BYTES
 from treadle.schedule.kernel import Ring
@@ -70,7 +71,7 @@ def initialise(lowering: PtxLowering) -> None:
     builder.branch(builder.apply("eq", lowering.thread, 0), set_up)
     builder.op("sync", role=-1, threads=schedule.warps * lowering.machine.lanes, publish=lowering.machine.copy_engine)
     for ring in schedule.rings:
-        for end in ("push", "wait", "release"):
+        for end in ("push", "wait"):
             builder.op("set", [builder.index(0)], variable=_variable(lowering, ring, end, "slot"))
             # The round before the first counts as complete, so the first pushes find their slots empty.
             builder.op("set", [builder.index(end == "push")], variable=_variable(lowering, ring, end, "parity"))
@@ -120,8 +121,9 @@ def _ring_wait(lowering: PtxLowering, op: Op) -> None:
 
 
 def _release(lowering: PtxLowering, op: Op) -> None:
-    ring = op.attrs["ring"]
-    _arrive(lowering, _barrier(lowering, ring, _EMPTY, _advance(lowering, ring, "release")[0]))
+    builder, ring = lowering.builder, op.attrs["ring"]
+    offset = builder.emit("sub", lowering.scalars[op.operands[0]], lowering.scratch(ring))
+    _arrive(lowering, _barrier(lowering, ring, _EMPTY, builder.apply("shr", offset, log2(ring.slot_bytes))))
 
 
 HANDLERS: dict[str, Handler] = {"ring_push": _push, "ring_wait": _ring_wait, "ring_release": _release}

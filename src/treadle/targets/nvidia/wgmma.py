@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from treadle.ir import Op, Value
 from treadle.ir.types import f32, u32
 from treadle.layout.dots import DotPlan
@@ -20,19 +18,17 @@ def _is_transposed(view: Value, operand: str) -> bool:
     return bool(view.layout.axis != len(view.shape) - 1 - "ab".index(operand))
 
 
-def _descriptors(lowering: PtxLowering, plan: DotPlan, view: Value, operand: str) -> Callable[[int], Value]:
-    """From the index of a block's first element to the 64 bits that describe the block."""
+def _descriptor(lowering: PtxLowering, plan: DotPlan, view: Value, operand: str) -> Value:
+    """The low word of the descriptor of this group's first block."""
     builder, axis = lowering.builder, "m" if operand == "a" else "n"
     shared: SharedLayout = view.layout
-    between_rows, between_strips = 8 * shared.row_bytes, 16
+    between_strips = 16
     if _is_transposed(view, operand):
         between_strips = shared.offset(plan.column(operand, (axis, log2(shared.row_bytes // view.dtype.bytes)))) or 16
     group = log2(plan.instruction.group)
     by_warp = [0] * group + [shared.offset(column) for column in plan.columns(operand, plan.warps[group:])]
     address = builder.emit("add", lowering.scalars[view], builder.linear(lowering.warp, by_warp))
-    low = builder.apply("add", builder.apply("shr", builder.cast(address, u32), 4), between_strips >> 4 << 16)
-    high = builder.const(between_rows >> 4 | _SWIZZLE_CODES[shared.row_bytes] << 30, u32)
-    return lambda index: builder.pack([builder.apply("add", low, shared.offset(index) >> 4), high])
+    return builder.apply("add", builder.apply("shr", builder.cast(address, u32), 4), between_strips >> 4 << 16)
 
 
 def _start(lowering: PtxLowering, op: Op) -> None:
@@ -47,30 +43,38 @@ def _start(lowering: PtxLowering, op: Op) -> None:
     def name(value: Value) -> str:
         return f"${first_input + inputs.setdefault(value, len(inputs))}"
 
-    describe_b = _descriptors(lowering, plan, b, "b")
-    read_a = _descriptors(lowering, plan, a, "a") if a.type.shared else lowering.reader(a, plan.layout("a"))
+    def described(view: Value, operand: str, index: int) -> str:
+        """Each descriptor is made just before its use: hoisted out of a loop, they would fill the uniform registers."""
+        shared, low = view.layout, name(_descriptor(lowering, plan, view, operand))
+        high = 8 * shared.row_bytes >> 4 | _SWIZZLE_CODES[shared.row_bytes] << 30
+        lines.append(f"add.u32 low, {low}, {shared.offset(index) >> 4}; mov.b64 {operand}, {{low, {high:#x}}};")
+        return operand
+
+    read_a = None if a.type.shared else lowering.reader(a, plan.layout("a"))
     in_a, count = span(plan.columns("a", instruction.a.registers)), 1 << len(instruction.c.registers)
     result = "f32" if instruction.result is f32 else "s32"
     shape = f"m64n{instruction.n}k{instruction.k}.{result}.{operand_type(a.dtype)}.{operand_type(b.dtype)}"
     flags = ", 1, 1" if result == "f32" else ""
     if a.dtype.bits == 16:
         flags += "".join(f", {int(_is_transposed(v, n))}" for v, n in ((a, "a"), (b, "b")) if v.type.shared)
-    blocks, lines = plan.repeats["n"] + plan.repeats["m"], ["wgmma.fence.sync.aligned;"]
+    blocks, lines = (
+        plan.repeats["n"] + plan.repeats["m"],
+        ["{ .reg .b32 low; .reg .b64 a, b;", "wgmma.fence.sync.aligned;"],
+    )
     for step in range(1 << len(blocks) + len(plan.repeats["k"])):
         at_a, at_b = (apply(plan.columns(operand, blocks + plan.repeats["k"]), step) for operand in "ab")
-        if a.type.shared:
-            left = name(read_a(at_a))
+        if read_a is None:
+            left = described(a, "a", at_a)
         else:
             left = "{" + ", ".join(map(name, builder.to_words([read_a(at_a | offset) for offset in in_a]))) + "}"
+        right = described(b, "b", at_b)
         sums, adds = register_list(step % (1 << len(blocks)) * count, count), not from_zero or step >> len(blocks) > 0
-        lines.append(
-            f"wgmma.mma_async.sync.aligned.{shape} {sums}, {left}, {name(describe_b(at_b))}, {int(adds)}{flags};"
-        )
-    text = "\n".join([*lines, "wgmma.commit_group.sync.aligned;"])
+        lines.append(f"wgmma.mma_async.sync.aligned.{shape} {sums}, {left}, {right}, {int(adds)}{flags};")
+    text = "\n".join([*lines, "wgmma.commit_group.sync.aligned; }"])
     types = [instruction.result.scalar] * len(layout.offsets)
     results = builder.op("native_effect", [*operands, *inputs], types, text=text, tied=len(operands)).results
     lowering.tiles[op.result] = dict(zip(layout.offsets, results, strict=True))
-    lowering.read_in_flight[op.attrs["tag"]] = [value for value in inputs if value.dtype is u32]
+    lowering.read_in_flight[op.attrs["tag"]] = list(inputs) if read_a else []
 
 
 def _wait(lowering: PtxLowering, op: Op) -> None:
