@@ -1,7 +1,7 @@
-"""Holds the simulator against code that it was not written beside: the PTX that Triton emits for the yardstick.
+"""Holds the simulator against code that it was not written beside: the assembly that Triton emits for the yardstick.
 
-Needs Triton 3.6, and no GPU: `python benchmarks/simulator_on_triton.py`. The checks are off, because Triton leaves out
-the proxy fence between `cp.async` and `wgmma`.
+Needs Triton 3.6, and no GPU: `python benchmarks/simulator_on_triton.py [TARGET...]`. For NVIDIA the checks are off,
+because Triton leaves out the proxy fence between `cp.async` and `wgmma`.
 """
 
 import sys
@@ -40,18 +40,22 @@ def descriptor_parameters(descriptor, facts):
     return [TensorMap(base.data_ptr(), base.itemsize, extents, strides, box, swizzle and 16 << swizzle), *sizes]
 
 
-def launch(function, arch, grid, *arguments, num_warps=4, num_stages=3, **keywords):
+def launch(function, target, grid, *arguments, num_warps=4, num_stages=3, **keywords):
     values = dict(zip(function.arg_names, arguments, strict=False)) | keywords
     constants = {p.name: values[p.name] for p in function.params if p.is_constexpr or str(values[p.name]) == "1"}
     signature = {name: "constexpr" if name in constants else type_of(values[name]) for name in function.arg_names}
     aligned = [name for name, type in signature.items() if type[0] == "*" or (type == "i32" and values[name] % 16 == 0)]
     attributes = {(function.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
-    source, options = (
-        ASTSource(function, signature, constants, attributes),
-        {"num_warps": num_warps, "num_stages": num_stages},
-    )
-    kernel = triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
-    parameters, regions, descriptors = [], [], iter(kernel.metadata.tensordesc_meta or ())
+    on_amd = target.startswith("gfx")
+    if on_amd:  # as Triton's own launcher would: small tensors get buffer instructions, and two stages fit the LDS
+        chip, num_stages = GPUTarget("hip", target, 64), 2
+        for (position,), facts in attributes.items():
+            facts += [["tt.pointer_range", 32]] * (signature[function.arg_names[position]][0] == "*")
+    else:
+        chip = GPUTarget("cuda", int(target[2:]), 32)
+    source = ASTSource(function, signature, constants, attributes)
+    kernel = triton.compile(source, target=chip, options={"num_warps": num_warps, "num_stages": num_stages})
+    parameters, regions, descriptors = [], [], iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
     for name, value in ((name, values[name]) for name in signature if name not in constants):
         tensor = getattr(value, "base", value)
         if torch.is_tensor(tensor):
@@ -62,16 +66,17 @@ def launch(function, arch, grid, *arguments, num_warps=4, num_stages=3, **keywor
             parameters.append(value.data_ptr() if torch.is_tensor(value) else value)
     parameters += [0, 0]  # Triton's two scratch pointers
     types = tuple("f32" if isinstance(parameter, float) else "i64" for parameter in parameters)
-    binary = Binary(kernel.name, f"sm{arch}", types, kernel.asm["ptx"], b"", 32 * num_warps, kernel.metadata.shared)
-    return simulate(binary, grid, parameters, regions, checks=False)
+    assembly, threads = kernel.asm["amdgcn" if on_amd else "ptx"], chip.warp_size * num_warps
+    binary = Binary(kernel.name, target, types, assembly, b"", threads, kernel.metadata.shared)
+    return simulate(binary, grid, parameters, regions, checks=on_amd)
 
 
 class Simulated:
-    def __init__(self, function, arch):
-        self.function, self.arch = function, arch
+    def __init__(self, function, target):
+        self.function, self.target = function, target
 
     def __getitem__(self, grid):
-        return partial(launch, self.function, self.arch, grid)
+        return partial(launch, self.function, self.target, grid)
 
 
 if __name__ == "__main__":
@@ -79,8 +84,8 @@ if __name__ == "__main__":
     with mock.patch("treadle.install"):  # so that the kernels are Triton's own
         import yardstick_cases
     functions = {name: value for name, value in vars(yardstick_cases.kernels).items() if hasattr(value, "arg_names")}
-    for arch in (90, 80):
-        yardstick_cases.kernels = SimpleNamespace(**{name: Simulated(f, arch) for name, f in functions.items()})
+    for target in sys.argv[1:] or ("sm90", "sm80", "gfx942"):
+        yardstick_cases.kernels = SimpleNamespace(**{name: Simulated(f, target) for name, f in functions.items()})
         for name, case in yardstick_cases.CASES.items():
-            if (name, arch) != ("matmul-fp8", 80):  # which Triton refuses
-                print(f"sm{arch} {name}: right, in {case('cpu').check().steps} instructions", flush=True)
+            if (name, target) != ("matmul-fp8", "sm80"):  # which Triton refuses
+                print(f"{target} {name}: right, in {case('cpu').check().steps} instructions", flush=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -158,3 +158,16 @@ class LocalMemory:
         size = data.shape[1]
         _require_within(addresses, size, 0, self.size, "local")
         self.bytes.reshape(len(self.bytes), -1, size)[lanes, addresses // size] = data
+
+
+def update_in_turn(
+    memory: GlobalMemory | SharedMemory, addresses: Array, update: Callable[..., Array], operands: list[Array]
+) -> Array:
+    """Update each address, and give what each lane found. Lanes that share an address go one after another."""
+    found, waiting = np.empty_like(operands[0]), np.arange(len(addresses))
+    while len(waiting):
+        first = np.unique(addresses[waiting], return_index=True)[1]
+        now, waiting = waiting[first], np.delete(waiting, first)
+        found[now] = memory.load(addresses[now], found.shape[1])
+        memory.store(addresses[now], update(found[now], *(operand[now] for operand in operands)))
+    return found

@@ -6,7 +6,7 @@ import numpy as np
 
 from treadle.simulator.code import Array, Mask, Run
 from treadle.simulator.faults import SimulationError
-from treadle.simulator.memory import GlobalMemory, SharedMemory
+from treadle.simulator.memory import update_in_turn
 from treadle.simulator.ptx.accesses import (
     CACHE_HINTS,
     SCOPES,
@@ -56,17 +56,6 @@ def _update(operation: str, type: str, space: str) -> Lanewise:
     return lambda *rows: function(*[x.view(bits).ravel() for x in rows]).view(np.uint8).reshape(rows[0].shape)
 
 
-def _in_turn(memory: GlobalMemory | SharedMemory, addresses: Array, update: Lanewise, operands: list[Array]) -> Array:
-    """Update each address, and give what each lane found. Lanes that share an address go one after another."""
-    found, waiting = np.empty_like(operands[0]), np.arange(len(addresses))
-    while len(waiting):
-        first = np.unique(addresses[waiting], return_index=True)[1]
-        now, waiting = waiting[first], np.delete(waiting, first)
-        found[now] = memory.load(addresses[now], found.shape[1])
-        memory.store(addresses[now], update(found[now], *(operand[now] for operand in operands)))
-    return found
-
-
 @decodes("atom red")
 def _atomic(d: Decoding) -> Run:
     d.take("relaxed", "acquire", "release", "acq_rel")
@@ -92,7 +81,7 @@ def _atomic(d: Decoding) -> Run:
         else:
             raise SimulationError("undefined", f"an atomic operation is made on {space} memory")
         memory = block.shared if space == "shared" else block.memory
-        found = _in_turn(memory, addresses, updates[space], [gather(warp, mask) for gather in gathers])
+        found = update_in_turn(memory, addresses, updates[space], [gather(warp, mask) for gather in gathers])
         if scatter is None:
             return False
         scatter(warp, found, mask)

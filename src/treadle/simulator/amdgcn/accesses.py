@@ -1,0 +1,183 @@
+"""Global, buffer, scratch and scalar memory instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from treadle.simulator.amdgcn.control import SCALAR_MEMORY, VECTOR_MEMORY, issue
+from treadle.simulator.amdgcn.decoding import Decoding, Reader, family
+from treadle.simulator.amdgcn.registers import LANES, WORD, Registers, executing_lanes, pair
+from treadle.simulator.amdgcn.transfers import Form, atomic_update, in_pieces, loaded, stored
+from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.faults import SimulationError
+from treadle.simulator.memory import update_in_turn
+from treadle.simulator.warp import Warp
+
+PER_LANE = 1 << 23  # ADD_TID_ENABLE, in a descriptor's last word: only the one for scratch has it
+_DATA_FORMAT = 0xF << 15  # in the same word; with none, a descriptor reaches nothing
+_COHERENT, _STREAMING = ("glc", "sc0", "sc1", "scc"), ("slc", "nt")
+
+
+class Place(NamedTuple):
+    """Where the executing lanes' access goes."""
+
+    addresses: Array
+    private: bool = False
+    room: Array | None = None  # for a buffer: the bytes from each address to the end of its range
+
+
+Locate = Callable[[Registers, Array], Place]
+
+
+def _offset(d: Decoding, text: str) -> Reader:
+    read = d.vector("0" if text == "off" else text)
+    return lambda registers: read(registers).astype(np.int64)
+
+
+def _locator(d: Decoding, space: str, texts: Sequence[str]) -> Locate:
+    """`texts` are the operands other than the data."""
+    offset = d.number("offset")
+    if space == "buffer":
+        return _buffer(d, offset, *texts)
+    if space == "scratch":
+        first, second = (_offset(d, text) for text in texts)
+        return lambda registers, lanes: Place((first(registers) + second(registers) + offset)[lanes] & WORD, True)
+    if space == "flat" or texts[1] == "off":
+        read = d.vector(texts[0], np.uint64)
+        return lambda registers, lanes: Place(read(registers).view(np.int64)[lanes] + offset)
+    each, base = _offset(d, texts[0]), d.vector(texts[1], np.uint64)
+    return lambda registers, lanes: Place((base(registers).view(np.int64) + each(registers))[lanes] + offset)
+
+
+def _buffer(d: Decoding, offset: int, address: str, descriptor: str, shared_offset: str) -> Locate:
+    """Raw buffers. The scalar offset counts in the range check, and does not wrap, as the other two do."""
+    each, common = _offset(d, address if d.flag("offen") else "off"), d.scalar(shared_offset)
+    first = d.source(descriptor, 4, vector=False).start
+
+    def locate(registers: Registers, lanes: Array) -> Place:
+        base, size, flags = pair(registers, first), registers[first + 2], registers[first + 3]
+        offsets = each(registers)[lanes] + offset & WORD
+        if flags & PER_LANE:
+            return Place(offsets + (base % 2**48 + common(registers)) // LANES, True)
+        if base >> 63 and len(lanes):
+            raise SimulationError("unknown instruction", "swizzled buffers are not simulated")
+        offsets += common(registers)
+        return Place((offsets + base % 2**48) % 2**48, False, (size if flags & _DATA_FORMAT else 0) - offsets)
+
+    return locate
+
+
+def _transfer(warp: Warp, lanes: Array, place: Place, size: int, data: Array | None = None) -> Array:
+    """Load, or store `data`. Each dword past a buffer's range reads as zero, and is not written."""
+    addresses, private, room = place
+    if room is not None and np.count_nonzero(room < size):
+        part = min(size, 4)
+        rows, columns = (room[:, None] >= np.arange(part, size + 1, part)).nonzero()
+        result = np.zeros((len(lanes), size // part, part), np.uint8)
+        if len(rows):
+            inside = None if data is None else data.reshape(result.shape)[rows, columns]
+            result[rows, columns] = _transfer(warp, rows, Place(addresses[rows] + columns * part), part, inside)
+        return result.reshape(-1, size)
+    pieces, piece = in_pieces(addresses, size)
+    where = (lanes.repeat(size // piece), pieces) if private else (pieces,)
+    memory = warp.local if private else warp.block.memory
+    if not private:
+        warp.block.counters.global_request(warp.instruction, pieces, piece)
+    if data is None:
+        return memory.load(*where, piece).reshape(-1, size)  # type: ignore[call-arg, arg-type]
+    memory.store(*where, np.ascontiguousarray(data).reshape(-1, piece))
+    return data
+
+
+def _split(space: str, texts: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """The operand with the data that a store or an atomic sends, and the others."""
+    return (texts[0], texts[1:]) if space == "buffer" else (texts[1], [texts[0], *texts[2:]])
+
+
+_OPERANDS = {"flat": 2, "global": 3, "scratch": 3, "buffer": 4}
+
+
+@family(r"(flat|global|scratch|buffer)_load_(\w+)")
+def _load(d: Decoding, space: str, name: str) -> Run:
+    form, (destination, *texts) = Form.named(name), d.expect(_OPERANDS[space])
+    locate, send = _locator(d, space, texts), loaded(d, destination, form, VECTOR_MEMORY)
+    may_spin, _ = d.flag(*_COHERENT), d.flag(*_STREAMING)
+
+    def run(warp: Warp, _: Mask) -> bool | None:
+        if not len(lanes := executing_lanes(warp.registers)):
+            issue(warp, VECTOR_MEMORY)
+            return None
+        place = locate(warp.registers, lanes)
+        send(warp, lanes, data := _transfer(warp, lanes, place, form.size), 0)
+        return may_spin and warp.observe(place.addresses.tobytes() + data.tobytes())
+
+    return run
+
+
+@family(r"(flat|global|scratch|buffer)_store_(\w+)")
+def _store(d: Decoding, space: str, name: str) -> Run:
+    form, (value, texts) = Form.named(name), _split(space, d.expect(_OPERANDS[space]))
+    locate, read = _locator(d, space, texts), stored(d, value, form)
+    d.flag(*_COHERENT, *_STREAMING)
+
+    def run(warp: Warp, _: Mask) -> None:
+        if len(lanes := executing_lanes(warp.registers)):
+            _transfer(warp, lanes, locate(warp.registers, lanes), form.size, read(warp.registers, lanes))
+        issue(warp, VECTOR_MEMORY)
+
+    return run
+
+
+@family(r"(flat|global|buffer)_atomic_(?:pk_)?(?:([su])(?=min|max))?([a-z]+)(?:_(x2|f32|f64|b?f16))?")
+def _atomic(d: Decoding, space: str, sign: str | None, name: str, suffix: str | None) -> Run:
+    returns, _ = d.flag("glc", "sc0"), d.flag(*_COHERENT, *_STREAMING)
+    size, count = 8 if suffix in ("x2", "f64") else 4, 2 if name == "cmpswap" else 1
+    update = atomic_update(name, suffix if suffix and suffix != "x2" else f"{'i' if sign == 's' else 'u'}{8 * size}")
+    separate = returns and space != "buffer"  # a buffer atomic returns in its data's first registers
+    value, texts = _split(space, d.expect(_OPERANDS[space] + separate)[separate:])
+    locate, read = _locator(d, space, texts), stored(d, value, Form(size * count))
+    first = d.span(d.operands[0]).start % 256
+    destination = d.operands[0] if separate else f"{value[0]}[{first}:{first + size // 4 - 1}]"
+    send = loaded(d, destination, Form(size), VECTOR_MEMORY) if returns else None
+
+    def run(warp: Warp, _: Mask) -> bool | None:
+        lanes = executing_lanes(warp.registers)
+        addresses, _private, room = locate(warp.registers, lanes)
+        inside, found = slice(None) if room is None else room >= size, np.zeros((len(lanes), size), np.uint8)
+        if len(addresses := addresses[inside]):
+            warp.block.counters.global_request(warp.instruction, addresses, size)
+            operands = np.hsplit(read(warp.registers, lanes[inside]), count)
+            found[inside] = update_in_turn(warp.block.memory, addresses, update, operands)
+        if send is None:
+            issue(warp, VECTOR_MEMORY)
+            return None
+        send(warp, lanes, found, 0)
+        return len(addresses) > 0 and warp.observe(addresses.tobytes() + found.tobytes())
+
+    return run
+
+
+@family(r"s_load_dword(?:x(\d+))?")
+def _scalar_load(d: Decoding, count: str | None) -> Run:
+    destination, base, offset = d.expect(3)
+    span, read_base = d.span(destination, int(count or 1), vector=False), d.scalar(base, 2)
+    fixed = int(offset, 0) if offset[0] in "-0123456789" else 0
+    read_offset, fixed = d.scalar("0" if fixed else offset), fixed + d.number("offset")
+    results, size = frozenset(span), 4 * len(span)
+    d.flag("glc")
+
+    def run(warp: Warp, _: Mask) -> None:
+        registers, memory = warp.registers, warp.block.memory
+        address = np.array([read_base(registers) + read_offset(registers) + fixed & ~3], np.uint64).view(np.int64)
+        # LLVM widens an aligned scalar load, since that cannot reach another page.
+        words = memory.load_partly(*in_pieces(address, size)).view(np.uint32).ravel().tolist()
+
+        def deliver() -> None:
+            registers[span.start : span.stop] = words
+
+        issue(warp, SCALAR_MEMORY, 0, results, deliver)
+
+    return run
