@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -82,13 +83,15 @@ def _transfer(warp: Warp, lanes: Array, place: Place, size: int, data: Array | N
             result[rows, columns] = _transfer(warp, rows, Place(addresses[rows] + columns * part), part, inside)
         return result.reshape(-1, size)
     pieces, piece = in_pieces(addresses, size)
-    where = (lanes.repeat(size // piece), pieces) if private else (pieces,)
-    memory = warp.local if private else warp.block.memory
-    if not private:
+    if private:
+        owners = lanes.repeat(size // piece)
+        load, store = partial(warp.local.load, owners), partial(warp.local.store, owners)
+    else:
+        load, store = partial(warp.block.memory.load), partial(warp.block.memory.store)
         warp.block.counters.global_request(warp.instruction, pieces, piece)
     if data is None:
-        return memory.load(*where, piece).reshape(-1, size)  # type: ignore[call-arg, arg-type]
-    memory.store(*where, np.ascontiguousarray(data).reshape(-1, piece))
+        return load(pieces, piece).reshape(-1, size)
+    store(pieces, np.ascontiguousarray(data).reshape(-1, piece))
     return data
 
 

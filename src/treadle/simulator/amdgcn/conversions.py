@@ -30,7 +30,7 @@ def eight_bit_format(chip: str, name: str) -> Format:
 
 def _to_integer(type: str, x: Array) -> Array:
     limits = np.iinfo(dtype_of(type))
-    return np.nan_to_num(np.trunc(x.astype(np.float64))).clip(limits.min, limits.max)  # type: ignore[no-any-return]
+    return np.nan_to_num(np.trunc(x.astype(np.float64))).clip(limits.min, limits.max)
 
 
 def _narrow(format: Format, x: Array, mode: int, direction: Direction = "even") -> Array:

@@ -42,11 +42,12 @@ def data_parallel(d: Decoding, read: Reader) -> tuple[Reader, Callable[[Register
         origin = _PATTERNS[control](int(d.modifiers.pop(control) or 0))
     else:
         raise Unknown("it has no DPP control that the simulator knows")
-    enabled = (d.number("row_mask", 15) >> LANE // 16 & d.number("bank_mask", 15) >> LANE // 4 % 4 & 1) == 1
-    reads_zero, exists = d.flag("bound_ctrl"), origin != _NOBODY
+    enabled: Array = (d.number("row_mask", 15) >> LANE // 16 & d.number("bank_mask", 15) >> LANE // 4 % 4 & 1) == 1
+    reads_zero, exists = d.flag("bound_ctrl"), np.not_equal(origin, _NOBODY)
 
     def valid(mask: Mask) -> Array:
-        return exists if mask is None else exists & mask[origin]
+        lanes: Array = exists if mask is None else exists & mask[origin]
+        return lanes
 
     def moved(registers: Registers) -> Array:
         values = read(registers)
@@ -89,7 +90,7 @@ def _read_lane(d: Decoding) -> Run:
 def _write_lane(d: Decoding) -> Run:
     destination, value, lane = d.expect(3)
     read, chosen, write = d.vector(value), d.scalar(lane), d.vector_target(destination)
-    return lambda warp, _: write(warp.registers, read(warp.registers), chosen(warp.registers) % LANES == LANE)
+    return lambda warp, _: write(warp.registers, read(warp.registers), np.equal(LANE, chosen(warp.registers) % LANES))
 
 
 @family(r"v_(?:permlane(16|32)_)?swap_b32")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from dataclasses import dataclass, field
@@ -69,7 +68,7 @@ def parse(text: str) -> Module:
 
 
 def _unquoted(text: str) -> list[bytes]:
-    return [codecs.escape_decode(found[1:-1].encode())[0] for found in re.findall(_STRING, text)]
+    return [found[1:-1].encode().decode("unicode_escape").encode("latin-1") for found in re.findall(_STRING, text)]
 
 
 class _Parser:

@@ -80,7 +80,7 @@ def loaded(d: Decoding, text: str, form: Form, queue: str) -> Callable[[Warp, Ar
         registers = warp.registers
 
         def deliver() -> None:
-            words = np.ascontiguousarray(data).view(narrow).T.astype(np.uint32, order="C")
+            words: Array = np.ascontiguousarray(data).view(narrow).T.astype(np.uint32, order="C")
             if form.half is not None:
                 words = (words & 0xFFFF) << shift
             if len(lanes) < LANES:

@@ -130,7 +130,8 @@ def lanewise(d: Decoding, operation: Operation) -> Run:
         place = f"WORD_{high[len(spelled)]}", "UNUSED_PRESERVE"
     else:
         place = d.modifiers.pop("dst_sel", "DWORD"), d.modifiers.pop("dst_unused", "UNUSED_PAD")
-    function, active = clamped(d, operation), executing
+    function = clamped(d, operation)
+    active: Callable[[Registers], Mask] = executing
     writers = [target(d, text, type, *place) for text, type in zip(texts, results, strict=False)]
     if d.encoding == "dpp":
         readers[0], active = data_parallel(d, readers[0])

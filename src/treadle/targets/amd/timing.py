@@ -22,6 +22,13 @@ class Timing:
     lds_banks: int = 32
     mfma_issue: int = 4
     lds_paths: int = 2
+    issue: int = 4  # of any other instruction
+    transcendental: int = 16
+    cache_bytes: int = 64  # that the vector cache moves in a cycle, for all four SIMDs
+    # Latencies, which only the cycle model uses. Memory's is LLVM's figure, about that of a hit in L2.
+    lds_latency: int = 64
+    scalar_latency: int = 64
+    memory_latency: int = 320
 
     def mfma_cycles(self, name: str) -> int:
         """How long an MFMA holds the matrix core. `name` is its mnemonic, or its LLVM intrinsic."""

@@ -1,0 +1,151 @@
+"""A model of the cycles that one trip through a loop's final assembly takes, for comparing two orders.
+
+It follows one of a compute unit's four SIMDs, with the block's waves that live on it. The other three are taken to do
+the same, so they use their share of the LDS and of the vector cache. A wave issues in order. The hardware has no
+scoreboard, and neither has the model: only busy units, `s_waitcnt`, `s_nop` and barriers hold a wave.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from treadle.targets.amd.loops import innermost_loops
+from treadle.targets.amd.timing import TIMINGS, Timing, parse_mfma
+
+SIMDS, LANES = 4, 64
+WARM_UP, MEASURED = 2, 4  # trips
+_MOST_OUTSTANDING = {"vmcnt": 63, "lgkmcnt": 15}
+_TRANSCENDENTAL = re.compile(r"v_(exp|log|rcp|rsq|sqrt|sin|cos)_")
+_MEMORY = re.compile(r"(buffer|global|flat|scratch)_(load|store|atomic)")
+
+
+class LoopModel(NamedTuple):
+    label: str
+    line: int
+    instructions: tuple[str, ...]
+    cycles: int  # for all of the block's waves to make one trip
+    matrix_cycles: int  # of those, how many the matrix core works: the least that any order could take
+    stalls: dict[str, int]  # the first wave's idle cycles in a trip, by what it waits for
+
+
+class _Step(NamedTuple):
+    """One instruction, as the model sees it."""
+
+    issue: int  # cycles until its wave may issue again
+    units: tuple[tuple[str, int], ...] = ()  # it starts when these are free, and holds each for so long
+    # A memory instruction then queues for a pipe, holds that, and is counted until its latency has passed too.
+    counter: str = ""
+    pipe: str = ""
+    transfer: int = 0
+    latency: int = 0
+    waits: tuple[tuple[str, int], ...] = ()  # it starts when each counter is down to this
+    is_barrier: bool = False
+    priority: int | None = None
+
+
+@dataclass
+class _Wave:
+    done: int = 0  # instructions
+    time: int = 0
+    priority: int = 0
+    at_barrier: bool = False
+    returns: dict[str, deque[int]] = field(default_factory=lambda: defaultdict(lambda: deque(maxlen=64)))
+    trip_ends: list[int] = field(default_factory=list)
+    stalls: Counter[str] = field(default_factory=Counter)
+
+
+def model_loops(assembly: str, chip: str, waves: int = SIMDS) -> list[LoopModel]:
+    """Each innermost loop of a kernel whose blocks have this many `waves`, with one block on a compute unit."""
+    return [LoopModel(*loop, *model_trip(loop.instructions, chip, waves)) for loop in innermost_loops(assembly)]
+
+
+def model_trip(instructions: Sequence[str], chip: str, waves: int = SIMDS) -> tuple[int, int, dict[str, int]]:
+    """The last three fields of a `LoopModel`."""
+    steps = [_step(text, TIMINGS[chip], min(waves, SIMDS)) for text in instructions]
+    resident = [_Wave() for _ in range(-(-waves // SIMDS))]
+    _run(steps, resident)
+    start, end = (max(wave.trip_ends[trip - 1] for wave in resident) for trip in (WARM_UP, WARM_UP + MEASURED))
+    matrix = len(resident) * sum(dict(step.units).get("matrix core", 0) for step in steps)
+    stalls = {cause: round(cycles / MEASURED) for cause, cycles in resident[0].stalls.most_common() if cycles}
+    return round((end - start) / MEASURED), matrix, stalls
+
+
+def _run(steps: list[_Step], waves: list[_Wave]) -> None:
+    """The wave whose instruction can start first issues it. On a tie: the highest priority, then the longest idle."""
+    free: dict[str, int] = defaultdict(int)
+
+    def earliest(wave: _Wave) -> tuple[int, str]:
+        step = steps[wave.done % len(steps)]
+        holds = [(free[unit], unit) for unit, _ in step.units]
+        holds += [(wave.returns[name][-1 - left], name) for name, left in step.waits if len(wave.returns[name]) > left]
+        return max([(wave.time, ""), *holds])
+
+    def hold(wave: _Wave, until: int, cause: str) -> None:
+        if WARM_UP <= len(wave.trip_ends) < WARM_UP + MEASURED:
+            wave.stalls[cause] += until - wave.time
+        wave.time = until
+
+    while any(len(wave.trip_ends) < WARM_UP + MEASURED for wave in waves):
+        if all(wave.at_barrier for wave in waves):
+            release = max(wave.time for wave in waves)
+            for wave in waves:
+                hold(wave, release, "barrier")
+                wave.at_barrier = False
+        ready = [(earliest(wave), wave) for wave in waves if not wave.at_barrier]
+        (start, cause), wave = min(ready, key=lambda entry: (entry[0][0], -entry[1].priority, entry[1].time))
+        step = steps[wave.done % len(steps)]
+        hold(wave, start, cause)
+        wave.done, wave.time, wave.at_barrier = wave.done + 1, start + step.issue, step.is_barrier
+        wave.priority = wave.priority if step.priority is None else step.priority
+        for unit, cycles in step.units:
+            free[unit] = start + cycles
+        if step.counter:
+            free[step.pipe] = max(free[step.pipe], start) + step.transfer
+            returns = wave.returns[step.counter]
+            returns.append(max(free[step.pipe] + step.latency, returns[-1] if returns else 0))
+        if wave.done % len(steps) == 0:
+            wave.trip_ends.append(wave.time)
+
+
+def _step(text: str, timing: Timing, sharers: int) -> _Step:
+    opcode, _, operands = text.partition(" ")
+    issue = timing.issue
+
+    def memory(counter: str, pipe: str, issue: int, transfer: int, latency: int) -> _Step:
+        room = ((counter, _MOST_OUTSTANDING[counter] - 1),)
+        return _Step(issue, ((f"{pipe} port", issue),), counter, pipe, transfer * sharers, latency, room)
+
+    if opcode.startswith("v_mfma"):
+        cycles = timing.mfma_cycles(opcode)
+        busy = cycles if parse_mfma(opcode)[0] in timing.exclusive else timing.mfma_issue
+        return _Step(timing.mfma_issue, (("matrix core", cycles), ("vector ALU", busy)))
+    if opcode.startswith("v_"):
+        cycles = timing.transcendental if _TRANSCENDENTAL.match(opcode) else issue
+        return _Step(cycles, (("vector ALU", cycles),))
+    if opcode.startswith("ds_"):
+        width = _lane_bytes(opcode)
+        transfer = LANES * width // (4 * timing.lds_banks)
+        return memory("lgkmcnt", "LDS", timing.lds_read_issue(width), transfer, timing.lds_latency)
+    if _MEMORY.match(opcode):
+        transfer = LANES * _lane_bytes(opcode) // timing.cache_bytes
+        return memory("vmcnt", "vector cache", issue, transfer, timing.memory_latency)
+    if opcode.startswith(("s_load", "s_buffer_load")):
+        return memory("lgkmcnt", "scalar cache", issue, 1, timing.scalar_latency)
+    if opcode == "s_waitcnt":
+        return _Step(issue, waits=tuple((name, int(left)) for name, left in re.findall(r"(\w+)\((\d+)\)", operands)))
+    if opcode == "s_nop":
+        return _Step(issue * (int(operands, 0) + 1))
+    if opcode in ("s_barrier", "s_setprio"):
+        return _Step(issue, is_barrier=opcode == "s_barrier", priority=int(operands, 0) if operands else None)
+    return _Step(issue, (("scalar ALU", issue),))
+
+
+def _lane_bytes(opcode: str) -> int:
+    """What a memory instruction moves for each lane. Less than a dword costs as much as one."""
+    found = re.search(r"_(?:dword)?x(\d)|_[buif](\d+)", opcode)
+    size = 4 if found is None else 4 * int(found[1]) if found[1] else int(found[2]) // 8
+    return max(size, 4) * (2 if opcode.startswith(("ds_read2", "ds_write2")) else 1)
