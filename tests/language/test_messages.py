@@ -35,7 +35,7 @@ def marked(error):
         ("tl.lod(p)", "tl.lod", "did you mean `load`?"),
         ("a = 0\nfor i in range(n):\n    a += 0.5\n    b = 1", "a += 0.5", "a run-time int32 and a run-time fp32"),
         ("a = n\nwhile a < 3:\n    a = a + tl.arange(0, 2)", "a = a + tl.arange(0, 2)", "must keep its type"),
-        ("if n: a = 1\nelse: a = 1.0", "if n: a = 1", "`a` must have one type after both arms"),
+        ("if n: a = 1\nelse: a = 1.0", "if n: a = 1", "type for a: the arms leave it as a run-time int32 and"),
         ("if n: a = tl.int8\nelse: a = tl.int16\nb = a", "a", "leave it as the type int8 and the type int16"),
         ("if n: a = 1\nb = a", "a", "only one arm"),
         ("for i in range(n): a = 1\nb = a", "a", "first bound inside the loop"),

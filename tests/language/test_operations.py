@@ -176,6 +176,14 @@ def test_a_descriptor_writes_only_inside():
     np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("dtype", ["f2", bf16])
+def test_a_descriptor_takes_the_maximum_of_halves(dtype):
+    cells = array([-9, 0, 9, -1, 2, -3, -9, -9], dtype)
+    body = "tl.make_tensor_descriptor(p, [7], [1], [8]).atomic_max([0], tl.arange(-4, 4))"
+    kernel(["p"], body)[(1,)](cells)
+    assert cells.tolist() == [-4, 0, 9, -1, 2, 1, 2, -9]
+
+
 def test_inline_assembly_packs_narrow_elements():
     x = np.arange(16, dtype="u1") * 15
     text = "and.b32 $0, $3, 0x0f0f0f0f; prmt.b32 $1, $3, 0, 0x4140; prmt.b32 $2, $3, 0, 0x4342;".replace("; ", ";")

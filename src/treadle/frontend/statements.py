@@ -151,7 +151,7 @@ class Statements(Expressions):
         except Mismatch as error:
             if not all(map(tensors_in, values)):  # a constexpr is local to its arm, unless it is read later
                 return Unbound(f"the arms of the `if` at {self.trace.span} leave it as {error.message}")
-            raise CompilationError(f"`{name}` must have one type after both arms, but is {error.message}") from None
+            raise CompilationError(f"Mismatched type for {name}: the arms leave it as {error.message}") from None
 
     def _merge_exits(self, branch: Branch, first: Exit | None, second: Exit | None) -> Exit | None:
         if first is None or second is None:
@@ -166,7 +166,7 @@ class Statements(Expressions):
             try:
                 value = branch.merge(first.value, second.value)
             except Mismatch as error:
-                raise CompilationError(f"a function must return one type, but returns {error.message}") from None
+                raise CompilationError(f"Inconsistent return types: {error.message}") from None
         taken = [False if exit is None else True if exit.when is None else exit.when for exit in (first, second)]
         when = branch.merge(taken[0], taken[1])
         return Exit(value, None if when is True else when)

@@ -102,6 +102,6 @@ def _atomic(op: Op) -> Step:
     return _access(op, atomic)
 
 
-@handles("barrier")
+@handles("barrier", "directive")
 def _barrier(op: Op) -> Step:
     return lambda frame: None

@@ -15,12 +15,13 @@ from typing import Any
 from treadle.errors import CompilationError
 from treadle.ir import Shape
 from treadle.language import access, checks
-from treadle.language.arithmetic import offset_pointer
+from treadle.language.arithmetic import maximum, minimum, offset_pointer
 from treadle.language.conversion import as_tensor, constant, convert, reinterpret, reshaped, stretched
-from treadle.language.dtypes import block_type, dtype, in_memory, int32, int64, pointer_type
+from treadle.language.dtypes import block_type, dtype, in_memory, int16, int32, int64, pointer_type
 from treadle.language.hints import multiple_of
 from treadle.language.shapes import arange, item
-from treadle.language.trace import must_use_result, operation
+from treadle.language.source import KernelSource
+from treadle.language.trace import current, must_use_result, operation
 from treadle.language.values import Composite, tensor
 
 DESCRIPTOR_ALIGNMENT = 16  # bytes, of the base and of every stride but the last
@@ -145,6 +146,16 @@ must_use_result(advance, "tl.advance leaves its argument as it is, and returns t
 setattr(block_pointer, "advance", advance)  # noqa: B010
 
 
+@KernelSource
+def _swap_until_stored(pointers: Any, values: Any, pending: Any, update: Any) -> None:
+    """An atomic update of 16-bit floats that no instruction makes."""
+    old = values
+    while pending.max():
+        seen = access.atomic("cas", pointers, (old, update(old, values)), pending, "relaxed", "gpu")
+        pending &= seen.to(int16, bitcast=True) != old.to(int16, bitcast=True)
+        old = seen
+
+
 @dataclass(eq=False)
 class tensor_descriptor(Window):
     """An array that is read and written in blocks. What lies outside it reads as padding, and is not written."""
@@ -189,7 +200,13 @@ class tensor_descriptor(Window):
 
     def _combine(self, offsets: Any, value: Any, *, kind: str) -> None:
         pointers, block, mask = self._target(self._at(offsets), value)
-        access.atomic(kind, pointers, (block,), mask, "relaxed", "gpu")
+        if kind not in ("min", "max") or not self.dtype.is_floating():
+            access.atomic(kind, pointers, (block,), mask, "relaxed", "gpu")
+        elif self.dtype.primitive_bitwidth == 16:
+            update = minimum if kind == "min" else maximum
+            current().call(_swap_until_stored, [pointers, convert(block, self.dtype), mask, update], {})
+        else:
+            raise CompilationError(f"a descriptor has no atomic_{kind} for {self.dtype}: use tl.atomic_{kind}")
 
 
 for _kind in ("add", "min", "max", "and", "or", "xor"):
