@@ -1,0 +1,139 @@
+"""Builds thread IR with LLVM's instructions in it, and turns global accesses into buffer accesses."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.ir import Block, DType, Op, Type, Value
+from treadle.ir.types import f16, u32
+from treadle.lower.builder import ThreadBuilder, split_constant
+
+# A descriptor starts this far before its pointer, so that every offset into a storage within reach is positive.
+BUFFER_BIAS = 2**31
+BUFFER_REACH = BUFFER_BIAS - 2**13  # leaves room for an instruction's constant offset
+OUT_OF_RANGE = 2**32 - 16  # a descriptor's length, and the offset of a masked lane
+_PER_PROGRAM = frozenset(("const", "program_id", "num_programs"))
+_FROM_OPERANDS = frozenset(
+    "add sub mul div rem mulhi and or xor shl shr min max abs lt le gt ge eq ne select cast bitcast".split()
+)
+
+
+class AmdBuilder(ThreadBuilder):
+    """In an instruction's text, each `{type}` takes as many operands as fill that type, and the results fill `gives`."""
+
+    def __init__(self, block: Block, buffers: bool) -> None:
+        super().__init__(block)
+        self.buffers = buffers
+        self.descriptors: dict[Value, None] = {}  # the parameters that are accessed as buffers
+        self.uniform: set[Value] = set(block.args)  # integers and addresses that are the same in all lanes
+        self._pointers = {value for value in block.args if value.dtype.pointee}
+
+    def pure(self, gives: str, text: str, dtype: DType, *operands: Value, **attrs: Any) -> Value:
+        return self.emit("native", *operands, type=dtype.scalar, gives=gives, text=text, **attrs)
+
+    def is_uniform(self, value: Value) -> bool:
+        return value in self.uniform or value.made_by(*_PER_PROGRAM) is not None
+
+    def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Any) -> Value:
+        value = super().emit(opcode, *operands, type=type, **attrs)
+        if opcode in _FROM_OPERANDS and not value.dtype.is_float and all(map(self.is_uniform, operands)):
+            self.uniform.add(value)
+        return value
+
+    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: dict[str, Any]) -> Value | None:
+        folded = super().fold(opcode, operands, type, attrs)
+        if folded is not None or opcode != "pack" or operands[0].dtype is not f16:
+            return folded
+        low, high = (value.made_by("add", "sub", "mul", "fma") for value in operands)
+        if low is None or high is None or low.opcode != high.opcode:
+            return None
+        return self.on_halves(low.opcode, *(self.pack(pair) for pair in zip(low.operands, high.operands, strict=True)))
+
+    def on_halves(self, opcode: str, *words: Value) -> Value:
+        """Arithmetic on two f16 at once."""
+        if opcode == "fma":
+            return self.pure(
+                "<2 x half>", f"call <2 x half> @llvm.fma.v2f16({', '.join(['{<2 x half>}'] * 3)})", u32, *words
+            )
+        return self.pure("<2 x half>", f"f{opcode} {{<2 x half>}}, {{=<2 x half>}}", u32, *words)
+
+    def op(
+        self,
+        opcode: str,
+        operands: Sequence[Value] = (),
+        types: Sequence[Type] | None = None,
+        blocks: Sequence[Block] = (),
+        **attrs: Any,
+    ) -> Op:
+        if opcode in ("load_global", "store_global") and self.buffers and not attrs.get("volatile"):
+            return self._buffer_access(opcode, operands, attrs) or super().op(opcode, operands, **attrs)
+        return super().op(opcode, operands, types, blocks, **attrs)
+
+    def _buffer_access(self, opcode: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Op | None:
+        """With the attribute {base}, the address is an offset, and the hardware's range check does the masking."""
+        wanted, address, *words = operands
+        terms = self._terms(address)
+        bases = [
+            term for term in terms if term.op and term.op.opcode == "bitcast" and term.op.operands[0] in self._pointers
+        ]
+        if len(bases) != 1 or terms.pop(bases[0]) != 1 or (opcode == "load_global" and self.is_uniform(address)):
+            return None
+        assert bases[0].op is not None
+        base = bases[0].op.operands[0]
+        self.descriptors[base] = None
+        offset = self.emit("select", wanted, self._offset(terms), self.const(OUT_OF_RANGE, u32))
+        if opcode == "store_global":
+            return super().op(opcode, [self.true, offset, *words], **attrs, base=base)
+        zeros = [self.const(0, word.dtype) for word in words]
+        load = super().op(opcode, [self.true, offset, *zeros], **attrs, base=base)
+        if attrs.get("unspecified") or zeros == words:
+            return load
+        chosen = Op(opcode)  # stands for the load, to the caller
+        chosen.results = [self.emit("select", wanted, *pair) for pair in zip(load.results, words, strict=True)]
+        return chosen
+
+    def _terms(self, address: Value) -> Counter[Value]:
+        """`address` as a sum of multiples of values, in its low 32 bits. There, widening changes nothing."""
+        terms: Counter[Value] = Counter()
+        work = [(address, 1)]
+        for value, factor in work:
+            op = value.op if value.dtype.is_integer and len(work) < 200 else None
+            if value.constant is not None:
+                terms[self.const(1, u32)] += factor * value.constant
+            elif op and op.opcode in ("add", "sub"):
+                work += [(op.operands[0], factor), (op.operands[1], factor if op.opcode == "add" else -factor)]
+            elif op and op.opcode == "mul" and op.operands[1].constant is not None:
+                work.append((op.operands[0], factor * op.operands[1].constant))
+            elif op and op.opcode == "mul" and (pair := self._row_and_stride(op)):
+                (row, number), stride = split_constant(pair[0]), pair[1]
+                work += [(self.emit("mul", row, stride), factor), (stride, factor * number)]
+            elif op and op.opcode == "cast" and op.operands[0].dtype.is_integer and op.operands[0].dtype.bits >= 32:
+                work.append((op.operands[0], factor))
+            else:
+                terms[value] += factor
+        return terms
+
+    def _row_and_stride(self, product: Op) -> tuple[Value, Value] | None:
+        """The factors, if one is a sum with a number and the other is uniform: then a tile's rows share a register."""
+        pairs = (product.operands, product.operands[::-1])
+        return next(
+            ((row, stride) for row, stride in pairs if split_constant(row)[1] and self.is_uniform(stride)), None
+        )
+
+    def _offset(self, terms: Counter[Value]) -> Value:
+        """What varies by lane is summed first, where it can leave the loop; then comes one scalar, and one number."""
+        number = terms.pop(self.const(1, u32), 0)
+        sums = {False: self.const(0, u32), True: self.const(0, u32)}
+        for term in sorted(terms, key=lambda term: self._level.get(term, 0)):
+            part = self.apply("mul", self._low_word(term), terms[term])
+            sums[self.is_uniform(term)] = self.emit("add", sums[self.is_uniform(term)], part)
+        # Hidden from the folding of constants, which would move the bias out again.
+        biased = self.pure("i32", f"add {{i32}}, {BUFFER_BIAS}", u32, sums[False])
+        return self.apply("add", self.emit("add", biased, sums[True]), number)
+
+    def _low_word(self, value: Value) -> Value:
+        if value.dtype.bits == 64 and (op := value.made_by("mul")):
+            return self.emit("mul", *(self.cast(factor, u32) for factor in op.operands))
+        return self.cast(value, u32)

@@ -1,0 +1,122 @@
+"""Lowering for CDNA: the answers to what the shared lowering asks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.ir import DType, Value
+from treadle.ir.types import bf16, f16, f32, f64, i1, i8, i32, integer, u32
+from treadle.lower.arithmetic import portable
+from treadle.lower.context import Lowering
+from treadle.machine import MatrixInstruction
+from treadle.targets.amd import library
+from treadle.targets.amd.builder import AmdBuilder
+from treadle.targets.amd.instructions import SCOPES, call, type_of
+
+_PACKED_DOTS = {f16: ("fdot2", "<2 x half>"), bf16: ("fdot2.f32.bf16", "<2 x bfloat>"), i8: ("sdot4", "i32")}
+# The data-parallel controls that, one after the other, give each lane the value of the one whose number differs by the key.
+_DPP = {1: (0xB1,), 2: (0x4E,), 4: (0x141, 0x1B), 8: (0x128,)}
+
+
+class AmdLowering(Lowering):
+    builder: AmdBuilder
+
+    def uniform(self, value: Value) -> Value:
+        builder = self.builder
+        first = builder.op(
+            "native_read", [value], [value.type], gives="i32", text=call("i32", "amdgcn.readfirstlane", "{i32}")
+        )
+        builder.uniform.add(first.result)
+        return builder.assume_bits(first.result, builder.bits(value))
+
+    def shared_base(self) -> Value:
+        return self.builder.index(0)  # the LDS is all dynamic
+
+    def fence(self, scope: str) -> None:
+        self.builder.op("native_effect", [], [], text=f"fence {SCOPES[scope]} acq_rel")
+
+    def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+        builder, source = self.builder, operands[0].dtype if operands else dtype
+        if opcode == "extern":
+            return library.extern(builder, attrs["symbol"], operands, dtype)
+        if opcode == "cast":
+            return self._cast(operands[0], dtype, attrs.get("rounding") == "rtz")
+        if opcode == "fma" and source.is_integer:
+            return self.compute("add", [self.compute("mul", operands[:2], dtype, {}), operands[2]], dtype, {})
+        if opcode in ("select", "bitcast", "abs") or not source.is_float or source.bits == 8:
+            return portable(self, opcode, operands, dtype, attrs)
+        if opcode == "fma" and source is bf16:  # exact in f64, but for a sum that no longer matters, so rounded once
+            return self._cast(builder.emit(opcode, *(self._cast(value, f64) for value in operands)), dtype)
+        if source is bf16 or (source is f16 and opcode not in ("add", "sub", "mul", "fma")):
+            wide = [builder.cast(value, f32) for value in operands]
+            return builder.cast(self.compute(opcode, wide, dtype if dtype is i1 else f32, attrs), dtype)
+        if opcode == "exp" and source is f32:
+            return builder.emit("exp2", builder.apply("mul", operands[0], _LOG2_E))
+        if opcode in ("sin", "cos", "erf") or (source is f64 and opcode in ("exp", "exp2", "log", "log2", "rsqrt")):
+            return library.extern(builder, f"__nv_{opcode}{'f' * (source is f32)}", operands, dtype)
+        return portable(self, opcode, operands, dtype, attrs)
+
+    def _cast(self, value: Value, dtype: DType, toward_zero: bool = False) -> Value:
+        builder, source = self.builder, value.dtype
+        if source is dtype:
+            return value
+        if source in (f16, bf16) and dtype is not f32 and dtype.bits > 8:
+            return self._cast(builder.cast(value, f32), dtype, toward_zero)
+        if not (toward_zero and source.is_float and dtype.is_float and 8 < dtype.bits < source.bits):
+            return portable(
+                self, "cast", [value], dtype, {"rounding": "rtz"} if toward_zero and dtype.bits == 8 else {}
+            )
+        nearest, bits = builder.cast(value, dtype), integer(dtype.bits)
+        grew = builder.emit("gt", builder.emit("abs", self._cast(nearest, source)), builder.emit("abs", value))
+        return builder.bitcast(builder.emit("sub", builder.bitcast(nearest, bits), builder.cast(grew, bits)), dtype)
+
+    def multiply(self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value]) -> list[Value]:
+        builder, source, result = self.builder, a[0].dtype, type_of(instruction.result)
+        if instruction.m == 1:
+            name, words = _PACKED_DOTS[source]
+            text = call(result, f"amdgcn.{name}", *[f"{{{words}}}"] * 2, f"{{{result}}}", "i1 false")
+            return [builder.pure(result, text, instruction.result, builder.pack(a), builder.pack(b), *c)]
+        name, element = instruction.name, "i16" if instruction.name.endswith(".1k") else type_of(source)
+        operand = f"<{len(a)} x {element}>" if len(a) > 1 else element
+        if source.bits == 8:
+            operand = "<4 x i32>" if len(a) == 16 else f"i{8 * len(a)}"
+            if source.is_float:
+                name += "".join(".bf8" if side[0].dtype.name.startswith("e5") else ".fp8" for side in (b, a))
+        gives = f"<{len(c)} x {result}>"
+        text = call(gives, f"amdgcn.{name}", *[f"{{{operand}}}"] * 2, f"{{{gives}}}", *["i32 0"] * 3)
+        first, second = (side if source.bits >= 32 else builder.to_words(side) for side in (b, a))
+        types = [value.type for value in c]
+        return builder.op("native_read", [*first, *second, *c], types, gives=gives, text=text, mfma=name).results
+
+    def shuffle(self, value: Value, mask: int) -> Value:
+        builder = self.builder
+        words = builder.to_words([value])
+        moved = [builder.cast(self._from_lane(builder.cast(word, u32), mask), word.dtype) for word in words]
+        return builder.from_words(moved, value.dtype)[0]
+
+    def _from_lane(self, word: Value, mask: int) -> Value:
+        """Within 16 lanes, the ALU moves it. Further moves take the LDS's crossbar, but none of its memory."""
+        builder = self.builder
+
+        def move(text: str, *operands: Value) -> Value:
+            return builder.op(
+                "native_read", operands, [u32.scalar], gives="i32", text=text, crossbar=mask not in _DPP
+            ).result
+
+        if mask == 16:
+            return move(call("i32", "amdgcn.ds.swizzle", "{i32}", f"i32 {mask << 10 | 0x1F}"), word)
+        if mask == 32:
+            other = builder.apply("mul", builder.apply("xor", builder.apply("and", self.thread, 63), mask), 4)
+            return move(call("i32", "amdgcn.ds.bpermute", "{i32}", "{i32}"), builder.cast(other, i32), word)
+        for control in _DPP[mask]:
+            word = move(
+                call(
+                    "i32", "amdgcn.update.dpp", "i32 poison", "{i32}", f"i32 {control}", "i32 15", "i32 15", "i1 true"
+                ),
+                word,
+            )
+        return word
+
+
+_LOG2_E = float.fromhex("0x1.715476p+0")  # as an f32

@@ -1,0 +1,29 @@
+"""The launch options that only AMD's chips read."""
+
+from __future__ import annotations
+
+from treadle.errors import TreadleError
+from treadle.options import Options
+
+HINTS = ("auto", "none", "local-prefetch", "attention", "small-gemm")
+_SYNONYMS = {"memory-bound-attention": "attention", "": "none"}
+
+
+def parse_hints(text: object) -> tuple[str, ...]:
+    """The hints that `schedule_hint` names. Of several, each loop takes the first that applies to it."""
+    names = [name.strip().lower().replace("_", "-") for name in str(text).split(",")]
+    hints = tuple(_SYNONYMS.get(name, name) for name in names)
+    for hint in hints:
+        if hint not in HINTS:
+            raise TreadleError(f"there is no schedule_hint {hint!r}: the hints are {', '.join(HINTS)}")
+    return hints
+
+
+def check_options(options: Options) -> None:
+    allowed = {"matrix_instr_nonkdim": (0, 16, 32), "kpack": (0, 1, 2, 4), "waves_per_eu": tuple(range(9))}
+    for name, values in allowed.items():
+        if getattr(options, name) not in values:
+            raise TreadleError(
+                f"{name} must be one of {', '.join(map(str, values[1:]))}, or 0 to leave it to the compiler, "
+                f"not {getattr(options, name)!r}"
+            )

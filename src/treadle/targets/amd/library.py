@@ -1,0 +1,2 @@
+def extern(builder, symbol, operands, dtype):
+    raise NotImplementedError(symbol)

@@ -1,0 +1,108 @@
+"""Proposes the schedule of a loop with dots: global memory to registers, registers to the LDS, and the LDS to registers.
+
+Each operand has one buffer in registers and one in the LDS, so a load follows the write of the tile before it, and
+a write follows the last read of the tile before it. The barriers between them come from the usual dataflow.
+"""
+
+from __future__ import annotations
+
+from treadle.ir import Effect, Op, effect_of
+from treadle.schedule.checker import IllegalSchedule, check
+from treadle.schedule.loop import Cluster, LoopSchedule
+from treadle.schedule.ordering import Ordering
+from treadle.schedule.policy import obstacle_to_loading_early, registers_of, upstream_ops
+
+_DOTS = 4  # their stage; what stays empty before it is cut off
+_MOST_PREFETCHED_REGISTERS = 32  # for loads that do not pass through the LDS
+
+
+def propose(loop: Op, ordering: Ordering, overlap: bool) -> LoopSchedule:
+    if loop.attrs["recipe"] != "attention":
+        return _Proposal(loop, ordering).one_half()
+    if overlap and (skewed := _Proposal(loop, ordering)).can_skew():
+        schedule = skewed.two_halves(skew=True)
+        try:
+            check(schedule, ordering)
+        except IllegalSchedule:  # the first dot needs what the iteration before it gives last
+            pass
+        else:
+            return schedule
+    return _Proposal(loop, ordering).two_halves(skew=False)
+
+
+class _Proposal:
+    def __init__(self, loop: Op, ordering: Ordering) -> None:
+        self.schedule = schedule = LoopSchedule(loop)
+        self.dots = [op for op in schedule.ops if op.opcode == "dot"]
+        loads = [op for op in schedule.ops if op.opcode == "load" and loop.attrs["pipelined"]]
+        self.early = [load for load in loads if not obstacle_to_loading_early(schedule, load, ordering)]
+        self.writes = [op for op in schedule.ops if "buffer" in op.attrs and op.operands[0].op in self.early]
+
+    def _place_operand(
+        self, write: Op, stage: int, cluster: Cluster, reads: tuple[int, Cluster], ahead: Cluster
+    ) -> None:
+        """Prefetching reads go with the write, into the cluster `ahead`."""
+        self.schedule.insert(write, stage, cluster)
+        write.attrs["speculative"] = True
+        for read in self.schedule.ops:
+            if read.opcode == "from_shared" and read.operands[0] is write.result:
+                self.schedule.insert(read, *((stage, ahead) if read.attrs.get("prefetch") else reads))
+                read.attrs["speculative"] = True
+
+    def _place_load(self, load: Op, stage: int, cluster: Cluster) -> None:
+        self.schedule.insert_minimum(load, stage, cluster)
+        self.schedule.insert_dependencies(load, stage, cluster, through_carried=True, if_earlier=True)
+
+    def _finish(self, stage: int, main: Cluster, loads: Cluster) -> LoopSchedule:
+        schedule, budget = self.schedule, _MOST_PREFETCHED_REGISTERS
+        for op in schedule.ops:
+            schedule.insert_if_absent(op, stage, main)
+        schedule.insert_all_dependencies()
+        staged = {write.operands[0].op for write in self.writes}
+        for load in reversed(self.early):
+            if load not in staged and registers_of(load.result) <= budget and schedule.places[load].stage:
+                budget -= registers_of(load.result)
+                self._place_load(load, schedule.places[load].stage - 1, loads)
+        schedule.shrink_to_fit()
+        return schedule
+
+    def one_half(self) -> LoopSchedule:
+        """Read, write the next tiles, load the ones after, and prefetch. Without a recipe, the dots stay by the reads."""
+        reads, before, writes, loads, after, ahead = (self.schedule.cluster_at_back() for _ in range(6))
+        for write in self.writes:
+            self._place_operand(write, _DOTS - 1, writes, (_DOTS, reads), ahead)
+            self._place_load(write.operands[0].op, _DOTS - 2, loads)
+        return self._finish(_DOTS, after if self.schedule.loop.attrs["recipe"] == "local-prefetch" else before, loads)
+
+    def can_skew(self) -> bool:
+        schedule = self.schedule
+        if len(self.dots) != 2 or any(effect_of(op) not in (Effect.NONE, Effect.READ) for op in schedule.ops):
+            return False
+        return not set(self.dots) & set(upstream_ops(schedule, self.dots[0], through_carried=True))
+
+    def two_halves(self, skew: bool) -> LoopSchedule:
+        """While the first dots read their operands, those of the later dots are written; and the other way round.
+
+        With `skew`, the first dot works one iteration ahead, beside the exponentials that feed the second. What leads
+        up to those, such as a row's maximum, then runs beside the second dot.
+        """
+        schedule, late = self.schedule, _DOTS + skew
+        first, second = ([schedule.cluster_at_back() for _ in range(3)] for _ in range(2))
+        main, ahead = schedule.cluster_at_back(), schedule.cluster_at_back()
+        later = {write.operands[0] for write in self.writes if write.attrs["level"]}
+        for write in self.writes:
+            load = write.operands[0].op
+            if write.attrs["level"]:
+                self._place_operand(write, late, first[0], (late, second[2]), ahead)
+                self._place_load(load, late - 1, first[1])
+            else:
+                self._place_operand(write, _DOTS - 1, second[0], (_DOTS, first[2]), ahead)
+                self._place_load(load, *((_DOTS - 1, first[1]) if load.result in later else (_DOTS - 2, second[1])))
+        if skew:
+            schedule.insert(self.dots[0], _DOTS, first[2])
+            schedule.insert_dependencies(self.dots[0], _DOTS, first[2], through_carried=True)
+            for op in schedule.ops:
+                sources = upstream_ops(schedule, op) if op.opcode in ("exp", "exp2") else []
+                if self.dots[0] in sources and not any(o is self.dots[1] or o.opcode == op.opcode for o in sources):
+                    schedule.insert_dependencies(op, _DOTS, ahead)
+        return self._finish(late, main, second[1])

@@ -1,0 +1,170 @@
+"""Chooses each loop's recipe, and sends the operands of its dots through the LDS, in steps that a policy can place.
+
+A load that feeds a dot becomes a load, a `to_shared`, and a `from_shared` for each layout that needs it. Where only
+a part of K is prefetched, there are two reads: the second takes the first one's result, and adds the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from treadle.ir import Block, Builder, Effect, Function, Op, Value, effect_of
+from treadle.layout.linear import Layout, axis_bits, log2
+from treadle.layout.rules import operand_layout
+from treadle.layout.transfer import stays_in_thread
+from treadle.passes.dead_code import remove_dead_code
+from treadle.passes.queries import Flow, is_arithmetic, users_in
+from treadle.passes.simplify import is_innermost_loop
+from treadle.schedule.kernel import Plan
+from treadle.schedule.policy import registers_of
+from treadle.targets.amd import lds
+from treadle.targets.amd.chips import LANES
+from treadle.targets.amd.dots import MfmaPlan, feeding_dots
+
+_FOR_ADDRESSES = 40  # registers, with those that the fragments of two iterations overlap by
+
+
+def _set_levels(ops: Sequence[Op]) -> list[Op]:
+    """The dots among `ops`, each with the {level} that counts the dots in a row which feed its a or b."""
+    feeding, dots = feeding_dots(ops), [op for op in ops if op.opcode == "dot"]
+    for dot in dots:
+        above = (other.attrs["level"] + (at < 2) for at, v in enumerate(dot.operands) for other in feeding.get(v, ()))
+        dot.attrs["level"] = max(above, default=0)
+    return dots
+
+
+def _choose_recipe(hints: Sequence[str], dots: Sequence[Op], overlap: bool) -> tuple[str, str]:
+    if all(dot.attrs["plan"].scalar for dot in dots):
+        return "none", "the loop has no MFMA"
+    chained = any(dot.attrs["level"] for dot in dots)
+    for hint in hints:
+        if hint == "auto":
+            fitting = "attention" if chained else "local-prefetch"
+            return (fitting, f"{'one' if chained else 'no'} dot feeds another") if overlap else ("none", _GIVEN_UP)
+        if hint != "attention" or chained:
+            return hint, "schedule_hint asks for it"
+    return "none", "`attention` is for loops in which one dot feeds another"
+
+
+_GIVEN_UP = "overlap is switched off, or there are no registers for it"
+
+
+class Stager:
+    def __init__(
+        self, function: Function, plan: Plan, hints: Sequence[str], warps: int, banks: int, registers: int
+    ) -> None:
+        """`registers` is the most that a thread may have."""
+        self.function, self.plan, self.hints = function, plan, hints
+        self.warps, self.banks, self.registers = warps, banks, registers
+        self.numbers = count()
+
+    def run(self) -> None:
+        for loop in [op for op in self.function.walk() if op.opcode == "for" and is_innermost_loop(op)]:
+            if dots := _set_levels(loop.blocks[0].ops):
+                self._stage_loop(loop, dots)
+        remove_dead_code(self.function.body)
+
+    def _stage_loop(self, loop: Op, dots: list[Op]) -> None:
+        (body,) = loop.blocks
+        recipe, reason = _choose_recipe(self.hints, dots, self.plan.overlap)
+        if any(op.opcode == "directive" for op in body.ops):
+            recipe, reason = "none", "the loop has directives of its own"
+        pipelined = min(self.plan.depth, loop.attrs.get("num_stages") or self.plan.depth) > 1
+        reads = self._through_lds(body, dots) if pipelined else {}
+        if not reads and recipe in ("local-prefetch", "attention"):
+            recipe, reason = "none", "no operand is staged in the LDS" if pipelined else "the loop has only one stage"
+        loop.attrs.update(recipe=recipe, pipelined=pipelined)
+        if recipe == "local-prefetch" and self.plan.prefetch:
+            loads = (op for op in body.ops if op.opcode == "load")
+            needed = sum(map(registers_of, (*body.args, *(op.result for op in (*reads, *loads))))) + _FOR_ADDRESSES
+            whole = recipe in self.hints and needed <= self.registers
+            reason += f"; {'all' if whole else 'the first half'} of K is prefetched"
+            for read, rest in reads.items():
+                self._prefetch(body, read, 0 if whole else rest)
+        self.function.decide(loop, "recipe", recipe, reason)
+
+    def _through_lds(self, body: Block, dots: list[Op]) -> dict[Op, int]:
+        """Gives the new reads, each with the index bit that tells the halves of K apart, or 0."""
+        users, feeding = users_in(body), feeding_dots(body.ops)
+        addresses = Flow(self.function.body).upstream(
+            v for op in body.walk() if op.opcode == "load" for v in op.operands
+        )
+        wanted: dict[Op, dict[Value, tuple[int, int]]] = {}
+        for dot in dots:
+            for index, operand in enumerate(dot.operands[:2]):
+                for load, value, bit in _loads_behind(operand, _second_half(dot, index), set(body.ops), feeding):
+                    wanted.setdefault(load, {}).setdefault(value, (dot.attrs["level"], bit))
+        reads = {}
+        for load, needs in wanted.items():
+            shape = load.result.shape
+            small = sum(extent > 1 for extent in shape) < 2 or load.result.type.size < LANES * self.warps
+            if not small and effect_of(load) is Effect.READ and load.result not in addresses:
+                reads |= self._stage_load(body, load, needs, users[load.result])
+        return reads
+
+    def _stage_load(self, body: Block, load: Op, needs: dict[Value, tuple[int, int]], users: list[Op]) -> dict[Op, int]:
+        """`needs` has the load's result, or its conversions, with the level of their dot and their bit of K."""
+        old, access, size = load.result, load.attrs["access"], load.result.dtype.bytes
+        loaded = load.results[0] = old.like(load)
+        needs = {old: (0, 0)} | needs  # for users that are no dots
+        if all(value.layout is None for value in load.operands):
+            vector = access.run if access.realigned else access.width
+            choices = (
+                lds.loading_layout(old.shape, access.axis, vector, size, self.warps, v.layout)
+                for v in needs
+                if v is not old or len(needs) == 1 or any(user.opcode != "convert" for user in users)
+            )
+            # One that transposes serves a reader that does not, too.
+            along = axis_bits(old.shape)[access.axis]
+            loaded.layout = load.attrs["layout"] = min(
+                choices, key=lambda c: sum(b for b in c.registers if b not in along)
+            )
+        builder, reads, replaced = Builder(Block(), load.span), {}, {old: loaded}
+        converts = [user for user in users if user.opcode == "convert" and user.result in needs]
+        for value, (level, bit) in needs.items():
+            if (value is old and len(converts) == len(users)) or stays_in_thread(loaded.layout, value.layout):
+                replaced[value] = builder.emit("convert", loaded)
+            else:
+                view = builder.emit("to_shared", loaded, layout=loaded.layout, buffer=next(self.numbers), level=level)
+                view.layout = lds.conflict_free(loaded.layout, value.layout, log2(old.type.size), size, self.banks)
+                replaced[value] = builder.emit("from_shared", view)
+                reads[builder.block.ops[-1]] = bit if bit in value.layout.registers else 0
+            replaced[value].layout = value.layout
+        position = body.ops.index(load) + 1
+        body.ops[position:position] = builder.block.ops
+        body.ops = [op for op in body.ops if op not in converts]
+        body.substitute(replaced)
+        return reads
+
+    def _prefetch(self, body: Block, read: Op, rest: int) -> None:
+        read.attrs["prefetch"] = True
+        if rest:
+            second = Op("from_shared", [read.operands[0], read.result], (), {"rest": rest}, (), read.span)
+            second.results = [read.result.like(second)]
+            body.substitute({read.result: second.result})
+            body.ops.insert(body.ops.index(read) + 1, second)
+
+
+def _second_half(dot: Op, operand: int) -> Layout:
+    """The index bit of the second half of K, if that takes reads of its own; as a layout, which ops can be seen through."""
+    plan, shape = dot.attrs["plan"], dot.operands[operand].shape
+    splits = isinstance(plan, MfmaPlan) and plan.slab < plan.extent("k")
+    return Layout(axis_bits(shape)[len(shape) - 1 - operand][-1:] if splits else (), (), ())
+
+
+def _loads_behind(
+    value: Value, marker: Layout, body: set[Op], feeding: dict[Value, frozenset[Op]]
+) -> Iterator[tuple[Op, Value, int]]:
+    """The loads that `value` is computed from: each with its result as that is needed, and where `marker` lies in it."""
+    work, seen = [(value, marker)], {value}
+    for value, marker in work:
+        op = value.op
+        if op is None or op not in body or value.layout is None or feeding[value]:
+            continue
+        load = op.operands[0].made_by("load") if op.opcode == "convert" else value.made_by("load")
+        if load is not None and load in body:
+            yield load, value, sum(marker.registers)
+        elif is_arithmetic(op) or op.opcode == "convert":
+            work += [(source, operand_layout(op, marker) or marker) for source in op.operands if source not in seen]
+            seen.update(op.operands)

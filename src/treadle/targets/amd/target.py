@@ -1,0 +1,101 @@
+"""Generates a code object from a scheduled kernel."""
+
+from __future__ import annotations
+
+import re
+from typing import ClassVar
+
+from treadle.errors import CompilationError
+from treadle.ir import Block, Function, Op
+from treadle.lower.context import Handler
+from treadle.lower.kernel import lower_kernel
+from treadle.memory.buffers import Buffers
+from treadle.options import Options
+from treadle.schedule.kernel import KernelSchedule, Plan
+from treadle.schedule.loop import LoopSchedule
+from treadle.schedule.ordering import Ordering
+from treadle.targets.amd import chips, llvm, policy
+from treadle.targets.amd.builder import BUFFER_REACH, AmdBuilder
+from treadle.targets.amd.context import AmdLowering
+from treadle.targets.amd.dots import refine_dots
+from treadle.targets.amd.handlers import HANDLERS
+from treadle.targets.amd.hints import check_options, parse_hints
+from treadle.targets.amd.linker import link
+from treadle.targets.amd.printer import Printer
+from treadle.targets.amd.staging import Stager
+from treadle.targets.amd.timing import TIMINGS
+from treadle.targets.base import Budget, Code, Target
+
+# What a launch need not set up, because no kernel reads it.
+_NEVER_READ = (
+    "dispatch-ptr", "dispatch-id", "queue-ptr", "heap-ptr", "hostcall-ptr", "default-queue", "completion-action",
+    "multigrid-sync-arg", "lds-kernel-id", "flat-scratch-init", "workitem-id-y", "workitem-id-z", "cluster-id-x",
+    "cluster-id-y", "cluster-id-z",
+)  # fmt: skip
+
+
+class _KernelLowering(AmdLowering):
+    handlers: ClassVar[dict[str, Handler]] = HANDLERS
+
+
+class AmdTarget(Target):
+    def __init__(self, chip: str, options: Options | None = None, cautious: bool = False) -> None:
+        self.chip, self.options, self.cautious = chip, options or Options(), cautious
+        check_options(self.options)
+        self.hints, self.timing = parse_hints(self.options.schedule_hint), TIMINGS[chip]
+        # The waves that must fit on a SIMD together, and the registers that this leaves to each.
+        self.waves = max(self.options.num_warps // chips.SIMDS, self.options.waves_per_eu, 1)
+        self.registers = chips.REGISTERS_PER_SIMD // self.waves
+        super().__init__(chips.machine_of(chip, self.options.matrix_instr_nonkdim or 16))
+
+    def configured(self, options: Options, cautious: bool) -> Target:
+        return AmdTarget(self.chip, options, cautious)
+
+    def refine_dots(self, function: Function) -> None:
+        refine_dots(function, self.options.kpack)
+
+    def before_scheduling(self, function: Function, plan: Plan) -> None:
+        registers = min(self.registers, chips.MOST_VECTOR_REGISTERS)
+        Stager(function, plan, self.hints, self.options.num_warps, self.timing.lds_banks, registers).run()
+
+    def propose(self, loop: Op, plan: Plan, ordering: Ordering, options: Options) -> LoopSchedule:
+        if "recipe" in loop.attrs:
+            return policy.propose(loop, ordering, plan.overlap)
+        return super().propose(loop, plan, ordering, options)
+
+    def generate(
+        self, function: Function, schedule: KernelSchedule, buffers: Buffers, options: Options, budget: Budget
+    ) -> Code:
+        builder = AmdBuilder(Block(function.params), buffers=not self.cautious)
+        threads = lower_kernel(function, _KernelLowering(builder, self.machine, options, schedule, buffers))
+        code = self._assemble(threads, builder, accumulators=False)
+        if code.spills and self.registers > chips.MOST_VECTOR_REGISTERS:
+            code = min(code, self._assemble(threads, builder, accumulators=True), key=lambda code: code.spills)
+        return code
+
+    def _assemble(self, threads: Function, builder: AmdBuilder, accumulators: bool) -> Code:
+        text = Printer(threads, self.chip).module(
+            list(builder.descriptors), self._attributes(threads, accumulators), []
+        )
+        try:
+            assembly, relocatable = llvm.generate(text, self.chip)
+        except llvm.LlvmError as error:
+            culprit = next((op for op in threads.walk() if "assembly" in op.attrs), threads)
+            raise CompilationError(f"LLVM refuses this kernel:\n{error}", culprit.span) from None
+        registers, scratch = (
+            int(re.findall(rf"\.{field}:\s+(\d+)", assembly)[-1])
+            for field in ("vgpr_count", "private_segment_fixed_size")
+        )
+        reach = tuple((threads.params.index(value), BUFFER_REACH) for value in builder.descriptors)
+        return Code(assembly, link(relocatable), registers, scratch, reach=reach, listings={"llir": text})
+
+    def _attributes(self, threads: Function, accumulators: bool) -> list[str]:
+        """Without `accumulators`, MFMAs work in ordinary registers, which saves moves where 256 of them are enough."""
+        size = self.options.num_warps * chips.LANES
+        knows_grid = any(op.opcode == "num_programs" for op in threads.walk())
+        most = self.options.waves_per_eu or (2 if any("mfma" in op.attrs for op in threads.walk()) else 8)
+        return [
+            "nounwind", "convergent", f'"amdgpu-flat-work-group-size"="{size},{size}"', '"uniform-work-group-size"="true"',
+            f'"amdgpu-waves-per-eu"="{self.waves},{max(self.waves, most)}"', *['"amdgpu-agpr-alloc"="0"'] * (not accumulators),
+            *(f'"amdgpu-no-{name}"' for name in (*_NEVER_READ, *["implicitarg-ptr"] * (not knows_grid))),
+        ]  # fmt: skip

@@ -1,0 +1,58 @@
+"""The child process in which LLVM runs, since LLVM ends the process at some errors. It imports nothing of treadle."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm  # type: ignore[import-untyped]
+
+_TRIPLE = "amdgcn-amd-amdhsa"
+
+
+def _link(module: Any, library: str, machine: Any) -> None:
+    """Take what the module calls from a library of bitcode, and inline it."""
+    own = {function.name for function in module.functions if not function.is_declaration}
+    module.link_in(llvm.parse_bitcode(Path(library).read_bytes()))
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name not in own:
+            value.linkage = "internal"
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    builder.getModulePassManager().run(module, builder)
+
+
+def generate(text: str, chip: str, library: str) -> tuple[str, bytes]:
+    """The assembly, and the relocatable object that is assembled from that very text."""
+    machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=chip, opt=3, reloc="pic", codemodel="small")
+    machine.set_asm_verbosity(True)
+    module = llvm.parse_assembly(text)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    if library:
+        _link(module, library, machine)
+    return machine.emit_assembly(module.clone()), machine.emit_object(module)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    while sys.stdin.buffer.peek(1):
+        request = pickle.load(sys.stdin.buffer)
+        try:
+            reply: object = generate(*request)
+        except RuntimeError as error:
+            reply = str(error)
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    main()
