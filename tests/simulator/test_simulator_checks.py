@@ -230,6 +230,17 @@ CASES = {
         {2, 4},
         32,
     ),
+    "an arrival overtakes other lanes' copies": (
+        [
+            OWN_CHUNK + INIT.format(1) + "cp.async.cg.shared.global [%r0], [%rd0], 16;",
+            "cp.async.mbarrier.arrive.shared.b64 [%s+2048];",
+            "FIX bar.warp.sync -1;",
+            f"@%p0 mbarrier.arrive.shared.b64 _, [%s+2048]; {wait('%s+2048', 0)}",
+        ],
+        ("race",),
+        {2},
+        32,
+    ),
     "exit under a bulk store": (
         [
             FILL + "fence.proxy.async; bar.warp.sync -1;",

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treadle.simulator.clocks import ASYNC, CAUSAL, Agent, Clock, new_clock
+from treadle.simulator.clocks import ASYNC, CAUSAL, GENERIC, Agent, Clock, new_clock
 from treadle.simulator.code import Array, Instruction, Mask
-from treadle.simulator.faults import SimulationError
+from treadle.simulator.faults import SimulationError, Site
 from treadle.simulator.queues import Queue
 from treadle.simulator.warp import Wait, Warp
 
@@ -79,7 +79,7 @@ class PhaseBarrier:
 
     def __init__(self, block: Block, address: int, count: int, created: int) -> None:
         previous = block.phase_barriers.get(address)
-        self.block, self.name = block, f"the mbarrier at {address:#x}"
+        self.block, self.address, self.name = block, address, f"the mbarrier at {address:#x}"
         if not 0 < count < PHASE_LIMIT:
             raise SimulationError("undefined", f"{self.name} is set up for {count} arrivals")
         self.count, self.missing, self.bytes, self.phase = count, count, 0, 0
@@ -87,6 +87,7 @@ class PhaseBarrier:
         self.gathering, self.completed = new_clock(), new_clock()
         self.unseen: Instruction | None = None  # what completed the last phase, until a wait has seen that
         self.watchers: dict[Agent, int] = {}  # the stamps of the waits that have seen it
+        self.raisers: dict[Agent, int] = {}  # the stamps of whatever has given this phase more to wait for
         self._copies: Queue | None = previous._copies if previous else None
 
     @property
@@ -127,12 +128,21 @@ class PhaseBarrier:
         if self.missing == 0 and self.bytes == 0:
             self.phase, self.missing, self.unseen = self.phase + 1, self.count, instruction
             self.completed = self.gathering.copy()
-            for agent, stamp in self.watchers.items():
-                if stamp > self.completed[CAUSAL, agent.index] and self.block.settings.checks:
-                    message = f"{self.name} can run a phase ahead of {agent.name}, which would then wait for ever"
-                    sites = self.block.timeline.site(stamp, "waited for"), instruction.site("the next phase ends")
-                    raise SimulationError("deadlock", message, sites)
+            if self.block.settings.checks:
+                self._require_timely(instruction.site("the phase ends"))
             self.watchers.clear()
+            self.raisers.clear()
+
+    def _require_timely(self, end: Site) -> None:
+        """In this run the phase has ended late enough. In every other order of the warps, it must do so too."""
+        for agent, stamp in self.watchers.items():
+            if stamp > self.completed[CAUSAL, agent.index]:
+                message = f"{self.name} can run a phase ahead of {agent.name}, which would then wait for ever"
+                raise SimulationError("deadlock", message, [self.block.timeline.site(stamp, "waited for"), end])
+        for agent, stamp in self.raisers.items():
+            if stamp > self.completed[GENERIC, agent.index]:
+                message = f"a phase of {self.name} can end before it is told to wait for a copy"
+                raise SimulationError("race", message, [self.block.timeline.site(stamp, "told"), end])
 
     def test(self, warp: Warp, parity: int, acquires: bool) -> bool:
         """Whether the last phase of this parity is over. If so, `warp` comes after all that arrived in it."""

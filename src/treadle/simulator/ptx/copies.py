@@ -95,7 +95,10 @@ def _arrive_when_landed(d: Decoding) -> Run:
 
     def signal(warp: Warp, barrier: PhaseBarrier, lanes: Array) -> None:
         queue, instruction, count = warp.queue("cp.async"), warp.instruction, int(lanes.sum())
-        barrier.missing += 0 if counted else count
+        if not counted:
+            barrier.missing += count
+            places = np.full(count, barrier.address)
+            barrier.raisers[warp.agent] = warp.block.shared.touch(warp, "read", places, 8, lanes=warp.active(lanes))
         barrier.follow(warp)
 
         def arrive(stamp: int) -> None:

@@ -1,0 +1,213 @@
+"""Deletes each barrier, wait and fence of the pipelined matmul and attention in turn, and expects a report.
+
+A mutant may survive only if a rule of the manual makes its instruction needless wherever it runs. The rules look at
+the order of each warp's instructions, and ask nothing of the race checker. `python tests/simulator/mutants.py` lists
+the survivors.
+"""
+
+import os
+import re
+import sys
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import dropwhile, takewhile
+from pathlib import Path
+from unittest import mock
+
+from treadle import simulator
+from treadle.simulator.barriers import PhaseBarrier
+from treadle.simulator.ptx import decode
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+import yardstick_cases as cases
+
+MUTABLE = re.compile(r"\b(bar\.|fence|mbarrier\.(?!init)|wait_group|wait_all|commit_group)")
+BY_LANES = re.compile(r"\b(ld|st|atom|red)\.shared|cp\.async\.(mbarrier|wait|bulk\.wait)")
+SHARED = re.compile(r"\.shared|wgmma\.mma")
+
+# Whole tiles with several programs to a block, ragged ones, and loops shorter than the pipeline.
+KERNELS = {
+    "matmul": [
+        (partial(cases.matmul, *sizes, cases.tiles(128, 64, 32, 8), "cpu"), {})
+        for sizes in ((384, 64, 160), (144, 80, 144), (384, 64, 32))
+    ],
+    "attention": [
+        (partial(cases.attention, heads, s, 32, True, "cpu"), {"BN": 32}) for heads, s in ((1, 256), (3, 128))
+    ],
+}
+
+
+def slow_paths(binary):
+    """Where the copy engine cannot move a tile, threads do. That is right for any tile, so it can be forced.
+
+    Gives the lines of each such path, and the binary that always takes it.
+    """
+    text = binary.assembly
+    for branch in re.finditer(r"@\S+ bra (\S+);", text):
+        fast, label, rest = text[branch.end() :].partition(f"\n{branch[1]}:")
+        join = re.search(r"\bbra (\S+);$", fast)
+        slow = rest.partition(f"\n{join[1]}:")[0] if join else ""
+        if ".tensor" in fast and "wait." not in fast and re.search(r"cp\.async\.c[ag]|st\.global", slow):
+            first = (text[: branch.end()] + fast + label).count("\n") + 1
+            forced = f"{text[: branch.start()]}bra {branch[1]};{text[branch.end() :]}"
+            yield range(first, first + slow.count("\n") + 1), replace(binary, assembly=forced)
+
+
+@dataclass
+class Step:
+    line: int
+    text: str
+    phase: tuple | None = None  # that it arrives in, or waits for
+
+
+def traces(binary, launch):
+    """The instructions of each warp that synchronise, or touch shared memory or the registers of a `wgmma`."""
+    kernel, steps, running = decode(binary.assembly, binary.name), defaultdict(list), []
+
+    def logged(instruction, run, warp, mask):
+        running[:] = [Step(instruction.assembly_line, instruction.text)]
+        steps[warp].append(running[0])
+        return run(warp, mask)
+
+    def follow(barrier, warp, *rest, original=PhaseBarrier.follow):
+        running[0].phase = barrier, barrier.phase
+        original(barrier, warp, *rest)
+
+    def test(barrier, warp, parity, *rest, original=PhaseBarrier.test):
+        running[0].phase = barrier, barrier.phase - (barrier.phase % 2 != parity)
+        return original(barrier, warp, parity, *rest)
+
+    products = set().union(*(_registers(i.text) for i in kernel.instructions if "wgmma.mma" in i.text))
+    for instruction in kernel.instructions:
+        text = instruction.text
+        if MUTABLE.search(text) or SHARED.search(text) or ".sync" in text or products & _registers(text):
+            instruction.run = partial(logged, instruction, instruction.run)
+    with (
+        mock.patch.object(simulator, "_decode", lambda *_: kernel),
+        mock.patch.multiple(PhaseBarrier, follow=follow, test=test),
+    ):
+        simulator.simulate(binary, *launch, multiprocessors=1)
+    return list(steps.values())
+
+
+def _until(pattern, steps):
+    """The texts of `steps`, up to the first that matches."""
+    return "\n".join(takewhile(lambda text: not re.search(pattern, text), (step.text for step in steps)))
+
+
+def _registers(text):
+    return set(re.findall(r"%\w+", " ".join(re.findall(r"{.*?}", text) if "wgmma" in text else [text])))
+
+
+def _later_wait_will_do(before, after):
+    """Whether a wait for all products comes before anything that needs those in flight to be complete."""
+    drained = r"wgmma\.wait_group\S* 0"
+    flying = [text for text in _until(drained, before).split("\n") if "wgmma.mma" in text]
+    between = [text for text in _until(drained, after).split("\n") if "wgmma" not in text]
+    if any(re.search(r"mbarrier\.arrive|st\.shared|stmatrix", text) for text in between):
+        return False
+    untouched = set().union(*map(_registers, flying)).isdisjoint(_registers(" ".join(between)))
+    return untouched and any(re.search(drained, step.text) for step in after)
+
+
+def excuse(step, before, after, awaited):
+    """Why this execution is needless, or None. `before` runs backwards; `awaited` holds the phases waited for."""
+    after = [later for later in after if "mbarrier.arrive" not in later.text or later.phase in awaited]
+    past, future = _until("$^", before), _until("$^", after)
+    only_set_up = not SHARED.search(past.replace("mbarrier.init.shared", ""))
+    rules = {
+        "bar.warp.sync": lambda: (
+            not (BY_LANES.search(_until(r"\.sync", before)) and SHARED.search(_until(r"\.sync", after))),
+            "the warp converges anyway, between its lanes' accesses and the next",
+        ),
+        "bar.warp.sync|bulk.wait": lambda: (
+            "bulk.tensor" not in past and "bulk.wait" in step.text + before[0].text,
+            "no bulk store has been issued",
+        ),
+        r"bar\.sync|async\.wait_all": lambda: (not SHARED.search(future), "the warp exits next"),
+        r"bar\.sync 0": lambda: (
+            only_set_up and "bar.sync" in future and "mbarrier" not in _until(r"bar\.sync", after),
+            "another barrier comes before the first use of an mbarrier",
+        ),
+        r"bar\.sync \d": lambda: (
+            step.text in past and not re.search(r"(ld|st)(\.shared|matrix)|wgmma", _until(step.text, before)),
+            "since the same barrier, the warp has only filled slots that mbarriers guard",
+        ),
+        r"mbarrier\.\w+_wait": lambda: (step.phase[1] < 0, "a new mbarrier's previous phase counts as complete"),
+        r"mbarrier\.arrive": lambda: (step.phase not in awaited, "nothing waits for a slot's last release"),
+        r"fence\.proxy": lambda: (only_set_up, "bulk copies reach mbarriers through the generic proxy"),
+        r"wgmma\.wait": lambda: (
+            "wgmma.mma" not in _until(r"wgmma\.wait_group\S* 0", before) or _later_wait_will_do(before, after),
+            "another wait covers these products",
+        ),
+        r"wgmma\.commit": lambda: (
+            _later_wait_will_do(before, list(dropwhile(lambda later: "wgmma.wait" in later.text, after))),
+            "a later group takes in these products",
+        ),
+    }
+    applied = (rule() for pattern, rule in rules.items() if re.search(pattern, step.text))
+    return next((reason for holds, reason in applied if holds), None)
+
+
+def excuses(variants):
+    """For each line that ran: the reasons why its executions are needless, with None for any that is needed."""
+    found = defaultdict(set)
+    for binary, launch in variants:
+        warps = traces(binary, launch)
+        awaited = {step.phase for steps in warps for step in steps if "_wait." in step.text}
+        for steps in warps:
+            for at, step in enumerate(steps):
+                if MUTABLE.search(step.text) and None not in found[step.line]:
+                    found[step.line].add(excuse(step, steps[:at][::-1], steps[at + 1 :], awaited))
+    return found
+
+
+def is_reported(line, variants):
+    for seed, (binary, launch) in enumerate(variants):
+        lines = binary.assembly.split("\n")
+        passed, waits = re.subn(r"mbarrier\.\w+_wait\S* (\S+),.*", r"mov.pred \1, 1;", lines[line - 1])
+        lines[line - 1] = passed if waits else lines[line - 1].partition(";")[2]
+        try:
+            simulator.simulate(replace(binary, assembly="\n".join(lines)), *launch, multiprocessors=1, seed=seed)
+        except simulator.SimulationError as error:
+            assert error.kind != "unknown instruction", error
+            return True
+    return False
+
+
+def verdicts(kernel, target, try_needless=False):
+    """For each synchronising instruction: its line, its text, and "reported", "SURVIVES" or its excuse."""
+    recorded, alive, original = defaultdict(list), [], simulator.simulate
+
+    def record(binary, *launch):
+        recorded[binary.assembly].append((binary, launch))
+        return original(binary, *launch)
+
+    with mock.patch.dict(os.environ, TREADLE_TARGET=target), mock.patch.object(simulator, "simulate", record):
+        for make, options in KERNELS[kernel]:
+            alive.append(make())  # the launches are repeated on these tensors
+            alive[-1].check(**options)
+    for text, variants in recorded.items():
+        forced = [(lines, (binary, variants[0][1])) for lines, binary in slow_paths(variants[0][0])]
+        reasons = excuses(variants + [variant for _, variant in forced])
+        for line, instruction in enumerate(text.split("\n"), 1):
+            if MUTABLE.search(instruction) and not instruction.lstrip().startswith("."):
+                needless = reasons[line] and None not in reasons[line]
+                tries = [variant for lines, variant in forced if line in lines] + variants
+                tries += [variant for _, variant in forced if variant not in tries and not needless]
+                if (try_needless or not needless) and is_reported(line, tries):
+                    yield line, instruction.strip(), "reported"
+                else:
+                    yield line, instruction.strip(), "; ".join(sorted(reasons[line])) if needless else "SURVIVES"
+
+
+if __name__ == "__main__":
+    for kernel in sys.argv[1:] or KERNELS:
+        for target in ("sm90", "sm80"):
+            counts = Counter()
+            for line, instruction, verdict in verdicts(kernel, target, try_needless=True):
+                counts[verdict if verdict in ("reported", "SURVIVES") else "needless"] += 1
+                if verdict != "reported":
+                    print(f"  {line:>5} {instruction[:44]:<44} {verdict}", flush=True)
+            print(f"{kernel} for {target}: {dict(counts)}")

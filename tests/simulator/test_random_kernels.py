@@ -1,0 +1,52 @@
+"""A short run of the random kernels, and tests of the tool itself."""
+
+import os
+import re
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+
+from treadle import simulator
+from treadle.fuzz import trial
+from treadle.fuzz.__main__ import main
+from treadle.fuzz.generator import generate
+from treadle.fuzz.shrink import shrink
+
+
+@pytest.fixture(autouse=True)
+def restored_environment(monkeypatch):
+    for variable in "TREADLE_TARGET", "TREADLE_SIM_SEED", "TREADLE_CACHE_DIR", "OMP_NUM_THREADS":
+        monkeypatch.setenv(variable, os.environ.get(variable, ""))
+
+
+def test_a_short_run_agrees_with_the_interpreter(tmp_path):
+    result = CliRunner().invoke(main, ["--count", "16", "--jobs", "1", "--shrink", "0", "--save", str(tmp_path)])
+    assert result.exit_code == 0, result.output
+    for feature in trial.FEATURES:
+        assert int(re.search(rf"{feature} (\d+)", result.output)[1]) >= 16 / 5
+
+
+def test_a_seed_always_gives_the_same_kernel():
+    assert generate(5).script() == generate(5).script() != generate(6).script()
+
+
+def test_a_wrong_instruction_is_found_and_its_kernel_is_shrunk(tmp_path, monkeypatch):
+    def simulate(binary, *launch, original=simulator.simulate):
+        return original(replace(binary, assembly=binary.assembly.replace("max.", "min.")), *launch)
+
+    def fails(kernel):
+        fault = trial.attempt(kernel, tmp_path, "sm80").fault
+        assert fault in ("", "mismatch")  # so every smaller kernel is well-typed too
+        return bool(fault)
+
+    monkeypatch.setattr(simulator, "simulate", simulate)
+    kernels = (
+        kernel
+        for kernel in map(generate, range(400))
+        if "tl.max(" in kernel.script() and "tl.dot" not in kernel.script()
+    )
+    kernel = next(filter(fails, kernels))
+    smaller = shrink(kernel, fails, tries=25)
+    assert fails(smaller)
+    assert len(smaller.body) <= 4 < len(kernel.body)
