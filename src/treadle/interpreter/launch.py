@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -38,8 +38,7 @@ class Launch:
         self.has_large_arguments = any(region.size >= 2**31 for region in regions)
         self._body = compile_block(function.body)
         self._arguments = [_scalar(*pair) for pair in zip(function.params, arguments, strict=True)]
-        width, height, depth = self.grid
-        self._programs = ((x, y, z) for z in range(depth) for y in range(height) for x in range(width))
+        self._started, self._count = 0, math.prod(self.grid)
         self._waiting: deque[threading.Semaphore] = deque()
         self._failure: BaseException | None = None
         self._done = threading.Semaphore(0)
@@ -53,8 +52,11 @@ class Launch:
     def _work(self) -> None:
         try:
             with np.errstate(all="ignore"):
-                while self._failure is None and (program := next(self._programs, None)) is not None:
-                    self._body(Frame(self, program), self._arguments)
+                while self._failure is None and self._started < self._count:
+                    row, x = divmod(self._started, self.grid[0])
+                    z, y = divmod(row, self.grid[1])
+                    self._started += 1
+                    self._body(Frame(self, (x, y, z)), self._arguments)
         except BaseException as error:
             self._failure = self._failure or error
         (self._waiting.popleft() if self._waiting else self._done).release()
@@ -63,8 +65,7 @@ class Launch:
         """Let the programs that have not started, or else the one that has waited longest, run for a while."""
         turn = threading.Semaphore(0)
         self._waiting.append(turn)
-        if len(self._waiting) < MAX_WAITING_PROGRAMS and (program := next(self._programs, None)) is not None:
-            self._programs = itertools.chain([program], self._programs)  # type: ignore[assignment]
+        if len(self._waiting) < MAX_WAITING_PROGRAMS and self._started < self._count:
             threading.Thread(target=self._work, daemon=True).start()
         else:
             self._waiting.popleft().release()
