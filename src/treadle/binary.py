@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from treadle.ir import Decision
+from treadle.outline import Outline
 
 Formula = tuple[tuple[int, tuple[int, ...]], ...]
 """A sum of terms over a launch's arguments: each is a coefficient times the parameters at those positions."""
@@ -52,3 +53,4 @@ class Binary:
     resident_blocks: int = 0
     decisions: list[Decision] = field(default_factory=list)
     listings: dict[str, str] = field(default_factory=dict)  # other texts for `.asm`, by name
+    outline: Outline | None = None  # None in a binary that this compiler did not make

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from treadle.ir import DType
@@ -40,6 +40,15 @@ class MatrixInstruction:
     # It reads b (and a, if that is there) from shared memory, over any multiple of n, and needs a wait.
     asynchronous: bool = False
     rounds_inputs: bool = False  # tf32
+    swapped: bool = False  # it is run as `c.T += b.T @ a.T`, and its fragments are already named for that
+
+    def transposed(self) -> MatrixInstruction:
+        other = {"m": "n", "n": "m"}
+        a, b, c = (
+            Fragment(*(tuple((other.get(axis, axis), bit) for axis, bit in part) for part in fragment))
+            for fragment in (self.b, self.a, self.c)
+        )
+        return replace(self, m=self.n, n=self.m, a=a, b=b, c=c, swapped=not self.swapped)
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,8 @@ class Machine:
     # (input, result) -> the elements of k that one scalar instruction takes. Other pairs are widened, and take 1.
     packed_dots: tuple[tuple[DType, DType, int], ...] = ()
     most_threads: int = 1024
+    vector_atomics: bool = False  # whether one instruction can add 16 bytes of floats to global memory
+    swaps_operands: bool = False  # whether its lowering takes a transposed instruction
     matrix_loads: bool = False  # whether a warp can move 8x8 matrices from shared memory
     matrix_stores: bool = False
     cache_hints: bool = False  # whether a thread can ask for memory to be cached, without waiting

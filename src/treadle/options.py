@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from treadle.outline import Pinned
+
 MECHANISMS = ("roles", "tma", "persistent", "overlap", "prefetch", "realign")
 
 
@@ -21,3 +23,4 @@ class Options:
     waves_per_eu: int = 0
     kpack: int = 0
     without: tuple[str, ...] = ()  # the MECHANISMS that are switched off; none of them changes a result
+    schedule: tuple[Pinned, ...] = ()  # the entries of a schedule file; a specialisation keeps those that are for it

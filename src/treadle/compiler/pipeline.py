@@ -14,12 +14,14 @@ from treadle.memory.barriers import insert_barriers
 from treadle.memory.buffers import Buffers
 from treadle.memory.packing import pack
 from treadle.options import Options
-from treadle.compiler import resources
+from treadle.compiler import recording, resources
+from treadle.compiler.pinning import Pinning
 from treadle.schedule.kernel import KernelSchedule, Plan
 from treadle.schedule.scheduler import Scheduler
 from treadle.targets.base import Budget, Code, Target
 
 _HARMLESS_SPILL_BYTES = 64  # cheaper than any mechanism that would have to go to avoid them
+_HOPELESS_SPILL_BYTES = 1024  # only the last plan is then worth the time to assemble
 
 
 def plans(target: Target, options: Options, has_dots: bool) -> Iterator[Plan]:
@@ -33,10 +35,10 @@ def plans(target: Target, options: Options, has_dots: bool) -> Iterator[Plan]:
         overlap="overlap" not in off, prefetch="prefetch" not in off,
     )  # fmt: skip
     yield plan
+    yield replace(plan, blocks=1)
     if has_dots:
-        yield replace(plan, blocks=1)
         yield replace(plan, blocks=1, overlap=False, prefetch=False)
-    yield replace(plan, roles=False, overlap=False, prefetch=False)
+    yield replace(plan, blocks=1, roles=False, overlap=False, prefetch=False)
 
 
 @dataclass
@@ -54,6 +56,8 @@ class Draft:
 class Compilation:
     def __init__(self, function: Function, target: Target, options: Options, cautious: bool) -> None:
         """`function` has its accesses' widths, and is ours to change."""
+        self.pinning = Pinning(function, options, cautious)
+        options = self.pinning.options
         target = target.configured(options, cautious)
         self.target, self.machine, self.options, self.cautious = target, target.machine, options, cautious
         self.function = function
@@ -66,19 +70,28 @@ class Compilation:
         record_conversions(function)
 
     def run(self) -> Binary:
-        tried: dict[str, tuple[Draft, Code]] = {}
+        tried: dict[tuple[str, Budget, bool], tuple[Draft, Code]] = {}
         rejections = []
-        for plan in plans(self.target, self.options, any(op.opcode == "dot" for op in self.function.walk())):
+        has_dots = any(op.opcode == "dot" for op in self.function.walk())
+        candidates = self.pinning.permitted(plans(self.target, self.options, has_dots))
+        held_back = False  # whether the assembler has spilled with registers to spare, to let more blocks in
+        while candidates:
+            plan = candidates.pop(0)
             draft = self.fitted(plan)
-            if draft is None or (text := f"{format_function(draft.function)}{draft.budget}") in tried:
+            if draft is None or (key := (format_function(draft.function), draft.budget, held_back)) in tried:
                 continue
             code = self.target.generate(draft.function, draft.schedule, draft.buffers, self.options, draft.budget)
-            tried[text] = draft, code
+            tried[key] = draft, code
             if code.spills <= _HARMLESS_SPILL_BYTES and not code.complaint:
                 break
-            rejections.append(
-                Decision(self.function.span, "plan", f"not {plan}", code.complaint or f"it spills {code.spills} bytes")
-            )
+            reason = code.complaint or f"it spills {code.spills} bytes"
+            rejections.append(Decision(self.function.span, "plan", f"not {plan}", reason))
+            most = self.machine.registers_per_processor // (draft.schedule.warps * self.machine.lanes)
+            held_back |= not draft.budget.at_launch and code.registers + 8 < min(most, self.machine.most_registers)
+            if code.spills > _HOPELESS_SPILL_BYTES:
+                del candidates[:-1]
+        if not tried:
+            raise self.pinning.refusal("the plan leaves the computing warps too few registers: set `roles = false`")
         draft, code = min(tried.values(), key=lambda pair: (bool(pair[1].complaint), pair[1].spills))
         draft.function.decisions += rejections[: list(tried.values()).index((draft, code))]
         return self.binary(draft, code)
@@ -86,12 +99,12 @@ class Compilation:
     def fitted(self, plan: Plan) -> Draft | None:
         """The plan with as much depth as shared memory allows, or None if it plainly has too few registers."""
         shallower = [replace(plan, depth=depth) for depth in range(max(plan.depth, 1), 0, -1)]
-        for attempt in (variant for each in shallower for variant in (each, replace(each, frugal=True))):
+        for attempt in self.pinning.applied(p for each in shallower for p in (each, replace(each, frugal=True))):
             function = self.function.clone()
             self.target.before_scheduling(function, attempt)
             scheduler = Scheduler(function, self.machine, self.options.num_warps, attempt, self.cautious)
-            schedule = scheduler.run(
-                lambda loop, plan, ordering: self.target.propose(loop, plan, ordering, self.options)
+            schedule = self.pinning.schedule(
+                scheduler, lambda loop, plan, ordering: self.target.propose(loop, plan, ordering, self.options)
             )
             buffers = Buffers(function, self.machine, self.options.num_warps, attempt.frugal)
             if (size := pack(buffers.all())) <= self.machine.shared_per_block:
@@ -128,13 +141,17 @@ class Compilation:
         draft.shared_bytes = pack(draft.buffers.all())
 
     def binary(self, draft: Draft, code: Code) -> Binary:
-        schedule = draft.schedule
+        schedule, hint = draft.schedule, self.options.schedule_hint * bool(self.target.schedule_hints)
+        recording.record_ways(draft.function)
+        if code.spills > _HARMLESS_SPILL_BYTES:
+            recording.record_spills(draft.function, code)
         return Binary(
             name=self.function.name, target=self.machine.name,
             parameters=tuple(value.dtype.name for value in self.function.params), assembly=code.assembly,
             image=code.image, threads=schedule.warps * self.machine.lanes, shared_bytes=draft.shared_bytes,
             registers=code.registers, spills=code.spills, tensor_maps=code.tensor_maps, reach=code.reach,
             disjoint=tuple(sorted(schedule.disjoint)), resident_blocks=draft.blocks * (schedule.grid == "persistent"),
+            outline=recording.outline(draft, code, self.machine, self.pinning.widths, hint),
             decisions=list(dict.fromkeys(draft.function.decisions)),
             listings={"scheduled": format_function(draft.function), **code.listings},
         )  # fmt: skip

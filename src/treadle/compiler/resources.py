@@ -8,57 +8,76 @@ from treadle.schedule.kernel import KernelSchedule
 from treadle.schedule.policy import registers_of
 from treadle.targets.base import Budget
 
-_FOR_SCALARS = 32  # registers for addresses, counters and temporaries, beside the tiles
-_LEAST_FOR_SCALARS = 16  # worth trying, if it lets another block in
-_FOR_OPERANDS = 64
-_PRODUCER, _MOST_AFTER_HANDOVER, _STEP = 40, 240, 8
+# Registers for addresses, counters and temporaries, beside the tiles: what is worth trying, and what is plenty.
+_LEAST_FOR_SCALARS, _FOR_SCALARS = 16, 32
+_FOR_OPERANDS = 64  # of dots that take them from registers
+_PRODUCER, _PER_COPY, _MOST_FOR_PRODUCER = 40, 8, 120
+_MOST_AFTER_HANDOVER, _STEP = 240, 8
 _MOST_BLOCKS, _MOST_RESIDENT_THREADS = 8, 2048
 
 
+def _holder(value: Value) -> Value:
+    while op := value.made_by("broadcast", "reshape", "permute"):
+        value = op.operands[0]
+    return value
+
+
 def tile_registers(block: Block, live_after: frozenset[Value] = frozenset()) -> int:
-    """The most registers that tiles hold at once, in what stays live for a while: across dots and around loops."""
+    """The most registers that tiles hold at once, at the dots."""
     live, peak = set(live_after), 0
     for op in reversed(block.ops):
-        if op.opcode in ("dot_start", "dot", "for"):
+        if op.opcode in ("dot_start", "dot"):
             held = op.operands[:1] if op.opcode == "dot_start" else []
             peak = max(peak, sum(map(registers_of, {*live, *op.results, *held})))
         live -= set(op.results)
         captured = set(op.inputs()) - set(op.operands) if op.opcode in ("for", "while") else set()
         for inner in op.blocks:
-            peak = max(peak, tile_registers(inner, frozenset(live | captured)))
-        live.update(value for value in op.inputs() if value.layout is not None)
+            peak = max(peak, tile_registers(inner, frozenset(live | set(map(_holder, captured)))))
+        live.update(_holder(value) for value in op.inputs() if value.layout is not None)
     return peak
+
+
+def _producer_registers(block: Block, threads: int) -> int:
+    """A thread keeps addresses for each of the vectors that it copies itself."""
+    pushes = [op for op in block.walk() if op.opcode == "ring_push" and "box" not in op.attrs]
+    vectors = sum(op.operands[0].type.size // op.attrs["access"].width for op in pushes) // threads
+    return min(_PRODUCER + _PER_COPY * vectors, _MOST_FOR_PRODUCER)
 
 
 def blocks_by_memory(machine: Machine, shared_bytes: int, threads: int) -> int:
     overhead = machine.shared_per_processor - machine.shared_per_block
-    return max(
-        min(machine.shared_per_processor // max(shared_bytes + overhead, 1), _MOST_RESIDENT_THREADS // threads), 1
-    )
+    by_memory = machine.shared_per_processor // max(shared_bytes + overhead, 1)
+    return max(min(by_memory, _MOST_RESIDENT_THREADS // threads), 1)
 
 
 def share_registers(
     machine: Machine, schedule: KernelSchedule, body: Block, most_blocks: int
 ) -> tuple[int, Budget] | None:
-    """The most blocks that leave the computing warps enough registers, and their budget; None if one does not."""
-    computing, producer = schedule.roles
-    tiles = tile_registers(body)
-    wanted = tiles + _LEAST_FOR_SCALARS
+    """The most blocks that leave both roles enough registers, and their budget; None if not even one does."""
+    (computing, producer), (work, filling) = schedule.roles, body.ops[0].blocks
+    plans = [op.attrs["plan"] for op in work.walk() if op.opcode == "dot_start"]
+    tiles = tile_registers(work)
+    wanted = tiles + _LEAST_FOR_SCALARS + (0 if plans else _FOR_OPERANDS)
+    for_producer = _producer_registers(filling, producer.warps * machine.lanes)
     # The assembler wants each single instruction to fit in what a thread has at the launch.
-    plans = [op.attrs["plan"] for op in body.walk() if op.opcode == "dot_start"]
-    widest = max((1 << len(plan.instruction.c.registers) for plan in plans), default=0)
-    if not plans:  # operands pass through registers too
-        wanted += _FOR_OPERANDS
+    widest = max((1 << len(plan.instruction.c.registers) for plan in plans), default=0) + _FOR_SCALARS
+
+    def whole_steps(registers: int) -> int:
+        return registers // _STEP * _STEP
+
     for blocks in range(min(most_blocks, schedule.plan.blocks or _MOST_BLOCKS), 0, -1):
         each = machine.registers_per_processor // (blocks * schedule.warps * machine.lanes)
-        each = min(each // _STEP * _STEP, machine.most_registers)
-        if each < widest + _FOR_SCALARS:
+        each = min(whole_steps(each), machine.most_registers)
+        if each < widest:
             continue
-        if each >= wanted + _FOR_SCALARS or (producer.reserved % machine.group and (each >= wanted or blocks == 1)):
+        hands_over = not producer.reserved % machine.group
+        if each >= max(wanted + _FOR_SCALARS * hands_over, for_producer) or (blocks == 1 and not hands_over):
             return blocks, Budget(each)
-        spare = (each - _PRODUCER) * producer.reserved // computing.reserved
-        most = min((each + spare) // _STEP * _STEP, _MOST_AFTER_HANDOVER)
-        if not producer.reserved % machine.group and (most >= wanted or (blocks == 1 and most > tiles)):
-            left = each - (most - each) * computing.reserved // producer.reserved
-            return blocks, Budget(each, (most, left // _STEP * _STEP)) if most > each else Budget(each)
+        for kept in (for_producer, _PRODUCER)[: 1 + (blocks == 1)] if hands_over else ():
+            most = min(
+                whole_steps(each + (each - kept) * producer.reserved // computing.reserved), _MOST_AFTER_HANDOVER
+            )
+            if most >= wanted or (blocks == 1 and kept == _PRODUCER and most > tiles):
+                left = whole_steps(each - (most - each) * computing.reserved // producer.reserved)
+                return blocks, Budget(each, (most, left) if most > each else ())
     return None

@@ -82,9 +82,12 @@ def plan_dots(function: Function, machine: Machine, warps: int, most_registers: 
             function.decide(op, "dot", plan.instruction.name, *reason)
             inputs = plan.instruction.inputs
             a, b = (value if value.dtype in inputs else builder.cast(value, inputs[0]) for value in op.operands[:2])
-            product = builder.emit(
-                "dot", a, b, builder.cast(op.operands[2], plan.instruction.result), plan=plan, **op.attrs
-            )
+            total = builder.cast(op.operands[2], plan.instruction.result)
+            if "imprecise" in op.attrs and a.dtype.bits == 8:  # the author wants a real addition after each tile
+                product = builder.emit("dot", a, b, builder.const(0, total.dtype, total.shape), plan=plan, **op.attrs)
+                product = builder.emit("add", total, product)
+            else:
+                product = builder.emit("dot", a, b, total, plan=plan, **op.attrs)
             replaced[op.result] = builder.cast(product, op.result.dtype)
         block.ops = builder.block.ops
         block.substitute(replaced)
@@ -98,7 +101,8 @@ def _plan(op: Op, machine: Machine, warps: int, registers: int, chained: bool) -
     result = c.dtype if c.dtype.bits >= 32 else f32 if c.dtype.is_float else i32
     reason = (f"no matrix instruction multiplies {a.dtype} by {b.dtype}", "")
     narrow = a.dtype.is_float and a.dtype.bits == 8  # f16 holds every fp8 number
-    for types in [(a.dtype, b.dtype), (f16, f16)][: 1 + narrow]:
+    coarse_enough = op.attrs.get("imprecise", extents[3]) >= extents[3]  # fp8 instructions add with few bits
+    for types in [(a.dtype, b.dtype), (f16, f16)][narrow and not coarse_enough : 1 + narrow]:
         for instruction in machine.matrix_instructions:
             if instruction.result is not result or not set(types) <= set(instruction.inputs):
                 continue
@@ -107,7 +111,13 @@ def _plan(op: Op, machine: Machine, warps: int, registers: int, chained: bool) -
             elif extents[3] < instruction.k:
                 reason = (f"K is {extents[3]}, and the instruction takes {instruction.k}", "use a longer tile along K")
             elif plan := _spread(instruction, extents, warps, registers, chained):
-                return (plan if chained or instruction.asynchronous else _widen_k(plan, op)), ()
+                a_packing, b_packing = map(_elements_per_word, (a, b))
+                if chained or instruction.asynchronous or max(a_packing, b_packing) * a.dtype.bits <= 32:
+                    return plan, ()
+                # The operand that is read whole should have the smaller fragment, whose registers are adjacent.
+                if machine.swaps_operands and b_packing > a_packing and n >= instruction.m * warps:
+                    plan = _spread(instruction.transposed(), extents, warps, registers, chained) or plan
+                return _widen_k(plan, max(a_packing, b_packing)), ()
     return _scalar_plan(a.dtype if a.dtype is b.dtype else result, result, extents, machine, warps), reason
 
 
@@ -158,9 +168,11 @@ def _elements_per_word(value: Value, depth: int = 12) -> int:
     return copies * max((_elements_per_word(source, depth - 1) for source in op.operands), default=1)
 
 
-def _widen_k(plan: DotPlan, op: Op) -> DotPlan:
+def _widen_k(plan: DotPlan, packing: int) -> DotPlan:
     """Reorder k so that a thread's elements of packed weights come from one word."""
-    wanted = log2(min(max(map(_elements_per_word, op.operands[:2])), 16 // op.operands[0].dtype.bytes))
+    size = plan.instruction.inputs[0].bytes
+    # With 16-byte reads, lanes that are 32 bytes apart leave room for the swizzle to put two rows in other banks.
+    wanted = log2(packing if packing * size < 16 else 32 // size)
     in_lanes = [bit for axis, bit in plan.instruction.b.lanes if axis == "k"]
     own = [bit for bit in plan.k_order if bit not in in_lanes]
     if not in_lanes or wanted <= in_lanes[0]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from treadle.ir import Op, Value
-from treadle.ir.types import bf16, f16, i32, u32, u64
+from treadle.ir.types import bf16, f16, f32, i32, u32, u64
 from treadle.layout.linear import Layout, axis_bits, log2, span
 from treadle.lower import shared
 from treadle.lower.context import Handler, Lowering, Reader, Tile, thread_type
@@ -141,20 +141,26 @@ class _Access:
         lowering, builder, op, attrs = self.lowering, self.builder, self.op, dict(self.attrs)
         first = lowering.is_first_copy(self.layout.threads if self.layout else None)
         pairs = self.dtype in (f16, bf16) and attrs["kind"] == "add"
-        groups = vectors(op, self.layout, min(self.access.width, 2 if pairs else 1))
+        attrs["unused"] = not lowering.buffers.users[op.result]
+        wide = attrs["unused"] and attrs["kind"] == "add" and self.dtype in (f16, bf16, f32)
+        wide = wide and lowering.machine.vector_atomics and len(self.vectors[0]) * self.dtype.bytes > 4
+        groups = self.vectors if wide else vectors(op, self.layout, min(self.access.width, 2 if pairs else 1))
         sem, tile = attrs.get("sem", "acq_rel"), {}
-        if len(groups) > 1:  # one fence on each side, in place of one for each instruction
+        fenced = wide or len(groups) > 1
+        if fenced:  # one fence on each side, in place of one for each instruction
             attrs["sem"] = "relaxed"
             if sem in ("release", "acq_rel"):
                 lowering.fence(attrs.get("scope", "gpu"))
-        attrs["unused"] = not lowering.buffers.users[op.result]
         for offsets in groups:
             wanted = builder.emit("and", self.mask(offsets[0]), first)
+            if wide:
+                lowering.add_vector(wanted, self.pointer(offsets[0]), list(map(self.data[0], offsets)), attrs["scope"])
+                continue
             values = [builder.pack(list(map(read, offsets))) if offsets[1:] else read(offsets[0]) for read in self.data]
             packed = {"packed": self.dtype} if offsets[1:] else {}
             old = builder.op("atomic_global", [wanted, self.pointer(offsets[0]), *values], **attrs, **packed).result
             tile.update(zip(offsets, builder.unpack(old, self.dtype), strict=True))
-        if len(groups) > 1 and sem in ("acquire", "acq_rel"):
+        if fenced and sem in ("acquire", "acq_rel"):
             lowering.fence(attrs.get("scope", "gpu"))
         if op in lowering.buffers.of:
             threads = (0,) * log2(lowering.machine.lanes), (0,) * log2(lowering.role.warps)
@@ -165,7 +171,8 @@ class _Access:
             shared.write(lowering, tile.__getitem__, layout, *place)
             lowering.sync()
             tile = shared.read(lowering, u64 if op.result.dtype.pointee else self.dtype, layout, *place)
-        lowering.define(op.result, tile.__getitem__)
+        if not attrs["unused"]:
+            lowering.define(op.result, tile.__getitem__)
 
 
 HANDLERS: dict[str, Handler] = {

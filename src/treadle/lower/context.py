@@ -73,6 +73,10 @@ class Lowering(ABC):
         """Store `words`, or with none load some. Only for machines with matrix moves."""
         raise NotImplementedError
 
+    def add_vector(self, wanted: Value, address: Value, values: list[Value], scope: str) -> None:
+        """A relaxed atomic addition to adjacent floats. Only for machines with vector atomics."""
+        raise NotImplementedError
+
     def fence(self, scope: str) -> None:
         """Order this thread's earlier accesses of global memory with its later ones."""
         raise NotImplementedError

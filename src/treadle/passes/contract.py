@@ -17,7 +17,7 @@ def contract(function: Function, fuse_multiplies: bool) -> None:
         for op in block.ops:
             builder.span = op.span
             if op.opcode in ("add", "sub"):
-                for side, term in enumerate(op.operands):
+                for side, term in sorted(enumerate(op.operands), key=lambda pair: not pair[1].made_by("dot")):
                     if term.op in local and len(users[term]) == 1 and _fuse(builder, op, side, fuse_multiplies):
                         break
             builder.block.ops.append(op)

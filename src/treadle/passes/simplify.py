@@ -26,6 +26,11 @@ def uniform_part(builder: FoldingBuilder, value: Value) -> Value | None:
     return uniform_part(builder, spread.operands[0]) if spread else None
 
 
+def _few_trips(lower: int | None, upper: int | None, step: int | None) -> int | None:
+    """0 or 1, for a loop that is none."""
+    return None if lower is None or upper is None or step is None or upper > lower + step else int(upper > lower)
+
+
 class _TileBuilder(FoldingBuilder):
     def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: dict[str, Any]) -> Value | None:
         folded = super().fold(opcode, operands, type, attrs)
@@ -56,6 +61,12 @@ class _Simplifier:
             arm = op.blocks[0 if operands[0].constant else 1]
             self.copy(arm.ops[:-1])
             return [self.new.get(value, value) for value in arm.yielded]
+        if op.opcode == "for" and (trips := _few_trips(*(value.constant for value in operands[:3]))) is not None:
+            if not trips:
+                return operands[3:]
+            self.new.update(zip(op.blocks[0].args, [operands[0], *operands[3:]], strict=True))
+            self.copy(op.blocks[0].ops[:-1])
+            return [self.new.get(value, value) for value in op.blocks[0].yielded]
         if len(op.results) == 1 and not op.blocks and effect_of(op) is Effect.NONE:
             result = builder.emit(op.opcode, *operands, type=op.result.type, **op.attrs)
             result.name = result.name or op.result.name

@@ -10,7 +10,7 @@ from treadle.schedule.kernel import Plan
 from treadle.schedule.loop import Cluster, LoopSchedule
 from treadle.schedule.ordering import Ordering
 
-_MOST_PREFETCHED_REGISTERS = 32
+_MOST_PREFETCHED_REGISTERS = 16
 _TRIPS_AHEAD_IN_CACHE = 2
 
 

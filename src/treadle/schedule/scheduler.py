@@ -22,7 +22,7 @@ from treadle.schedule.roles import producible, split_roles
 
 LoopPolicy = Callable[[Op, Plan, Ordering], LoopSchedule]
 _SMALLEST_SLOT = 64  # bytes
-_FEWEST_TRIPS_FOR_ROLES = 4
+_FEWEST_TRIPS_FOR_ROLES = 8
 _BYTES_IN_FLIGHT, _MOST_SLOTS = 48 * 1024, 8
 
 
@@ -73,7 +73,9 @@ class Scheduler:
                 and _holds_dot(loop)
                 and all(inner.opcode != "for" or not _holds_dot(inner) for inner in loop.blocks[-1].walk())
             ):
-                depth = min(depth, max(most_trips(loop) or depth, 2)) if loop.opcode == "for" else depth
+                trips = most_trips(loop) if loop.opcode == "for" else None
+                if trips is not None and trips < _FEWEST_TRIPS_FOR_ROLES:  # more resident blocks hide more than depth
+                    depth = min(depth, 2)
             elif all(user.opcode == "to_shared" for user in users[op.result]):
                 depth = 1
             else:
@@ -91,7 +93,7 @@ class Scheduler:
         """Small tiles need more slots than large ones to keep enough bytes on their way from memory."""
         full = [load for load, depth in depths.items() if depth == self.plan.depth]
         step = sum(load.result.type.size * load.result.dtype.bytes for load in full)
-        if self.plan.roles and full and not self.plan.frugal:
+        if self.plan.roles and self.plan.depth > 2 and full and not self.plan.frugal:
             return depths | dict.fromkeys(full, max(self.plan.depth, min(_BYTES_IN_FLIGHT // step, _MOST_SLOTS)))
         return depths
 

@@ -37,6 +37,8 @@ class Code:
 
 
 class Target(ABC):
+    schedule_hints: tuple[str, ...] = ()  # the values of `schedule_hint` that it tells apart
+
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
 

@@ -45,7 +45,9 @@ def machine_of(capability: int) -> Machine:
     return Machine(
         name=f"sm{capability}", lanes=32, shared_per_block=shared - _RESERVED_SHARED, shared_per_processor=shared,
         registers_per_processor=65536, most_registers=255, matrix_instructions=(*_WGMMA * hopper, *warp_level),
-        packed_dots=((i8, i32, 4),), matrix_loads=True, matrix_stores=capability >= 90, cache_hints=True,
+        packed_dots=((i8, i32, 4),), swaps_operands=True,
+        vector_atomics=capability >= 90,
+        matrix_loads=True, matrix_stores=capability >= 90, cache_hints=True,
         rings=True,
         copy_engine=hopper, roles=hopper, group=4,
     )  # fmt: skip

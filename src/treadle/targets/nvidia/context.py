@@ -23,7 +23,6 @@ from treadle.targets.nvidia import libdevice
 from treadle.targets.nvidia.builder import PtxBuilder
 
 SHARED_SYMBOL = "shared_memory"
-SCOPES = {"cta": "cta", "gpu": "gpu", "sys": "sys"}
 _FROM_LIBRARY = {"log": "log", "log2": "log2", "sin": "sin", "cos": "cos", "erf": "erf", "rem": "fmod"}
 
 
@@ -71,6 +70,12 @@ class PtxLowering(Lowering):
 
     def fence(self, scope: str) -> None:
         self.builder.effect(f"fence.acq_rel.{scope};")
+
+    def add_vector(self, wanted: Value, address: Value, values: list[Value], scope: str) -> None:
+        dtype, words = values[0].dtype, self.builder.to_words(values)
+        form = f"v{len(words)}.f32" if dtype is f32 else f"noftz.v{len(words)}.{dtype}x2"
+        text = f"red.relaxed.{scope}.global.add.{form} [$0], {register_list(1, len(words))};"
+        self.builder.effect(text, address, *words, when=wanted)
 
     def library(self, symbol: str, operands: Sequence[Value], dtype: DType) -> Value:
         try:
@@ -134,6 +139,8 @@ class PtxLowering(Lowering):
         builder = self.builder
         if instruction.m == 1:
             return [builder.pure("dp4a.s32.s32 $0, $1, $2, $3;", i32, builder.pack(a), builder.pack(b), *c)]
+        if instruction.swapped:
+            return self.multiply(instruction.transposed(), b, a, c)
         left, right = (part if instruction.result is f64 else builder.to_words(part) for part in (a, b))
         result = "f32" if instruction.result is f32 else operand_type(instruction.result)
         types = f"{result}.{operand_type(a[0].dtype)}.{operand_type(b[0].dtype)}.{result}"

@@ -97,6 +97,7 @@ class NvidiaTarget(Target):
             f".visible .entry {function.name}(", ",\n".join(params), ")",
             f".reqntid {lowering.schedule.warps * self.machine.lanes}",
             *([f".maxnreg {lowering.budget.at_launch}"] if lowering.budget.at_launch else []),
+            *[".minnctapersm 1"] * (lowering.schedule.plan.blocks == 1),  # or ptxas may spill to fit more blocks
             "{", body, "}",
             *(f'.file {number} "{_printable(path)}"' for path, number in printer.files.items()), "",
         ])  # fmt: skip

@@ -1,0 +1,130 @@
+"""Puts what a schedule file asks for in the place of the policy's choices. The checker still has the last word."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from typing import Any
+
+from treadle.compiler.recording import record_loads
+from treadle.errors import CompilationError, render
+from treadle.ir import Decision, Function, Op
+from treadle.options import Options
+from treadle.outline import Name, Pinned, PinnedLoop, names_of
+from treadle.schedule import steps
+from treadle.schedule.checker import IllegalSchedule, check
+from treadle.schedule.kernel import KernelSchedule, Plan
+from treadle.schedule.loop import LoopSchedule
+from treadle.schedule.ordering import Ordering
+from treadle.schedule.scheduler import LoopPolicy, Scheduler
+
+_PLAN_FIELDS = {field.name for field in fields(Plan)}
+_AFTER_A_NEW_PLAN = "After a change to the plan, delete the [[kernel.loop]] tables, and save the schedule again"
+
+
+class ScheduleRefused(CompilationError):
+    """A schedule file asks for something that would be wrong, or that the kernel has no ops for."""
+
+
+def access_bytes(function: Function) -> tuple[int, ...]:
+    accesses = (op for op in function.walk() if "access" in op.attrs)
+    return tuple(op.attrs["access"].width * op.operands[2].dtype.bytes for op in accesses)
+
+
+class Pinning:
+    """With no schedule for this variant among the options, it changes nothing."""
+
+    def __init__(self, function: Function, options: Options, cautious: bool) -> None:
+        self.span, self.widths = function.span, access_bytes(function)
+        fitting = (p for p in options.schedule if p.cautious == cautious and p.widths in (None, self.widths))
+        self.pinned = next(fitting, Pinned("", ""))
+        self.statements = dict(self.pinned.statements)
+        self.plan: dict[str, Any] = dict(self.pinned.plan)
+        self.options = replace(options, schedule_hint=self.plan.pop("hint", options.schedule_hint))
+        if self.pinned.origin:
+            function.decisions.append(Decision(self.span, "schedule", f"from {self.pinned.origin}"))
+        elif options.schedule:
+            reason = f"{options.schedule[0].origin} is for launches with other alignments, strides or overlaps"
+            advice = "save or tune a schedule with arguments like these"
+            function.decisions.append(Decision(self.span, "schedule", "the default", reason, advice))
+
+    def refusal(self, message: str, where: Op | None = None) -> ScheduleRefused:
+        return ScheduleRefused(f"{self.pinned.origin}: {message}", where.span if where else self.span)
+
+    def permitted(self, plans: Iterable[Plan]) -> list[Plan]:
+        """`plans` as the file changes them. The first has every mechanism that the target and the options allow."""
+        best, *others = plans
+        for name, value in self.plan.items():
+            if name not in _PLAN_FIELDS:
+                raise self.refusal(f"a plan has no `{name}`")
+            if value is True and name != "frugal" and not getattr(best, name):
+                raise self.refusal(f"the plan has `{name} = true`, which the target or the launch's options rule out")
+        return self.applied([best, *others])
+
+    def applied(self, plans: Iterable[Plan]) -> list[Plan]:
+        return list(dict.fromkeys(replace(plan, **self.plan) for plan in plans))
+
+    def schedule(self, scheduler: Scheduler, policy: LoopPolicy) -> KernelSchedule:
+        waiting = {loop.name: loop for loop in self.pinned.loops}
+        met: list[tuple[str, Any]] = []
+
+        def propose(loop: Op, plan: Plan, ordering: Ordering) -> LoopSchedule:
+            proposed = policy(loop, plan, ordering)
+            if waiting and steps.is_innermost(loop):
+                met.append((_role_of(loop, scheduler), loop.span))
+                if pinned := waiting.pop(names_of(met, self.statements)[-1], None):
+                    proposed = self._placed(pinned, proposed, ordering)
+            record_loads(scheduler.function, proposed, plan, ordering)
+            return proposed
+
+        schedule = scheduler.run(propose)
+        for name in waiting:
+            raise self.refusal(f"the kernel has no loop in the role {name}. {_AFTER_A_NEW_PLAN}")
+        return schedule
+
+    def _placed(self, pinned: PinnedLoop, proposed: LoopSchedule, ordering: Ordering) -> LoopSchedule:
+        loop, ops = proposed.loop, proposed.ops
+        names = dict(zip(ops, names_of(((steps.word_for(op), op.span) for op in ops), self.statements), strict=True))
+        by_name = {name: op for op, name in names.items()}
+        for name in (pin.name for pin in pinned.pins if pin.name not in by_name):
+            raise self.refusal(f"this loop has no {name}. {_guess(name, by_name, pinned) or _AFTER_A_NEW_PLAN}", loop)
+        places = {by_name[pin.name]: (pin.stage, pin.cluster) for pin in pinned.pins}
+        for op in (op for op in ops if op not in places and steps.needs_place(proposed, op)):
+            raise self.refusal(f"the {names[op]} needs a stage and a cluster. {_AFTER_A_NEW_PLAN}", op)
+        schedule = steps.with_places(loop, places)
+        if steps.listed_places(schedule) == steps.listed_places(proposed):
+            return proposed  # which may have the indices' arithmetic elsewhere
+        try:
+            check(schedule, ordering)
+        except IllegalSchedule as error:
+            raise self._illegal(error, schedule, places) from None
+        return schedule
+
+    def _illegal(self, error: IllegalSchedule, schedule: LoopSchedule, places: dict[Op, Any]) -> ScheduleRefused:
+        first, second, distance, reason = error.broken
+        while second not in places:  # it only follows a user, which is what the file names
+            users = (op for op in schedule.ops if second in schedule.producers(op))
+            second = next(op for op in users if schedule.places.get(op) == schedule.places.get(second))
+
+        def described(op: Op) -> str:
+            place = " (stage {}, cluster {:g})".format(*places[op]) if op in places else ""
+            return f"the `{steps.word_for(op)}` of line {op.span.line if op.span else '?'}{place}"
+
+        when = {0: "", 1: " of the next iteration"}.get(distance, f" of {distance} iterations later")
+        headline = f"{self.pinned.origin}: {described(second)}{when} would run before {described(first)}, but {reason}"
+        lines = [headline]
+        for role, op in ("must come first:", first), ("must come after it:", second):
+            lines.append(render(role, op.span and op.span._replace(caller=None)))
+        return ScheduleRefused("\n".join(lines))
+
+
+def _role_of(loop: Op, scheduler: Scheduler) -> str:
+    roles, top = scheduler.schedule.roles, scheduler.function.body.ops[0]
+    blocks = top.blocks if top.opcode == "roles" else [scheduler.function.body]
+    return next(role.name for role, block in zip(roles, blocks, strict=True) if loop in block.walk())
+
+
+def _guess(name: Name, known: Iterable[Name], pinned: PinnedLoop) -> str:
+    unused = {str(other) for other in known} - {str(pin.name) for pin in pinned.pins}
+    return "".join(f"Is it the {close}?" for close in difflib.get_close_matches(str(name), sorted(unused), 1, 0.95))

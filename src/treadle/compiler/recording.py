@@ -1,0 +1,124 @@
+"""Writes down what the compiler made of a kernel, while the scheduled IR is still at hand."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from treadle.compiler import resources
+from treadle.ir import Block, Effect, Function, Op, Value, effect_of
+from treadle.machine import Machine
+from treadle.outline import Allocation, LoopOutline, Outline, RoleOutline
+from treadle.schedule import policy, steps
+from treadle.schedule.kernel import Plan, Ring
+from treadle.schedule.loop import LoopSchedule
+from treadle.schedule.ordering import Ordering
+from treadle.targets.base import Code
+
+if TYPE_CHECKING:
+    from treadle.compiler.pipeline import Draft
+
+_REGISTER_STEP, _MOST_BLOCKS = 8, 32
+
+
+def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...], hint: str) -> Outline:
+    function, schedule, buffers, shared_bytes = draft.function, draft.schedule, draft.buffers, draft.shared_bytes
+    top, position = function.body.ops[0], buffers.position
+    computing = top.blocks[0] if top.opcode == "roles" else function.body
+    length = position[computing.ops[-1]]
+    slots = {buffer: owner.depth for owner, buffer in buffers.of.items() if isinstance(owner, Ring)}
+    registers = draft.budget.by_role or (code.registers,) * len(schedule.roles)
+    threads = schedule.warps * machine.lanes
+    blocks = {"threads": min(resources.blocks_by_memory(machine, 0, threads), _MOST_BLOCKS)}
+    if shared_bytes:
+        blocks["shared memory"] = resources.blocks_by_memory(machine, shared_bytes, threads)
+    if code.registers:
+        allotted = -(-code.registers // _REGISTER_STEP) * _REGISTER_STEP
+        blocks["registers"] = machine.registers_per_processor // (allotted * threads)
+    return Outline(
+        plan=(*asdict(schedule.plan).items(), *[("hint", hint)] * bool(hint)),
+        widths=widths,
+        grid=schedule.grid,
+        roles=tuple(RoleOutline(r.name, r.warps, count) for r, count in zip(schedule.roles, registers, strict=True)),
+        loops=tuple(
+            LoopOutline(loop.loop.span, role.name, steps.steps_of(loop))
+            for role, loop in schedule.loops
+            if steps.is_innermost(loop.loop)
+        ),
+        buffers=tuple(
+            Allocation(b.name, b.span, b.offset, b.bytes, slots.get(b, 1), min(b.first, length), min(b.last, length))
+            for b in buffers.all()
+        ),
+        length=length,
+        stretches=tuple(
+            (op.span, position[op], position[op.blocks[0].ops[-1]])
+            for op in computing.walk()
+            if op.opcode == "for" and steps.is_innermost(op)
+        ),
+        blocks=tuple(blocks.items()),
+    )
+
+
+def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, ordering: Ordering) -> None:
+    """Say how far ahead of its users each plain load of a tile runs in this schedule, or what holds it back."""
+    stages = dict(schedule.final_order())
+    loads = [op for op in schedule.ops if op.opcode == "load" and op.result.shape]
+    for load in loads if steps.is_innermost(schedule.loop) else ():
+        users = (stages[op] for op in schedule.ops if load.result in op.inputs())
+        if lead := min(users, default=stages[load]) - stages[load]:
+            function.decide(load, "prefetch", f"{lead} iteration{'s' * (lead > 1)} ahead, in registers")
+        elif any(op.opcode == "prefetch" and op.span == load.span for op in schedule.ops):
+            function.decide(load, "prefetch", "into the cache", "the tile is too large to wait in registers")
+        elif reason := policy.obstacle_to_loading_early(schedule, load, ordering):
+            function.decide(load, "prefetch", "none", reason, _how_to_free(load, schedule.loop, ordering))
+        else:
+            reason = "the loop is short, or the tile large or unaligned" if plan.prefetch else "the plan is without it"
+            function.decide(load, "prefetch", "none", reason)
+
+
+def _how_to_free(load: Op, loop: Op, ordering: Ordering) -> str:
+    blocker = ordering.obstacle(load, ordering.inside(loop))
+    if blocker is None or Effect.FENCE in effect_of(load):
+        return ""
+    if Effect.FENCE in ordering.effects[blocker]:
+        return f"move that {blocker.opcode} out of the loop"
+    if ordering.roots.get(load) is None or ordering.roots.get(blocker) is None:
+        return "pass the pointers as arguments: one that is read from memory may point anywhere"
+    return "read and write through different arguments, whose memory does not overlap"
+
+
+def record_ways(function: Function) -> None:
+    """Say by what means each tile moves, now that the rings are made."""
+    for op in function.walk():
+        if op.opcode == "ring_push":
+            depth, means = op.attrs["ring"].depth, "copy engine" if "box" in op.attrs else "asynchronous copies"
+            function.decide(op, "way", means, f"into a ring of {depth} slot{'s' * (depth > 1)}")
+        elif op.opcode == "copy_out":
+            function.decide(op, "way", "copy engine", "from a staging buffer, in the background")
+        elif op.opcode in ("load", "store", "atomic") and "access" in op.attrs:
+            function.decide(op, "way", "plain", f"a {op.opcode} by each thread")
+
+
+def record_spills(function: Function, code: Code) -> None:
+    """Blame the tile that takes the most registers where the most are taken."""
+    peak, live = _fullest(function.body, frozenset())
+    tiles = sorted((value for value in live if value.op), key=lambda v: (v.op.span or (), v.name) if v.op else ())
+    worst = max(tiles, key=lambda value: (policy.registers_of(value), bool(value.name)), default=None)
+    culprit, reason = Op("kernel", span=function.span), f"a thread has {code.registers} registers"
+    if worst and worst.op:
+        culprit, name = worst.op, f"`{worst.name}`" if worst.name else "this tile"
+        reason += f", but {name} takes {policy.registers_of(worst)}, and the tiles that are live with it {peak} in all"
+    function.decide(culprit, "spills", f"{code.spills} bytes", reason, "use more warps (num_warps), or smaller tiles")
+
+
+def _fullest(block: Block, live_after: frozenset[Value]) -> tuple[int, frozenset[Value]]:
+    """Tiles count where they must be whole: across a reduction, a dot or a loop. Arithmetic goes a piece at a time."""
+    live, peaks = set(live_after), [(0, frozenset[Value]())]
+    for op in reversed(block.ops):
+        if op.opcode in ("reduce", "scan", "dot", "dot_start", "for", "while", "convert"):
+            whole = frozenset(value for value in live if not value.made_by("broadcast", "const"))
+            peaks.append((sum(map(policy.registers_of, whole)), whole))
+        live -= set(op.results)
+        peaks += [_fullest(inner, frozenset(live)) for inner in op.blocks]
+        live.update(value for value in op.inputs() if value.layout is not None)
+    return max(peaks, key=lambda peak: peak[0])
