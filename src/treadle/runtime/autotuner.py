@@ -36,6 +36,11 @@ _tuning = threading.RLock()
 _dtype_names = Memo(lambda dtypes: tuple(str(dtype) for dtype in dtypes if dtype is not None))
 
 
+def is_tuning() -> bool:
+    """Whether this thread's launches are only trials of configurations."""
+    return bool(_tuning._is_owned())  # type: ignore[attr-defined]
+
+
 class Autotuner(KernelInterface):
     def __init__(
         self,

@@ -164,7 +164,7 @@ class CompiledKernel:
             for parameter, leaf in zip(function.params, leaves, strict=True)
             if isinstance(leaf, Array) and leaf.end < 1 << 64
         ]
-        if self.binary is None:
+        if self.binary is None or not knobs.runtime.simulate:
             from treadle.interpreter import interpret
 
             return interpret(self.specialization.program.function, grid, values, regions)

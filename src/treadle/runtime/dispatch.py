@@ -131,7 +131,7 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             "general": self.general, "learn": learn, "find": launchers.get, "watched": self.watched,
             "current_device": current_device, "current_stream": current_stream, "summary": self._summary,
             "DIVISORS": DIVISORS, "rare": _rare, "constant_key": arguments.constant_key, "NO_VALUE": _NO_VALUE,
-            "grid_of": arguments.grid_of, "names": self.names,
+            "grid_of": arguments.grid_of, "names": self.names, "stat": os.stat,
             # os.environ.get takes a microsecond to miss.
             "variable": os.environ._data.get,  # type: ignore[attr-defined]
         }  # fmt: skip
@@ -145,6 +145,7 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             *(f"    {read}" for read in reads),
             f"    key = (device, usual, {settings}, {', '.join(key)})",
             "    if options: key += (*options, *options.values())",
+            "    if options and options.get('schedule'): key += (stat(options['schedule']).st_mtime_ns,)",
             "    launcher = find(key)",
             "except Exception: key = launcher = None",  # the general path says what is wrong, if anything is
             f"if launcher is None: return learn(key, {call})",

@@ -69,6 +69,8 @@ class Group:
 class Runtime(Group):
     target = Variable("TREADLE_TARGET", str)
     without = Variable("TREADLE_WITHOUT", str)
+    schedule = Variable("TREADLE_SCHEDULE", str)
+    simulate = True  # if not, a launch on the CPU is compiled for the named GPU, and then interpreted
     debug = Variable("TRITON_DEBUG", _switch)
     interpret = False  # where the arguments live decides that
     launch_enter_hook: Callable[..., object] | None = HookChain()

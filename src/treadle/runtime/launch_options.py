@@ -35,6 +35,10 @@ def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ())
     chosen.setdefault("enable_fp_fusion", knobs.language.default_fp_fusion)
     chosen["debug"] = bool(chosen.get("debug")) or knobs.runtime.debug
     chosen["without"] = _mechanisms(chosen.get("without", ()), knobs.runtime.without)
+    if (path := chosen.pop("schedule", knobs.runtime.schedule)) != "":
+        from treadle import schedule_file
+
+        chosen["schedule"] = schedule_file.read(path)
     options = Options(**chosen)
     if not isinstance(options.num_warps, int) or options.num_warps < 1 or options.num_warps.bit_count() != 1:
         raise BrokenRule(f"num_warps must be a power of 2, not {options.num_warps!r}")

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ from treadle.ir import Function, format_function, serialize
 from treadle.options import Options
 from treadle.runtime import knobs, store
 from treadle.runtime.arguments import Kind, Parameter, divisor_bounds, for_frontend
+from treadle.runtime.facts import facts_of
 from treadle.runtime.launcher import Memo
 from treadle.runtime.targets import GPUTarget
 from treadle.targets.nvidia import assembler
@@ -52,9 +54,14 @@ class Specialization:
         self.bounds = [pair for kind, p in zip(kinds, parameters, strict=True) for pair in divisor_bounds(kind, p)]
         typed = {name: for_frontend(kind) for name, kind in zip(self.names, kinds, strict=True)}
         self.function: Function = build_function(source, typed, options, _backend(target))
+        self.facts = facts_of(parameters, kinds, options)
+        if options.schedule:
+            from treadle.schedule_file import chosen_for
+
+            self.options = replace(options, schedule=chosen_for(self.function, target, self.facts, options.schedule))
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("names", "kinds", "options", "target", "bounds")}
+        kept = {name: getattr(self, name) for name in ("names", "kinds", "options", "target", "bounds", "facts")}
         return {**kept, "function": serialize.flatten(self.function)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

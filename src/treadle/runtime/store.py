@@ -20,13 +20,14 @@ from typing import Any
 
 import treadle.binary
 import treadle.ir
+import treadle.outline
 from treadle.runtime import knobs
 
 FORMAT = 1
 _OURS = re.compile(r"[0-9a-f]{64}\.entry(\..*)?")  # the folder is the user's to name, and may hold anything else
 _RECORDS = {
     name: kind
-    for module in (treadle.binary, treadle.ir)
+    for module in (treadle.binary, treadle.ir, treadle.outline)
     for name, kind in vars(module).items()
     if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
 }

@@ -1,0 +1,79 @@
+"""Goes between a kernel and the entries of a file: which of them are for it, and the entry that its binary makes."""
+
+from __future__ import annotations
+
+import difflib
+import warnings
+from collections.abc import Sequence
+
+from treadle.ir import Function
+from treadle.options import Options
+from treadle.outline import Outline, Pin, Pinned, PinnedLoop, Settings, names_of
+from treadle.schedule_file.reading import ScheduleFileError
+from treadle.schedule_file.source import definitions_of, statements_of, texts_of
+
+
+class ScheduleNotUsed(UserWarning):
+    """A schedule file is in force, but has nothing for a launch."""
+
+
+def _name_of(function: Function) -> str:
+    return function.span.function if function.span else function.name
+
+
+def chosen_for(function: Function, target: str, facts: Settings, entries: Sequence[Pinned]) -> tuple[Pinned, ...]:
+    """Those of a file's entries that are for this kernel with these `facts`, the most particular first."""
+    name, known = _name_of(function), {**vars(Options()), **dict(facts)}
+    named = [entry for entry in entries if entry.kernel == name]
+    differences = {entry: _differences(entry, target, known) for entry in named}
+    fitting = sorted((entry for entry in named if not differences[entry]), key=lambda entry: -len(entry.when))
+    if not fitting:
+        others = ", ".join(dict.fromkeys(entry.kernel for entry in entries))
+        why = ", and ".join(min(differences.values(), key=len, default=[f"for {others}"]))
+        warnings.warn(f"{name} gets the default schedule: {entries[0].origin} is {why}", ScheduleNotUsed, stacklevel=1)
+        return ()
+    definitions = definitions_of(function)
+    for entry in fitting:
+        if changes := _changes(dict(entry.source), texts_of(definitions)):
+            raise ScheduleFileError(
+                f"{entry.origin}: the kernel {name} has changed since this schedule was saved:\n{changes}\n"
+                "Save the schedule again, or tune it again."
+            )
+    statements = tuple(statements_of(definitions).items())
+    return tuple(entry._replace(statements=statements) for entry in fitting)
+
+
+def _differences(entry: Pinned, target: str, facts: dict[str, object]) -> list[str]:
+    wanted, actual = {"the target": entry.target, **dict(entry.when)}, {"the target": target, **facts}
+    # A parameter that the kernel no longer has is a change of its source, which has a better message.
+    return [
+        f"for {key} {value}, not {actual.get(key, 'a kernel without it')}"
+        for key, value in wanted.items()
+        if actual.get(key, value if entry.source else None) != value
+    ]
+
+
+def _changes(then: dict[str, str], now: dict[str, str]) -> str:
+    """A function that only one side has was not reached there, or its caller shows the change."""
+    lines = []
+    for name in (name for name in then if name in now and then[name] != now[name]):
+        lines.append(f"  in {name}:")
+        for line in difflib.ndiff(then[name].splitlines(), now[name].splitlines()):
+            if line[0] in "-+":
+                lines.append(f"    {'was:' if line[0] == '-' else 'now:'} {line[2:].strip()}")
+    return "\n".join(lines)
+
+
+def pinned_of(function: Function, target: str, facts: Settings, outline: Outline, cautious: bool) -> Pinned:
+    """The entry that asks for exactly the schedule in `outline`."""
+    definitions = definitions_of(function)
+    statements, loops = statements_of(definitions), []
+    loop_names = names_of(((loop.role, loop.span) for loop in outline.loops), statements)
+    for loop, loop_name in zip(outline.loops, loop_names, strict=True):
+        names = names_of(((step.op, step.span) for step in loop.steps), statements)
+        pins = (Pin(name, s.stage, s.cluster) for name, s in zip(names, loop.steps, strict=True) if s.listed)
+        loops.append(PinnedLoop(loop_name, tuple(pins)))
+    return Pinned(
+        _name_of(function), target, facts, outline.widths, cautious, outline.plan, tuple(loops),
+        tuple(texts_of(definitions).items()), "", tuple(statements.items()),
+    )  # fmt: skip

@@ -1,0 +1,119 @@
+"""Reads a schedule file, and says what is wrong with one."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from treadle.errors import TreadleError
+from treadle.outline import Name, Pin, Pinned, PinnedLoop
+from treadle.schedule.kernel import Plan
+from treadle.schedule_file.source import spelled
+
+VERSION = 1
+MOST = 32  # stages, slots or blocks: more cannot fit, and would only take long to find that out
+
+_PLAN = {**{name: type(value) for name, value in asdict(Plan()).items()}, "hint": str}
+_KERNEL = {
+    "name": str, "target": str, "when": dict, "widths": list, "cautious": bool, "plan": dict, "loop": list,
+    "source": dict,
+}  # fmt: skip
+_LOOP = {"role": str, "function": str, "at": str, "nth": int, "ops": list}
+_OP = {"stage": int, "cluster": float, "op": str, "function": str, "at": str, "nth": int}
+_TYPE_WORDS = {
+    int: "a whole number", float: "a number", bool: "true or false", str: "text in quotes", list: "a list",
+    dict: "a table",
+}  # fmt: skip
+
+
+class ScheduleFileError(TreadleError, ValueError):
+    """A schedule file cannot be read, or is not for this kernel."""
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Pinned, ...]:
+    if not isinstance(path, str | os.PathLike):
+        raise ScheduleFileError(f"`schedule` is the path of a schedule file, not {path!r}")
+    try:
+        return _parse(Path(path).read_text("utf-8-sig"), os.fspath(path))
+    except OSError as error:
+        raise ScheduleFileError(f"cannot read the schedule file {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ScheduleFileError(f"{path}: a schedule file is UTF-8, and this one is in another encoding") from None
+    except (tomllib.TOMLDecodeError, ScheduleFileError) as error:
+        raise ScheduleFileError(f"{path}: {error}") from None
+
+
+@lru_cache(16)
+def _parse(text: str, origin: str) -> tuple[Pinned, ...]:
+    document = tomllib.loads(text)
+    if "version" not in document:
+        raise ScheduleFileError(f"a schedule file begins with `version = {VERSION}`")
+    if document["version"] != VERSION:
+        raise ScheduleFileError(f"it has version {document['version']!r}, and this treadle reads version {VERSION}")
+    _check(document, "the file", {"version": int, "kernel": list}, "kernel")
+    return tuple(_kernel(table, f"[[kernel]] {at}", origin) for at, table in enumerate(document["kernel"], 1))
+
+
+def _check(table: Any, where: str, types: Mapping[str, type], *required: str) -> None:
+    if not isinstance(table, dict):
+        raise ScheduleFileError(f"{where} must be a table, not {table!r}")
+    for key, value in table.items():
+        if key not in types:
+            close = difflib.get_close_matches(key.lower(), types, 1)
+            hint = f"did you mean `{close[0]}`?" if close else f"it takes {', '.join(types)}"
+            raise ScheduleFileError(f"{where} has the unknown key `{key}`: {hint}")
+        wanted = types[key]
+        if not (type(value) in (int, float) and math.isfinite(value) if wanted is float else type(value) is wanted):
+            raise ScheduleFileError(f"in {where}, `{key}` must be {_TYPE_WORDS[wanted]}, not {value!r}")
+        if key in ("stage", "depth", "blocks") and not -MOST * (key == "stage") <= value <= MOST:
+            raise ScheduleFileError(f"in {where}, `{key}` must be from {-MOST * (key == 'stage')} to {MOST}")
+    for key in (key for key in required if key not in table):
+        raise ScheduleFileError(f"{where} lacks `{key}`")
+
+
+def _kernel(table: Any, where: str, origin: str) -> Pinned:
+    _check(table, where, _KERNEL, "name", "target")
+    where = f"the kernel {table['name']}"
+    plan, when, source = (table.get(key, {}) for key in ("plan", "when", "source"))
+    _check(plan, f"the plan of {where}", _PLAN)
+    _check(source, f"the source of {where}", dict.fromkeys(source, str))
+    for key in (key for key, value in when.items() if not isinstance(value, int | float | str)):
+        raise ScheduleFileError(f"in the `when` of {where}, `{key}` must be a number, true, false or text in quotes")
+    if not all(type(width) is int for width in table.get("widths", ())):
+        raise ScheduleFileError(f"in {where}, `widths` must be a list of whole numbers")
+    loops = tuple(
+        _loop(loop, f"loop {at} of {where}", table["name"]) for at, loop in enumerate(table.get("loop", ()), 1)
+    )
+    _refuse_twins([loop.name for loop in loops], where)
+    return Pinned(
+        table["name"], table["target"], tuple(when.items()), tuple(table["widths"]) if "widths" in table else None,
+        table.get("cautious", False), tuple(plan.items()), loops,
+        tuple((name, spelled(text)) for name, text in source.items()), origin,
+    )  # fmt: skip
+
+
+def _loop(table: Any, where: str, kernel: str) -> PinnedLoop:
+    _check(table, where, _LOOP, "role", "at", "ops")
+    name, pins = _name(table, table["role"], kernel), []
+    for at, row in enumerate(table["ops"], 1):
+        _check(row, f"op {at} of {where}", _OP, "stage", "cluster", "op", "at")
+        pins.append(Pin(_name(row, row["op"], name.function), row["stage"], row["cluster"]))
+    _refuse_twins([pin.name for pin in pins], where)
+    return PinnedLoop(name, tuple(pins))
+
+
+def _name(table: dict[str, Any], what: str, function: str) -> Name:
+    return Name(" ".join(what.split()), table.get("function", function), spelled(table["at"]), table.get("nth", 1))
+
+
+def _refuse_twins(names: list[Name], where: str) -> None:
+    for name in (name for name, count in Counter(names).items() if count > 1):
+        raise ScheduleFileError(f"{where} lists the {name} twice")
