@@ -9,11 +9,12 @@ from functools import cache
 
 from treadle.runtime.drivers.base import Device, Driver
 from treadle.runtime.drivers.cuda import CudaDriver
+from treadle.runtime.drivers.hip import HipDriver
 from treadle.runtime.errors import DriverError
 
 __all__ = ["VENDORS", "Device", "Driver", "current_device", "device", "gpu", "has_gpu", "torch_queries"]
 
-VENDORS: list[Callable[[], Driver]] = [CudaDriver]
+VENDORS: list[Callable[[], Driver]] = [CudaDriver, HipDriver]
 
 
 @cache

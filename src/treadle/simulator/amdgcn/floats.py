@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache, partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -49,6 +48,12 @@ def _double(x: Array) -> Array:
 def fma(a: Array, b: Array, c: Array) -> Array:
     """In float64, such that narrowing it to the sources' type rounds once."""
     return fma64(a, b, c) if a.itemsize == 8 else odd_sum(_double(a) * b, _double(c))
+
+
+def _unfused(a: Array, b: Array, c: Array) -> Array:
+    """The old multiply-add, which rounds its product and knows no subnormal numbers."""
+    flush = (F32 if a.itemsize == 4 else F16).flush
+    return flush(flush(flush(a) * flush(b)) + flush(c))
 
 
 def extremum(choose: np.ufunc, a: Array, b: Array) -> Array:
@@ -176,6 +181,10 @@ def _define_for(t: str) -> None:
     define(f"frexp_exp_{integer}_{t}", f"{integer}: {t}", lambda x: np.where(np.isfinite(x), np.frexp(x)[1], 0))
     define(f"cmp_class_{t}", f"mask: {t} u32", _classify)
     define(f"div_fixup_{t}", three, _divide_fixup)
+    if t != "f64":
+        for name in ("mad", "madak", "madmk"):
+            define(f"{name}_{t}", three, _unfused)
+        define(f"mac_{t}", f"{two} ={t}", _unfused)
     if t != "f16":
         define(f"div_scale_{t}", f"{t} mask: {t} {t} {t}", _divide_scale)
         define(f"div_fmas_{t}", f"{three} vcc", _divide_fma)
@@ -207,7 +216,7 @@ def _mixed(d: Decoding, half: str | None) -> Run:
     return running(function, readers, target(d, destination, *place))
 
 
-def widener(chip: str, type: str) -> Callable[[Array], Any]:
+def widener(chip: str, type: str) -> Callable[[Array], Array]:
     """From 16-bit floats to float64, as the dot and matrix instructions see them: CDNA2's flush subnormals."""
     format = F16 if type == "f16" else BF16
     return (lambda bits: format.flush(format.widen(bits))) if chip == "gfx90a" else format.widen
