@@ -18,20 +18,27 @@ def _for(lowering: AmdLowering, op: Op) -> None:
     loop.attrs["recipe"] = op.attrs.get("recipe", "none")
 
 
-def _dot(lowering: AmdLowering, op: Op) -> None:
+def _labelled(lowering: AmdLowering, op: Op) -> None:
+    """Lower `op` as usual, and tell the recipes which dot or operand its instructions belong to."""
     ops = lowering.builder.block.ops
     start = len(ops)
-    COMMON_HANDLERS["dot"](lowering, op)
+    COMMON_HANDLERS[op.opcode](lowering, op)
     for made in ops[start:]:
         if "mfma" in made.attrs:
             made.attrs["dot"] = op.attrs.get("level", 0), start
+        elif made.opcode in ("load_global", "store_shared", "load_shared"):
+            made.attrs.update({key: op.attrs[key] for key in ("operand", "prefetch") if key in op.attrs})
+
+
+def _directive(lowering: AmdLowering, op: Op) -> None:
+    lowering.builder.op("directive", **op.attrs)
 
 
 def _from_shared(lowering: AmdLowering, op: Op) -> None:
     view, *prefetched = op.operands
     if len(buffers := lowering.buffers.behind(view)) == 1:  # even if it came round a loop, its address is a constant
         lowering.scalars[view] = lowering.builder.index(buffers.pop().offset)
-    COMMON_HANDLERS["from_shared"](lowering, op)
+    _labelled(lowering, op)
     for early in prefetched:  # the reads that this leaves unused are removed as dead code
         tile = lowering.tiles[early]
         lowering.tiles[op.result].update({at: value for at, value in tile.items() if not at & op.attrs["rest"]})
@@ -75,6 +82,7 @@ def _print(lowering: AmdLowering, op: Op) -> None:
 
 
 HANDLERS: dict[str, Handler] = COMMON_HANDLERS | {
-    "for": _for, "dot": _dot, "from_shared": _from_shared, "inline_asm": _inline_asm, "assert": _assert,
-    "print": _print, "directive": lambda lowering, op: lowering.builder.op("directive", **op.attrs) and None,
+    **dict.fromkeys(("dot", "load", "to_shared"), _labelled),
+    "for": _for, "from_shared": _from_shared, "inline_asm": _inline_asm, "assert": _assert,
+    "print": _print, "directive": _directive,
 }  # fmt: skip

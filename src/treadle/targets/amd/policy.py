@@ -53,12 +53,12 @@ class _Proposal:
         self.schedule.insert_minimum(load, stage, cluster)
         self.schedule.insert_dependencies(load, stage, cluster, through_carried=True, if_earlier=True)
 
-    def _finish(self, stage: int, main: Cluster, loads: Cluster) -> LoopSchedule:
+    def _finish(self, stage: int, main: Cluster) -> LoopSchedule:
         schedule, budget = self.schedule, _MOST_PREFETCHED_REGISTERS
         for op in schedule.ops:
             schedule.insert_if_absent(op, stage, main)
         schedule.insert_all_dependencies()
-        staged = {write.operands[0].op for write in self.writes}
+        staged, loads = {write.operands[0].op for write in self.writes}, schedule.cluster_at_front()
         for load in reversed(self.early):
             if load not in staged and registers_of(load.result) <= budget and schedule.places[load].stage:
                 budget -= registers_of(load.result)
@@ -72,7 +72,7 @@ class _Proposal:
         for write in self.writes:
             self._place_operand(write, _DOTS - 1, writes, (_DOTS, reads), ahead)
             self._place_load(write.operands[0].op, _DOTS - 2, loads)
-        return self._finish(_DOTS, after if self.schedule.loop.attrs["recipe"] == "local-prefetch" else before, loads)
+        return self._finish(_DOTS, after if self.schedule.loop.attrs["recipe"] == "local-prefetch" else before)
 
     def can_skew(self) -> bool:
         schedule = self.schedule
@@ -105,4 +105,4 @@ class _Proposal:
                 sources = upstream_ops(schedule, op) if op.opcode in ("exp", "exp2") else []
                 if self.dots[0] in sources and not any(o is self.dots[1] or o.opcode == op.opcode for o in sources):
                     schedule.insert_dependencies(op, _DOTS, ahead)
-        return self._finish(late, main, second[1])
+        return self._finish(late, main)

@@ -15,6 +15,7 @@ from treadle.targets.amd.instructions import SCOPES, call, type_of
 
 _GLOBAL, _CONSTANT, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in (1, 4, 3, 8))
 _RAW_BUFFER = 0x27000  # a descriptor's last word: 32-bit data, no swizzle
+_UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their greatest
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
 
@@ -45,7 +46,7 @@ class Printer(Emitter):
             f"distinct !DISubprogram(name: {quoted(function.name)}, file: {file}, line: {self.span.line}, "
             f"type: !DISubroutineType(types: !{{}}), spFlags: DISPFlagDefinition, unit: {self.unit})"
         )
-        self._locations: dict[Span | None, str] = {}
+        self._locations: dict[tuple[Span | None, bool], str] = {}
 
     def module(self, buffers: Sequence[Value], attributes: Sequence[str], declarations: Sequence[str]) -> str:
         """`buffers` are the parameters that need a descriptor."""
@@ -60,7 +61,7 @@ class Printer(Emitter):
         self.do("ret void")
         flags = [
             self.node(f'!{{i32 1, !"{name}", i32 {number}}}')
-            for name, number in (("Debug Info Version", 3), ("amdhsa_code_object_version", 500))
+            for name, number in (("Debug Info Version", 3), ("Dwarf Version", 4), ("amdhsa_code_object_version", 500))
         ]
         return "\n".join([
             'target triple = "amdgcn-amd-amdhsa"', *declarations,
@@ -77,13 +78,15 @@ class Printer(Emitter):
         self.names[value] = self.let(f"icmp ne i8 {name}, 0") if value.dtype is i1 else name
         return f"{'i8' if value.dtype is i1 else type_of(value.dtype)} {name}"
 
-    def locate(self, span: Span | None) -> None:
-        if span not in self._locations:
+    def locate(self, span: Span | None, partial: bool = False) -> None:
+        """A discriminator marks the loads that take bytes beside the wanted ones, which the simulator must allow."""
+        if (span, partial) not in self._locations:
             at = span or self.span
-            scope = self.node(f"!DILexicalBlockFile(scope: {self.scope}, file: {self.file(at)}, discriminator: 0)")
+            fields = f"scope: {self.scope}, file: {self.file(at)}, discriminator: {int(partial)}"
+            scope = self.node(f"!DILexicalBlockFile({fields})")
             place = self.node(f"!DILocation(line: {at.line}, column: {min(at.column, 65535)}, scope: {scope})")
-            self._locations[span] = f", !dbg {place}"
-        self.location = self._locations[span]
+            self._locations[span, partial] = f", !dbg {place}"
+        self.location = self._locations[span, partial]
 
     def block(self, block: Block) -> None:
         """Neighbouring stores with one predicate share a branch."""
@@ -96,7 +99,7 @@ class Printer(Emitter):
 
     def ops(self, ops: Sequence[Op]) -> None:
         for op in ops:
-            self.locate(op.span)
+            self.locate(op.span, op.attrs.get("partial", False))
             getattr(self, f"print_{op.opcode}", self.print_scalar)(op)
 
     def guarded(self, predicate: Value, action: Callable[[], str], type: str = "", otherwise: str = "") -> str:
@@ -227,6 +230,8 @@ class Printer(Emitter):
             self.do(text)
 
     def print_sync(self, op: Op) -> None:
+        # LLVM drops the fence's own wait if the accesses that it is for come round a loop.
+        self.do(call("void", "amdgcn.s.waitcnt", f"i32 {_UNTIL_LDS_IS_DONE}"))
         self._barrier(SCOPES["cta"], "amdgcn.s.barrier")
 
     def print_warp_sync(self, op: Op) -> None:

@@ -131,6 +131,9 @@ class Stager:
                 replaced[value] = builder.emit("from_shared", view)
                 reads[builder.block.ops[-1]] = bit if bit in value.layout.registers else 0
             replaced[value].layout = value.layout
+        number = next(self.numbers)
+        for op in (load, *builder.block.ops) if reads else ():
+            op.attrs["operand"] = number
         position = body.ops.index(load) + 1
         body.ops[position:position] = builder.block.ops
         body.ops = [op for op in body.ops if op not in converts]
@@ -140,7 +143,7 @@ class Stager:
     def _prefetch(self, body: Block, read: Op, rest: int) -> None:
         read.attrs["prefetch"] = True
         if rest:
-            second = Op("from_shared", [read.operands[0], read.result], (), {"rest": rest}, (), read.span)
+            second = Op("from_shared", [read.operands[0], read.result], (), {"rest": rest, "operand": read.attrs["operand"]}, (), read.span)
             second.results = [read.result.like(second)]
             body.substitute({read.result: second.result})
             body.ops.insert(body.ops.index(read) + 1, second)

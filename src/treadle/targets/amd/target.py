@@ -19,9 +19,11 @@ from treadle.targets.amd.builder import BUFFER_REACH, AmdBuilder
 from treadle.targets.amd.context import AmdLowering
 from treadle.targets.amd.dots import refine_dots
 from treadle.targets.amd.handlers import HANDLERS
-from treadle.targets.amd.hints import check_options, parse_hints
+from treadle.targets.amd.hints import HINTS, check_options, parse_hints
 from treadle.targets.amd.linker import link
+from treadle.targets.amd.ordering import order_instructions
 from treadle.targets.amd.printer import Printer
+from treadle.targets.amd.readback import read_back
 from treadle.targets.amd.staging import Stager
 from treadle.targets.amd.timing import TIMINGS
 from treadle.targets.base import Budget, Code, Target
@@ -39,6 +41,8 @@ class _KernelLowering(AmdLowering):
 
 
 class AmdTarget(Target):
+    schedule_hints = HINTS
+
     def __init__(self, chip: str, options: Options | None = None, cautious: bool = False) -> None:
         self.chip, self.options, self.cautious = chip, options or Options(), cautious
         check_options(self.options)
@@ -68,9 +72,13 @@ class AmdTarget(Target):
     ) -> Code:
         builder = AmdBuilder(Block(function.params), buffers=not self.cautious)
         threads = lower_kernel(function, _KernelLowering(builder, self.machine, options, schedule, buffers))
+        requests = order_instructions(threads, builder.is_uniform, self.timing)
         code = self._assemble(threads, builder, accumulators=False)
         if code.spills and self.registers > chips.MOST_VECTOR_REGISTERS:
             code = min(code, self._assemble(threads, builder, accumulators=True), key=lambda code: code.spills)
+        if outcomes := read_back(code.assembly, requests):
+            function.decisions += [outcome.decision() for outcome in outcomes]
+            code.listings["order"] = "\n".join(map(str, outcomes))
         return code
 
     def _assemble(self, threads: Function, builder: AmdBuilder, accumulators: bool) -> Code:

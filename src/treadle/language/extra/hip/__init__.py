@@ -1,5 +1,6 @@
-"""The place where kernels written for AMD's GPUs look for the device library."""
+"""What kernels written for AMD's GPUs look for: the device library, and the directives that order instructions."""
 
 from treadle.language.extra.hip import libdevice
+from treadle.language.extra.hip.scheduling import iglp_opt, sched_barrier, sched_group_barrier
 
-__all__ = ["libdevice"]
+__all__ = ["iglp_opt", "libdevice", "sched_barrier", "sched_group_barrier"]
