@@ -5,6 +5,7 @@ import pytest
 from waves import CHIPS, LANE, by_hand, compiled, elementwise, framed, launch
 
 from treadle.simulator import SimulationError
+from treadle.simulator.memory import host_buffer
 
 
 def fault(body, **keywords):
@@ -108,6 +109,14 @@ def test_a_buffer_drops_stores_and_atomics_past_its_range():
     add = "v_mov_b32 v2, 5\nbuffer_atomic_add v2, v1, s[8:11], 0 offen sc0\ns_waitcnt vmcnt(0)"
     assert by_hand(descriptor(16) + add, memory)[:5].tolist() == [0, 1, 2, 100, 0]
     assert memory[:5].tolist() == [5, 6, 7, 105, 100]
+
+
+def test_a_load_that_is_marked_partial_needs_one_byte_in_an_argument():
+    source = host_buffer("input", bytes(range(254)))[1]
+    load = ".loc 1 2 3{}\nglobal_load_dword v2, v1, s[4:5] offset:{}\ns_waitcnt vmcnt(0)"
+    assert by_hand(load.format(" discriminator 1", 0), source)[-1] == 0xFFFFFDFC
+    assert fault(load.format("", 0), source=source).kind == "out of bounds"
+    assert fault(load.format(" discriminator 1", 4), source=source).kind == "out of bounds"
 
 
 def test_accesses_need_no_alignment():

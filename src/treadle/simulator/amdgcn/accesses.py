@@ -71,7 +71,9 @@ def _buffer(d: Decoding, offset: int, address: str, descriptor: str, shared_offs
     return locate
 
 
-def _transfer(warp: Warp, lanes: Array, place: Place, size: int, data: Array | None = None) -> Array:
+def _transfer(
+    warp: Warp, lanes: Array, place: Place, size: int, data: Array | None = None, partly: bool = False
+) -> Array:
     """Load, or store `data`. Each dword past a buffer's range reads as zero, and is not written."""
     addresses, private, room = place
     if room is not None and np.count_nonzero(room < size):
@@ -87,7 +89,8 @@ def _transfer(warp: Warp, lanes: Array, place: Place, size: int, data: Array | N
         owners = lanes.repeat(size // piece)
         load, store = partial(warp.local.load, owners), partial(warp.local.store, owners)
     else:
-        load, store = partial(warp.block.memory.load), partial(warp.block.memory.store)
+        memory = warp.block.memory
+        load, store = partial(memory.load_partly if partly else memory.load), partial(memory.store)
         warp.block.counters.global_request(warp.instruction, pieces, piece)
     if data is None:
         return load(pieces, piece).reshape(-1, size)
@@ -107,14 +110,15 @@ _OPERANDS = {"flat": 2, "global": 3, "scratch": 3, "buffer": 4}
 def _load(d: Decoding, space: str, name: str) -> Run:
     form, (destination, *texts) = Form.named(name), d.expect(_OPERANDS[space])
     locate, send = _locator(d, space, texts), loaded(d, destination, form, VECTOR_MEMORY)
-    may_spin, _ = d.flag(*_COHERENT), d.flag(*_STREAMING)
+    may_spin, partly = d.flag(*_COHERENT), d.partial
+    d.flag(*_STREAMING)
 
     def run(warp: Warp, _: Mask) -> bool | None:
         if not len(lanes := executing_lanes(warp.registers)):
             issue(warp, VECTOR_MEMORY)
             return None
         place = locate(warp.registers, lanes)
-        send(warp, lanes, data := _transfer(warp, lanes, place, form.size), 0)
+        send(warp, lanes, data := _transfer(warp, lanes, place, form.size, partly=partly), 0)
         return may_spin and warp.observe(place.addresses.tobytes() + data.tobytes())
 
     return run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,7 @@ def family(pattern: str) -> Callable[[Callable[..., Run]], Callable[..., Run]]:
     return register
 
 
+@lru_cache(maxsize=4096)
 def span_of(text: str) -> range | None:
     """The registers that an operand names, if it names any."""
     if found := _REGISTER.fullmatch(text):
@@ -70,6 +72,7 @@ class Decoding:
         self.encoding = statement.opcode[len(self.opcode) + 1 :]
         self.operands, self.modifiers = statement.operands, dict(statement.modifiers)
         self.text, self.chip, self.addresses = statement.text, module.chip, addresses
+        self.partial = statement.partial
         self.reads: set[int] = set()
         self.writes: set[int] = set()
 

@@ -24,6 +24,7 @@ class Statement(NamedTuple):
     text: str
     line: int
     span: Span | None
+    partial: bool  # under a `.loc` with discriminator 1: a load of aligned vectors, each wanted only in part
 
 
 class Argument(NamedTuple):
@@ -76,6 +77,7 @@ class _Parser:
         self.module, self.section = module, ".text"
         self.files: dict[str, str] = {}
         self.span: Span | None = None
+        self.partial = False
         self.descriptor: dict[str, str] = {}
 
     def take(self, code: str, line: int) -> None:
@@ -91,7 +93,8 @@ class _Parser:
             tokens = _TOKEN.findall(rest)
             operands = tuple(token for position, (comma, token) in enumerate(tokens) if comma or not position)
             modifiers = dict(token.partition(":")[::2] for _, token in tokens[len(operands) :])
-            module.statements.append(Statement(head, operands, modifiers, f"{head} {rest}".strip(), line, self.span))
+            text = f"{head} {rest}".strip()
+            module.statements.append(Statement(head, operands, modifiers, text, line, self.span, self.partial))
 
     def _directive(self, name: str, rest: str) -> None:
         if name in (".text", ".data", ".bss", ".section"):
@@ -106,6 +109,7 @@ class _Parser:
             self.files[rest.split()[0]] = os.fsdecode(os.path.join(*_unquoted(rest)[:2]))
         elif name == ".loc":
             file, line, column = rest.split()[:3]
+            self.partial = rest.endswith("discriminator 1")
             known = file in self.files and int(line)
             self.span = Span(self.files[file], int(line), int(column), int(column)) if known else None
         elif self.section.startswith((".rodata", ".data", ".bss")):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +48,7 @@ def define(name: str, signature: str, function: Lanewise) -> None:
     DECODERS[f"v_{name}"] = partial(lanewise, operation=defined)
 
 
+@cache
 def dtype_of(type: str) -> np.dtype[Any]:
     return np.dtype(f"{type[0]}{int(type[1:]) // 8}")
 
