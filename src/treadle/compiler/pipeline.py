@@ -16,6 +16,7 @@ from treadle.memory.packing import pack
 from treadle.options import Options
 from treadle.compiler import recording, resources
 from treadle.compiler.pinning import Pinning
+from treadle.passes.simplify import is_innermost_loop
 from treadle.schedule.kernel import KernelSchedule, Plan
 from treadle.schedule.scheduler import Scheduler
 from treadle.targets.base import Budget, Code, Target
@@ -78,6 +79,8 @@ class Compilation:
         while candidates:
             plan = candidates.pop(0)
             draft = self.fitted(plan)
+            if draft is not None and not plan.blocks and self._idles_alone(draft):
+                draft = self._with_company(draft.schedule.plan) or draft
             if draft is None or (key := (format_function(draft.function), draft.budget, held_back)) in tried:
                 continue
             code = self.target.generate(draft.function, draft.schedule, draft.buffers, self.options, draft.budget)
@@ -95,6 +98,22 @@ class Compilation:
         draft, code = min(tried.values(), key=lambda pair: (bool(pair[1].complaint), pair[1].spills))
         draft.function.decisions += rejections[: list(tried.values()).index((draft, code))]
         return self.binary(draft, code)
+
+    def _idles_alone(self, draft: Draft) -> bool:
+        """Whether one group of warps has a processor to itself, so that the matrix unit rests while it does arithmetic."""
+        loops = (op for op in draft.function.walk() if op.opcode == "for" and is_innermost_loop(op))
+        between_dots = any(inner.opcode == "dot_wait" and inner.results for loop in loops for inner in loop.walk())
+        return between_dots and draft.blocks == 1 and self.options.num_warps == self.machine.group
+
+    def _with_company(self, plan: Plan) -> Draft | None:
+        """A leaner draft, of which two blocks fit on a processor."""
+        depths = sorted({min(plan.depth, depth) for depth in (2, 3)}, reverse=True)
+        for lean in dict.fromkeys((plan, replace(plan, overlap=False), replace(plan, roles=False))):
+            for depth in depths:
+                draft = self.fitted(replace(lean, depth=depth, frugal=True))
+                if draft is not None and draft.blocks > 1:
+                    return draft
+        return None
 
     def fitted(self, plan: Plan) -> Draft | None:
         """The plan with as much depth as shared memory allows, or None if it plainly has too few registers."""
@@ -126,18 +145,20 @@ class Compilation:
 
     def _enlarge_staging(self, draft: Draft, threads: int) -> None:
         """Spare memory lets more of a store be on its way at once."""
-        for op in [op for op in draft.function.walk() if op.opcode == "copy_out"]:
-            buffer = draft.buffers.of[op]
-            while op.attrs["buffers"] < 1 << len(op.attrs["pieces"].bits):
+        stores = [op for op in draft.function.walk() if op.opcode == "copy_out"]
+        for buffer, op in {draft.buffers.of[op]: op for op in stores}.items():
+            count = 1
+            while count < 1 << len(op.attrs["pieces"].bits):
                 buffer.bytes *= 2
                 size = pack(draft.buffers.all())
-                if (
-                    size > self.machine.shared_per_block
-                    or resources.blocks_by_memory(self.machine, size, threads) < draft.blocks
-                ):
+                crowded = resources.blocks_by_memory(self.machine, size, threads) < draft.blocks
+                if crowded or size > self.machine.shared_per_block:
                     buffer.bytes //= 2
                     break
-                op.attrs["buffers"] *= 2
+                count *= 2
+            for store in stores:
+                if draft.buffers.of[store] is buffer:
+                    store.attrs["buffers"] = count
         draft.shared_bytes = pack(draft.buffers.all())
 
     def binary(self, draft: Draft, code: Code) -> Binary:

@@ -50,13 +50,16 @@ class Assignment:
         self.body, self.machine, self.warps = body, machine, warps
         self.indices, self.users = index_tiles(body), users_in(body)
         self.accesses = [op for op in body.walk() if op.opcode in _GLOBAL and op.operands[0].shape]
+        self.twins: dict[Value, list[Value]] = {}  # a loop's argument and its result, which are the same registers
         self.same: dict[Value, list[Value]] = defaultdict(list)  # joined by control flow
         for op in body.walk():
             for index in range(len(op.results) if op.opcode in CONTROL else 0):
                 members, sources = carried_values(op, index)
-                self.same[members[0]] += members + sources
-                for value in members + sources:
-                    self.same[value].append(members[0])
+                for member in members:
+                    self.twins[member] = members
+                    self.same[member] += sources
+                for source in sources:
+                    self.same[source].append(members[0])
 
     def in_registers(self, value: Value) -> bool:
         return bool(value.shape) and not value.type.shared and value not in self.indices
@@ -90,6 +93,11 @@ class Assignment:
             if layout is None or not self.in_registers(value) or (value.layout is not None and value is not again):
                 continue
             value.layout, again = layout, None if value is again else again
+            for twin in self.twins.get(value, ()):
+                if twin.layout is None:
+                    twin.layout = layout
+                    work += [(other, layout) for other in self.same[twin]]
+                    self._reach_users(twin, layout, work)
             work += [(other, layout) for other in self.same.get(value, ())]
             op = value.op
             if op is not None and op.opcode in _GLOBAL:
@@ -98,12 +106,15 @@ class Assignment:
                 work += [(other, layout) for other in op.results]
                 sources = op.operands[1:] if op.opcode == "gather" else op.operands
                 work += [(source, operand_layout(op, layout)) for source in sources]
-            for user in self.users[value]:
-                if user.opcode in _GLOBAL:
-                    work += self._settle(user, layout)
-                elif user.opcode not in (*CONTROL, "dot") and (user.opcode != "gather" or value is user.operands[1]):
-                    work += [(result, result_layout(user, layout)) for result in user.results]
-                    work += [(other, layout) for other in user.operands if user.opcode == "reduce"]
+            self._reach_users(value, layout, work)
+
+    def _reach_users(self, value: Value, layout: Layout, work: list[tuple[Value, Layout | None]]) -> None:
+        for user in self.users[value]:
+            if user.opcode in _GLOBAL:
+                work += self._settle(user, layout)
+            elif user.opcode not in (*CONTROL, "dot") and (user.opcode != "gather" or value is user.operands[1]):
+                work += [(result, result_layout(user, layout)) for result in user.results]
+                work += [(other, layout) for other in user.operands if user.opcode == "reduce"]
 
     def _settle(self, op: Op, offered: Layout | None) -> list[tuple[Value, Layout | None]]:
         """An access takes the layout that reaches it, unless converting to a better one is cheaper."""

@@ -66,7 +66,7 @@ class _Placer:
         if op.opcode == "ring_push":
             found.append(Touch(buffers.of[op.attrs["ring"]], True, op.attrs["ring"], "box" in op.attrs))
         elif op in buffers.of:
-            found.append(Touch(buffers.of[op], True, op if self._keeps_to_warps(op) else None))
+            found.append(Touch(buffers.of[op], True, buffers.of[op] if self._keeps_to_warps(op) else None))
         if op.opcode in (*ACCESSES, "ring_push", "copy_out"):
             layout = op.attrs.get("layout")
             alone = layout is not None and 0 not in layout.threads and op.opcode in ACCESSES

@@ -66,6 +66,11 @@ class Boxes:
                 pairs |= ordering.passing(op, later + earlier_writes)
                 op.opcode, op.operands = "copy_out", [*op.operands[:2], value, *box.inputs]
                 op.attrs.update(box=box, layout=value.layout, pieces=pieces, buffers=1, ordered=op in later)
+                op.attrs["buffer"] = (
+                    "staging",
+                    pieces.bytes,
+                    len(pieces.bits),
+                )  # stores that are alike take turns in it
         return pairs
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from treadle.ir import Block, Builder, Function, Op, Value, tile
 from treadle.layout.linear import SharedLayout, swizzled
 from treadle.passes.affine import Box
@@ -23,15 +21,30 @@ def copies_asynchronously(load: Op) -> bool:
     return bool(zero_fill) and load.attrs["access"].width * other.dtype.bytes >= 4
 
 
-def make_rings(function: Function, loads: dict[Op, tuple[int, Box | None]]) -> list[Ring]:
-    """Replace each of `loads`, given with its depth and box, by a push, a wait and a release."""
+def make_rings(function: Function, loads: dict[Op, tuple[int, Box | None]], frugal: bool) -> list[Ring]:
+    """Replace each of `loads`, given with its depth and box, by a push, a wait and a release.
+
+    Loads that follow one another share a ring. In one block they only do to be `frugal`: the later is then fetched later.
+    """
     nesting, users = nesting_in(function.body), users_in(function.body)
     members: dict[Ring, list[Op]] = {}
     rings: dict[Op, Ring] = {}
+    homes = {op: block for block in blocks_in(function.body) for op in block.ops}
+
+    def follows(load: Op, earlier: Op) -> bool:
+        """Whether `earlier` is done with its slots when `load` is waited for."""
+        ours, theirs, ops = nesting[load], nesting[earlier], homes[load].ops
+        if ours[: len(theirs)] != theirs and theirs[: len(ours)] != ours:
+            return True
+        tiles = [user.result for user in users[earlier.result] if user.opcode == "to_shared"]
+        if not frugal or ours or theirs or len(tiles) != len(users[earlier.result]):
+            return False
+        return all(ops.index(last_readers(ops, view)[-1]) < ops.index(load) for view in tiles)
+
     for load, (depth, _) in loads.items():
         type, layout = tile(load.result.dtype, load.result.shape, shared=True), slot_layout(load)
         alike = (ring for ring in members if (ring.type, ring.layout) == (type, layout))
-        ring = next((ring for ring in alike if _follows(load, members[ring], nesting)), None)
+        ring = next((ring for ring in alike if all(follows(load, earlier) for earlier in members[ring])), None)
         ring = rings[load] = ring or Ring(load.result.name or f"ring{len(members)}", type, layout, 1, load.span)
         ring.depth = max(ring.depth, depth)
         members.setdefault(ring, []).append(load)
@@ -39,14 +52,6 @@ def make_rings(function: Function, loads: dict[Op, tuple[int, Box | None]]) -> l
         for load in [op for op in block.ops if op in loads]:
             _replace_load(block, load, rings[load], loads[load][1], users[load.result])
     return list(members)
-
-
-def _follows(load: Op, earlier: Iterable[Op], nesting: dict[Op, tuple[Op, ...]]) -> bool:
-    """Whether the blocks of `earlier` are all done with their slots when that of `load` begins."""
-    ours = nesting[load]
-    return all(
-        ours[: len(theirs)] != theirs and theirs[: len(ours)] != ours for theirs in map(nesting.__getitem__, earlier)
-    )
 
 
 def _replace_load(block: Block, load: Op, ring: Ring, box: Box | None, users: list[Op]) -> None:

@@ -47,7 +47,7 @@ class Scheduler:
         fillers = {load: (depth, boxes.of(load) if boxes else None) for load, depth in loads.items()}
         if boxes:
             schedule.disjoint |= boxes.send_out_stores(ordering)
-        schedule.rings = make_rings(function, fillers)
+        schedule.rings = make_rings(function, fillers, plan.frugal)
         remove_dead_code(function.body)
         if produced:
             self._schedule_grid()
