@@ -49,7 +49,7 @@ def main():
     kernel = multiply(a, b, c)
     error = np.linalg.norm(np.array(c[:64].tolist()) - expected) / np.linalg.norm(expected)
     where = torch.cuda.get_device_name() if on_gpu else "the CPU"
-    print(f"{size}x{size} matmul for the target {kernel.metadata.target.arch}, on {where}: relative error {error:.1e}")
+    print(f"{size}x{size} matmul for the target {kernel.metadata.target.name}, on {where}: relative error {error:.1e}")
     print(f"configuration: {matmul.best_config}")
     if on_gpu:
         print(f"{2 * size**3 / triton.testing.do_bench(lambda: multiply(a, b, c)) / 1e9:.0f} TFLOP/s")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import runpy
+import shlex
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,6 +15,8 @@ import click
 
 import treadle
 from treadle.compat import alias
+
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.group()
@@ -48,7 +53,24 @@ def prepare(target: str | None, module: bool, program: Sequence[str]) -> None:
     os.environ.update(alias.environment())
 
 
+def _use_schedule(context: click.Context, parameter: click.Parameter, path: Path | None) -> None:
+    if path:
+        from treadle import schedule_file
+
+        try:
+            schedule_file.read(path)
+        except treadle.TreadleError as error:
+            raise click.ClickException(str(error)) from None
+        os.environ["TREADLE_SCHEDULE"] = str(path.absolute())
+
+
+schedule_option = click.option(
+    "--schedule", type=FILE, callback=_use_schedule, expose_value=False, help="Apply this schedule file."
+)
+
+
 @program_command
+@schedule_option
 def run(target: str | None, module: bool, program: Sequence[str]) -> None:
     """Run a Python program, in which `import triton` gives treadle."""
     prepare(target, module, program)
@@ -65,6 +87,94 @@ def run_here(target: str | None, module: bool, program: Sequence[str]) -> None:
         runpy.run_module(program[0], run_name="__main__", alter_sys=True)
     else:
         runpy.run_path(program[0], run_name="__main__")
+
+
+def _exit_status(target: str | None, module: bool, program: Sequence[str]) -> object:
+    """Run the program here, and show how it failed, if it did. What it launched until then is still worth a report."""
+    try:
+        run_here(target, module, program)
+    except SystemExit as ending:
+        return ending.code
+    except KeyboardInterrupt:
+        return 130
+    except click.UsageError:
+        raise
+    except treadle.TreadleError as error:
+        click.echo(f"Error: {error}", err=True)
+        return 1
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def _writable(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+    """Checked before the program runs, and made absolute since the program may change the directory."""
+    if path and not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise click.BadParameter(f"cannot write {path}")
+    return path and path.absolute()
+
+
+kernel_option = click.option("--kernel", "-k", "names", multiple=True, metavar="NAME", help="Only this kernel.")
+
+
+@program_command
+@click.option("--json", "as_json", is_flag=True, help="Print JSON. The program's own output goes to stderr.")
+@click.option("--html", type=FILE, callback=_writable, help="Also write one self-contained page.")
+@click.option("--save-schedule", type=FILE, callback=_writable, help="Also write the schedules, to be edited.")
+@schedule_option
+@kernel_option
+def explain(
+    target: str | None,
+    module: bool,
+    program: Sequence[str],
+    as_json: bool,
+    html: Path | None,
+    save_schedule: Path | None,
+    names: tuple[str, ...],
+) -> None:
+    """Run a program, and say what became of each kernel, line by line. It needs no GPU."""
+    from treadle.explain import Report
+    from treadle.explain.watching import default_target, watching
+
+    with watching(names) as launched, contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        status = _exit_status(target or default_target(), module, program)
+    if not launched:
+        click.echo(f"No kernel{f' named {names[0]}' if names else ''} was compiled for a GPU and launched.", err=True)
+        sys.exit(status or 1)
+    report = Report(launched)
+    if as_json:
+        click.echo(report.json())
+    else:
+        report.print()
+    for path, text in (html, report.html), (save_schedule, report.schedule):
+        if path:
+            path.write_text(text(), "utf-8")
+    sys.exit(status)
+
+
+@program_command
+@click.option("--output", "-o", type=FILE, callback=_writable, default="schedule.toml", show_default=True)
+@click.option("--budget", type=click.FloatRange(0), default=30, show_default=True, help="Seconds for each kernel.")
+@schedule_option
+@kernel_option
+def tune(
+    target: str | None, module: bool, program: Sequence[str], output: Path, budget: float, names: tuple[str, ...]
+) -> None:
+    """Run a program, search for each kernel's fastest schedule on the GPU, and save those."""
+    from treadle.runtime import drivers
+    from treadle.tune.session import Session
+
+    if not drivers.has_gpu():
+        raise click.ClickException("tune times kernels on a GPU, and there is none here")
+    session = Session(output, budget, names)
+    treadle.knobs.runtime.launch_enter_hook.add(session)
+    status = _exit_status(target, module, program)
+    if not session.best:
+        click.echo("No kernel was tuned.", err=True)
+        sys.exit(status or 1)
+    click.echo(f"Saved the best schedules. Apply them with: treadle run --schedule {shlex.quote(str(output))} ...")
+    sys.exit(status)
 
 
 @main.command()
