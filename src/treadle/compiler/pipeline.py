@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from treadle.binary import Binary
+from treadle.compiler import recording, resources
+from treadle.compiler.pinning import Pinning
 from treadle.errors import OutOfResources
 from treadle.ir import Decision, Function, format_function
-from treadle.layout.conversions import assign_layouts, record_conversions
+from treadle.layout.conversions import assign_layouts
 from treadle.layout.dots import plan_dots
 from treadle.memory.barriers import insert_barriers
 from treadle.memory.buffers import Buffers
 from treadle.memory.packing import pack
 from treadle.options import Options
-from treadle.compiler import recording, resources
-from treadle.compiler.pinning import Pinning
+from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.simplify import is_innermost_loop
 from treadle.schedule.kernel import KernelSchedule, Plan
 from treadle.schedule.scheduler import Scheduler
@@ -61,14 +62,25 @@ class Compilation:
         options = self.pinning.options
         target = target.configured(options, cautious)
         self.target, self.machine, self.options, self.cautious = target, target.machine, options, cautious
-        self.function = function
         threads = options.num_warps * self.machine.lanes
         if threads > self.machine.most_threads:
             raise OutOfResources(threads, self.machine.most_threads, "threads")
-        plan_dots(function, self.machine, options.num_warps, options.maxnreg)
-        target.refine_dots(function)
-        assign_layouts(function, function.body, self.machine, options.num_warps)
-        record_conversions(function)
+        self.function = self._with_layouts(function)
+        while needed := resources.overflow(self.function, self.machine, self.options):
+            self.options = replace(self.options, num_warps=2 * self.options.num_warps)
+            reason = f"with half as many, the tiles that are live at a dot need {needed} registers in each thread"
+            function.decisions.append(
+                Decision(function.span, "warps", f"{self.options.num_warps} computing warps", reason)
+            )
+            self.function = self._with_layouts(function)
+
+    def _with_layouts(self, plain: Function) -> Function:
+        function, warps = plain.clone(), self.options.num_warps
+        plan_dots(function, self.machine, warps, self.options.maxnreg)
+        self.target.refine_dots(function)
+        assign_layouts(function, function.body, self.machine, warps)
+        remove_dead_code(function.body)
+        return function
 
     def run(self) -> Binary:
         tried: dict[tuple[str, Budget, bool], tuple[Draft, Code]] = {}
@@ -88,7 +100,7 @@ class Compilation:
             if code.spills <= _HARMLESS_SPILL_BYTES and not code.complaint:
                 break
             reason = code.complaint or f"it spills {code.spills} bytes"
-            rejections.append(Decision(self.function.span, "plan", f"not {plan}", reason))
+            rejections.append(Decision(self.function.span, "plan", recording.rejected(plan), reason))
             most = self.machine.registers_per_processor // (draft.schedule.warps * self.machine.lanes)
             held_back |= not draft.budget.at_launch and code.registers + 8 < min(most, self.machine.most_registers)
             if code.spills > _HOPELESS_SPILL_BYTES:
@@ -100,7 +112,7 @@ class Compilation:
         return self.binary(draft, code)
 
     def _idles_alone(self, draft: Draft) -> bool:
-        """Whether one group of warps has a processor to itself, so that the matrix unit rests while it does arithmetic."""
+        """Whether one group of warps is alone on its processor, whose matrix unit then rests during arithmetic."""
         loops = (op for op in draft.function.walk() if op.opcode == "for" and is_innermost_loop(op))
         between_dots = any(inner.opcode == "dot_wait" and inner.results for loop in loops for inner in loop.walk())
         return between_dots and draft.blocks == 1 and self.options.num_warps == self.machine.group

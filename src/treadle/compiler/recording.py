@@ -88,7 +88,7 @@ def _how_to_free(load: Op, loop: Op, ordering: Ordering) -> str:
 
 
 def record_ways(function: Function) -> None:
-    """Say by what means each tile moves, now that the rings are made."""
+    """Say by what means each tile moves, now that the rings have taken over some loads and conversions."""
     for op in function.walk():
         if op.opcode == "ring_push":
             depth, means = op.attrs["ring"].depth, "copy engine" if "box" in op.attrs else "asynchronous copies"
@@ -97,6 +97,17 @@ def record_ways(function: Function) -> None:
             function.decide(op, "way", "copy engine", "from a staging buffer, in the background")
         elif op.opcode in ("load", "store", "atomic") and "access" in op.attrs:
             function.decide(op, "way", "plain", f"a {op.opcode} by each thread")
+        elif op.opcode == "convert" and "plan" in op.attrs:
+            across = op.operands[0].layout.warps != op.result.layout.warps
+            choice = f"{op.result.type} through shared memory, {'across' if across else 'within'} warps"
+            maker = op.operands[0].op
+            made = f"the {maker.opcode} at line {maker.span.line}" if maker and maker.span else "the loop"
+            function.decide(op, "conversion", choice, f"it is needed here in other threads than {made} leaves it in")
+
+
+def rejected(plan: Plan) -> str:
+    mechanisms = [name for name, value in asdict(plan).items() if value is True]
+    return f"gave up on depth {plan.depth}{' with ' * bool(mechanisms)}{', '.join(mechanisms)}"
 
 
 def record_spills(function: Function, code: Code) -> None:
@@ -107,7 +118,8 @@ def record_spills(function: Function, code: Code) -> None:
     culprit, reason = Op("kernel", span=function.span), f"a thread has {code.registers} registers"
     if worst and worst.op:
         culprit, name = worst.op, f"`{worst.name}`" if worst.name else "this tile"
-        reason += f", but {name} takes {policy.registers_of(worst)}, and the tiles that are live with it {peak} in all"
+        own = policy.registers_of(worst)
+        reason += f", and {name} takes {own}{f' of the {peak} that the live tiles need' * (peak > own)}"
     function.decide(culprit, "spills", f"{code.spills} bytes", reason, "use more warps (num_warps), or smaller tiles")
 
 

@@ -5,6 +5,8 @@ Afterwards, an op that takes tiles and gives none in the same layout says in its
 
 from __future__ import annotations
 
+from typing import Any
+
 from treadle.ir import Block, Builder, Function, Op, Value
 from treadle.layout.assignment import Assignment, access_operands, loaded
 from treadle.layout.dots import DotPlan
@@ -13,7 +15,6 @@ from treadle.layout.reduction import plan_of
 from treadle.layout.rules import operand_layout, result_layout
 from treadle.layout.transfer import stays_in_thread
 from treadle.machine import Machine
-from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.queries import CONTROL, is_arithmetic
 
 _MOST_KEPT_REGISTERS = 32  # of a dot's operand, across a loop; a larger one is read from shared memory each time
@@ -147,7 +148,7 @@ class _Converter:
             self.made[value, shared] = self._add(self.homes[value], "to_shared", value, shared, layout=value.layout)
         return self.made[value, shared]
 
-    def _add(self, builder: Builder, opcode: str, source: Value, given: object, **attrs: object) -> Value:
+    def _add(self, builder: Builder, opcode: str, source: Value, given: object, **attrs: Any) -> Value:
         builder.span = self.user.span
         value = builder.emit(opcode, source, **attrs)
         value.layout, value.name, self.homes[value] = given, source.name, builder
@@ -184,14 +185,3 @@ class _Converter:
                 result.layout, self.homes[result] = layout, home
             self.made[value, layout] = result
         return self.made[value, layout]
-
-
-def record_conversions(function: Function) -> None:
-    remove_dead_code(function.body)
-    for op in function.walk():
-        if op.opcode == "convert" and not stays_in_thread(op.operands[0].layout, op.result.layout):
-            within = op.operands[0].layout.warps == op.result.layout.warps
-            function.decide(
-                op, "conversion", f"{op.result.type} through shared memory, {'within' if within else 'across'} warps",
-                f"it is made in the layout {op.operands[0].layout}, and needed here in {op.result.layout}",
-            )  # fmt: skip

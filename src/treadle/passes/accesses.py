@@ -84,7 +84,10 @@ def apply_widths(function: Function, widths: Sequence[int]) -> None:
         elif access.whole < access.aligned:
             reason = "the mask may change inside a vector"
             advice = f"make the mask's bound a multiple of {access.aligned}"
-        function.decide(op, "width", f"{access.width * size} bytes", reason, advice)
+        width = f"{access.width * size} bytes"
+        if access.realigned:
+            width = f"{VECTOR_BYTES} bytes, {'shifted' if access.aligned < access.run else 'masked'} at run time"
+        function.decide(op, "width", width, reason, advice)
 
 
 def load_repeats_once(function: Function) -> bool:

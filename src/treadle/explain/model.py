@@ -1,0 +1,134 @@
+"""What a report holds. Its JSON is these records, field for field, so a field is never renamed or taken away."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from treadle.outline import Setting
+
+VERSION = 1
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+@dataclass
+class Note:
+    """A decision of the compiler's. One with `advice` is a finding."""
+
+    at: Place
+    code: str  # the expression that it is about
+    topic: str
+    choice: str
+    reason: str
+    advice: str
+
+
+@dataclass
+class Operation:
+    at: Place
+    op: str
+    value: str
+    stage: int
+    cluster: int
+    column: int  # with `at`, it is the same for the start and the end of one dot or one load
+
+
+@dataclass
+class Loop:
+    at: Place
+    role: str
+    called_from: Place | None
+    ops: list[Operation]  # in the order of one pass
+
+
+@dataclass
+class Role:
+    name: str
+    warps: int
+    registers: int
+
+
+@dataclass
+class Buffer:
+    at: Place
+    name: str
+    offset: int
+    bytes: int
+    slots: int
+    life: tuple[float, float]  # as shares of the computing role's ops
+
+
+@dataclass
+class Stretch:
+    at: Place
+    life: tuple[float, float]
+
+
+@dataclass
+class Line:
+    """Of assembly. A label or a directive has no `kind`."""
+
+    text: str
+    at: Place | None
+    mnemonic: str = ""
+    kind: str = ""
+
+
+@dataclass
+class Strip:
+    """The steady part of a loop in the assembly, from `first` to `last` of its lines."""
+
+    at: Place
+    label: str
+    first: int
+    last: int
+    counts: dict[str, int]  # of instructions, by kind
+    asked: list[str]  # the kinds in the order that the compiler asked for, where it asks for one
+    achieved: list[str]  # and the same instructions, as they came out
+    cycles: int | None  # modelled, for one trip
+    matrix_cycles: int | None
+    stalls: dict[str, int]
+
+
+@dataclass
+class Source:
+    function: str
+    at: Place
+    lines: list[str]
+
+
+@dataclass
+class Kernel:
+    name: str
+    target: str
+    at: Place
+    launches: int
+    arguments: dict[str, Setting]
+    plan: dict[str, Setting]
+    grid: str
+    roles: list[Role]
+    threads: int
+    registers: int  # 0 where no assembler is installed
+    spilled_bytes: int
+    shared_bytes: int
+    blocks: dict[str, int]  # by resource, how many it lets share a processor
+    notes: list[Note]
+    loops: list[Loop]
+    buffers: list[Buffer]
+    stretches: list[Stretch]  # where the loops lie in the buffers' lives
+    strips: list[Strip]
+    sources: list[Source]
+    dialect: str
+    assembly: list[Line]
+
+    @property
+    def findings(self) -> list[Note]:
+        return [note for note in self.notes if note.advice]
+
+    def source_line(self, at: Place) -> str:
+        around = (s for s in self.sources if s.at.file == at.file and 0 <= at.line - s.at.line < len(s.lines))
+        return next((source.lines[at.line - source.at.line].strip() for source in around), "")

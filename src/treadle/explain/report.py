@@ -1,0 +1,80 @@
+"""The report on some kernels, in each of its forms."""
+
+from __future__ import annotations
+
+import html
+import io
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import fields, is_dataclass
+from functools import cached_property
+from typing import Any
+
+from rich.console import Console, Group
+
+from treadle.explain import page, terminal
+from treadle.explain.gathering import gather
+from treadle.explain.model import VERSION, Kernel, Note, Place
+from treadle.runtime.compiled import CompiledKernel
+from treadle.runtime.schedules import schedule_of
+from treadle.schedule_file import text_of
+
+
+class Report:
+    """`str` gives it as text, and a notebook shows it as a page."""
+
+    def __init__(self, launched: Iterable[CompiledKernel]) -> None:
+        self._launches = Counter(launched)
+        self.kernels: list[Kernel] = [gather(kernel, count) for kernel, count in self._launches.items()]
+
+    @cached_property
+    def findings(self) -> list[Note]:
+        return [note for kernel in self.kernels for note in kernel.findings]
+
+    def json(self) -> str:
+        return json.dumps({"version": VERSION, "kernels": _plain(self.kernels)})
+
+    def html(self) -> str:
+        return page.render(self.kernels)
+
+    def schedule(self) -> str:
+        """The text of a schedule file that gives these kernels' assembly again."""
+        # Variants that a file cannot tell apart get one entry, which leaves their loops to the policy if they differ.
+        entries: dict[Any, Any] = {}
+        for entry in map(schedule_of, self._launches):
+            known = entries.setdefault(key := (*entry[:5], entry.source), entry)
+            if known != entry:
+                entries[key] = entry._replace(plan=entry.plan if entry.plan == known.plan else (), loops=())
+        return text_of(entries.values())
+
+    def print(self) -> None:
+        """In colour, on a terminal."""
+        console = Console()
+        if console.is_terminal:
+            console.print(self)
+        else:
+            console.out(str(self), end="", highlight=False)
+
+    def __rich__(self) -> Group:
+        return Group(*(part for kernel in self.kernels for part in terminal.render(kernel)))
+
+    def __str__(self) -> str:
+        text = io.StringIO()
+        Console(file=text, width=120, color_system=None, force_jupyter=False).print(self)
+        return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that neither the notebook's styles nor the page's reach the other."""
+        style = "width:100%;height:900px;border:0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Place):
+        return value._asdict()
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    return [_plain(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,160 @@
+"""A kernel's report for a terminal. Users' text only ever goes into `Text`, which reads no markup."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich import box
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.rule import Rule
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from treadle.explain import wording
+from treadle.explain.model import Kernel, Loop, Note, Place, Source, Strip
+from treadle.targets.dialects import dialect_of
+
+_COLOURS = {
+    "matrix": "magenta", "global": "blue", "shared": "cyan", "sync": "red", "special": "yellow", "float": "green",
+    "other": "bright_black",
+}  # fmt: skip
+_LETTERS = {"matrix": "M", "global": "G", "shared": "S", "sync": "|", "special": "x", "float": "f", "other": "."}
+_BAR, _LONGEST_CODE, _LONGEST_REASON, _SHOWN_MNEMONICS = 32, 48, 300, 3
+_PYTHON = Syntax("", "python", theme="ansi_dark", background_color="default")
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text("".join(c if c.isprintable() else "?" for c in text), style)
+
+
+def _columns(*options: dict[str, object]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for column in options:
+        table.add_column(**{"overflow": "fold", **column})  # type: ignore[arg-type]
+    return table
+
+
+def _section(title: str, *parts: RenderableType) -> Iterator[RenderableType]:
+    yield from ("", _text(title, "bold"), *(Padding(part, (0, 0, 0, 2), expand=False) for part in parts))
+
+
+def render(kernel: Kernel) -> Iterator[RenderableType]:
+    title = f"{kernel.name}  {kernel.target}  {wording.where(kernel.at)}"
+    yield Rule(_text(title, "bold"), align="left", style="dim")
+    yield _text(" ".join(wording.settings(kernel)), "dim")
+    figures = _columns({"style": "dim"}, {})
+    for name, figure, remark in wording.figures(kernel):
+        figures.add_row(name, Text.assemble((figure, "bold"), "  ", (remark, "dim")))
+    yield from ("", figures)
+    instructions = wording.instructions_by_place(kernel)
+    for source in kernel.sources:
+        yield from _section(f"{source.function}, {wording.where(source.at)}", *_source(kernel, source, instructions))
+    for loop in kernel.loops:
+        yield from _section(f"Loop at {wording.where(loop.at)}: {wording.loop_title(loop)}", _grid(loop))
+    if kernel.buffers:
+        yield from _section("Shared memory", _memory(kernel))
+    for strip in kernel.strips:
+        title = f"{kernel.dialect} of the loop at {wording.where(strip.at)}: {wording.strip_title(kernel, strip)}"
+        yield from _section(title, *_strip(kernel, strip))
+    findings = [_finding(kernel, note) for note in kernel.findings]
+    yield from _section(wording.counted(len(findings), "finding") if findings else "No findings", *findings)
+    yield ""
+
+
+def _finding(kernel: Kernel, note: Note) -> Table:
+    table = _columns({"style": "bold yellow", "no_wrap": True}, {})
+    table.add_row(_text(wording.where(note.at)), _text(kernel.source_line(note.at)))
+    table.add_row("", _text(f"{note.topic}: {note.choice}, because {note.reason}", "yellow"))
+    table.add_row("", _text(f"try: {note.advice}", "green"))
+    return table
+
+
+def _source(kernel: Kernel, source: Source, instructions: dict[Place, Counter[str]]) -> Iterator[Table]:
+    """The lines about which something was decided, each with its notes."""
+    table = _columns({"style": "dim", "justify": "right", "no_wrap": True}, {})
+    for number, line in enumerate(source.lines, source.at.line):
+        at = Place(source.at.file, number)
+        if notes := [note for note in kernel.notes if note.at == at]:
+            code = _PYTHON.highlight(_text(line.strip()).plain)
+            code.rstrip()
+            table.add_row(str(number), code)
+            table.add_row(
+                "", Padding(_notes(kernel, notes, instructions.get(at, Counter())), (0, 0, 0, 2), expand=False)
+            )
+    yield table
+
+
+def _notes(kernel: Kernel, notes: Sequence[Note], instructions: Counter[str]) -> Table:
+    table = _columns({"style": "dim", "min_width": 10, "no_wrap": True}, {})
+    several = len({note.code for note in notes}) > 1
+    for code, group in groupby(notes, lambda note: note.code):
+        if several:
+            table.add_row("in", _text(code if len(code) <= _LONGEST_CODE else f"{code[:_LONGEST_CODE]}...", "italic"))
+        for note in group:
+            choice = _text(note.choice, "bold yellow" if note.advice else "bold")
+            reason = textwrap.shorten(f": {note.reason}", _LONGEST_REASON, placeholder=" ...") if note.reason else ""
+            table.add_row(note.topic, Text.assemble(choice, _text(reason, "dim")))
+            if note.advice:
+                table.add_row("", _text(f"try: {note.advice}", "green"))
+    kind_of = dialect_of(kernel.target).kind_of
+    telling = [pair for pair in instructions.most_common() if kind_of(pair[0]) in ("matrix", "global", "shared")]
+    for index, (mnemonic, count) in enumerate(telling[:_SHOWN_MNEMONICS] if notes[0].at != kernel.at else ()):
+        table.add_row("" if index else kernel.dialect, _text(f"{count} x {mnemonic}", _COLOURS[kind_of(mnemonic)]))
+    return table
+
+
+def _grid(loop: Loop) -> Table:
+    stages = range(max(op.stage for op in loop.ops) + 1)
+    table = Table("cluster", box=box.ROUNDED, border_style="dim", header_style="dim")
+    for stage in stages:
+        table.add_column(f"stage {stage} ({wording.iteration(stage)})", overflow="fold")
+    for cluster, ops in groupby(loop.ops, lambda op: op.cluster):
+        for index, op in enumerate(ops):
+            word = Text(op.op, _COLOURS[wording.kind_of(op)])
+            cell = Text.assemble((f"{op.at.line} ", "dim"), word, _text(f" {op.value}".rstrip()))
+            table.add_row("" if index else str(cluster), *(cell if stage == op.stage else "" for stage in stages))
+    return table
+
+
+def _bar(life: tuple[float, float], mark: str, style: str) -> Text:
+    first = min(int(life[0] * _BAR), _BAR - 1)
+    count = max(round(life[1] * _BAR) - first, 1)
+    return Text.assemble(("·" * first, "dim"), (mark * count, style), ("·" * (_BAR - first - count), "dim"))
+
+
+def _memory(kernel: Kernel) -> Table:
+    right = {"justify": "right", "no_wrap": True}
+    table = _columns(right, right, {}, right, {"no_wrap": True})  # type: ignore[arg-type]
+    table.add_row("offset", "size", "buffer", "line", "lifetime", style="dim")
+    for buffer in kernel.buffers:
+        cells = str(buffer.offset), wording.size(buffer.bytes), _text(buffer.name), str(buffer.at.line)
+        table.add_row(*cells, _bar(buffer.life, "█", "cyan"))
+    for stretch in kernel.stretches:
+        table.add_row("", "", "(the loop)", str(stretch.at.line), _bar(stretch.life, "─", ""), style="dim")
+    return table
+
+
+def _letters(kinds: Sequence[str]) -> Text:
+    """Long runs are written as a count."""
+    runs = ((kind, len(list(run))) for kind, run in groupby(kinds))
+    return Text.assemble(
+        *((f"{_LETTERS[k]}{n}" if n > 3 else _LETTERS[k] * n, _COLOURS[k]) for k, n in runs), overflow="fold"
+    )
+
+
+def _strip(kernel: Kernel, strip: Strip) -> Iterator[RenderableType]:
+    counts = (Text(f"{n} {kind} ({_LETTERS[kind]})", _COLOURS[kind]) for kind, n in strip.counts.items())
+    yield Text(", ").join(counts)
+    table = _columns({"style": "dim", "no_wrap": True}, {})
+    table.add_row("order", _letters([line.kind for line in kernel.assembly[strip.first : strip.last + 1] if line.kind]))
+    if strip.asked:
+        table.add_row("asked", _letters(strip.asked))
+        table.add_row("achieved", _letters(strip.achieved))
+    yield table
+    if strip.cycles:
+        yield Text(wording.modelled(strip))

@@ -1,0 +1,65 @@
+"""Lays a loop's passes end to end, to show what is in flight together. Its axis is the order of ops, and not time."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from treadle.explain.model import Loop, Operation, Place
+from treadle.explain.wording import kind_of
+
+_FEWEST_PASSES, _MOST_PASSES = 3, 5
+_BRIEF = ("push", "wait", "release", "start dot", "finish dot", "take turn", "give turn")
+_SPANS = (("start dot", "finish dot", "matrix"), ("push", "wait", "global"), ("wait", "release", "shared"))
+
+
+class Bar(NamedTuple):
+    at: Place
+    kind: str
+    label: str
+    iteration: int
+    start: float  # as shares of the whole
+    end: float
+
+
+class Timeline(NamedTuple):
+    passes: int
+    lanes: dict[str, list[Bar]]
+
+
+def timeline(loop: Loop) -> Timeline:
+    """From the first pass on, so that the pipeline is seen to fill."""
+    passes = min(max(max(op.stage for op in loop.ops) + 2, _FEWEST_PASSES), _MOST_PASSES)
+    widths = [1 if op.op in _BRIEF else 6 if op.op == "dot" else 2 for op in loop.ops]
+    total = sum(widths)
+
+    def extent(index: int, iteration: int) -> tuple[float, float]:
+        start = (iteration + loop.ops[index].stage) * total + sum(widths[:index])
+        return start / (passes * total), (start + widths[index]) / (passes * total)
+
+    lanes: dict[str, list[Bar]] = {}
+
+    def add(lane: str, op: Operation, kind: str, label: str, number: int, start: float, end: float) -> None:
+        """A bar that would cover an earlier one of its lane goes to another row of it."""
+        while any(bar.start < end - 1e-9 and start < bar.end - 1e-9 for bar in lanes.get(lane, ())):
+            lane += " "
+        if start < 1:
+            lanes.setdefault(lane, []).append(Bar(op.at, kind, label, number, start, min(end, 1)))
+
+    for number in range(passes):
+        for index, op in enumerate(loop.ops):
+            start, end = extent(index, number)
+            for opening, closing, kind in _SPANS:
+                if op.op == opening and (closer := _partner(loop, op, closing)) is not None:
+                    lane = f"dot, line {op.at.line}" if kind == "matrix" else f"ring {op.value}"
+                    label = {"matrix": "dot", "global": "copy", "shared": "in use"}[kind]
+                    add(lane, op, kind, label, number, start, extent(closer, number)[0])
+            if op.op not in _BRIEF:
+                add("warps", op, kind_of(op), op.op, number, start, end)
+    return Timeline(passes, dict(sorted(lanes.items())))
+
+
+def _partner(loop: Loop, op: Operation, word: str) -> int | None:
+    """The op that ends what `op` began. Those from one place in the source pair up in their order."""
+    kin = [(index, other) for index, other in enumerate(loop.ops) if (other.at, other.column) == (op.at, op.column)]
+    own = [other is op for _, other in kin if other.op == op.op].index(True)
+    return next(iter([index for index, other in kin if other.op == word][own:]), None)

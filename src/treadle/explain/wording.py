@@ -1,0 +1,89 @@
+"""The phrases that the terminal and the page share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import PurePath
+
+from treadle.explain.model import Kernel, Loop, Operation, Place, Strip
+
+_FAMILIES = {
+    "matrix": ("dot", "start dot", "finish dot"),
+    "global": ("push", "load", "store", "atomic", "prefetch"),
+    "shared": ("wait", "release", "write shared", "read shared", "convert"),
+    "sync": ("take turn", "give turn", "barrier", "directive"),
+    "special": ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "erf", "extern"),
+}
+
+
+def kind_of(op: Operation) -> str:
+    """The kind of instruction that an op mostly becomes, so that the two have one colour."""
+    return next((kind for kind, words in _FAMILIES.items() if op.op in words), "float")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def size(count: int) -> str:
+    return f"{round(count / 1024, 1):g} KB" if count >= 1024 else f"{count} B"
+
+
+def where(at: Place) -> str:
+    return f"{PurePath(at.file).name}:{at.line}"
+
+
+def settings(kernel: Kernel) -> list[str]:
+    """The constexprs and the options."""
+    return [f"{name}={value}" for name, value in kernel.arguments.items() if not isinstance(value, str)]
+
+
+def figures(kernel: Kernel) -> list[tuple[str, str, str]]:
+    """Each is a name, a figure and a remark."""
+    limit = min(kernel.blocks, key=kernel.blocks.__getitem__)
+    shares = ", ".join(f"{role.name} {role.registers}" for role in kernel.roles)
+    handed_over = len({role.registers for role in kernel.roles}) > 1
+    registers = (str(kernel.registers), shares if handed_over else "a thread")
+    rings = sum(buffer.slots > 1 for buffer in kernel.buffers)
+    return [
+        ("warps", " + ".join(str(r.warps) for r in kernel.roles), " + ".join(r.name for r in kernel.roles)),
+        ("registers", *(registers if kernel.registers else ("unknown", "no assembler is installed"))),
+        ("spills", size(kernel.spilled_bytes) if kernel.spilled_bytes else "none" if kernel.registers else "unknown", ""),
+        ("shared memory", size(kernel.shared_bytes), counted(rings, "ring") if rings else ""),
+        ("occupancy", counted(kernel.blocks[limit], "block"), f"a processor, limited by {limit}"),
+        ("grid", kernel.grid, ""),
+    ]  # fmt: skip
+
+
+def loop_title(loop: Loop) -> str:
+    stages = counted(max(op.stage for op in loop.ops) + 1, "stage")
+    return f"{loop.role}, {stages}{f', called from line {loop.called_from.line}' if loop.called_from else ''}"
+
+
+def iteration(stage: int) -> str:
+    return f"i-{stage}" if stage else "i"
+
+
+def instructions_by_place(kernel: Kernel) -> dict[Place, Counter[str]]:
+    """The mnemonics that each source line became."""
+    found: dict[Place, Counter[str]] = {}
+    for line in kernel.assembly:
+        if line.at and line.kind:
+            found.setdefault(line.at, Counter())[line.mnemonic] += 1
+    return found
+
+
+def strip_title(kernel: Kernel, strip: Strip) -> str:
+    """Of the roles that run a loop, only the computing one has arithmetic."""
+    roles = [loop.role for loop in kernel.loops if loop.at == strip.at]
+    computes = "matrix" in strip.counts or "float" in strip.counts
+    role = f"{roles[0 if computes else -1]}, " if len(set(roles)) > 1 else ""
+    return f"{role}{counted(sum(strip.counts.values()), 'instruction')} from {strip.label}"
+
+
+def modelled(strip: Strip) -> str:
+    if not strip.cycles:
+        return ""
+    stalls = ", ".join(f"{cause} {cycles}" for cause, cycles in list(strip.stalls.items())[:3])
+    busy = f"the matrix core works in {(strip.matrix_cycles or 0) / strip.cycles:.0%}"
+    return f"modelled: {strip.cycles} cycles a trip; {busy}{f'; a wave waits for {stalls}' if stalls else ''}"

@@ -1,0 +1,1 @@
+"""Searches a kernel's legal schedules for the fastest, on the arguments of a real launch."""

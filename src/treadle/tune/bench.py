@@ -1,0 +1,119 @@
+"""Runs candidates on a launch's own arguments: to compare their outputs, and to time them."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.errors import TreadleError
+from treadle.regions import reachable_regions
+from treadle.runtime import accesses, arguments, targets
+from treadle.runtime.arrays import Array
+from treadle.runtime.compiled import CompiledKernel, Launch
+
+_POISON = 0xFF  # every float type reads this as a NaN
+_CACHE_SIZED = 256 << 20  # bytes: several times any L2 cache
+_REST_SECONDS = 0.03  # a GPU that has just worked hard runs slower
+
+
+class Untunable(TreadleError):
+    """A kernel cannot be run many times without the program seeing it."""
+
+
+class Bench:
+    """Made before the launch runs. Leaving it as a context puts back what the launch's tensors held."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.grid, self.stream = launch.grid, launch.stream
+        function, kinds = launch.kernel.specialization.function, launch.kernel.specialization.kinds
+        self.arguments = launch.arguments
+        self.leaves = [leaf for pair in zip(self.arguments, kinds, strict=True) for leaf in arguments.leaves_of(*pair)]
+        self.device = targets.device_for(arguments.arrays_of(self.leaves))
+        if reachable_regions(function, []):
+            raise Untunable("it reads pointers from memory, so what it writes cannot be put back")
+        if any(op.opcode == "print" for op in function.walk()):
+            raise Untunable("it prints, and would do so for every trial")
+        written = [self.leaves[at] for at in accesses.written(function)]
+        if not all(isinstance(leaf, Array) and leaf.from_torch for leaf in written) or "torch" not in sys.modules:
+            raise Untunable("only torch tensors can be saved and put back, and it writes to something else")
+        self.torch: Any = sys.modules["torch"]
+        self.outputs = {array.start: self._whole(array.owner) for array in arguments.arrays_of(written)}
+        self.saved = {start: whole.clone() for start, whole in self.outputs.items()}
+        read = arguments.arrays_of(self.leaves[at] for at in accesses.accessed(function, "load", "atomic"))
+        self.updated = {array.start for array in read} & set(self.outputs)
+        # Float atomics round in the order in which they happen to land. All else must agree to the bit.
+        summed = arguments.arrays_of(self.leaves[at] for at in accesses.accessed(function, "atomic"))
+        self.inexact = {array.start: array.owner.dtype for array in summed if array.owner.is_floating_point()}
+        self.expected: dict[int, Any] = {}
+        self.ballast = self.torch.empty(_CACHE_SIZED, dtype=self.torch.uint8, device="cuda") if self.device else None
+
+    def _whole(self, tensor: Any) -> Any:
+        """The bytes of a tensor's storage: a kernel may write past the end of a view."""
+        return self.torch.empty(0, dtype=self.torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+    def __enter__(self) -> Bench:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for start, whole in self.outputs.items():
+            whole.copy_(self.saved[start])
+
+    def _reset_updated(self) -> None:
+        for start in self.updated:
+            self.outputs[start].copy_(self.saved[start])
+
+    def run(self, kernel: CompiledKernel) -> CompiledKernel:
+        """Gives the variant that ran, which is another if the arguments do not meet this one's conditions."""
+        ran: CompiledKernel
+        if self.device:
+            ran = kernel.launcher(self.device)(*self.grid, self.stream, *arguments.slots_of(self.leaves))
+        else:
+            ran = kernel.start(self.grid, None, self.arguments, self.leaves, None).kernel
+        return ran
+
+    def _run_afresh(self, kernel: CompiledKernel) -> CompiledKernel:
+        for whole in self.outputs.values():
+            whole.fill_(_POISON)
+        self._reset_updated()
+        return self.run(kernel)
+
+    def take_reference(self, kernel: CompiledKernel) -> CompiledKernel:
+        ran = self._run_afresh(kernel)
+        self.expected = {start: whole.clone() for start, whole in self.outputs.items()}
+        if not self.agrees(ran):
+            raise Untunable("two runs of it give different outputs, so a candidate's cannot be checked")
+        return ran
+
+    def agrees(self, kernel: CompiledKernel) -> bool:
+        self._run_afresh(kernel)
+        return all(map(self._is_as_expected, self.outputs))
+
+    def _is_as_expected(self, start: int) -> bool:
+        actual, expected = self.outputs[start], self.expected[start]
+        if (dtype := self.inexact.get(start)) is None:
+            return bool(self.torch.equal(actual, expected))
+        actual, expected = (whole.view(dtype).double().nan_to_num(0, 0, 0) for whole in (actual, expected))
+        return bool((actual - expected).norm() <= self.torch.finfo(dtype).eps ** 0.5 * expected.norm())
+
+    def microseconds(self, kernels: Sequence[CompiledKernel], repeats: int) -> list[float]:
+        """The median time of each, with L2 emptied. They run in turns, so that a drifting clock treats all alike."""
+        assert self.ballast is not None
+        order = [(index + turn) % len(kernels) for turn in range(repeats) for index in range(len(kernels))]
+        events = [[self.torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in order]
+        time.sleep(_REST_SECONDS)
+        for index, (start, end) in zip(order, events, strict=True):
+            self._reset_updated()
+            for _ in range(2):  # which also keeps the GPU busy while the host prepares the launch
+                self.ballast.zero_()
+            start.record()
+            self.run(kernels[index])
+            end.record()
+        self.torch.cuda.synchronize()
+        times = [start.elapsed_time(end) * 1000 for start, end in events]
+        return [
+            statistics.median(t for t, own in zip(times, order, strict=True) if own == index)
+            for index in range(len(kernels))
+        ]

@@ -1,0 +1,97 @@
+"""Climbs from a kernel's schedule to ever faster neighbours, while workers compile the next ones."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from random import Random
+
+from treadle.binary import Binary
+from treadle.errors import TreadleError
+from treadle.runtime import knobs
+from treadle.runtime.compiled import CompiledKernel, variant
+from treadle.runtime.schedules import schedule_of, with_schedule
+from treadle.runtime.specialization import Specialization
+from treadle.targets import target_named
+from treadle.tune.bench import Bench
+from treadle.tune.moves import Move, moves_from
+
+# A candidate must win each round, of so many runs, by this much. Among many candidates, some win one by luck.
+_ROUNDS, _MARGIN = (4, 12, 24), 0.005
+
+
+class Search:
+    """`best` is always a kernel whose output has been checked, so the search can be stopped at any moment."""
+
+    def __init__(self, kernel: CompiledKernel, bench: Bench) -> None:
+        self.bench = bench
+        self.start = self.best = bench.take_reference(kernel)
+        self.taken: list[tuple[str, float]] = []  # each move, with the speed-up that it showed
+        self.counts: Counter[str] = Counter()  # of candidates: refused, alike, wrong and timed
+        self._hints, self._random = target_named(kernel.specialization.target).schedule_hints, Random(0)
+        self._codes = {self._code_of(self.start)}
+        self._tried = {schedule_of(self.start)}
+        self._moves = deque(moves_from(schedule_of(self.start), self._hints, self._random))
+        self._compiling: dict[Future[Binary | None], tuple[Move, Specialization]] = {}
+
+    def run(self, seconds: float, on_progress: Callable[[], object] = lambda: None) -> None:
+        """Ends when the time is up, or when no neighbour of the best is left."""
+        deadline = time.monotonic() + seconds
+        try:
+            while (self._moves or self._compiling) and (left := deadline - time.monotonic()) > 0:
+                self._order_more()
+                done, _ = wait(self._compiling, min(left, 0.1), FIRST_COMPLETED)
+                if job := next((job for job in self._compiling if job in done), None):  # the earliest move first
+                    self._try(*self._compiling.pop(job))
+                on_progress()
+        finally:
+            for job in self._compiling:
+                job.cancel()
+
+    def microseconds(self) -> tuple[float, float]:
+        """Of the start and of the best, timed anew: the timings that chose the best flatter it."""
+        times = self.bench.microseconds(list(dict.fromkeys([self.start, self.best])), _ROUNDS[-1])
+        return times[0], times[-1]
+
+    def _order_more(self) -> None:
+        while self._moves and len(self._compiling) < knobs.compilation.workers + 1:
+            move = self._moves.popleft()
+            if move.schedule not in self._tried:
+                self._tried.add(move.schedule)
+                candidate = with_schedule(self.start.specialization, move.schedule)
+                jobs: list[Future[Binary | None]] = []
+                if not self.start.cautious:  # workers do not build those
+                    candidate.order(self.start.widths, jobs)
+                if not jobs:
+                    jobs.append(Future())
+                    jobs[0].set_result(None)
+                self._compiling[jobs[0]] = move, candidate
+
+    @staticmethod
+    def _code_of(kernel: CompiledKernel) -> object:
+        binary = kernel.binary
+        return binary and (binary.image or binary.assembly, binary.shared_bytes, binary.resident_blocks)
+
+    def _try(self, move: Move, candidate: Specialization) -> None:
+        try:
+            kernel = variant(candidate, self.start.src, self.start.widths, self.start.cautious)
+        except TreadleError:
+            self.counts["refused"] += 1
+            return
+        if self._code_of(kernel) in self._codes:
+            self.counts["alike"] += 1
+            return
+        self._codes.add(self._code_of(kernel))
+        if not self.bench.agrees(kernel):
+            self.counts["wrong"] += 1
+            return
+        self.counts["timed"] += 1
+        for repeats in _ROUNDS:
+            old, new = self.bench.microseconds([self.best, kernel], repeats)
+            if new > old * (1 - _MARGIN):
+                return
+        self.best = kernel
+        self.taken.append((move.description, old / new))
+        self._moves = deque(moves_from(schedule_of(kernel), self._hints, self._random))
