@@ -170,7 +170,7 @@ def _tensor_transfers(d: Decoding, tensor: Operand, shared: Operand, stores: boo
                 raise SimulationError(
                     "out of bounds", f"a tensor store cannot start at the negative coordinates {corner}"
                 )
-            box = Box(map, corner)
+            box = Box(map, corner, stores)
             yield lane, box, box_addresses(int(starts_of(warp, None)[lane]), box.size, map.swizzle_bytes)
 
     return transfers

@@ -126,6 +126,9 @@ def _arithmetic(d: Decoding) -> Run:
 
     def function(*bits: Array) -> Array:
         values = compute(*[format.flush(format.widen(x)) if flushes else format.widen(x) for x in bits])
+        if flushes and format is not F64 and direction != "even":
+            # What counts as subnormal is decided at full precision, where less is rounded up to the least normal.
+            values = values * (np.abs(format.widen(format.round(2 * values, direction))) >= 2 * format.tiny)
         result = (
             values.view(np.uint64) if format is F64 else format.round(clamp(values) if clamp else values, direction)
         )

@@ -63,9 +63,12 @@ def box_addresses(start: int, size: int, swizzle_bytes: int) -> Array:
 
 
 class Box:
-    """The part of a tensor that one copy moves. Chunks that the tensor's edge cuts are moved element by element."""
+    """The part of a tensor that one copy moves.
 
-    def __init__(self, map: TensorMap, corner: Sequence[int]) -> None:
+    Where the end of a row cuts a chunk, a load reads up to that end. A store writes the whole chunk, as an H200 does.
+    """
+
+    def __init__(self, map: TensorMap, corner: Sequence[int], stores: bool = False) -> None:
         if len(corner) != len(map.box):
             raise SimulationError("undefined", f"{len(corner)} coordinates are given for a map of {len(map.box)} axes")
         element = map.element_bytes
@@ -81,6 +84,8 @@ class Box:
             indices = start + np.arange(side)[:, None]
             addresses = (indices * stride + addresses).ravel()
             inside = (((indices >= 0) & (indices < extent)) * inside).ravel()
+        if stores:
+            inside = (inside > 0) * CHUNK
         # Each piece is a size, positions in the box in units of that size, and the global addresses of those.
         whole = np.flatnonzero(inside == CHUNK)
         self.pieces = [(CHUNK, whole, addresses[whole])]
