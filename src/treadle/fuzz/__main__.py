@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import os
 import queue
 import sys
 import tempfile
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import Pool
@@ -60,9 +62,18 @@ class Workers:
     "--shrink", "tries", type=click.IntRange(0), default=150, show_default=True, help="Tries for each failure."
 )
 @click.option("--timeout", type=click.FloatRange(1), default=300, show_default=True, help="Seconds for each kernel.")
+@click.option("--seconds", type=click.FloatRange(1), default=math.inf, help="Start no kernel after this long.")
 @click.option("--save", type=click.Path(file_okay=False, path_type=Path), default="fuzz-failures", show_default=True)
 def main(
-    targets: list[str], count: int, first: int, gpu: bool, jobs: int, tries: int, timeout: float, save: Path
+    targets: list[str],
+    count: int,
+    first: int,
+    gpu: bool,
+    jobs: int,
+    tries: int,
+    timeout: float,
+    seconds: float,
+    save: Path,
 ) -> None:
     """Compile random kernels, and compare their results with the tile interpreter's."""
     seeds, faults, features = range(first, first + count), dict[str, list[int]](), Counter[str]()
@@ -84,9 +95,15 @@ def main(
             detail = run(kernel).detail if tries else details[kernel.seed]
             return f"\n{fault}, for the seeds {seeds}\n{command}\n{detail}"
 
-        details = {}
-        outcomes = zip(seeds, threads.map(lambda seed: run(generate(seed)), seeds), strict=True)
+        def run_seed(seed: int) -> Outcome | None:
+            return run(generate(seed)) if time.monotonic() < deadline else None
+
+        details, done, deadline = {}, 0, time.monotonic() + seconds
+        outcomes = zip(seeds, threads.map(run_seed, seeds), strict=True)
         for seed, outcome in track(outcomes, "Running", count, disable=not sys.stdout.isatty()):
+            if outcome is None:
+                continue
+            done += 1
             features.update(outcome.features)
             if outcome.fault:
                 faults.setdefault(outcome.fault, []).append(seed)
@@ -100,7 +117,7 @@ def main(
         workers.close()
     shares = ", ".join(f"{feature} {features[feature]}" for feature in FEATURES)
     where = f"{' and '.join(targets)}, {'on the GPU' if gpu else 'simulated'}"
-    click.echo(f"{count} kernels for {where}: {len(details)} failed; {shares}")
+    click.echo(f"{done} kernels for {where}: {len(details)} failed; {shares}")
     sys.exit(bool(faults))
 
 

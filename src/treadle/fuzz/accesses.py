@@ -48,7 +48,7 @@ class Window:
             b.random.shuffle(self.order)
         grain, size = max(16 // kind.bytes, 1) if tidy else 1, 1 if tidy else b.pick(1, 1, 1, 1, 2)
         for axis in (self.axes[at] for at in self.order):
-            unit = grain if size == 1 else 1
+            unit = grain if size == 1 and b.chance(0.8) else 1
             axis.extent = max(axis.cover - unit * b.random.randrange(max(axis.side // unit, 1)) * b.chance(0.35), 1)
             axis.stride, size = size, size * axis.extent + grain * b.pick(0, 0, 1, 3)
             size += -size % grain
