@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from treadle.ir import Block, Value
+from treadle.ir import Block, Function, Value
 from treadle.machine import Machine
+from treadle.options import Options
 from treadle.schedule.kernel import KernelSchedule
 from treadle.schedule.policy import registers_of
 from treadle.targets.base import Budget
@@ -35,6 +36,17 @@ def tile_registers(block: Block, live_after: frozenset[Value] = frozenset()) -> 
             peak = max(peak, tile_registers(inner, frozenset(live | set(map(_holder, captured)))))
         live.update(_holder(value) for value in op.inputs() if value.layout is not None)
     return peak
+
+
+def overflow(function: Function, machine: Machine, options: Options) -> int:
+    """The registers that tiles need, if no thread can have that many, and twice the warps would each have as many.
+
+    This looks at no schedule, so switching a mechanism off cannot change the layouts, and with them the results.
+    """
+    room = 2 * options.num_warps * machine.lanes * machine.most_registers <= machine.registers_per_processor
+    counts_threads = any("tid" in op.attrs["text"] for op in function.walk() if op.opcode == "inline_asm")
+    needed = tile_registers(function.body) if room and not counts_threads and not options.maxnreg else 0
+    return needed if needed > machine.most_registers else 0
 
 
 def _producer_registers(block: Block, threads: int) -> int:

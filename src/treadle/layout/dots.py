@@ -49,7 +49,7 @@ class DotPlan:
 
     @property
     def steps(self) -> tuple[Bit, ...]:
-        """All repeats, fastest first. k varies slowest, so that neighbouring instructions do not wait for each other."""
+        """All repeats, fastest first. k varies slowest, so that neighbours do not wait for each other."""
         return tuple(bit for axis in "nmbk" for bit in self.repeats[axis])
 
     def layout(self, operand: str) -> Layout:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from treadle.ir import Op, Value
 from treadle.ir.types import bf16, f16, f32, i32, u32, u64
@@ -99,7 +100,7 @@ class _Access:
         if self.dtype.bytes == 4:
             return words[:4]
         bits = builder.cast(builder.apply("mul", builder.apply("and", skew, 3), 8), u32)
-        return [builder.emit("funnel", low, high, bits) for low, high in zip(words[:4], words[1:5], strict=True)]
+        return [builder.emit("funnel", low, high, bits) for low, high in pairwise(words)]
 
     def _with_other(self, tile: dict[int, Sequence[Value]]) -> dict[int, Sequence[Value]]:
         builder = self.builder
@@ -145,7 +146,8 @@ class _Access:
         wide = attrs["unused"] and attrs["kind"] == "add" and self.dtype in (f16, bf16, f32)
         wide = wide and lowering.machine.vector_atomics and len(self.vectors[0]) * self.dtype.bytes > 4
         groups = self.vectors if wide else vectors(op, self.layout, min(self.access.width, 2 if pairs else 1))
-        sem, tile = attrs.get("sem", "acq_rel"), {}
+        sem = attrs["sem"]
+        tile: Tile = {}
         fenced = wide or len(groups) > 1
         if fenced:  # one fence on each side, in place of one for each instruction
             attrs["sem"] = "relaxed"
@@ -157,8 +159,9 @@ class _Access:
                 lowering.add_vector(wanted, self.pointer(offsets[0]), list(map(self.data[0], offsets)), attrs["scope"])
                 continue
             values = [builder.pack(list(map(read, offsets))) if offsets[1:] else read(offsets[0]) for read in self.data]
-            packed = {"packed": self.dtype} if offsets[1:] else {}
-            old = builder.op("atomic_global", [wanted, self.pointer(offsets[0]), *values], **attrs, **packed).result
+            if offsets[1:]:
+                attrs["packed"] = self.dtype
+            old = builder.op("atomic_global", [wanted, self.pointer(offsets[0]), *values], **attrs).result
             tile.update(zip(offsets, builder.unpack(old, self.dtype), strict=True))
         if fenced and sem in ("acquire", "acq_rel"):
             lowering.fence(attrs.get("scope", "gpu"))

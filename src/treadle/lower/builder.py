@@ -133,15 +133,15 @@ class ThreadBuilder(FoldingBuilder):
         if len(sources) == len(parts):
             whole, start = sources[0]
             if sources == [(whole, start + index) for index in range(len(parts))] and start % len(parts) == 0:
-                return self.unpack(whole, type.dtype)[start // len(parts)]
+                return self.unpack(whole, type.dtype)[int(start) // len(parts)]
         return None
 
     def _fold_index(self, opcode: str, operands: Sequence[Value], dtype: DType) -> Value | None:
         left, right = operands[0], operands[-1]
         (x, c), number = split_constant(left), right.constant
-        if opcode == "cast" and (inner := left.made_by("cast")) and dtype.is_integer and dtype.bits <= left.dtype.bits:
-            if inner.operands[0].dtype.is_integer:
-                return self.cast(inner.operands[0], dtype)
+        narrows = opcode == "cast" and dtype.is_integer and dtype.bits <= left.dtype.bits
+        if narrows and (inner := left.made_by("cast")) and inner.operands[0].dtype.is_integer:
+            return self.cast(inner.operands[0], dtype)
         if opcode == "cast" and c and dtype.is_integer and dtype.bits >= 32:
             no_carry = (c > 0 and not c & self.bits(x)) or self._range(left) != left.dtype.limits
             if dtype.bits <= left.dtype.bits or no_carry:

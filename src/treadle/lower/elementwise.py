@@ -60,7 +60,8 @@ def _join(lowering: Lowering, op: Op) -> None:
 def _split(lowering: Lowering, op: Op) -> None:
     read = lowering.reader(op.operands[0], op.attrs["layout"])
     for side, result in enumerate(op.results):
-        lowering.define(result, lambda offset, side=side: read(offset << 1 | side))  # type: ignore[misc]
+        offsets = result.layout.offsets if result.shape else (0,)
+        lowering.define(result, {offset: read(offset << 1 | side) for offset in offsets}.__getitem__)
 
 
 def in_packs(lowering: Lowering, op: Op, count: int) -> list[tuple[tuple[int, ...], list[list[Value]]]]:

@@ -70,7 +70,8 @@ def write(
 
 
 def read(lowering: Lowering, dtype: DType, layout: Layout, shared: SharedLayout, base: Value) -> Tile:
-    builder, tile = lowering.builder, {}
+    builder = lowering.builder
+    tile: Tile = {}
     plan = plan_transfer(layout, shared, dtype.bytes, lowering.machine.matrix_loads)
     for address, offsets in _accesses(lowering, layout, shared, base, plan):
         if plan.matrix:
@@ -79,6 +80,10 @@ def read(lowering: Lowering, dtype: DType, layout: Layout, shared: SharedLayout,
             words = builder.op("load_shared", [address], word_types(dtype.bytes * len(offsets))).results
         tile.update(zip(offsets, builder.from_words(words, dtype), strict=True))
     return tile
+
+
+def beyond(element: Reader, start: int) -> Reader:
+    return lambda offset: element(start | offset)
 
 
 def row_major(type: Type) -> SharedLayout:
@@ -124,14 +129,7 @@ def _convert(lowering: Lowering, op: Op) -> None:
     for start in span(plan.rounds):
         if start or plan.within_warps:
             wait()
-        write(
-            lowering,
-            lambda at, start=start: element(start | at),
-            without(source, fixed),
-            plan.shared,
-            base,
-            plan.within_warps,
-        )  # type: ignore[misc]
+        write(lowering, beyond(element, start), without(source, fixed), plan.shared, base, plan.within_warps)
         wait()
         part = read(lowering, element(0).dtype, without(target, fixed), plan.shared, base)
         tile.update({start | offset: value for offset, value in part.items()})

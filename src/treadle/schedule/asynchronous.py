@@ -28,7 +28,8 @@ def split_dots(body: Block) -> None:
 
     def split(block: Block, owner: Op | None) -> dict[int, int]:
         """Returns the tags of the dots that are left running, by the position of their carried values."""
-        builder, ready, running = Builder(Block()), {}, {}
+        builder, running = Builder(Block()), {}
+        ready: dict[Value, Value] = {}
         for op in block.ops:
             builder.span = op.span
             Block(ops=[op]).substitute(ready)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from treadle.ir import Effect, Function, Op
 from treadle.layout.linear import Columns, Layout, SharedLayout, axis_bits, deletion, log2, swizzled, union
 from treadle.passes.accesses import VECTOR_BYTES
-from treadle.passes.affine import AffineAnalysis, Box, NotABox
+from treadle.passes.affine import AffineAnalysis
+from treadle.passes.box import Box
+from treadle.passes.index_reader import NotABox
 from treadle.passes.queries import index_tiles
 from treadle.schedule.ordering import Ordering, Pairs
 

@@ -18,9 +18,9 @@ def obstacle_to_persistence(function: Function) -> str:
         if op.opcode == "while":
             return f"the loop at {op.span} may run longer in some programs"
         holds_work = op.opcode in ("for", "if") and any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
-        if holds_work and not (op.opcode == "for" and most_trips(op)):
-            if any(value.made_by("program_id") for value in flow.upstream(op.operands[:3])):
-                return f"the {op.opcode} at {op.span} gives programs unequal work"
+        varies = holds_work and not (op.opcode == "for" and most_trips(op))
+        if varies and any(value.made_by("program_id") for value in flow.upstream(op.operands[:3])):
+            return f"the {op.opcode} at {op.span} gives programs unequal work"
     return ""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treadle.ir import Block, Builder, Function, Op, Value, tile
 from treadle.layout.linear import SharedLayout, swizzled
-from treadle.passes.affine import Box
+from treadle.passes.box import Box
 from treadle.passes.queries import blocks_in, nesting_in, users_in
 from treadle.schedule.checker import last_readers
 from treadle.schedule.kernel import Ring
@@ -24,7 +24,7 @@ def copies_asynchronously(load: Op) -> bool:
 def make_rings(function: Function, loads: dict[Op, tuple[int, Box | None]], frugal: bool) -> list[Ring]:
     """Replace each of `loads`, given with its depth and box, by a push, a wait and a release.
 
-    Loads that follow one another share a ring. In one block they only do to be `frugal`: the later is then fetched later.
+    Loads that follow one another share a ring. In one block, only if `frugal`: it delays the later one.
     """
     nesting, users = nesting_in(function.body), users_in(function.body)
     members: dict[Ring, list[Op]] = {}

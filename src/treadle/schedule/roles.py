@@ -26,7 +26,7 @@ def producible(load: Op, ordering: Ordering) -> tuple[Pairs, set[Op]] | str:
         if op.opcode == "load" and effect_of(op) is Effect.READ:
             writes = [other for other, effect in ordering.effects.items() if effect is not Effect.READ]
             if blocker := ordering.obstacle(op, writes):
-                return f"its address comes from a load that must keep its order with the {blocker.opcode} at {blocker.span}"
+                return f"its address comes from a load that cannot pass the {blocker.opcode} at {blocker.span}"
             pairs |= ordering.passing(op, writes)
             repeated.add(op)
         elif op.opcode not in CONTROL and not _gives_same_bits_anywhere(op):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from treadle.ir import Block, Effect, Function, Op, effect_of
 from treadle.machine import Machine
-from treadle.passes.affine import Box
+from treadle.passes.box import Box
 from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.queries import blocks_in, index_tiles, most_trips, users_in
 from treadle.schedule import grid, policy
@@ -61,7 +61,7 @@ class Scheduler:
         return schedule
 
     def _ring_depths(self, ordering: Ordering) -> dict[Op, int]:
-        """The loads that are worth a ring, with its depth: those in loops with dots, and operands of the matrix unit."""
+        """The loads that are worth a ring, with its depth: those in loops with dots, and the dots' operands."""
         users, depths = users_in(self.function.body), {}
         for op, around in ordering.nesting.items():
             if op.opcode != "load" or op.result.type.size * op.result.dtype.bytes < _SMALLEST_SLOT:

@@ -21,7 +21,8 @@ class Coalescer:
         self._owner: dict[Block, tuple[Op, Block]] = {}
         self._clock = 0
         self._number(body)
-        ties, slots = [], []
+        ties: list[tuple[Value, Value]] = []
+        slots = []
         for op in body.walk():
             ties += zip(op.results, op.operands[: op.attrs.get("tied", 0)], strict=False)
             if op.opcode in CONTROL:

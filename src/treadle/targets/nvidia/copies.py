@@ -15,7 +15,7 @@ from treadle.lower import shared
 from treadle.lower.accesses import vectors
 from treadle.lower.builder import split_constant
 from treadle.lower.context import Handler, Point
-from treadle.passes.affine import Box
+from treadle.passes.box import Box
 from treadle.schedule.boxes import LONGEST_SIDE, Pieces
 from treadle.targets.nvidia.context import PtxLowering, register_list
 
@@ -182,15 +182,11 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
         builder.effect(wait)
         builder.op("warp_sync")
         held = without(layout, pieces.bits + layout.warps)
-        shared.write(
-            lowering, lambda at, start=start: element(start | at), held, pieces.shared, buffer, every_warp=True
-        )  # type: ignore[misc]
+        shared.write(lowering, shared.beyond(element, start), held, pieces.shared, buffer, every_warp=True)
         builder.effect("fence.proxy.async.shared::cta;")
         builder.op("warp_sync")
-        builder.branch(
-            exact, partial(send, start, buffer),
-            partial(_each_vector, lowering, op, pieces.shape, origins(start), (buffer, own), 1, 0, store), rare=(False, True),
-        )  # fmt: skip
+        by_threads = partial(_each_vector, lowering, op, pieces.shape, origins(start), (buffer, own), 1, 0, store)
+        builder.branch(exact, partial(send, start, buffer), by_threads, rare=(False, True))
         builder.effect("cp.async.bulk.commit_group;")
 
 

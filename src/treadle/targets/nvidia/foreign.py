@@ -26,7 +26,8 @@ def _inline_asm(lowering: PtxLowering, op: Op) -> None:
     count = len(outputs) + sum(pack // per_register(value.dtype) for value in op.operands)
     letters = [word.lstrip("=&") for word in constraints]
     if len(letters) != count or not set(letters) <= set(_REGISTER_BITS) | set(map(str, range(len(outputs)))):
-        wanted = f"{len(outputs)} for results and {count - len(outputs)} for operands, each one of {' '.join(_REGISTER_BITS)}"
+        wanted = f"{len(outputs)} for results and {count - len(outputs)} for operands"
+        wanted += f", each one of {' '.join(_REGISTER_BITS)}"
         raise CompilationError(f"the constraints {op.attrs['constraints']!r} do not fit: expected {wanted}", op.span)
     classes = [integer(_REGISTER_BITS[letters[int(letter)] if letter.isdigit() else letter]) for letter in letters]
     ties = "".join(
@@ -84,7 +85,8 @@ def _printf(lowering: PtxLowering, form: str, values: list[Value]) -> None:
         stores.append(f"st.local.b{value.dtype.bits} [arguments+{offset}], ${index + 1};")
         offset += value.dtype.bytes
     text = "\n".join([
-        f"{{ .local .align 8 .b8 arguments[{offset}]; .reg .b64 address;", *stores, "cvta.local.u64 address, arguments;",
+        f"{{ .local .align 8 .b8 arguments[{offset}]; .reg .b64 address;", *stores,
+        "cvta.local.u64 address, arguments;",
         ".param .b64 a0; st.param.b64 [a0], $0; .param .b64 a1; st.param.b64 [a1], address;",
         ".param .b32 status; call (status), vprintf, (a0, a1); }",
     ])  # fmt: skip
@@ -148,6 +150,7 @@ def _assert(lowering: PtxLowering, op: Op) -> None:
 
 DECLARATIONS = {
     "vprintf": ".extern .func (.param .b32 status) vprintf(.param .b64 format, .param .b64 arguments);",
-    "__assertfail": ".extern .func __assertfail(.param .b64 a0, .param .b64 a1, .param .b32 a2, .param .b64 a3, .param .b64 a4) .noreturn;",
+    "__assertfail": ".extern .func __assertfail(.param .b64 message, .param .b64 file, .param .b32 line, "
+    ".param .b64 function, .param .b64 character_size) .noreturn;",
 }
 HANDLERS: dict[str, Handler] = {"inline_asm": _inline_asm, "print": _print, "assert": _assert}

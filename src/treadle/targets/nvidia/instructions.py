@@ -145,7 +145,8 @@ def atomic_text(op: Op, capability: int) -> str:
         bits, form, one = (32, "bf16x2", "0x3f803f80") if "packed" in attrs else (16, "bf16", "0x3f80")
         return start + (
             f"{{ .reg .b{bits} seen, sum, one; .reg .pred again; mov.b{bits} one, {one};\n@!$1 bra DONE;\n"
-            f"RETRY: mov.b{bits} seen, $0; fma.rn.{form} sum, seen, one, $3;\natom.{order}.cas.b{bits} $0, [$2], seen, sum;\n"
+            f"RETRY: mov.b{bits} seen, $0; fma.rn.{form} sum, seen, one, $3;\n"
+            f"atom.{order}.cas.b{bits} $0, [$2], seen, sum;\n"
             f"setp.ne.b{bits} again, $0, seen; @again bra RETRY;\nDONE: }}"
         )
     if attrs["unused"] and kind not in ("xchg", "cas") and sem in ("relaxed", "release"):
