@@ -77,13 +77,12 @@ def _transfer(
     """Load, or store `data`. Each dword past a buffer's range reads as zero, and is not written."""
     addresses, private, room = place
     if room is not None and np.count_nonzero(room < size):
-        part = min(size, 4)
-        rows, columns = (room[:, None] >= np.arange(part, size + 1, part)).nonzero()
-        result = np.zeros((len(lanes), size // part, part), np.uint8)
-        if len(rows):
-            inside = None if data is None else data.reshape(result.shape)[rows, columns]
-            result[rows, columns] = _transfer(warp, rows, Place(addresses[rows] + columns * part), part, inside)
-        return result.reshape(-1, size)
+        kept, result = np.clip(room & -min(size, 4), 0, size), np.zeros((len(lanes), size), np.uint8)
+        for length in set(kept.tolist()) - {0}:
+            rows = kept == length
+            inside = None if data is None else data[rows, :length]
+            result[rows, :length] = _transfer(warp, lanes[rows], Place(addresses[rows]), length, inside, partly)
+        return result
     pieces, piece = in_pieces(addresses, size)
     if private:
         owners = lanes.repeat(size // piece)
