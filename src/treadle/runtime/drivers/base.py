@@ -10,6 +10,7 @@ from typing import NamedTuple
 from treadle.binary import Binary
 from treadle.launching import TensorMap
 from treadle.options import Options
+from treadle.runtime.errors import DriverError
 
 GEOMETRY = "7IP"
 """A launch's geometry in `struct`'s notation: the grid (3), the block (3), bytes of shared memory, the stream."""
@@ -41,6 +42,20 @@ class Device(NamedTuple):
 
 class Driver(ABC):
     """One per process. Its constructor raises DriverError if the machine has no GPU of this vendor's."""
+
+    library: ctypes.CDLL
+
+    def call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self.library, name)(*arguments):
+            raise DriverError(f"{name}: {self.describe(status)}")
+
+    def ask(self, name: str, *arguments: object) -> int:
+        answer = ctypes.c_int()
+        self.call(name, ctypes.byref(answer), *arguments)
+        return answer.value
+
+    @abstractmethod
+    def describe(self, status: int) -> str: ...
 
     @abstractmethod
     def device(self, ordinal: int) -> Device: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_uint32, c_uint64, c_void_p
 from functools import partial
 
 from treadle.binary import Binary
@@ -43,15 +43,6 @@ class CudaDriver(Driver):
             raise DriverError("libcuda.so.1 was not found: install NVIDIA's driver, 580 or newer") from None
         self.call("cuInit", 0)
         self.contexts: dict[int, c_void_p] = {}
-
-    def call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self.library, name)(*arguments):
-            raise DriverError(f"{name}: {self.describe(status)}")
-
-    def ask(self, name: str, *arguments: object) -> int:
-        answer = c_int()
-        self.call(name, byref(answer), *arguments)
-        return answer.value
 
     def describe(self, status: int) -> str:
         text = c_char_p()

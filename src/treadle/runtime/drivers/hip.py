@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from ctypes import byref, c_char_p, c_int, c_void_p
+from ctypes import byref, c_char_p, c_void_p
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -57,15 +57,6 @@ class HipDriver(Driver):
         self.call("hipInit", 0)
         if not self.ask("hipGetDeviceCount"):
             raise DriverError("HIP finds no GPU")
-
-    def call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self.library, name)(*arguments):
-            raise DriverError(f"{name}: {self.describe(status)}")
-
-    def ask(self, name: str, *arguments: object) -> int:
-        answer = c_int()
-        self.call(name, byref(answer), *arguments)
-        return answer.value
 
     def describe(self, status: int) -> str:
         self.library.hipGetLastError()  # or torch would report this error again, as its own

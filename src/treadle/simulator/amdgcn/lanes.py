@@ -51,7 +51,7 @@ def data_parallel(d: Decoding, read: Reader) -> tuple[Reader, Callable[[Register
 
     def moved(registers: Registers) -> Array:
         values = read(registers)
-        return np.where(valid(executing(registers)), values[origin], values.dtype.type(0))
+        return np.where(valid(executing(registers)), values.take(origin), np.zeros_like(values))
 
     def writing(registers: Registers) -> Mask:
         mask = executing(registers)

@@ -117,10 +117,10 @@ class _Parser:
 
     def _data(self, name: str, rest: str) -> bytes:
         if size := _DATA_BYTES.get(name):
-            return (int(rest, 0) % 256**size).to_bytes(size, "little")
+            return (int(rest, 0) % (1 << 8 * size)).to_bytes(size, "little")
         if name in (".ascii", ".asciz"):
-            return _unquoted(rest)[0] + bytes(name == ".asciz")
+            return _unquoted(rest)[0] + b"\0" * (name == ".asciz")
         if name == ".zero":
             count, _, fill = rest.partition(",")
             return bytes([int(fill or 0)]) * int(count)
-        return bytes(-len(self.module.data) % 2 ** int(rest.split(",")[0])) if name == ".p2align" else b""
+        return bytes(-len(self.module.data) % (1 << int(rest.split(",")[0]))) if name == ".p2align" else b""
