@@ -1,0 +1,102 @@
+"""The folds of the thread builder and the facts of the alignment analysis, against plain evaluation."""
+
+import operator
+import random
+
+import numpy as np
+import pytest
+from building import Built
+
+import treadle
+import treadle.language as tl
+from treadle.ir import Block, Value
+from treadle.ir.types import i32, i64, u32, u64
+from treadle.lower.builder import ThreadBuilder
+from treadle.passes.accesses import Access
+
+
+def _quotient(a, b):
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+MEANINGS = {
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "or": operator.or_,
+    "xor": operator.xor, "shl": operator.lshift, "shr": operator.rshift, "div": _quotient,
+    "rem": lambda a, b: a - _quotient(a, b) * b, "lt": operator.lt, "ge": operator.ge, "cast": lambda a: a, "abs": abs,
+    "select": lambda c, a, b: a if c else b, "mulhi": lambda a, b: a * b >> 32,
+}  # fmt: skip
+
+
+def evaluate(value, known):
+    if value not in known:
+        op = value.op
+        number = (
+            op.attrs["value"]
+            if op.opcode == "const"
+            else MEANINGS[op.opcode](*(evaluate(v, known) for v in op.operands))
+        )
+        known[value] = value.dtype.wrap(int(number))
+    return known[value]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_folding_keeps_every_value(seed):
+    chance = random.Random(seed)
+    for _ in range(60):
+        small, wild = Value(i32.scalar), Value(i32.scalar)
+        builder = ThreadBuilder(Block([small, wild]))
+        builder.assume_bits(small, 127)
+        given = {
+            small: chance.randrange(128),
+            wild: chance.choice([-(2**31), 2**31 - 1, -1, chance.randrange(-999, 999)]),
+        }
+        pool = list(given.items())
+        for _ in range(25):
+            (value, number), opcode = chance.choice(pool[-4:] + pool[:2]), chance.choice(list(MEANINGS)[:13])
+            if opcode == "cast":
+                result = builder.cast(value, chance.choice([i32, u32, i64, u64]))
+            else:
+                literals = {"shl": [1, 3, 7], "shr": [1, 2, 5], "div": [2, 3, 7, 8, 641], "rem": [2, 5, 8, 1000]}
+                literal = value.dtype.wrap(chance.choice(literals.get(opcode, [1, 4, 15, 128, 512, -8, 2**31 - 4])))
+                others = [pair for pair in pool if pair[0].dtype is value.dtype and opcode not in literals]
+                other, amount = chance.choice([(literal, literal)] * len(pool) + others)
+                result, number = builder.apply(opcode, value, other), MEANINGS[opcode](number, amount)
+            number = result.dtype.wrap(int(number))
+            assert evaluate(result, dict(given)) == number
+            assert not number & ~builder.bits(result) & (1 << result.dtype.bits) - 1
+            if result.dtype.bits > 1:
+                pool.append((result, number))
+
+
+@treadle.jit
+def gathered(x, out, n, shift, INDEX: tl.constexpr):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    index = at + shift
+    if INDEX == "wrapped":
+        index = (at + shift) % n
+    elif INDEX == "wrapped from below":
+        index = (at - 64) % n + n
+    elif INDEX == "rows":
+        index = at // 64 * n + at % 64
+    elif INDEX == "promised":
+        index = at + tl.multiple_of(shift, 8)
+    tl.store(out + at, tl.load(x + index, mask=at != 5000))
+
+
+@pytest.mark.parametrize(
+    "index, n, shift, aligned",
+    [
+        ("plain", 0, 24, 8), ("plain", 0, 4, 2), ("plain", 0, 3, 1), ("wrapped", 40, 8, 8), ("wrapped", 41, 8, 1),
+        ("wrapped from below", 40, 0, 1), ("rows", 72, 0, 8), ("rows", 66, 0, 2),
+    ],
+)  # fmt: skip
+def test_the_width_that_an_address_allows(index, n, shift, aligned):
+    x = np.arange(2048).astype(np.float16)
+    built = Built(gathered, x, x[:1024], n, shift, INDEX=index)
+    assert Access(*built.widths[: len(Access._fields)]).aligned == aligned
+    assert built.run(built.binary()) == built.run(built.source)
+
+
+def test_a_promise_stands_in_for_what_the_launch_cannot_show():
+    x = np.zeros(8, np.float16)
+    assert Access(*Built(gathered, x, x, 0, 1, INDEX="promised").widths[: len(Access._fields)]).aligned == 8
