@@ -152,7 +152,7 @@ class Compilation:
                 return None
             draft.blocks, draft.budget = shares
         self._enlarge_staging(draft, threads)
-        insert_barriers(draft.function, draft.buffers)
+        insert_barriers(draft.function, draft.buffers, self.cautious)
         return draft
 
     def _enlarge_staging(self, draft: Draft, threads: int) -> None:

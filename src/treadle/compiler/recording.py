@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from treadle.compiler import resources
 from treadle.ir import Block, Effect, Function, Op, Value, effect_of
+from treadle.lower.accesses import vectors
 from treadle.machine import Machine
 from treadle.outline import Allocation, LoopOutline, Outline, RoleOutline
 from treadle.schedule import policy, steps
@@ -96,13 +97,17 @@ def record_ways(function: Function) -> None:
         elif op.opcode == "copy_out":
             function.decide(op, "way", "copy engine", "from a staging buffer, in the background")
         elif op.opcode in ("load", "store", "atomic") and "access" in op.attrs:
-            function.decide(op, "way", "plain", f"a {op.opcode} by each thread")
+            access, size = op.attrs["access"], op.operands[2].dtype.bytes
+            most = access.run if access.realigned else access.width
+            held = len(vectors(op, op.attrs.get("layout"), most)[0])
+            narrower = f"{held * size} bytes at a time, since a thread holds no more neighbours in this layout"
+            function.decide(op, "way", "plain", narrower if held < most else "")
         elif op.opcode == "convert" and "plan" in op.attrs:
             across = op.operands[0].layout.warps != op.result.layout.warps
             choice = f"{op.result.type} through shared memory, {'across' if across else 'within'} warps"
             maker = op.operands[0].op
-            made = f"the {maker.opcode} at line {maker.span.line}" if maker and maker.span else "the loop"
-            function.decide(op, "conversion", choice, f"it is needed here in other threads than {made} leaves it in")
+            made = f"the {maker.opcode} at line {maker.span.line}" if maker and maker.span else "the last iteration"
+            function.decide(op, "conversion", choice, f"{made} leaves it in other threads than need it here")
 
 
 def rejected(plan: Plan) -> str:

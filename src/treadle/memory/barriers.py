@@ -41,15 +41,16 @@ def _collide(earlier: Touch, later: Touch) -> bool:
     return earlier.writes != later.writes and (a is None or b is None or bool(a & b))
 
 
-def insert_barriers(function: Function, buffers: Buffers) -> None:
+def insert_barriers(function: Function, buffers: Buffers, cautious: bool) -> None:
+    """A `cautious` variant runs when parameters overlap, so any two accesses may meet."""
     roles = [block for op in function.body.ops if op.opcode == "roles" for block in op.blocks]
     for body in roles or [function.body]:
-        _Placer(buffers).visit(body, State())
+        _Placer(buffers, cautious).visit(body, State())
 
 
 class _Placer:
-    def __init__(self, buffers: Buffers) -> None:
-        self.buffers = buffers
+    def __init__(self, buffers: Buffers, cautious: bool) -> None:
+        self.buffers, self.cautious = buffers, cautious
         self.rings = {buffer: ring for ring, buffer in buffers.of.items() if not isinstance(ring, Op)}
         self._touches: dict[Op, list[Touch]] = {}
 
@@ -71,7 +72,8 @@ class _Placer:
             layout = op.attrs.get("layout")
             alone = layout is not None and 0 not in layout.threads and op.opcode in ACCESSES
             owner = (op.operands[0], layout.threads) if layout and alone else None
-            found.append(Touch(buffers.flow.roots(op.operands[0]), op.opcode not in ("load", "ring_push"), owner))
+            roots = None if self.cautious else buffers.flow.roots(op.operands[0])
+            found.append(Touch(roots, op.opcode not in ("load", "ring_push"), owner))
         return found
 
     def _keeps_to_warps(self, op: Op) -> bool:
