@@ -140,8 +140,7 @@ def explain(
     with watching(names) as launched, contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         status = _exit_status(target or default_target(), module, program)
     if not launched:
-        click.echo(f"No kernel{f' named {names[0]}' if names else ''} was compiled for a GPU and launched.", err=True)
-        sys.exit(status or 1)
+        sys.exit(status or f"No kernel{f' named {names[0]}' if names else ''} was compiled for a GPU and launched.")
     report = Report(launched)
     if as_json:
         click.echo(report.json())
@@ -171,8 +170,7 @@ def tune(
     treadle.knobs.runtime.launch_enter_hook.add(session)
     status = _exit_status(target, module, program)
     if not session.best:
-        click.echo("No kernel was tuned.", err=True)
-        sys.exit(status or 1)
+        sys.exit(status or "No kernel was tuned.")
     click.echo(f"Saved the best schedules. Apply them with: treadle run --schedule {shlex.quote(str(output))} ...")
     sys.exit(status)
 

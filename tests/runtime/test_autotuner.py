@@ -128,3 +128,12 @@ def test_assert_close():
     testing.assert_close(torch.tensor([1.0, np.nan]).bfloat16(), np.array([1.005, np.nan]))
     with pytest.raises(AssertionError):
         testing.assert_close(torch.ones(2), torch.ones(2) + 0.005, atol=lambda dtype: 1e-3)
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_on_a_terminal_only(is_terminal, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    bench = Bench()
+    treadle.autotune(CONFIGS, [], do_bench=bench)(count)[(1,)](np.zeros(1, np.int32), np.ones(1), bench.chosen, 5)
+    assert ("count: timing" in capsys.readouterr().err) == is_terminal
