@@ -16,7 +16,7 @@ BUFFER_REACH = BUFFER_BIAS - 2**13  # leaves room for an instruction's constant 
 OUT_OF_RANGE = 2**32 - 16  # a descriptor's length, and the offset of a masked lane
 _PER_PROGRAM = frozenset(("const", "program_id", "num_programs"))
 _FROM_OPERANDS = frozenset(
-    "add sub mul div rem mulhi and or xor shl shr min max abs lt le gt ge eq ne select cast bitcast".split()
+    ["add", "sub", "mul", "div", "rem", "mulhi", "and", "or", "xor", "shl", "shr", "min", "max", "abs", "lt", "le", "gt", "ge", "eq", "ne", "select", "cast", "bitcast"]
 )
 
 

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.ir import DType, Value
-from treadle.ir.types import bf16, f16, f32, f64, i1, i8, i32, integer, u32
+from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i32, integer, u32
 from treadle.lower.arithmetic import portable
 from treadle.lower.context import Lowering
 from treadle.machine import MatrixInstruction
 from treadle.targets.amd import library
 from treadle.targets.amd.builder import AmdBuilder
+from treadle.targets.amd.chips import OWN_FP8
 from treadle.targets.amd.instructions import SCOPES, call, type_of
 
+_LOG2_E, _QUIET_NAN = float.fromhex("0x1.715476p+0"), 0x7FC00000  # as f32
 _PACKED_DOTS = {f16: ("fdot2", "<2 x half>"), bf16: ("fdot2.f32.bf16", "<2 x bfloat>"), i8: ("sdot4", "i32")}
 # The data-parallel controls that, one after the other, give each lane the value of the one whose number differs by the key.
 _DPP = {1: (0xB1,), 2: (0x4E,), 4: (0x141, 0x1B), 8: (0x128,)}
@@ -61,8 +63,12 @@ class AmdLowering(Lowering):
         builder, source = self.builder, value.dtype
         if source is dtype:
             return value
+        if source in (e4m3, e5m2, *OWN_FP8[self.machine.name]):
+            return self._cast(self._widened(value, dtype is f16), dtype, toward_zero)
         if source in (f16, bf16) and dtype is not f32 and dtype.bits > 8:
             return self._cast(builder.cast(value, f32), dtype, toward_zero)
+        if source is f32 and dtype is bf16 and self.machine.name != "gfx950" and not toward_zero and _is_quiet(value):
+            return self._quiet_to_bf16(value)
         if not (toward_zero and source.is_float and dtype.is_float and 8 < dtype.bits < source.bits):
             return portable(
                 self, "cast", [value], dtype, {"rounding": "rtz"} if toward_zero and dtype.bits == 8 else {}
@@ -70,6 +76,36 @@ class AmdLowering(Lowering):
         nearest, bits = builder.cast(value, dtype), integer(dtype.bits)
         grew = builder.emit("gt", builder.emit("abs", self._cast(nearest, source)), builder.emit("abs", value))
         return builder.bitcast(builder.emit("sub", builder.bitcast(nearest, bits), builder.cast(grew, bits)), dtype)
+
+    def _widened(self, value: Value, prefer_f16: bool) -> Value:
+        """An fp8 number as an f32, by the chip's converter; or as an f16, together with its neighbour in the word."""
+        builder, source, part = self.builder, value.dtype, value.made_by("unpack")
+        whole, index = (part.operands[0], part.attrs["index"]) if part else (value, 0)
+        word = builder.cast(builder.bitcast(whole, integer(whole.dtype.bits)), u32)
+        if source in OWN_FP8[self.machine.name] and not (prefer_f16 and source is e5m2):
+            name = f"amdgcn.cvt.f32.{_fp8_name(source)}"
+            return builder.pure("float", call("float", name, "{i32}", f"i32 {index}"), f32, word)
+        selectors = 0x010C000C + (index & 2) * 0x01000100  # each byte to the top of a half, above zeros
+        pair = builder.pure("i32", call("i32", "amdgcn.perm", "i32 0", "{i32}", f"i32 {selectors}"), u32, word)
+        if source is e4m3:  # with its bits in an f16's places, only the bias is wrong; and the NaN lacks one bit
+            shifted = builder.pure("<2 x i16>", "ashr {<2 x i16>}, splat (i16 1)", u32, pair)
+            bits = builder.apply("and", shifted, 0xBF80BF80)
+            carry = builder.apply("and", builder.pure("i32", f"add {{i32}}, {0x00800080}", u32, bits), 0x40004000)
+            pair = builder.on_halves(
+                "mul", builder.emit("or", bits, carry), builder.pack([builder.const(256, f16)] * 2)
+            )
+        return builder.unpack(pair, f16)[index & 1]
+
+    def _quiet_to_bf16(self, value: Value) -> Value:
+        """Rounds in integers. A quiet NaN survives that once its payload is capped, which takes no comparison."""
+        builder = self.builder
+        if value.made_by("exp2"):  # never negative
+            bits = builder.apply("min", builder.bitcast(value, u32), _QUIET_NAN)
+        else:
+            signed = builder.apply("min", builder.bitcast(value, i32), _QUIET_NAN)
+            bits = builder.apply("min", builder.bitcast(signed, u32), _QUIET_NAN | 1 << 31)
+        odd = builder.pure("i32", call("i32", "amdgcn.ubfe", "{i32}", "i32 16", "i32 1"), u32, bits)
+        return builder.unpack(builder.apply("add", builder.emit("add", bits, odd), 0x7FFF), bf16)[1]
 
     def multiply(self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value]) -> list[Value]:
         builder, source, result = self.builder, a[0].dtype, type_of(instruction.result)
@@ -82,7 +118,7 @@ class AmdLowering(Lowering):
         if source.bits == 8:
             operand = "<4 x i32>" if len(a) == 16 else f"i{8 * len(a)}"
             if source.is_float:
-                name += "".join(".bf8" if side[0].dtype.name.startswith("e5") else ".fp8" for side in (b, a))
+                name += "".join(f".{_fp8_name(side[0].dtype)}" for side in (b, a))
         gives = f"<{len(c)} x {result}>"
         text = call(gives, f"amdgcn.{name}", *[f"{{{operand}}}"] * 2, f"{{{gives}}}", *["i32 0"] * 3)
         first, second = (side if source.bits >= 32 else builder.to_words(side) for side in (b, a))
@@ -119,4 +155,11 @@ class AmdLowering(Lowering):
         return word
 
 
-_LOG2_E = float.fromhex("0x1.715476p+0")  # as an f32
+def _fp8_name(dtype: DType) -> str:
+    return "bf8" if dtype.name.startswith("e5m2") else "fp8"
+
+
+def _is_quiet(value: Value) -> bool:
+    """Whether an instruction that never gives a signalling NaN makes `value`. One with a constant may be folded away."""
+    op = value.made_by("add", "sub", "mul", "div", "fma", "exp2")
+    return op is not None and all(operand.constant not in (-1, 0, 1) for operand in op.operands)

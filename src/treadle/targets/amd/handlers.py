@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from treadle.errors import CompilationError
-from treadle.ir import Op, Value
-from treadle.ir.types import i1, integer
-from treadle.lower.context import Handler, thread_type
-from treadle.lower.elementwise import define_from_packs, in_packs
+from treadle.ir import Op
+from treadle.ir.types import i1
+from treadle.lower.context import Handler
+from treadle.lower.elementwise import in_packs
 from treadle.lower.kernel import COMMON_HANDLERS
 from treadle.targets.amd.context import AmdLowering
 from treadle.targets.amd.instructions import call
@@ -45,25 +45,9 @@ def _from_shared(lowering: AmdLowering, op: Op) -> None:
 
 
 def _inline_asm(lowering: AmdLowering, op: Op) -> None:
-    """As in Triton, narrow elements share 32-bit registers."""
-    builder, pack = lowering.builder, op.attrs["pack"]
-
-    def per_register(value: Value) -> int:
-        return 1 if value.dtype is i1 else max(min(32 // value.dtype.bits, pack), 1)
-
-    outputs = [value for value in op.results for _ in range(pack // per_register(value))]
-    types = [
-        (integer(v.dtype.bits * per_register(v)) if per_register(v) > 1 else thread_type(v.dtype)).scalar
-        for v in outputs
-    ]
-    opcode, packs = "native_read" if op.attrs["pure"] else "native_effect", []
-    for offsets, rows in in_packs(lowering, op, pack):
-        steps = [(row, per_register(row[0])) for row in rows]
-        words = [builder.pack(row[at : at + n]) if n > 1 else row[at] for row, n in steps for at in range(0, pack, n)]
-        results = builder.op(opcode, words, types, assembly=(op.attrs["text"], op.attrs["constraints"])).results
-        parts = (builder.unpack(word, thread_type(v.dtype)) for word, v in zip(results, outputs, strict=True))
-        packs.append((offsets, [value for part in parts for value in part]))
-    define_from_packs(lowering, op, packs)
+    raise CompilationError(
+        "inline assembly cannot be compiled for AMD's GPUs: llvmlite has no assembler for them", op.span
+    )
 
 
 def _assert(lowering: AmdLowering, op: Op) -> None:

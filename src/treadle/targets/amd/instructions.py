@@ -9,7 +9,7 @@ from treadle.ir.types import f32
 
 _FLOATS = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
 _INTRINSICS = {
-    "fma": "fma", "abs": "fabs", "min": "minimumnum", "max": "maximumnum", "min_nan": "minimum", "max_nan": "maximum",
+    "fma": "fma", "abs": "fabs", "min": "minnum", "max": "maxnum", "min_nan": "minimum", "max_nan": "maximum",
     "floor": "floor", "ceil": "ceil", "sqrt": "sqrt", "sqrt_rn": "sqrt", "log": "log", "log2": "log2",
 }  # fmt: skip
 _OF_F32 = {"exp2": "amdgcn.exp2", "sqrt": "amdgcn.sqrt", "rsqrt": "amdgcn.rsq"}

@@ -48,7 +48,11 @@ class _Interleaver:
             for node in reversed(range(len(latest))):
                 latest[node] = int(self.slots[node]) if node in self.slots else latest[node]
                 for source in graph.predecessors[node]:
-                    lead = _BEFORE_BARRIER if graph.ops[node].opcode == "sync" else _READ_AHEAD * (source in graph.sources[node])
+                    lead = (
+                        _BEFORE_BARRIER
+                        if graph.ops[node].opcode == "sync"
+                        else _READ_AHEAD * (source in graph.sources[node])
+                    )
                     in_lds = graph.classes[source] & (DS_READ | DS_WRITE)
                     latest[source] = min(latest[source], latest[node] - (lead / self.cycles if in_lds else 0))
             next_read = len(self.backbone)
@@ -65,7 +69,9 @@ class _Interleaver:
             if kind == DS_READ or graph.ops[node].opcode == "sync":
                 time = max(time, self.latest[node])
             elif kind & _REFILLS:
-                time = refilled = max(time, min(max(time, refilled) + _BETWEEN_REFILLS / self.cycles, self.latest[node]))
+                time = refilled = max(
+                    time, min(max(time, refilled) + _BETWEEN_REFILLS / self.cycles, self.latest[node])
+                )
             times[node] = time
             if kind & (DS_READ | _REFILLS):
                 self.slots[node] = time
@@ -82,16 +88,17 @@ class _Interleaver:
     def _spread(self, nodes: list[int], start: int, end: int) -> None:
         graph = self.graph
         exponentials = [node for node in nodes if graph.classes[node] == TRANS]
+        exponentials.sort(key=lambda node: -len(graph.uses(graph.ops[node].results)))  # a row's factor frees most work
         others = [node for node in nodes if graph.classes[node] != TRANS]
         counts, pending = (len(exponentials), len(others)), sum(1 << node for node in nodes)
-        arrivals: dict[int, float] = {}  # of the results of the crossbar
+        arrivals: dict[int, float] = {}  # of the results that the next instruction would have to wait for
 
         def place(node: int, slot: int) -> None:
             nonlocal pending
             (exponentials if graph.classes[node] == TRANS else others).remove(node)
             self.slots[node], pending = slot + 0.5, pending ^ 1 << node
-            if graph.classes[node] == DS:
-                arrivals[node] = slot + _CROSSBAR / self.cycles
+            if graph.classes[node] != VALU:
+                arrivals[node] = slot + (_CROSSBAR / self.cycles if graph.classes[node] == DS else 1)
 
         for slot in range(start, end):
             left = [count * (end - slot - 1) // (end - start) for count in counts]

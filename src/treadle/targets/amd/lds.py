@@ -13,26 +13,25 @@ _BANK_BYTES, _DOUBLE_WORD = 4, 8
 # The lanes that the LDS serves together are a subspace: mostly neighbours, but for reads of 16 bytes, by the number
 # of banks, those that these span. With 32 banks, lanes 0 to 3 go with lanes 20 to 23.
 _WIDE_READ_PHASE = {32: (1, 2, 20), 64: (1, 2, 12, 20)}
-_WRITE_BANKS = 32
 
 
 def phase(width: int, banks: int, writes: bool) -> Columns:
     """A basis of the lanes that access the LDS together, when each moves `width` bytes."""
     if width == VECTOR_BYTES and not writes:
         return _WIDE_READ_PHASE[banks]
-    served = (_WRITE_BANKS if writes or width < _DOUBLE_WORD else banks) * _BANK_BYTES
-    return tuple(1 << bit for bit in range(log2(served // max(width, _BANK_BYTES))))
+    return tuple(1 << bit for bit in range(log2(banks * _BANK_BYTES // max(width, _BANK_BYTES))))
 
 
 def loading_layout(shape: Shape, axis: int, vector: int, size: int, warps: int, reader: Layout) -> Layout:
     """A layout for loading a tile of `size`-byte elements, `vector` at a time along `axis`, that `reader` will need.
 
     If the reader's vectors run across that axis, each thread takes a small block, and transposes it as it writes.
+    Whole words are better read one by one than moved between registers.
     """
     plain = coalesced(shape, axis, vector, 1 << len(reader.lanes), warps)
     along, held = axis_bits(shape)[axis], len(plain.registers)
     across = tuple(takewhile(lambda bit: bit not in along, reader.registers[: log2(VECTOR_BYTES // size)]))
-    if not across or not held:
+    if not across or not held or size >= _BANK_BYTES:
         return plain
     least = log2(max(_DOUBLE_WORD // size, 1))
     own = min(log2(vector), len(along), held, max(held - min(len(across), least), least))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from treadle.ir import Block, Function, Op, Span, Value
@@ -15,6 +16,7 @@ from treadle.targets.amd.interleaving import interleaved
 from treadle.targets.amd.solver import LEFT_OUT, Problem, Solution, solve
 from treadle.targets.amd.timing import Timing
 
+_HIDDEN_BY_MFMA = 3  # vector instructions
 _UNCOUNTED = VALU | SALU | DS  # an op of these is not always one instruction, so they cannot be read back
 
 
@@ -41,7 +43,7 @@ def order_instructions(function: Function, is_uniform: Callable[[Value], bool], 
             label = owner.attrs["label"] = f"ordered{len(requests)}"
         problem = _problem(graph, recipe, timing)
         solution = solve(problem)
-        order = linearised(solution.ancestors, _anchors(problem, solution))
+        order = linearised(solution.ancestors, _anchors(graph, problem, solution))
         _pin(block, graph, order, solution)
         span = directives[0].span if directives else (owner or function).span
         requests.append(Request(span, recipe, label, *_asked(graph, problem, solution, order), solution.cost))
@@ -75,7 +77,8 @@ def _local_prefetch(graph: Graph, mfma: str, timing: Timing) -> tuple[list[int],
     """Counts what lowering emitted. Gives those instructions, each class in the order to fill its groups; and those."""
     ops = graph.ops
     loads, writes, reads = (
-        [node for node in graph.of_class(kind) if "operand" in ops[node].attrs] for kind in (VMEM_READ, DS_WRITE, DS_READ)
+        [node for node in graph.of_class(kind) if "operand" in ops[node].attrs]
+        for kind in (VMEM_READ, DS_WRITE, DS_READ)
     )
     ahead = [node for node in reads if ops[node].attrs.get("prefetch")]
     late = [node for node in reads if node not in ahead]
@@ -91,19 +94,50 @@ def _local_prefetch(graph: Graph, mfma: str, timing: Timing) -> tuple[list[int],
     ahead.sort(key=lambda node: (min if late else max)(turns(graph.uses_in_next_trip(node, VALU))))
     operands = []
     for number in dict.fromkeys(ops[node].attrs["operand"] for node in (*writes, *loads, *reads)):
-        own = [[node for node in nodes if ops[node].attrs["operand"] == number] for nodes in (loads, writes, ahead, late)]
+        own = [
+            [node for node in nodes if ops[node].attrs["operand"] == number] for nodes in (loads, writes, ahead, late)
+        ]
         width = max((4 * len(ops[node].results) for node in own[2] + own[3]), default=0)
-        operands.append(recipes.Operand(len(own[0]), len(own[1]), len(own[2]), timing.reads_per_mfma(mfma, width), len(own[3])))
+        operands.append(
+            recipes.Operand(len(own[0]), len(own[1]), len(own[2]), timing.reads_per_mfma(mfma, width), len(own[3]))
+        )
+    tight = any(ops[node].attrs["prefetch"] == "tight" for node in ahead)
     ready = sum(not graph.ancestors[node] & waits for node in mfmas)
     # Small tiles that pass by the LDS are loaded first, so that waiting for them leaves the large ones in flight.
     direct = [node for node in graph.of_class(VMEM_READ) if node < min(writes + reads, default=0) and node not in loads]
-    groups = [Group(VMEM_READ, len(direct)), *recipes.local_prefetch(len(mfmas), operands, ready)]
+    groups = [Group(VMEM_READ, len(direct)), *recipes.local_prefetch(len(mfmas), operands, ready, tight)]
     return [*direct, *late, *writes, *loads, *ahead, *mfmas], groups
 
 
-def _anchors(problem: Problem, solution: Solution) -> list[int]:
-    """A recipe has placed all that matters. Around an author's groups, the rest keeps the order of the program."""
-    return sorted(problem.order, key=solution.groups[0].__getitem__) if problem.order else []
+def _anchors(graph: Graph, problem: Problem, solution: Solution) -> list[int]:
+    """A recipe has placed all that matters. Around an author's groups, the rest keeps the order of the program.
+
+    What converts the operands of later MFMAs fills the time of earlier ones, and never comes just before its user.
+    """
+    members = sorted(problem.order, key=solution.groups[0].__getitem__) if problem.order else []
+    mfmas, placed = [node for node in members if graph.classes[node] == MFMA], set(members)
+    turn, converting = {}, []
+    for node in linearised(graph.ancestors, mfmas):
+        if graph.classes[node] == MFMA:
+            turn.update(dict.fromkeys(converting, node))
+            converting = []
+        elif (
+            graph.classes[node] == VALU
+            and node not in placed
+            and not graph.uses(graph.ops[node].results, VALU) - set(mfmas)
+        ):
+            converting.append(node)
+    following, to_come, anchors = dict(pairwise(mfmas)), sum(1 << node for node in members), []
+    for node in members:
+        if graph.classes[node] == MFMA:
+            ready = [other for other in turn if not solution.ancestors[other] & to_come]
+            due = sum(turn[other] in (node, following.get(node)) for other in ready)
+            for other in ready[: max(due, _HIDDEN_BY_MFMA)]:
+                anchors.append(other)
+                del turn[other]
+        anchors.append(node)
+        to_come ^= 1 << node
+    return anchors
 
 
 def _fence(mask: int, span: Span | None) -> Op:
@@ -121,7 +155,11 @@ def _pin(block: Block, graph: Graph, order: Sequence[int], solution: Solution) -
         elif op.attrs["kind"] == "sched_barrier":
             ops.append(_fence(op.attrs["mask"], op.span))
         same_group = following is not None and all(groups[node] == groups[following] for groups in solution.groups)
-        if members and (following is None or op.opcode == "sync" or (node in members and not (same_group and graph.classes[node] == VALU))):
+        if members and (
+            following is None
+            or op.opcode == "sync"
+            or (node in members and not (same_group and graph.classes[node] == VALU))
+        ):
             ops.append(_fence(0, op.span))
     block.ops = [*ops, block.ops[-1]]
 
@@ -134,7 +172,9 @@ def _asked(graph: Graph, problem: Problem, solution: Solution, order: Sequence[i
         for group in groups:
             named |= covered(group.mask)
         places = [place for place, node in enumerate(wished) if member[node] != LEFT_OUT]
-        for place, node in zip(places, sorted((wished[place] for place in places), key=member.__getitem__), strict=True):
+        for place, node in zip(
+            places, sorted((wished[place] for place in places), key=member.__getitem__), strict=True
+        ):
             wished[place] = node
     classes = named & ~_UNCOUNTED
     return classes, [graph.classes[node] for node in wished if graph.classes[node] & classes]

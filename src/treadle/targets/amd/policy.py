@@ -68,10 +68,16 @@ class _Proposal:
 
     def one_half(self) -> LoopSchedule:
         """Read, write the next tiles, load the ones after, and prefetch. Without a recipe, the dots stay by the reads."""
-        reads, before, writes, loads, after, ahead = (self.schedule.cluster_at_back() for _ in range(6))
+        reads, before, *refills, after, ahead = (self.schedule.cluster_at_back() for _ in range(8))
+        # Tiles that this trip has read are written first, so that their barrier stands before all the writes.
+        just_read = {op.operands[0] for op in self.schedule.ops if "rest" in op.attrs}
         for write in self.writes:
+            writes, loads = refills[write.result not in just_read :: 2]
             self._place_operand(write, _DOTS - 1, writes, (_DOTS, reads), ahead)
             self._place_load(write.operands[0].op, _DOTS - 2, loads)
+        for op in self.schedule.ops[self.schedule.ops.index(self.dots[-1]) :]:
+            if op.attrs.get("kind") == "sched_group_barrier":  # it draws from above, where its author put the loads
+                self.schedule.insert(op, _DOTS, ahead)
         return self._finish(_DOTS, after if self.schedule.loop.attrs["recipe"] == "local-prefetch" else before)
 
     def can_skew(self) -> bool:

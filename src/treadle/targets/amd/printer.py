@@ -16,6 +16,7 @@ from treadle.targets.amd.instructions import SCOPES, call, type_of
 _GLOBAL, _CONSTANT, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in (1, 4, 3, 8))
 _RAW_BUFFER = 0x27000  # a descriptor's last word: 32-bit data, no swizzle
 _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their greatest
+_MAY_STORE = 'call void asm sideeffect "", "~{memory}"()'
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
 
@@ -25,7 +26,7 @@ def _bundles(values: Sequence[Value]) -> list[slice]:
     found, start = [], 0
     while start < len(values):
         op = values[start].op
-        whole = op is not None and not op.blocks and "assembly" not in op.attrs
+        whole = op is not None and not op.blocks
         length = len(op.results) if op and whole and list(values[start : start + len(op.results)]) == op.results else 1
         found.append(slice(start, start + length))
         start += length
@@ -144,23 +145,12 @@ class Printer(Emitter):
         self.names[op.result] = self.let(f"load i32, {_CONSTANT} {address}, align 4")
 
     def print_native(self, op: Op) -> None:
-        if "assembly" in op.attrs:
-            self._assembly(op)
-        elif op.results:
+        if op.results:
             self.scatter(self.let(self.filled(op.attrs["text"], op.operands)), op.attrs["gives"], op.results)
         else:
             self.do(self.filled(op.attrs["text"], op.operands))
 
     print_native_read = print_native_effect = print_native
-
-    def _assembly(self, op: Op) -> None:
-        types = ", ".join(type_of(value.dtype) for value in op.results)
-        gives = f"{{{types}}}" if op.results[1:] else types
-        arguments = ", ".join(f"{type_of(value.dtype)} {self.name(value)}" for value in op.operands)
-        text = ", ".join(map(quoted, op.attrs["assembly"]))
-        whole = self.let(f"call {gives} asm {'sideeffect ' * (op.opcode == 'native_effect')}{text}({arguments})")
-        for index, value in enumerate(op.results):
-            self.names[value] = self.let(f"extractvalue {gives} {whole}, {index}") if op.results[1:] else whole
 
     # Memory.
 
@@ -226,7 +216,8 @@ class Printer(Emitter):
         self.scatter(self.guarded(op.operands[0], action, type, "zeroinitializer"), type, op.results)
 
     def _barrier(self, scope: str, barrier: str) -> None:
-        for text in (f"fence {scope} release", call("void", barrier), f"fence {scope} acquire"):
+        """LLVM's machine code sinks loads into later blocks past fences, but not past what may store."""
+        for text in (f"fence {scope} release", call("void", barrier), f"fence {scope} acquire", _MAY_STORE):
             self.do(text)
 
     def print_sync(self, op: Op) -> None:

@@ -49,12 +49,13 @@ def _refill(operands: Sequence[Operand], mfmas: int) -> list[Group]:
     return groups or [Group(MFMA, mfmas)]
 
 
-def local_prefetch(mfmas: int, operands: Sequence[Operand], ready: int = 0) -> list[Group]:
+def local_prefetch(mfmas: int, operands: Sequence[Operand], ready: int = 0, tight: bool = False) -> list[Group]:
     """Every instruction is in exactly one group. A barrier comes before the writes, and one after the loads.
 
     With all of K prefetched, each cluster of reads takes one MFMA, and the loads share the others. With a part of
     it, the late reads go first, among those MFMAs that are `ready` without them. No barrier then waits for the last
-    reads, so they may be spread out, and each access to the LDS gets an equal share.
+    reads, so they may be spread out, and each access to the LDS gets an equal share. Where registers are
+    `tight`, reads come later, when more of the fragments before them have had their last use.
     """
     ahead = [cluster for operand in operands for cluster in _clusters(operand.reads, operand.rate)]
     late = [cluster for operand in operands for cluster in _clusters(operand.late_reads, operand.rate)]
@@ -63,11 +64,15 @@ def local_prefetch(mfmas: int, operands: Sequence[Operand], ready: int = 0) -> l
         groups = _refill(operands, mfmas - last) + _with_mfmas(ahead, last)
     else:
         accesses = len(late) + sum(operand.writes for operand in operands) + len(ahead) + 2 * _BEFORE_BARRIER
-        first = min(mfmas * (len(late) + _BEFORE_BARRIER) // accesses, ready)
-        waiting = first * _BEFORE_BARRIER // (len(late) + _BEFORE_BARRIER)
-        last = mfmas * len(ahead) // accesses
+        first = min(mfmas // 2 if tight else mfmas * (len(late) + _BEFORE_BARRIER) // accesses, ready)
+        waiting = -(-first * _BEFORE_BARRIER // (len(late) + _BEFORE_BARRIER))
+        last = mfmas * len(ahead) // accesses // (1 + tight)
         groups = [*_with_mfmas(late, first - waiting), Group(MFMA, waiting)]
-        groups += _refill(operands, mfmas - first - last) + _with_mfmas(ahead, last)
+        middle = mfmas - first - last
+        draining = int(
+            0 < middle <= sum(operand.loads for operand in operands)
+        )  # or no MFMA would follow the last write
+        groups += [*_refill(operands, middle - draining), Group(MFMA, draining), *_with_mfmas(ahead, last)]
     return [group for group in groups if group.size]
 
 

@@ -103,7 +103,9 @@ class _Solver:
     def __init__(self, problem: Problem) -> None:
         count = len(problem.classes)
         size = 8 * -(-count // 64)
-        rows = ((bits | 1 << node).to_bytes(size, "little") for node, bits in enumerate(ancestors_of(problem.predecessors)))
+        rows = (
+            (bits | 1 << node).to_bytes(size, "little") for node, bits in enumerate(ancestors_of(problem.predecessors))
+        )
         self.start = _State(
             np.frombuffer(b"".join(rows), np.uint64).reshape(count, size // 8),
             np.full((len(problem.pipelines), count), LEFT_OUT),

@@ -81,7 +81,9 @@ class Stager:
             whole = recipe in self.hints and needed <= self.registers
             reason += f"; {'all' if whole else 'the first half'} of K is prefetched"
             for read, rest in reads.items():
-                self._prefetch(body, read, 0 if whole else rest)
+                read.attrs["prefetch"] = "tight" if needed > self.registers else "roomy"
+                if rest and not whole:
+                    _read_rest_later(body, read, rest)
         self.function.decide(loop, "recipe", recipe, reason)
 
     def _through_lds(self, body: Block, dots: list[Op]) -> dict[Op, int]:
@@ -140,13 +142,13 @@ class Stager:
         body.substitute(replaced)
         return reads
 
-    def _prefetch(self, body: Block, read: Op, rest: int) -> None:
-        read.attrs["prefetch"] = True
-        if rest:
-            second = Op("from_shared", [read.operands[0], read.result], (), {"rest": rest, "operand": read.attrs["operand"]}, (), read.span)
-            second.results = [read.result.like(second)]
-            body.substitute({read.result: second.result})
-            body.ops.insert(body.ops.index(read) + 1, second)
+
+def _read_rest_later(body: Block, read: Op, rest: int) -> None:
+    attrs = {"rest": rest, "operand": read.attrs["operand"]}
+    second = Op("from_shared", [read.operands[0], read.result], (), attrs, (), read.span)
+    second.results = [read.result.like(second)]
+    body.substitute({read.result: second.result})
+    body.ops.insert(body.ops.index(read) + 1, second)
 
 
 def _second_half(dot: Op, operand: int) -> Layout:

@@ -14,7 +14,7 @@ from treadle.options import Options
 from treadle.schedule.kernel import KernelSchedule, Plan
 from treadle.schedule.loop import LoopSchedule
 from treadle.schedule.ordering import Ordering
-from treadle.targets.amd import chips, llvm, policy
+from treadle.targets.amd import chips, library, llvm, policy
 from treadle.targets.amd.builder import BUFFER_REACH, AmdBuilder
 from treadle.targets.amd.context import AmdLowering
 from treadle.targets.amd.dots import refine_dots
@@ -82,14 +82,12 @@ class AmdTarget(Target):
         return code
 
     def _assemble(self, threads: Function, builder: AmdBuilder, accumulators: bool) -> Code:
-        text = Printer(threads, self.chip).module(
-            list(builder.descriptors), self._attributes(threads, accumulators), []
-        )
+        declarations, attributes = library.declarations(threads, self.chip), self._attributes(threads, accumulators)
+        text = Printer(threads, self.chip).module(list(builder.descriptors), attributes, declarations)
         try:
-            assembly, relocatable = llvm.generate(text, self.chip)
+            assembly, relocatable = llvm.generate(text, self.chip, str(library.ocml_path()) if declarations else "")
         except llvm.LlvmError as error:
-            culprit = next((op for op in threads.walk() if "assembly" in op.attrs), threads)
-            raise CompilationError(f"LLVM refuses this kernel:\n{error}", culprit.span) from None
+            raise CompilationError(f"LLVM refuses this kernel:\n{error}", threads.span) from None
         registers, scratch = (
             int(re.findall(rf"\.{field}:\s+(\d+)", assembly)[-1])
             for field in ("vgpr_count", "private_segment_fixed_size")

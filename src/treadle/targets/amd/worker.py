@@ -26,7 +26,7 @@ def _link(module: Any, library: str, machine: Any) -> None:
 
 
 def generate(text: str, chip: str, library: str) -> tuple[str, bytes]:
-    """The assembly, and the relocatable object that is assembled from that very text."""
+    """The assembly and the relocatable object. llvmlite cannot assemble the text, so each takes its own run."""
     machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=chip, opt=3, reloc="pic", codemodel="small")
     machine.set_asm_verbosity(True)
     module = llvm.parse_assembly(text)
@@ -43,7 +43,6 @@ def main() -> None:
     os.dup2(2, 1)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()
     while sys.stdin.buffer.peek(1):
         request = pickle.load(sys.stdin.buffer)
         try:

@@ -46,5 +46,7 @@ def sched_group_barrier(mask: int, size: int, sync_id: int = 0) -> None:
 def iglp_opt(strategy: int = 0) -> None:
     """Order this block by a ready-made strategy. The only one is 0, for small GEMMs: two LDS accesses before each MFMA."""
     if checks.integer(strategy, "the strategy") != 0:
-        raise CompilationError('the only strategy is 0; for loops with chained dots, launch with schedule_hint="attention"')
+        raise CompilationError(
+            'the only strategy is 0; for loops with chained dots, launch with schedule_hint="attention"'
+        )
     _direct("iglp_opt")

@@ -1,0 +1,116 @@
+"""The device library and the conversions, in the simulator, against the interpreter."""
+
+import linecache
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import treadle
+import treadle.language as tl
+from treadle.errors import CompilationError
+from treadle.language.extra.symbols import FUNCTIONS
+from treadle.numerics import numpy_type
+from treadle.targets.amd import library
+
+EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.0, 3.0, math.inf, -math.inf, math.nan, 1e-30, 1e30, -1e30, 88.0, -103.0]
+OWN = (
+    "abs ceil floor trunc rint round copysign ldexp fma fmod fdim sqrt rsqrt expm1 log1p exp exp2 log log2 log10 signbit "
+    "llround saturatef div_rn clz popc ffs brev mulhi mul24 hadd rhadd sad byte_perm hiloint2double double2hiint "
+    "float_as_int float2int_rd double2ull_ru ll2float_rn"
+)
+FORMS = [(name, types) for name in OWN.split() for types in FUNCTIONS[name]]
+FORMS += [(name, types) for name in ("sin", "cos", "tan", "erf", "tanh", "sinh", "cosh", "pow", "exp10")
+          for types in FUNCTIONS[name] if types[0] is tl.float32]  # fmt: skip
+
+
+def kernel_for(expression, count):
+    names = "abcd"[:count]
+    loads = "".join(f"    {name} = tl.load({name}_ + at)\n" for name in names)
+    source = f"def kernel(out, {', '.join(f'{n}_' for n in names)}):\n    at = tl.arange(0, 256)\n{loads}"
+    source += f"    tl.store(out + at, {expression})\n"
+    linecache.cache[expression] = (len(source), None, source.splitlines(keepends=True), expression)
+    scope = {"tl": tl, "__name__": __name__}
+    exec(compile(source, expression, "exec"), scope)
+    return treadle.jit(scope["kernel"])
+
+
+def both(monkeypatch, expression, inputs, result, chip="gfx942"):
+    outputs = []
+    for target in "cpu", chip:
+        monkeypatch.setenv("TREADLE_TARGET", target)
+        outputs.append(np.zeros(256, result))
+        kernel_for(expression, len(inputs))[(1,)](outputs[-1], *inputs)
+    return outputs
+
+
+def operand(dtype, position, small):
+    generator, kind = np.random.default_rng(position), numpy_type(dtype.ir)
+    if not dtype.is_floating():
+        return generator.integers(*((-40, 40) if small else dtype.ir.limits), 256, kind)
+    spread = generator.normal(size=128) * np.repeat([0.3, 1, 5, 10.0 ** generator.integers(-20, 20)], 32)
+    edges = np.resize(EDGES, 128) if position == 0 else np.repeat(np.roll(EDGES, -3)[:8], 16)
+    return np.concatenate([spread, edges]).astype(kind)
+
+
+def check_function(monkeypatch, name, types, ulps):
+    inputs = [operand(dtype, at, types[0].is_floating()) for at, dtype in enumerate(types)]
+    result = numpy_type(FUNCTIONS[name][types][1].ir)
+    call = f"tl.extra.libdevice.{name}({', '.join('abcd'[: len(types)])})"
+    expected, found = both(monkeypatch, call, inputs, result)
+    if result.kind == "f":
+        np.testing.assert_allclose(found, expected, rtol=ulps * np.finfo(result).eps, atol=np.finfo(result).tiny)
+    else:
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(("name", "types"), FORMS, ids=str)
+def test_common_functions_need_no_rocm(name, types, monkeypatch, tmp_path):
+    monkeypatch.setenv("HIP_DEVICE_LIB_PATH", str(tmp_path))
+    check_function(monkeypatch, name, types, ulps=3)
+
+
+@pytest.mark.skipif(not library.ocml_path().is_file(), reason="needs ROCm's ocml.bc")
+@pytest.mark.parametrize("name", ["atan", "asinh", "hypot", "erf", "cbrt"])
+def test_rarer_functions_come_from_ocml(name, monkeypatch):
+    for types in FUNCTIONS[name]:
+        check_function(monkeypatch, name, types, ulps=4)
+
+
+def test_a_missing_ocml_is_named_at_the_line(monkeypatch, tmp_path):
+    monkeypatch.setenv("HIP_DEVICE_LIB_PATH", str(tmp_path))
+    with pytest.raises(CompilationError, match=r"j0 of f32 comes from ROCm(?s:.*)libdevice\.j0\(a\)"):
+        both(monkeypatch, "tl.extra.libdevice.j0(a)", [np.ones(256, np.float32)], np.float32)
+
+
+def assert_same_numbers(found, expected):
+    np.testing.assert_array_equal(found.astype(np.float64), expected.astype(np.float64))
+    numbers = ~np.isnan(expected.astype(np.float64))
+    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
+
+
+@pytest.mark.parametrize("chip", ["gfx942", "gfx950"])
+@pytest.mark.parametrize(
+    "expression",
+    ["a.to(tl.bfloat16)", "(a * b).to(tl.bfloat16)", "a.to(tl.bfloat16, 'rtz')", "a.to(tl.float16, 'rtz')",
+     "tl.maximum(a, b)", "tl.minimum(a, b, tl.PropagateNan.ALL)"],
+)  # fmt: skip
+def test_ties_and_every_kind_of_nan(expression, chip, monkeypatch):
+    highs = [0x0000, 0x3F80, 0x3F81, 0x7F7F, 0x7F80, 0x7FC0, 0x7FFF, 0x477F]
+    bits = [sign | high << 16 | low for sign in (0, 1 << 31) for high in highs for low in (0, 1, 0x8000, 0xFFFF)]
+    a = np.resize(np.array(bits, np.uint32), 256).view(np.float32)
+    if "maximum" in expression:  # C leaves open what a signalling NaN gives, and so does NumPy
+        a[np.isnan(a)] = math.nan
+    with np.errstate(all="ignore"):
+        expected, found = both(monkeypatch, expression, [a, np.ones(256, np.float32)], np.float32, chip)
+        assert_same_numbers(found, expected)
+
+
+@pytest.mark.parametrize("chip", ["gfx90a", "gfx942", "gfx950"])
+@pytest.mark.parametrize("kind", ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"])
+def test_every_fp8_number_widens_exactly(kind, chip, monkeypatch):
+    codes = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, kind))
+    at = "tl.load(a_ + tl.arange(0, 1024) % 256).to(tl.float16).reshape(4, 256).to(tl.int16, bitcast=True)"
+    for expression in "a.to(tl.float32)", f"tl.max({at}, 0).to(tl.int16).to(tl.float16, bitcast=True)":
+        assert_same_numbers(both(monkeypatch, expression, [codes], np.float32, chip)[1], codes.astype(np.float32))

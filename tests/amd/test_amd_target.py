@@ -1,0 +1,242 @@
+"""Dots of every type, the options, the directives, buffer accesses, and what goes wrong."""
+
+import re
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import treadle
+import treadle.language as tl
+from treadle.errors import CompilationError, TreadleError
+from treadle.simulator import SimulationError
+from treadle.targets.amd import llvm
+from treadle.targets.amd.loops import innermost_loops
+
+bf16, e4m3, e5m2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
+e4m3fnuz, e5m2fnuz = ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz
+f16, f32, f64, i8, i32 = np.float16, np.float32, np.float64, np.int8, np.int32
+
+
+@pytest.fixture(autouse=True)
+def on_gfx942(monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", "gfx942")
+
+
+@treadle.jit
+def product(a, b, c, trips, M: tl.constexpr, K: tl.constexpr, PRECISION: tl.constexpr, DIRECT: tl.constexpr):
+    rows, ks = tl.arange(0, M), tl.arange(0, K)
+    total = tl.zeros((M, M), c.dtype.element_ty)
+    for trip in range(trips):
+        x = tl.load(a + (trip * M + rows[:, None]) * K + ks[None, :])
+        y = tl.load(b + (trip * M + rows[None, :]) * K + ks[:, None])
+        total = tl.dot(x, y, total, PRECISION, out_dtype=total.dtype)
+        if DIRECT is not None:
+            DIRECT()
+    tl.store(c + rows[:, None] * M + rows[None, :], total)
+
+
+def multiplied(left=f16, right=None, result=f32, m=32, k=32, precision="ieee", direct=None, warps=1, **options):
+    generator = np.random.default_rng(0)
+    a, b = (generator.integers(-4, 5, (3, m, k)).astype(kind) for kind in (left, right or left))
+    c = np.zeros((m, m), result)
+    kernel = product[(1,)](a, b, c, 3, m, k, precision, direct, num_warps=warps, **options)
+    np.testing.assert_array_equal(c, np.einsum("tmk,tnk->mn", a.astype(f64), b.astype(f64)))
+    return kernel
+
+
+@pytest.mark.parametrize("side", [16, 32])
+@pytest.mark.parametrize(
+    ("chip", "left", "right", "result", "k", "ending"),
+    [
+        ("gfx90a", f16, f16, f32, 16, "f16"), ("gfx90a", bf16, bf16, f32, 16, "bf16_1k"), ("gfx90a", i8, i8, i32, 16, "i8"),
+        ("gfx90a", f32, f32, f32, 4, "f32"), ("gfx90a", f64, f64, f64, 4, "f64"), ("gfx90a", e4m3, e5m2, f32, 16, "f16"),
+        ("gfx942", f16, f16, f32, 16, "_f16"), ("gfx942", bf16, bf16, f32, 16, "_bf16"), ("gfx942", i8, i8, i32, 32, "_i8"),
+        ("gfx942", e4m3fnuz, e5m2fnuz, f32, 32, "_bf8_fp8"), ("gfx942", e4m3, e4m3, f32, 16, "_f16"),
+        ("gfx942", f32, f32, f32, 4, "_f32"), ("gfx942", f32, f32, f32, 8, "_xf32"), ("gfx942", f64, f64, f64, 4, "_f64"),
+        ("gfx950", f16, f16, f32, 32, "_f16"), ("gfx950", bf16, bf16, f32, 32, "_bf16"), ("gfx950", i8, i8, i32, 64, "_i8"),
+        ("gfx950", e5m2, e4m3, f32, 32, "_fp8_bf8"), ("gfx950", e4m3fnuz, e4m3fnuz, f32, 32, "_f16"),
+    ],
+)  # fmt: skip
+def test_each_type_has_its_mfma(chip, left, right, result, k, ending, side, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", chip)
+    precision, used = "tf32" if ending == "_xf32" else "ieee", 16 if left is f64 else side
+    kernel = multiplied(left, right, result, k=2 * k, precision=precision, matrix_instr_nonkdim=side)
+    assert set(re.findall(r"v_mfma_\w\d+_(\w+)", kernel.asm["amdgcn"])) == {f"{used}x{used}x{k * 16 // used}{ending}"}
+
+
+@pytest.mark.parametrize(
+    ("chip", "kind", "result", "k", "instruction"),
+    [
+        ("gfx90a", f16, f32, 8, "v_dot2c?_f32_f16"), ("gfx942", f16, f32, 2, "v_dot2c?_f32_f16"),
+        ("gfx950", bf16, f32, 8, "v_dot2c?_f32_bf16"), ("gfx942", bf16, f32, 8, "v_fma"), ("gfx942", f16, f32, 1, "v_fma"),
+        ("gfx942", i8, i32, 16, "v_dot4c?_i32_i8"), ("gfx942", i8, i32, 2, "v_(mad|mul|dot4)"), ("gfx942", f32, f32, 2, "v_fma"),
+        ("gfx90a", f64, f64, 1, "v_fmac?_f64"),
+    ],
+)  # fmt: skip
+def test_dots_too_short_for_an_mfma(chip, kind, result, k, instruction, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", chip)
+    texts = multiplied(kind, result=result, m=16, k=k).asm
+    assert re.search(instruction, texts["amdgcn"]) and "v_mfma" not in texts["amdgcn"]
+    assert bool(re.search(r"amdgcn\.[fs]dot", texts["llir"])) == instruction.startswith("v_dot")
+
+
+def letters(kernel):
+    (loop,) = innermost_loops(kernel.asm["amdgcn"])
+    names = {"v_mfma": "M", "ds_write": "w", "ds_read": "r", "buffer_load": "L"}
+    return "".join(letter for text in loop.instructions for name, letter in names.items() if text.startswith(name))
+
+
+def order_of(kernel):
+    return next(decision for decision in kernel.binary.decisions if decision.topic == "order")
+
+
+@treadle.jit
+def alternate():
+    tl.extra.hip.sched_group_barrier(0x100, 3, 0)
+    tl.extra.hip.sched_group_barrier(0x8, 2, 0)
+    tl.extra.hip.sched_group_barrier(0x100, 1, 0)
+    for _ in tl.static_range(4):
+        tl.extra.hip.sched_group_barrier(0x200, 1, 0)
+        tl.extra.hip.sched_group_barrier(0x8, 1, 0)
+
+
+@treadle.jit
+def impossible():
+    tl.extra.hip.sched_group_barrier(0x8, 8, 0)
+    tl.extra.hip.sched_group_barrier(0x100, 4, 0)
+
+
+@treadle.jit
+def small_gemm():
+    tl.extra.hip.iglp_opt(0)
+
+
+@treadle.jit
+def fenced():
+    tl.extra.hip.sched_barrier(0x6)
+
+
+def test_an_authors_groups_take_effect():
+    kernel = multiplied(direct=alternate)
+    assert letters(kernel).startswith("rrrMMrwMwMwMwM") and order_of(kernel).choice.endswith("(100%)")
+
+
+def test_groups_that_cannot_be_met_are_reported():
+    order = order_of(multiplied(direct=impossible))
+    assert "at a cost of" in order.advice and not order.choice.endswith("(100%)") and "achieved: read" in order.reason
+
+
+def test_the_small_gemm_strategy_is_a_hint_and_a_directive():
+    by_hint, by_directive = multiplied(schedule_hint="SMALL_GEMM"), multiplied(direct=small_gemm)
+    assert letters(by_hint) == letters(by_directive) == "rrrrMwwMwwMMMMMMLLLL"
+
+
+def test_a_barrier_keeps_its_mask_and_other_targets_ignore_it(monkeypatch):
+    kernel = multiplied(direct=fenced)
+    assert "sched_barrier mask(0x00000006)" in kernel.asm["amdgcn"] and letters(kernel).endswith("MwwwwLLLL")
+    for target in "cpu", "sm80":
+        monkeypatch.setenv("TREADLE_TARGET", target)
+        multiplied(direct=fenced, schedule_hint="local-prefetch")
+
+
+def test_wrong_directives_are_refused_at_their_line():
+    @treadle.jit
+    def wrong(WHICH: tl.constexpr):
+        if WHICH == 0:
+            tl.extra.hip.sched_barrier(0x800)
+        elif WHICH == 1:
+            tl.extra.hip.sched_group_barrier(8, -1, 0)
+        elif WHICH == 2:
+            tl.extra.hip.iglp_opt(7)
+        else:
+            tl.extra.hip.sched_barrier(tl.program_id(0))
+
+    for which, message in enumerate(["no class", "size of a group", "only strategy", "the mask"]):
+        with pytest.raises(CompilationError, match=rf"{message}(?s:.*)tl\.extra\.hip"):
+            wrong[(1,)](which)
+
+
+def test_hints_by_their_other_names():
+    for hint, recipe in ("memory-bound-attention", "none"), ("attention, local-prefetch", "local-prefetch"):
+        assert [d.choice for d in multiplied(schedule_hint=hint).binary.decisions if d.topic == "recipe"] == [recipe]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"schedule_hint": "fast"}, "auto, none, local-prefetch, attention, small-gemm"), ({"kpack": 3}, "1, 2, 4"),
+     ({"matrix_instr_nonkdim": 8}, "16, 32"), ({"waves_per_eu": 9}, "waves_per_eu")],
+)  # fmt: skip
+def test_wrong_options_list_the_right_ones(options, message):
+    with pytest.raises(TreadleError, match=message):
+        multiplied(**options)
+
+
+def test_kpack_sets_the_k_that_a_lane_holds_side_by_side():
+    layouts = [re.search(r"<1 2 (\d+).* = from_shared", multiplied(kpack=n).asm["scheduled"])[1] for n in (1, 2)]
+    assert layouts == ["16", "4"]
+
+
+def test_waves_per_eu_bounds_the_registers():
+    free, bounded = (multiplied(m=128, k=64, warps=4, waves_per_eu=waves).n_regs for waves in (0, 4))
+    assert bounded <= 512 // 4 < free
+
+
+@treadle.jit
+def copy(source, out, start, count):
+    at = tl.arange(0, 64)
+    tl.store(out + at, tl.load(source + start + at, mask=at < count, other=-1.0))
+
+
+def test_buffers_reach_backward_and_larger_tensors_get_global_loads():
+    data, out = np.arange(256, dtype=f32), np.zeros(64, f32)
+    expected = np.where(np.arange(64) < 50, data[28:92], -1)
+    kernel = copy[(1,)](data[128:], out, -100, 50)
+    assert "buffer_load" in kernel.asm["amdgcn"] and np.array_equal(out, expected)
+    huge = np.zeros(2**30 + 128, f32)  # only its last page is ever touched
+    huge[-64:] = data[28:92]
+    assembly = copy[(1,)](huge, out := np.zeros(64, f32), len(huge) - 64, 50).asm["amdgcn"]
+    assert "global_load" in assembly and "buffer_load" not in assembly and np.array_equal(out, expected)
+
+
+def test_inline_assembly_is_refused_at_its_line():
+    @treadle.jit
+    def kernel(x):
+        tl.store(x, tl.inline_asm_elementwise("v_not_b32 $0, $1", "=v,v", [tl.load(x)], tl.int32, True, 1))
+
+    with pytest.raises(CompilationError, match=r"inline assembly(?s:.*)tl\.inline_asm_elementwise"):
+        kernel[(1,)](np.zeros(1, i32))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [("call void @llvm.amdgcn.s.wait.dscnt(i16 0)", "Cannot select"), ("nonsense", "pars")],
+)
+def test_an_abort_in_llvm_ends_only_its_own_process(body, message):
+    module = f'target triple = "amdgcn-amd-amdhsa"\ndefine amdgpu_kernel void @k() {{ {body}\n ret void }}'
+    with pytest.raises(llvm.LlvmError, match=message):
+        llvm.generate(module, "gfx942")
+    assert "s_endpgm" in llvm.generate(module.replace(body, ""), "gfx942")[0]
+
+
+def test_without_llvmlite_the_extra_is_named():
+    with (
+        mock.patch("importlib.util.find_spec", return_value=None),
+        pytest.raises(TreadleError, match=r"treadle\[amd\]"),
+    ):
+        llvm._Worker()
+
+
+def test_asserting_traps_and_printing_is_refused():
+    @treadle.jit
+    def kernel(x, PRINTS: tl.constexpr):
+        tl.device_assert(tl.load(x + tl.arange(0, 64)) < 63, "too large")
+        if PRINTS:
+            tl.device_print("x", tl.load(x))
+
+    kernel[(1,)](np.zeros(64, i32), False, debug=True)
+    with pytest.raises(SimulationError, match="device_assert"):
+        kernel[(1,)](np.arange(64, dtype=i32), False, debug=True)
+    with pytest.raises(CompilationError, match=r"cannot print(?s:.*)device_print"):
+        kernel[(1,)](np.zeros(64, i32), True)
