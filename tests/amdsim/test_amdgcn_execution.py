@@ -119,6 +119,14 @@ def test_a_load_that_is_marked_partial_needs_one_byte_in_an_argument():
     assert fault(load.format(" discriminator 1", 4), source=source).kind == "out of bounds"
 
 
+def test_a_partial_atomic_changes_no_byte_outside_the_arguments():
+    storage = host_buffer("input", bytes(4))[1]
+    update = ".loc 1 2 3{}\nv_mov_b32 v3, 0\nv_mov_b32 v4, 0x01010101\nglobal_atomic_or v3, v4, s[4:5]"
+    by_hand(update.format(" discriminator 1"), storage[:2])
+    assert storage.tolist() == [1, 1, 0, 0]
+    assert fault(update.format(""), source=storage[:2]).kind == "out of bounds"
+
+
 def test_accesses_need_no_alignment():
     source = np.arange(300, dtype=np.uint8)
     body = """global_load_dwordx3 v[4:6], v1, s[4:5] offset:1

@@ -61,11 +61,15 @@ class GlobalMemory:
         except BadAddress as error:
             raise self._stray(error.address, size) from None
 
+    def holds(self, addresses: Array) -> Array:
+        """Which of these bytes are in an argument."""
+        return np.any([(addresses >= at) & (addresses < at + size) for _, at, size in self.map.regions], axis=0)
+
     def load_partly(self, addresses: Array, size: int) -> Array:
         """For aligned vectors that may reach past an argument, which no GPU faults on. Each must have a byte in one."""
         require_aligned(addresses, size, "global")
         each = addresses[:, None] + np.arange(size)
-        inside = np.any([(each >= region.address) & (each < region.end) for region in self.map.regions], axis=0)
+        inside = self.holds(each)
         if not (touches := inside.any(axis=1)).all():
             raise self._stray(int(addresses[touches.argmin()]), size)
         data = np.full(each.shape, POISON, np.uint8)

@@ -14,7 +14,7 @@ from treadle.simulator.amdgcn.registers import LANES, WORD, Registers, executing
 from treadle.simulator.amdgcn.transfers import Form, atomic_update, in_pieces, loaded, stored
 from treadle.simulator.code import Array, Mask, Run
 from treadle.simulator.faults import SimulationError
-from treadle.simulator.memory import update_in_turn
+from treadle.simulator.memory import GlobalMemory, update_in_turn
 from treadle.simulator.warp import Warp
 
 PER_LANE = 1 << 23  # ADD_TID_ENABLE, in a descriptor's last word: only the one for scratch has it
@@ -97,6 +97,21 @@ def _transfer(
     return data
 
 
+class _Edges(GlobalMemory):
+    """For an atomic on less than a dword, which updates all of it: bytes outside the arguments stay poison."""
+
+    def __init__(self, memory: GlobalMemory) -> None:
+        self.memory = memory
+
+    def load(self, addresses: Array, size: int) -> Array:
+        return self.memory.load_partly(addresses, size)
+
+    def store(self, addresses: Array, data: Array) -> None:
+        each = addresses[:, None] + np.arange(data.shape[1])
+        inside = self.memory.holds(each)
+        self.memory.store(each[inside], data[inside][:, None])
+
+
 def _split(space: str, texts: Sequence[str]) -> tuple[str, Sequence[str]]:
     """The operand with the data that a store or an atomic sends, and the others."""
     return (texts[0], texts[1:]) if space == "buffer" else (texts[1], [texts[0], *texts[2:]])
@@ -139,7 +154,8 @@ def _store(d: Decoding, space: str, name: str) -> Run:
 
 @family(r"(flat|global|buffer)_atomic_(?:pk_)?(?:([su])(?=min|max))?([a-z]+)(?:_(x2|f32|f64|b?f16))?")
 def _atomic(d: Decoding, space: str, sign: str | None, name: str, suffix: str | None) -> Run:
-    returns, _ = d.flag("glc", "sc0"), d.flag(*_COHERENT, *_STREAMING)
+    returns, partly = d.flag("glc", "sc0"), d.partial
+    d.flag(*_COHERENT, *_STREAMING)
     size, count = 8 if suffix in ("x2", "f64") else 4, 2 if name == "cmpswap" else 1
     update = atomic_update(name, suffix if suffix and suffix != "x2" else f"{'i' if sign == 's' else 'u'}{8 * size}")
     separate = returns and space != "buffer"  # a buffer atomic returns in its data's first registers
@@ -156,7 +172,8 @@ def _atomic(d: Decoding, space: str, sign: str | None, name: str, suffix: str | 
         if len(addresses := addresses[inside]):
             warp.block.counters.global_request(warp.instruction, addresses, size)
             operands = np.hsplit(read(warp.registers, lanes[inside]), count)
-            found[inside] = update_in_turn(warp.block.memory, addresses, update, operands)
+            memory = _Edges(warp.block.memory) if partly else warp.block.memory
+            found[inside] = update_in_turn(memory, addresses, update, operands)
         if send is None:
             issue(warp, VECTOR_MEMORY)
             return None

@@ -24,7 +24,7 @@ class Statement(NamedTuple):
     text: str
     line: int
     span: Span | None
-    partial: bool  # under a `.loc` with discriminator 1: a load of aligned vectors, each wanted only in part
+    partial: bool  # under a `.loc` with discriminator 1: an aligned access of which only a part is wanted
 
 
 class Argument(NamedTuple):
