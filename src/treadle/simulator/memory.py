@@ -63,7 +63,10 @@ class GlobalMemory:
 
     def holds(self, addresses: Array) -> Array:
         """Which of these bytes are in an argument."""
-        return np.any([(addresses >= at) & (addresses < at + size) for _, at, size in self.map.regions], axis=0)
+        inside: Array = np.any(
+            [(addresses >= at) & (addresses < at + size) for _, at, size in self.map.regions], axis=0
+        )
+        return inside
 
     def load_partly(self, addresses: Array, size: int) -> Array:
         """For aligned vectors that may reach past an argument, which no GPU faults on. Each must have a byte in one."""
