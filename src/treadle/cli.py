@@ -89,7 +89,7 @@ def run_here(target: str | None, module: bool, program: Sequence[str]) -> None:
         runpy.run_path(program[0], run_name="__main__")
 
 
-def _exit_status(target: str | None, module: bool, program: Sequence[str]) -> object:
+def _exit_status(target: str | None, module: bool, program: Sequence[str]) -> int | str | None:
     """Run the program here, and show how it failed, if it did. What it launched until then is still worth a report."""
     try:
         run_here(target, module, program)
@@ -161,13 +161,13 @@ def tune(
     target: str | None, module: bool, program: Sequence[str], output: Path, budget: float, names: tuple[str, ...]
 ) -> None:
     """Run a program, search for each kernel's fastest schedule on the GPU, and save those."""
-    from treadle.runtime import drivers
+    from treadle.runtime import drivers, knobs
     from treadle.tune.session import Session
 
     if not drivers.has_gpu():
         raise click.ClickException("tune times kernels on a GPU, and there is none here")
     session = Session(output, budget, names)
-    treadle.knobs.runtime.launch_enter_hook.add(session)
+    knobs.runtime.launch_enter_hook = knobs.HookChain([session])
     status = _exit_status(target, module, program)
     if not session.best:
         sys.exit(status or "No kernel was tuned.")

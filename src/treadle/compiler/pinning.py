@@ -71,7 +71,7 @@ class Pinning:
 
         def propose(loop: Op, plan: Plan, ordering: Ordering) -> LoopSchedule:
             proposed = policy(loop, plan, ordering)
-            if waiting and steps.is_innermost(loop):
+            if self.pinned.loops and steps.is_innermost(loop):
                 met.append((_role_of(loop, scheduler), loop.span))
                 if pinned := waiting.pop(names_of(met, self.statements)[-1], None):
                     proposed = self._placed(pinned, proposed, ordering)
@@ -80,7 +80,8 @@ class Pinning:
 
         schedule = scheduler.run(propose)
         for name in waiting:
-            raise self.refusal(f"the kernel has no loop in the role {name}. {_AFTER_A_NEW_PLAN}")
+            roles = " and ".join(role.name for role in schedule.roles)
+            raise self.refusal(f"there is no loop in the role {name}; this plan has {roles}. {_AFTER_A_NEW_PLAN}")
         return schedule
 
     def _placed(self, pinned: PinnedLoop, proposed: LoopSchedule, ordering: Ordering) -> LoopSchedule:

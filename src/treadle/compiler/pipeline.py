@@ -124,12 +124,15 @@ class Compilation:
             for depth in depths:
                 draft = self.fitted(replace(lean, depth=depth, frugal=True))
                 if draft is not None and draft.blocks > 1:
+                    reason = "two blocks then share a processor, and one's dots run during the other's arithmetic"
+                    draft.function.decisions.append(Decision(self.function.span, "plan", "a leaner one", reason))
                     return draft
         return None
 
     def fitted(self, plan: Plan) -> Draft | None:
         """The plan with as much depth as shared memory allows, or None if it plainly has too few registers."""
         shallower = [replace(plan, depth=depth) for depth in range(max(plan.depth, 1), 0, -1)]
+        too_deep: list[Decision] = []
         for attempt in self.pinning.applied(p for each in shallower for p in (each, replace(each, frugal=True))):
             function = self.function.clone()
             self.target.before_scheduling(function, attempt)
@@ -139,7 +142,9 @@ class Compilation:
             )
             buffers = Buffers(function, self.machine, self.options.num_warps, attempt.frugal)
             if (size := pack(buffers.all())) <= self.machine.shared_per_block:
+                function.decisions += too_deep[-1:]
                 return self._with_budget(Draft(function, schedule, buffers, size, Budget(self.options.maxnreg or 0), 0))
+            too_deep.append(recording.too_deep(function, attempt, size, self.machine))
         users = [(buffer.name, buffer.bytes, buffer.span) for buffer in buffers.all()]
         raise OutOfResources(size, self.machine.shared_per_block, "shared memory", users)
 

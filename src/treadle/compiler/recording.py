@@ -6,10 +6,11 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from treadle.compiler import resources
-from treadle.ir import Block, Effect, Function, Op, Value, effect_of
+from treadle.ir import Block, Decision, Effect, Function, Op, Value, effect_of
 from treadle.lower.accesses import vectors
 from treadle.machine import Machine
 from treadle.outline import Allocation, LoopOutline, Outline, RoleOutline
+from treadle.passes.queries import most_trips
 from treadle.schedule import policy, steps
 from treadle.schedule.kernel import Plan, Ring
 from treadle.schedule.loop import LoopSchedule
@@ -73,8 +74,17 @@ def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, orderin
         elif reason := policy.obstacle_to_loading_early(schedule, load, ordering):
             function.decide(load, "prefetch", "none", reason, _how_to_free(load, schedule.loop, ordering))
         else:
-            reason = "the loop is short, or the tile large or unaligned" if plan.prefetch else "the plan is without it"
-            function.decide(load, "prefetch", "none", reason)
+            function.decide(load, "prefetch", "none", _why_not_early(load, schedule.loop, plan))
+
+
+def _why_not_early(load: Op, loop: Op, plan: Plan) -> str:
+    if not plan.prefetch:
+        return "the plan has no prefetch"
+    if (trips := most_trips(loop)) and trips < policy.FEWEST_TRIPS_TO_PREFETCH:
+        return f"the loop runs at most {trips} times"
+    if load.attrs["access"].realigned:
+        return "shifting it into place would wait for it"
+    return f"it could, but would hold {policy.registers_of(load.result)} more registers of each thread"
 
 
 def _how_to_free(load: Op, loop: Op, ordering: Ordering) -> str:
@@ -108,6 +118,14 @@ def record_ways(function: Function) -> None:
             maker = op.operands[0].op
             made = f"the {maker.opcode} at line {maker.span.line}" if maker and maker.span else "the last iteration"
             function.decide(op, "conversion", choice, f"{made} leaves it in other threads than need it here")
+
+
+def too_deep(function: Function, plan: Plan, size: int, machine: Machine) -> Decision:
+    choice = f"a depth below {plan.depth}" if plan.frugal else "less scratch memory, and more barriers"
+    reason = (
+        f"a depth of {plan.depth} would take {size} bytes of shared memory, and there are {machine.shared_per_block}"
+    )
+    return Decision(function.span, "plan", choice, reason)
 
 
 def rejected(plan: Plan) -> str:

@@ -31,19 +31,23 @@ def read_lines(assembly: str, dialect: Dialect) -> list[Line]:
     """The code, without what only a debugger or a loader reads."""
     declared = re.findall(r"^\s*\.file\s+(\d+)(.*)", assembly, re.MULTILINE)
     files = {number: os.path.join(*map(_unescaped, _QUOTED.findall(rest))) for number, rest in declared}
-    lines, at = [], None
+    lines: list[Line] = []
+    at = None
     for raw in re.split(r"\n\s*\.(?:amdhsa_kernel|section\s+\.rodata)", assembly)[0].split("\n"):
         text = " ".join(raw.partition(dialect.comment)[0].split())
         if text.startswith(".loc "):
             _, number, line, *_ = text.split()
             at = Place(files[number], int(line)) if int(line) else None
         elif text and not text.startswith((".file", ".Ltmp", ".cfi", ".Lfunc")):
-            label = _LABEL.match(text)
-            if found := _INSTRUCTION.match(text[label.end() if label else 0 :].lstrip("{ ")):
-                lines.append(Line(text, at, found[1], dialect.kind_of(found[1])))
-            else:
-                lines.append(Line(text, at if label else None))
+            lines += (_line(statement, at, dialect) for statement in re.split(r"(?<=;) (?!\})", text))
     return lines
+
+
+def _line(text: str, at: Place | None, dialect: Dialect) -> Line:
+    label = _LABEL.match(text)
+    if found := _INSTRUCTION.match(text[label.end() if label else 0 :].lstrip("{ ")):
+        return Line(text, at, found[1], dialect.kind_of(found[1]))
+    return Line(text, at if label else None)
 
 
 def _unescaped(text: str) -> str:

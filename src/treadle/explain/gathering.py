@@ -33,6 +33,7 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
     dialect = dialect_of(binary.target)
     lines = assembly.read_lines(binary.assembly, dialect)
     loops = [_loop(loop, home) for loop in outline.loops]
+    strips = _strips(binary, sum(role.warps for role in outline.roles), lines, loops)
     return Kernel(
         name=kernel.name,
         target=binary.target,
@@ -54,7 +55,7 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
             for b in sorted(outline.buffers, key=lambda b: (b.offset, b.first))
         ],
         stretches=[Stretch(place(span), life(first, last)) for span, first, last in outline.stretches],
-        strips=list(_strips(binary, sum(role.warps for role in outline.roles), lines, loops)),
+        strips=sorted(strips, key=lambda strip: "matrix" not in strip.counts),
         sources=[
             Source(d.name, Place(d.file, d.first), _dedented(linecache.getlines(d.file)[d.first - 1 : d.last]))
             for d in definitions_of(function)
@@ -70,8 +71,9 @@ def _dedented(lines: Sequence[str]) -> list[str]:
 
 
 def _notes(binary: Binary, home: Span) -> list[Note]:
-    """A function that is inlined twice is decided twice, and two passes may meet the same obstacle: each is one note."""
-    words, notes = dialect_of(binary.target).words, {}
+    """A function that is inlined twice is decided twice, and two passes may meet one obstacle: each is one note."""
+    words = dialect_of(binary.target).words
+    notes: dict[object, Note] = {}
     ranks = {topic: rank for rank, topic in enumerate(_ORDER)}
     decisions = [decision._replace(span=(decision.span or home)._replace(caller=None)) for decision in binary.decisions]
     decisions.sort(key=lambda d: ((d.span or home)[:3], ranks.get(d.topic, len(ranks)), not d.advice))

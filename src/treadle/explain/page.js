@@ -13,7 +13,10 @@ function choose(element) {
   for (const pane of element ? all(".pane", element.closest("article")) : []) {
     const own = kin.filter((other) => pane.contains(other));
     const best = own.find((other) => other.matches(".steady:not(.other, .sync)")) ?? own[0];
-    if (best && !pane.contains(element)) pane.scrollTop = best.offsetTop - pane.clientHeight / 3;
+    if (!best || pane.contains(element)) continue;
+    // Stop at the top of a row, so that none is cut in half.
+    const top = Math.min(best.offsetTop - pane.clientHeight / 3, pane.scrollHeight - pane.clientHeight);
+    pane.scrollTop = [...pane.children].findLast((row) => row.offsetTop <= top)?.offsetTop ?? 0;
   }
 }
 

@@ -51,18 +51,22 @@ class Report:
     def print(self) -> None:
         """In colour, on a terminal."""
         console = Console()
-        if console.is_terminal:
+        if console.is_terminal and not console.options.ascii_only:
             console.print(self)
         else:
-            console.out(str(self), end="", highlight=False)
+            console.out(self._text(console.encoding), end="", highlight=False)
 
     def __rich__(self) -> Group:
         return Group(*(part for kernel in self.kernels for part in terminal.render(kernel)))
 
     def __str__(self) -> str:
-        text = io.StringIO()
+        return self._text("utf-8")
+
+    def _text(self, encoding: str) -> str:
+        text = io.TextIOWrapper(io.BytesIO(), encoding, "replace")
         Console(file=text, width=120, color_system=None, force_jupyter=False).print(self)
-        return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+        text.seek(0)
+        return "".join(f"{line.rstrip()}\n" for line in text)
 
     __repr__ = __str__
 

@@ -40,7 +40,9 @@ def _columns(*options: dict[str, object]) -> Table:
 
 
 def _section(title: str, *parts: RenderableType) -> Iterator[RenderableType]:
-    yield from ("", _text(title, "bold"), *(Padding(part, (0, 0, 0, 2), expand=False) for part in parts))
+    yield ""
+    yield _text(title, "bold")
+    yield from (Padding(part, (0, 0, 0, 2), expand=False) for part in parts)
 
 
 def render(kernel: Kernel) -> Iterator[RenderableType]:
@@ -124,18 +126,18 @@ def _grid(loop: Loop) -> Table:
 def _bar(life: tuple[float, float], mark: str, style: str) -> Text:
     first = min(int(life[0] * _BAR), _BAR - 1)
     count = max(round(life[1] * _BAR) - first, 1)
-    return Text.assemble(("·" * first, "dim"), (mark * count, style), ("·" * (_BAR - first - count), "dim"))
+    return Text.assemble(("." * first, "dim"), (mark * count, style), ("." * (_BAR - first - count), "dim"))
 
 
 def _memory(kernel: Kernel) -> Table:
     right = {"justify": "right", "no_wrap": True}
-    table = _columns(right, right, {}, right, {"no_wrap": True})  # type: ignore[arg-type]
+    table = _columns(right, right, {}, right, {"no_wrap": True})
     table.add_row("offset", "size", "buffer", "line", "lifetime", style="dim")
     for buffer in kernel.buffers:
         cells = str(buffer.offset), wording.size(buffer.bytes), _text(buffer.name), str(buffer.at.line)
-        table.add_row(*cells, _bar(buffer.life, "█", "cyan"))
+        table.add_row(*cells, _bar(buffer.life, "#", "cyan"))
     for stretch in kernel.stretches:
-        table.add_row("", "", "(the loop)", str(stretch.at.line), _bar(stretch.life, "─", ""), style="dim")
+        table.add_row("", "", "(the loop)", str(stretch.at.line), _bar(stretch.life, "-", ""), style="dim")
     return table
 
 

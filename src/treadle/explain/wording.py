@@ -43,16 +43,16 @@ def figures(kernel: Kernel) -> list[tuple[str, str, str]]:
     limit = min(kernel.blocks, key=kernel.blocks.__getitem__)
     shares = ", ".join(f"{role.name} {role.registers}" for role in kernel.roles)
     handed_over = len({role.registers for role in kernel.roles}) > 1
-    registers = (str(kernel.registers), shares if handed_over else "a thread")
-    rings = sum(buffer.slots > 1 for buffer in kernel.buffers)
+    registers = (str(kernel.registers), shares if handed_over else "per thread")
+    spills = size(kernel.spilled_bytes) if kernel.spilled_bytes else "none"
     return [
         ("warps", " + ".join(str(r.warps) for r in kernel.roles), " + ".join(r.name for r in kernel.roles)),
         ("registers", *(registers if kernel.registers else ("unknown", "no assembler is installed"))),
-        ("spills", size(kernel.spilled_bytes) if kernel.spilled_bytes else "none" if kernel.registers else "unknown", ""),
-        ("shared memory", size(kernel.shared_bytes), counted(rings, "ring") if rings else ""),
-        ("occupancy", counted(kernel.blocks[limit], "block"), f"a processor, limited by {limit}"),
+        ("spills", spills if kernel.registers else "unknown", ""),
+        ("shared memory", size(kernel.shared_bytes), counted(len(kernel.buffers), "buffer") * bool(kernel.buffers)),
+        ("occupancy", counted(kernel.blocks[limit], "block"), f"per processor, limited by {limit}"),
         ("grid", kernel.grid, ""),
-    ]  # fmt: skip
+    ]
 
 
 def loop_title(loop: Loop) -> str:

@@ -100,6 +100,7 @@ def _plan(op: Op, machine: Machine, warps: int, registers: int, chained: bool) -
     exact = a.dtype is f32 and op.attrs.get("precision") != "tf32"
     result = c.dtype if c.dtype.bits >= 32 else f32 if c.dtype.is_float else i32
     reason = (f"no matrix instruction multiplies {a.dtype} by {b.dtype}", "")
+    second_best: tuple[str, ...] = ()
     narrow = a.dtype.is_float and a.dtype.bits == 8  # f16 holds every fp8 number
     coarse_enough = op.attrs.get("imprecise", extents[3]) >= extents[3]  # fp8 instructions add with few bits
     for types in [(a.dtype, b.dtype), (f16, f16)][narrow and not coarse_enough : 1 + narrow]:
@@ -110,31 +111,42 @@ def _plan(op: Op, machine: Machine, warps: int, registers: int, chained: bool) -
                 reason = ("the matrix instruction would round f32 to tf32", 'pass input_precision="tf32" or "tf32x3"')
             elif extents[3] < instruction.k:
                 reason = (f"K is {extents[3]}, and the instruction takes {instruction.k}", "use a longer tile along K")
-            elif plan := _spread(instruction, extents, warps, registers, chained):
+            elif obstacle := _obstacle_to_asynchrony(instruction, extents, warps, registers):
+                second_best = (f"{instruction.name} {obstacle}",)
+            else:
+                plan = _spread(instruction, extents, warps, chained)
                 a_packing, b_packing = map(_elements_per_word, (a, b))
                 if chained or instruction.asynchronous or max(a_packing, b_packing) * a.dtype.bits <= 32:
-                    return plan, ()
+                    return plan, second_best
                 # The operand that is read whole should have the smaller fragment, whose registers are adjacent.
                 if machine.swaps_operands and b_packing > a_packing and n >= instruction.m * warps:
-                    plan = _spread(instruction.transposed(), extents, warps, registers, chained) or plan
-                return _widen_k(plan, max(a_packing, b_packing)), ()
+                    plan = _spread(instruction.transposed(), extents, warps, chained)
+                return _widen_k(plan, max(a_packing, b_packing)), second_best
     return _scalar_plan(a.dtype if a.dtype is b.dtype else result, result, extents, machine, warps), reason
 
 
-def _spread(
-    instruction: MatrixInstruction, extents: tuple[int, ...], warps: int, registers: int, chained: bool
-) -> DotPlan | None:
+def _obstacle_to_asynchrony(
+    instruction: MatrixInstruction, extents: tuple[int, ...], warps: int, registers: int
+) -> str:
+    batch, m, n, _ = extents
+    rows, columns = instruction.m * instruction.group, 2 * instruction.n
+    if not instruction.asynchronous:
+        return ""
+    if batch > 1 or warps < instruction.group or m < rows or n < columns:
+        return f"takes {instruction.group} warps, and a 2-D result of at least {rows} by {columns}"
+    # Its accumulator cannot be spilled while it runs, so must fit beside the other values.
+    if n * m // (warps * 32) + _REGISTERS_BESIDE_ACCUMULATOR > registers:
+        return f"would need {n * m // (warps * 32)} registers of each thread for the result alone"
+    return ""
+
+
+def _spread(instruction: MatrixInstruction, extents: tuple[int, ...], warps: int, chained: bool) -> DotPlan:
     """Share the product among the warps, each taking a block as near to square as may be.
 
     A chained dot's rows stay in one warp if they can: its reductions and its next dot then need no other warp.
     """
     batch, m, n, k = extents
     group = instruction.group
-    if instruction.asynchronous and (batch > 1 or warps < group or m < instruction.m * group or n < 2 * instruction.n):
-        return None
-    # Its accumulator cannot be spilled while it runs, so must fit beside the other values.
-    if instruction.asynchronous and n * m // (warps * 32) + _REGISTERS_BESIDE_ACCUMULATOR > registers:
-        return None
     bits: list[Bit] = [("m", log2(instruction.m) + bit) for bit in range(log2(group))]
     least = {"b": 1, "m": instruction.m * group, "n": instruction.n * (2 if instruction.asynchronous else 1)}
     left = {"b": batch, "m": m, "n": n}

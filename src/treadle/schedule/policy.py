@@ -12,6 +12,7 @@ from treadle.schedule.ordering import Ordering
 
 _MOST_PREFETCHED_REGISTERS = 16
 _TRIPS_AHEAD_IN_CACHE = 2
+FEWEST_TRIPS_TO_PREFETCH = 3
 
 
 def registers_of(value: Value) -> int:
@@ -199,7 +200,7 @@ def _place_loads(schedule: LoopSchedule, stage: int, plan: Plan, ordering: Order
 
 def _early_loads(schedule: LoopSchedule, ordering: Ordering) -> list[Op]:
     """The loads of an innermost loop that may start before their iteration does, the last first."""
-    if not is_innermost_loop(schedule.loop) or (most_trips(schedule.loop) or 3) < 3:
+    if not is_innermost_loop(schedule.loop) or 0 < (most_trips(schedule.loop) or 0) < FEWEST_TRIPS_TO_PREFETCH:
         return []
     loads = (op for op in reversed(schedule.ops) if op.opcode == "load")
     return [load for load in loads if not obstacle_to_loading_early(schedule, load, ordering)]

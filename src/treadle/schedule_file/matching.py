@@ -29,7 +29,8 @@ def chosen_for(function: Function, target: str, facts: Settings, entries: Sequen
     fitting = sorted((entry for entry in named if not differences[entry]), key=lambda entry: -len(entry.when))
     if not fitting:
         others = ", ".join(dict.fromkeys(entry.kernel for entry in entries))
-        why = ", and ".join(min(differences.values(), key=len, default=[f"for {others}"]))
+        nearest = min(differences.values(), key=len) if named else [f"for {others}"]
+        why = ", and ".join(nearest)
         warnings.warn(f"{name} gets the default schedule: {entries[0].origin} is {why}", ScheduleNotUsed, stacklevel=1)
         return ()
     definitions = definitions_of(function)

@@ -21,7 +21,7 @@ from treadle.schedule_file.source import spelled
 VERSION = 1
 MOST = 32  # stages, slots or blocks: more cannot fit, and would only take long to find that out
 
-_PLAN = {**{name: type(value) for name, value in asdict(Plan()).items()}, "hint": str}
+_PLAN: dict[str, type] = {**{name: type(value) for name, value in asdict(Plan()).items()}, "hint": str}
 _KERNEL = {
     "name": str, "target": str, "when": dict, "widths": list, "cautious": bool, "plan": dict, "loop": list,
     "source": dict,
@@ -56,7 +56,7 @@ def _parse(text: str, origin: str) -> tuple[Pinned, ...]:
     document = tomllib.loads(text)
     if "version" not in document:
         raise ScheduleFileError(f"a schedule file begins with `version = {VERSION}`")
-    if document["version"] != VERSION:
+    if isinstance(document["version"], int) and document["version"] != VERSION:
         raise ScheduleFileError(f"it has version {document['version']!r}, and this treadle reads version {VERSION}")
     _check(document, "the file", {"version": int, "kernel": list}, "kernel")
     return tuple(_kernel(table, f"[[kernel]] {at}", origin) for at, table in enumerate(document["kernel"], 1))

@@ -67,9 +67,8 @@ class Bench:
 
     def run(self, kernel: CompiledKernel) -> CompiledKernel:
         """Gives the variant that ran, which is another if the arguments do not meet this one's conditions."""
-        ran: CompiledKernel
         if self.device:
-            ran = kernel.launcher(self.device)(*self.grid, self.stream, *arguments.slots_of(self.leaves))
+            ran: CompiledKernel = kernel.launcher(self.device)(*self.grid, self.stream, *arguments.slots_of(self.leaves))
         else:
             ran = kernel.start(self.grid, None, self.arguments, self.leaves, None).kernel
         return ran

@@ -77,6 +77,8 @@ class Search:
     def _try(self, move: Move, candidate: Specialization) -> None:
         try:
             kernel = variant(candidate, self.start.src, self.start.widths, self.start.cautious)
+            if self.bench.device:
+                kernel.handle(self.bench.device)  # the driver may yet find that it does not fit
         except TreadleError:
             self.counts["refused"] += 1
             return
