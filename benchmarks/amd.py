@@ -2,6 +2,7 @@
 
 python benchmarks/amd.py table [CHIP [CASE...]]    needs Triton 3.6 and llvm-mca-22
 python benchmarks/amd.py order                     how much of the asked order the assembly has
+python benchmarks/amd.py check [CHIP...]           simulates every case under every hint
 python benchmarks/amd.py solver                    the time that the greedy solver takes
 """
 
@@ -20,6 +21,8 @@ from amd_cycle_model import mca_cycles
 
 from treadle.targets.amd import groups, recipes, solver
 from treadle.targets.amd.cycles import model_loops
+from treadle.targets.amd.hints import HINTS
+from treadle.targets.amd.timing import TIMINGS
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -112,7 +115,7 @@ def order():
     matmuls = {"256x128x64/8": LARGE, "128x128x64/4": SQUARE, "256x256x64/8": HUGE}
     cases = {name: matmul(256, 256, 320, tile, "cpu", torch.float16) for name, tile in matmuls.items()}
     cases["attention-d128"] = CASES["attention-d128"]("cpu")
-    for chip in "gfx90a", "gfx942", "gfx950":
+    for chip in TIMINGS:
         for name, case in cases.items():
             binary = compiled(case, chip, schedule_hint="local-prefetch" if name in matmuls else "attention")
             row = figures(binary.assembly, binary.shared_bytes, chip, binary.threads // 64)
@@ -122,6 +125,20 @@ def order():
                 if d.topic in ("recipe", "order")
             ]
             print(chip, name, *notes, row, sep="; ", flush=True)
+
+
+def check(*chips):
+    """Without a dot, a kernel's code is the same under every hint."""
+    from yardstick_cases import CASES
+
+    for chip in chips or TIMINGS:
+        os.environ["TREADLE_TARGET"], count = chip, 0
+        for make in CASES.values():
+            case = make("cpu")
+            has_dots = "v_mfma" in case.check().asm["amdgcn"]
+            others = [case.check(schedule_hint=hint) for hint in HINTS if hint != "auto" and has_dots]
+            count += 1 + len(others)
+        print(f"{chip}: {len(CASES)} cases are right, in {count} launches", flush=True)
 
 
 def time_solver():
@@ -144,13 +161,12 @@ def time_solver():
     for name, pipeline in ("local-prefetch", prefetch), ("small-gemm", recipes.small_gemm(1000)):
         start = time.process_time()
         cost = solver.solve(solver.Problem(predecessors, classes, [pipeline]), cutoff=0).cost
-        print(
-            f"{name}: {len(classes)} instructions, {len(pipeline)} groups, cost {cost}, {time.process_time() - start:.2f} s"
-        )
+        seconds = time.process_time() - start
+        print(f"{name}: {len(classes)} instructions, {len(pipeline)} groups, cost {cost}, {seconds:.2f} s")
 
 
 if __name__ == "__main__":
-    commands = {"table": table, "order": order, "solver": time_solver, "triton_figures": triton_figures}
+    commands = {"check": check, "table": table, "order": order, "solver": time_solver, "triton_figures": triton_figures}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

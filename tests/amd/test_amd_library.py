@@ -16,9 +16,9 @@ from treadle.targets.amd import library
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.0, 3.0, math.inf, -math.inf, math.nan, 1e-30, 1e30, -1e30, 88.0, -103.0]
 OWN = (
-    "abs ceil floor trunc rint round copysign ldexp fma fmod fdim sqrt rsqrt expm1 log1p exp exp2 log log2 log10 signbit "
+    "abs ceil floor trunc rint round copysign ldexp fma fmod fdim sqrt rsqrt expm1 log1p exp exp2 log log2 log10 "
     "llround saturatef div_rn clz popc ffs brev mulhi mul24 hadd rhadd sad byte_perm hiloint2double double2hiint "
-    "float_as_int float2int_rd double2ull_ru ll2float_rn"
+    "signbit float_as_int float2int_rd double2ull_ru ll2float_rn"
 )
 FORMS = [(name, types) for name in OWN.split() for types in FUNCTIONS[name]]
 FORMS += [(name, types) for name in ("sin", "cos", "tan", "erf", "tanh", "sinh", "cosh", "pow", "exp10")
@@ -84,6 +84,7 @@ def test_a_missing_ocml_is_named_at_the_line(monkeypatch, tmp_path):
         both(monkeypatch, "tl.extra.libdevice.j0(a)", [np.ones(256, np.float32)], np.float32)
 
 
+@np.errstate(invalid="ignore")
 def assert_same_numbers(found, expected):
     np.testing.assert_array_equal(found.astype(np.float64), expected.astype(np.float64))
     numbers = ~np.isnan(expected.astype(np.float64))

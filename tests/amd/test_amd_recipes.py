@@ -84,7 +84,7 @@ def candidates(problem):
 
 
 def cost_of(problem, choices):
-    """Of the first candidates' choices, by the definition: edge by edge, with a search for each. None if a group overflows."""
+    """Of the first candidates' choices, by the definition: edge by edge. None if a group overflows."""
     edges = {(source, node) for node, sources in enumerate(problem.predecessors) for source in sources}
     everyone, members, cost = candidates(problem), [], 0
 

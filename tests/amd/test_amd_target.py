@@ -50,13 +50,16 @@ def multiplied(left=f16, right=None, result=f32, m=32, k=32, precision="ieee", d
 @pytest.mark.parametrize(
     ("chip", "left", "right", "result", "k", "ending"),
     [
-        ("gfx90a", f16, f16, f32, 16, "f16"), ("gfx90a", bf16, bf16, f32, 16, "bf16_1k"), ("gfx90a", i8, i8, i32, 16, "i8"),
-        ("gfx90a", f32, f32, f32, 4, "f32"), ("gfx90a", f64, f64, f64, 4, "f64"), ("gfx90a", e4m3, e5m2, f32, 16, "f16"),
-        ("gfx942", f16, f16, f32, 16, "_f16"), ("gfx942", bf16, bf16, f32, 16, "_bf16"), ("gfx942", i8, i8, i32, 32, "_i8"),
-        ("gfx942", e4m3fnuz, e5m2fnuz, f32, 32, "_bf8_fp8"), ("gfx942", e4m3, e4m3, f32, 16, "_f16"),
-        ("gfx942", f32, f32, f32, 4, "_f32"), ("gfx942", f32, f32, f32, 8, "_xf32"), ("gfx942", f64, f64, f64, 4, "_f64"),
-        ("gfx950", f16, f16, f32, 32, "_f16"), ("gfx950", bf16, bf16, f32, 32, "_bf16"), ("gfx950", i8, i8, i32, 64, "_i8"),
-        ("gfx950", e5m2, e4m3, f32, 32, "_fp8_bf8"), ("gfx950", e4m3fnuz, e4m3fnuz, f32, 32, "_f16"),
+        ("gfx90a", f16, f16, f32, 16, "f16"), ("gfx90a", bf16, bf16, f32, 16, "bf16_1k"),
+        ("gfx90a", i8, i8, i32, 16, "i8"), ("gfx90a", f32, f32, f32, 4, "f32"),
+        ("gfx90a", f64, f64, f64, 4, "f64"), ("gfx90a", e4m3, e5m2, f32, 16, "f16"),
+        ("gfx942", f16, f16, f32, 16, "_f16"), ("gfx942", bf16, bf16, f32, 16, "_bf16"),
+        ("gfx942", i8, i8, i32, 32, "_i8"), ("gfx942", e4m3fnuz, e5m2fnuz, f32, 32, "_bf8_fp8"),
+        ("gfx942", e4m3, e4m3, f32, 16, "_f16"), ("gfx942", f32, f32, f32, 4, "_f32"),
+        ("gfx942", f32, f32, f32, 8, "_xf32"), ("gfx942", f64, f64, f64, 4, "_f64"),
+        ("gfx950", f16, f16, f32, 32, "_f16"), ("gfx950", bf16, bf16, f32, 32, "_bf16"),
+        ("gfx950", i8, i8, i32, 64, "_i8"), ("gfx950", e5m2, e4m3, f32, 32, "_fp8_bf8"),
+        ("gfx950", e4m3fnuz, e4m3fnuz, f32, 32, "_f16"),
     ],
 )  # fmt: skip
 def test_each_type_has_its_mfma(chip, left, right, result, k, ending, side, monkeypatch):
@@ -70,8 +73,9 @@ def test_each_type_has_its_mfma(chip, left, right, result, k, ending, side, monk
     ("chip", "kind", "result", "k", "instruction"),
     [
         ("gfx90a", f16, f32, 8, "v_dot2c?_f32_f16"), ("gfx942", f16, f32, 2, "v_dot2c?_f32_f16"),
-        ("gfx950", bf16, f32, 8, "v_dot2c?_f32_bf16"), ("gfx942", bf16, f32, 8, "v_fma"), ("gfx942", f16, f32, 1, "v_fma"),
-        ("gfx942", i8, i32, 16, "v_dot4c?_i32_i8"), ("gfx942", i8, i32, 2, "v_(mad|mul|dot4)"), ("gfx942", f32, f32, 2, "v_fma"),
+        ("gfx950", bf16, f32, 8, "v_dot2c?_f32_bf16"), ("gfx942", bf16, f32, 8, "v_fma"),
+        ("gfx942", f16, f32, 1, "v_fma"), ("gfx942", i8, i32, 16, "v_dot4c?_i32_i8"),
+        ("gfx942", i8, i32, 2, "v_(mad|mul|dot4)"), ("gfx942", f32, f32, 2, "v_fma"),
         ("gfx90a", f64, f64, 1, "v_fmac?_f64"),
     ],
 )  # fmt: skip

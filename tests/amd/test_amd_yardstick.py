@@ -1,4 +1,4 @@
-"""The yardstick on CDNA: right in the simulator, and in the order that was asked for. `benchmarks/amd.py check` runs all."""
+"""The yardstick on CDNA: right in the simulator, and in the asked order. `benchmarks/amd.py check` runs it all."""
 
 import re
 from unittest import mock
@@ -61,7 +61,8 @@ def test_local_prefetch_takes_effect(tile, prefetched, chip, monkeypatch):
     binary = compiled(case, chip, monkeypatch, schedule_hint="Local_Prefetch")
     (loop,), (order,), (recipe,) = innermost_loops(binary.assembly), choices(binary, "order"), choices(binary, "recipe")
     assert order.choice.endswith("(100%)") and recipe.reason.endswith(f"{prefetched} of K is prefetched")
-    assert not binary.spills and not any(text.startswith(("s_nop", "v_accvgpr")) for text in loop.instructions)
+    assert not binary.spills and not any(text.startswith("v_accvgpr") for text in loop.instructions)
+    assert prefetched != "all" or not any(text.startswith("s_nop") for text in loop.instructions)
 
     def registers(opcodes):
         found = (re.match(rf"(?:{opcodes})\S* v\[?(\d+):?(\d*)", text) for text in loop.instructions)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.ir import Block, DType, Op, Type, Value
+from treadle.ir import OPCODES, Block, DType, Op, Type, Value
 from treadle.ir.types import f16, u32
 from treadle.lower.builder import ThreadBuilder, split_constant
 
@@ -15,13 +15,11 @@ BUFFER_BIAS = 2**31
 BUFFER_REACH = BUFFER_BIAS - 2**13  # leaves room for an instruction's constant offset
 OUT_OF_RANGE = 2**32 - 16  # a descriptor's length, and the offset of a masked lane
 _PER_PROGRAM = frozenset(("const", "program_id", "num_programs"))
-_FROM_OPERANDS = frozenset(
-    ["add", "sub", "mul", "div", "rem", "mulhi", "and", "or", "xor", "shl", "shr", "min", "max", "abs", "lt", "le", "gt", "ge", "eq", "ne", "select", "cast", "bitcast"]
-)
+_FROM_OPERANDS = frozenset(name for name, row in OPCODES.items() if row.elementwise)
 
 
 class AmdBuilder(ThreadBuilder):
-    """In an instruction's text, each `{type}` takes as many operands as fill that type, and the results fill `gives`."""
+    """In an instruction's text, each `{type}` takes as many operands as fill it. The results fill `gives`."""
 
     def __init__(self, block: Block, buffers: bool) -> None:
         super().__init__(block)

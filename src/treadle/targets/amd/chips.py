@@ -8,7 +8,7 @@ from treadle.layout.linear import log2
 from treadle.machine import Bit, Fragment, Machine, MatrixInstruction
 
 LANES = 64
-SIMDS = 4  # of a compute unit
+SIMDS, MOST_WAVES = 4, 8  # of a compute unit, and on each of those
 REGISTERS_PER_SIMD, MOST_VECTOR_REGISTERS = 512, 256  # for each lane; the rest of a wave's can only accumulate
 OWN_FP8 = {"gfx90a": (), "gfx942": (e4m3fnuz, e5m2fnuz), "gfx950": (e4m3, e5m2)}
 

@@ -17,7 +17,7 @@ from treadle.targets.amd.instructions import SCOPES, call, type_of
 
 _LOG2_E, _QUIET_NAN = float.fromhex("0x1.715476p+0"), 0x7FC00000  # as f32
 _PACKED_DOTS = {f16: ("fdot2", "<2 x half>"), bf16: ("fdot2.f32.bf16", "<2 x bfloat>"), i8: ("sdot4", "i32")}
-# The data-parallel controls that, one after the other, give each lane the value of the one whose number differs by the key.
+# The controls that, one after the other, fetch from the lane whose number differs by the key.
 _DPP = {1: (0xB1,), 2: (0x4E,), 4: (0x141, 0x1B), 8: (0x128,)}
 
 
@@ -160,6 +160,6 @@ def _fp8_name(dtype: DType) -> str:
 
 
 def _is_quiet(value: Value) -> bool:
-    """Whether an instruction that never gives a signalling NaN makes `value`. One with a constant may be folded away."""
+    """Whether `value` comes from an instruction that gives no signalling NaN, and that LLVM will not fold away."""
     op = value.made_by("add", "sub", "mul", "div", "fma", "exp2")
     return op is not None and all(operand.constant not in (-1, 0, 1) for operand in op.operands)

@@ -1,4 +1,4 @@
-"""The LLVM instruction of each scalar op. In a text, `{type}` stands for an operand, and `{=type}` for its bare name."""
+"""The LLVM instruction of each scalar op. In a text, `{type}` is an operand, and `{=type}` its bare name."""
 
 from __future__ import annotations
 

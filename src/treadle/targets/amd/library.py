@@ -139,7 +139,7 @@ def ocml_path() -> Path:
 
 def declarations(threads: Function, chip: str) -> list[str]:
     """What a module must hold to be linked with `ocml.bc`; nothing if it calls none of it."""
-    found = {}
+    found: dict[str, None] = {}
     for op in threads.walk():
         if _OCML_PREFIX in (text := op.attrs.get("text", "")):
             head = text.removeprefix("call ").partition("(")[0]

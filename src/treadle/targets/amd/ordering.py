@@ -116,7 +116,8 @@ def _anchors(graph: Graph, problem: Problem, solution: Solution) -> list[int]:
     """
     members = sorted(problem.order, key=solution.groups[0].__getitem__) if problem.order else []
     mfmas, placed = [node for node in members if graph.classes[node] == MFMA], set(members)
-    turn, converting = {}, []
+    turn: dict[int, int] = {}  # the first MFMA that needs each conversion
+    converting: list[int] = []
     for node in linearised(graph.ancestors, mfmas):
         if graph.classes[node] == MFMA:
             turn.update(dict.fromkeys(converting, node))

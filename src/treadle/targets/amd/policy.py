@@ -1,4 +1,4 @@
-"""Proposes the schedule of a loop with dots: global memory to registers, registers to the LDS, and the LDS to registers.
+"""Proposes the schedule of a loop with dots: global memory to registers, on to the LDS, and back to registers.
 
 Each operand has one buffer in registers and one in the LDS, so a load follows the write of the tile before it, and
 a write follows the last read of the tile before it. The barriers between them come from the usual dataflow.
@@ -36,7 +36,8 @@ class _Proposal:
         self.dots = [op for op in schedule.ops if op.opcode == "dot"]
         loads = [op for op in schedule.ops if op.opcode == "load" and loop.attrs["pipelined"]]
         self.early = [load for load in loads if not obstacle_to_loading_early(schedule, load, ordering)]
-        self.writes = [op for op in schedule.ops if "buffer" in op.attrs and op.operands[0].op in self.early]
+        writes = (op for op in schedule.ops if "buffer" in op.attrs)
+        self.writes = {op: load for op in writes if (load := op.operands[0].op) and load in self.early}
 
     def _place_operand(
         self, write: Op, stage: int, cluster: Cluster, reads: tuple[int, Cluster], ahead: Cluster
@@ -58,7 +59,7 @@ class _Proposal:
         for op in schedule.ops:
             schedule.insert_if_absent(op, stage, main)
         schedule.insert_all_dependencies()
-        staged, loads = {write.operands[0].op for write in self.writes}, schedule.cluster_at_front()
+        staged, loads = set(self.writes.values()), schedule.cluster_at_front()
         for load in reversed(self.early):
             if load not in staged and registers_of(load.result) <= budget and schedule.places[load].stage:
                 budget -= registers_of(load.result)
@@ -67,14 +68,14 @@ class _Proposal:
         return schedule
 
     def one_half(self) -> LoopSchedule:
-        """Read, write the next tiles, load the ones after, and prefetch. Without a recipe, the dots stay by the reads."""
+        """Read, write the next tiles, load the ones after, prefetch. Without a recipe, the dots stay by the reads."""
         reads, before, *refills, after, ahead = (self.schedule.cluster_at_back() for _ in range(8))
         # Tiles that this trip has read are written first, so that their barrier stands before all the writes.
         just_read = {op.operands[0] for op in self.schedule.ops if "rest" in op.attrs}
-        for write in self.writes:
+        for write, load in self.writes.items():
             writes, loads = refills[write.result not in just_read :: 2]
             self._place_operand(write, _DOTS - 1, writes, (_DOTS, reads), ahead)
-            self._place_load(write.operands[0].op, _DOTS - 2, loads)
+            self._place_load(load, _DOTS - 2, loads)
         for op in self.schedule.ops[self.schedule.ops.index(self.dots[-1]) :]:
             if op.attrs.get("kind") == "sched_group_barrier":  # it draws from above, where its author put the loads
                 self.schedule.insert(op, _DOTS, ahead)
@@ -96,8 +97,7 @@ class _Proposal:
         first, second = ([schedule.cluster_at_back() for _ in range(3)] for _ in range(2))
         main, ahead = schedule.cluster_at_back(), schedule.cluster_at_back()
         later = {write.operands[0] for write in self.writes if write.attrs["level"]}
-        for write in self.writes:
-            load = write.operands[0].op
+        for write, load in self.writes.items():
             if write.attrs["level"]:
                 self._place_operand(write, late, first[0], (late, second[2]), ahead)
                 self._place_load(load, late - 1, first[1])

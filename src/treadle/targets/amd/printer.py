@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 
 from treadle.ir import Block, Function, Op, Span, Value
@@ -80,7 +81,7 @@ class Printer(Emitter):
         return f"{'i8' if value.dtype is i1 else type_of(value.dtype)} {name}"
 
     def locate(self, span: Span | None, partial: bool = False) -> None:
-        """A discriminator marks the loads that take bytes beside the wanted ones, which the simulator must allow."""
+        """A discriminator marks the accesses that take bytes beside the wanted ones, which the simulator must allow."""
         if (span, partial) not in self._locations:
             at = span or self.span
             fields = f"scope: {self.scope}, file: {self.file(at)}, discriminator: {int(partial)}"
@@ -93,20 +94,22 @@ class Printer(Emitter):
         """Neighbouring stores with one predicate share a branch."""
         ops = (op for op in block.ops[:-1] if op.opcode != "const")
         for predicate, run in groupby(ops, lambda op: op.operands[0] if op.opcode in _STORES else None):
-            if predicate is None or predicate.constant:
-                self.ops(list(run))
+            action = partial(self.ops, list(run))
+            if predicate is None:
+                action()
             else:
-                self.guarded(predicate, lambda run=run: self.ops(list(run)) or "")  # type: ignore[misc]
+                self.guarded(predicate, action)
 
     def ops(self, ops: Sequence[Op]) -> None:
         for op in ops:
-            self.locate(op.span, op.attrs.get("partial", False))
+            in_word = op.opcode == "atomic_global" and op.result.dtype.bits < 32  # LLVM swaps the word around it
+            self.locate(op.span, in_word or op.attrs.get("partial", False))
             getattr(self, f"print_{op.opcode}", self.print_scalar)(op)
 
-    def guarded(self, predicate: Value, action: Callable[[], str], type: str = "", otherwise: str = "") -> str:
+    def guarded(self, predicate: Value, action: Callable[[], str | None], type: str = "", otherwise: str = "") -> str:
         """Run `action` in the lanes where `predicate` holds. With a `type`, gives its result, or else `otherwise`."""
         if predicate.constant:
-            return action()
+            return action() or ""
         before, then, end = self.label, self.fresh("masked"), self.fresh("unmasked")
         self.do(f"br i1 {self.name(predicate)}, label %{then}, label %{end}")
         self.start(then)
@@ -192,9 +195,8 @@ class Printer(Emitter):
         self.print_store_global(op, _LDS)
 
     def print_add_shared(self, op: Op) -> None:
-        self.let(
-            f"atomicrmw add {self.pointer(op.operands[1], _LDS)}, i32 {self.name(op.operands[2])} {SCOPES['cta']} monotonic"
-        )
+        pointer, addend = self.pointer(op.operands[1], _LDS), self.name(op.operands[2])
+        self.let(f"atomicrmw add {pointer}, i32 {addend} {SCOPES['cta']} monotonic")
 
     def print_atomic_global(self, op: Op) -> None:
         operation, type = instructions.atomic_operation(op)

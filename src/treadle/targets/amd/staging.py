@@ -97,7 +97,7 @@ class Stager:
             for index, operand in enumerate(dot.operands[:2]):
                 for load, value, bit in _loads_behind(operand, _second_half(dot, index), set(body.ops), feeding):
                     wanted.setdefault(load, {}).setdefault(value, (dot.attrs["level"], bit))
-        reads = {}
+        reads: dict[Op, int] = {}
         for load, needs in wanted.items():
             shape = load.result.shape
             small = sum(extent > 1 for extent in shape) < 2 or load.result.type.size < LANES * self.warps
@@ -107,29 +107,22 @@ class Stager:
 
     def _stage_load(self, body: Block, load: Op, needs: dict[Value, tuple[int, int]], users: list[Op]) -> dict[Op, int]:
         """`needs` has the load's result, or its conversions, with the level of their dot and their bit of K."""
-        old, access, size = load.result, load.attrs["access"], load.result.dtype.bytes
+        old = load.result
         loaded = load.results[0] = old.like(load)
-        needs = {old: (0, 0)} | needs  # for users that are no dots
-        if all(value.layout is None for value in load.operands):
-            vector = access.run if access.realigned else access.width
-            choices = (
-                lds.loading_layout(old.shape, access.axis, vector, size, self.warps, v.layout)
-                for v in needs
-                if v is not old or len(needs) == 1 or any(user.opcode != "convert" for user in users)
-            )
-            # One that transposes serves a reader that does not, too.
-            along = axis_bits(old.shape)[access.axis]
-            loaded.layout = load.attrs["layout"] = min(
-                choices, key=lambda c: sum(b for b in c.registers if b not in along)
-            )
-        builder, reads, replaced = Builder(Block(), load.span), {}, {old: loaded}
         converts = [user for user in users if user.opcode == "convert" and user.result in needs]
+        if len(converts) < len(users):
+            needs.setdefault(old, (0, 0))
+        if all(value.layout is None for value in load.operands):
+            loaded.layout = load.attrs["layout"] = self._loading_layout(load, [value.layout for value in needs])
+        builder, reads, replaced, view = Builder(Block(), load.span), {}, {}, None
         for value, (level, bit) in needs.items():
-            if (value is old and len(converts) == len(users)) or stays_in_thread(loaded.layout, value.layout):
+            if stays_in_thread(loaded.layout, value.layout):
                 replaced[value] = builder.emit("convert", loaded)
             else:
-                view = builder.emit("to_shared", loaded, layout=loaded.layout, buffer=next(self.numbers), level=level)
-                view.layout = lds.conflict_free(loaded.layout, value.layout, log2(old.type.size), size, self.banks)
+                if view is None or not self.plan.frugal:  # a copy for each reader, laid out for that one
+                    number, bits = next(self.numbers), log2(old.type.size)
+                    view = builder.emit("to_shared", loaded, layout=loaded.layout, buffer=number, level=level)
+                    view.layout = lds.conflict_free(loaded.layout, value.layout, bits, old.dtype.bytes, self.banks)
                 replaced[value] = builder.emit("from_shared", view)
                 reads[builder.block.ops[-1]] = bit if bit in value.layout.registers else 0
             replaced[value].layout = value.layout
@@ -142,6 +135,13 @@ class Stager:
         body.substitute(replaced)
         return reads
 
+    def _loading_layout(self, load: Op, readers: Sequence[Layout]) -> Layout:
+        """One that transposes is preferred, since it serves a reader that does not, too."""
+        access, shape, size = load.attrs["access"], load.result.shape, load.result.dtype.bytes
+        vector, along = access.run if access.realigned else access.width, axis_bits(shape)[access.axis]
+        choices = (lds.loading_layout(shape, access.axis, vector, size, self.warps, reader) for reader in readers)
+        return min(choices, key=lambda choice: sum(bit for bit in choice.registers if bit not in along))
+
 
 def _read_rest_later(body: Block, read: Op, rest: int) -> None:
     attrs = {"rest": rest, "operand": read.attrs["operand"]}
@@ -152,7 +152,7 @@ def _read_rest_later(body: Block, read: Op, rest: int) -> None:
 
 
 def _second_half(dot: Op, operand: int) -> Layout:
-    """The index bit of the second half of K, if that takes reads of its own; as a layout, which ops can be seen through."""
+    """The index bit of the second half of K, if that has reads of its own. As a layout, it can pass through ops."""
     plan, shape = dot.attrs["plan"], dot.operands[operand].shape
     splits = isinstance(plan, MfmaPlan) and plan.slab < plan.extent("k")
     return Layout(axis_bits(shape)[len(shape) - 1 - operand][-1:] if splits else (), (), ())
@@ -161,7 +161,7 @@ def _second_half(dot: Op, operand: int) -> Layout:
 def _loads_behind(
     value: Value, marker: Layout, body: set[Op], feeding: dict[Value, frozenset[Op]]
 ) -> Iterator[tuple[Op, Value, int]]:
-    """The loads that `value` is computed from: each with its result as that is needed, and where `marker` lies in it."""
+    """The loads that `value` comes from: each with its result as that is needed, and where `marker` lies in it."""
     work, seen = [(value, marker)], {value}
     for value, marker in work:
         op = value.op

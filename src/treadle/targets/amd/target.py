@@ -73,16 +73,18 @@ class AmdTarget(Target):
         builder = AmdBuilder(Block(function.params), buffers=not self.cautious)
         threads = lower_kernel(function, _KernelLowering(builder, self.machine, options, schedule, buffers))
         requests = order_instructions(threads, builder.is_uniform, self.timing)
-        code = self._assemble(threads, builder, accumulators=False)
+        attributes = self._attributes(threads, buffers)
+        # MFMAs work in ordinary registers where 256 of those are enough, which saves moves.
+        code = self._assemble(threads, builder, [*attributes, '"amdgpu-agpr-alloc"="0"'])
         if code.spills and self.registers > chips.MOST_VECTOR_REGISTERS:
-            code = min(code, self._assemble(threads, builder, accumulators=True), key=lambda code: code.spills)
+            code = min(code, self._assemble(threads, builder, attributes), key=lambda code: code.spills)
         if outcomes := read_back(code.assembly, requests):
             function.decisions += [outcome.decision() for outcome in outcomes]
             code.listings["order"] = "\n".join(map(str, outcomes))
         return code
 
-    def _assemble(self, threads: Function, builder: AmdBuilder, accumulators: bool) -> Code:
-        declarations, attributes = library.declarations(threads, self.chip), self._attributes(threads, accumulators)
+    def _assemble(self, threads: Function, builder: AmdBuilder, attributes: list[str]) -> Code:
+        declarations = library.declarations(threads, self.chip)
         text = Printer(threads, self.chip).module(list(builder.descriptors), attributes, declarations)
         try:
             assembly, relocatable = llvm.generate(text, self.chip, str(library.ocml_path()) if declarations else "")
@@ -95,13 +97,14 @@ class AmdTarget(Target):
         reach = tuple((threads.params.index(value), BUFFER_REACH) for value in builder.descriptors)
         return Code(assembly, link(relocatable), registers, scratch, reach=reach, listings={"llir": text})
 
-    def _attributes(self, threads: Function, accumulators: bool) -> list[str]:
-        """Without `accumulators`, MFMAs work in ordinary registers, which saves moves where 256 of them are enough."""
-        size = self.options.num_warps * chips.LANES
+    def _attributes(self, threads: Function, buffers: Buffers) -> list[str]:
+        """LLVM cannot see the dynamic LDS, so it is told how many waves that leaves room for."""
+        warps, shared = self.options.num_warps, max((b.offset + b.bytes for b in buffers.all()), default=1)
+        most = min(-(-(self.machine.shared_per_processor // shared) * warps // chips.SIMDS), chips.MOST_WAVES)
         knows_grid = any(op.opcode == "num_programs" for op in threads.walk())
-        most = self.options.waves_per_eu or (2 if any("mfma" in op.attrs for op in threads.walk()) else 8)
         return [
-            "nounwind", "convergent", f'"amdgpu-flat-work-group-size"="{size},{size}"', '"uniform-work-group-size"="true"',
-            f'"amdgpu-waves-per-eu"="{self.waves},{max(self.waves, most)}"', *['"amdgpu-agpr-alloc"="0"'] * (not accumulators),
+            "nounwind", "convergent", '"uniform-work-group-size"="true"',
+            f'"amdgpu-flat-work-group-size"="{warps * chips.LANES},{warps * chips.LANES}"',
+            f'"amdgpu-waves-per-eu"="{self.waves},{max(self.waves, most)}"',
             *(f'"amdgpu-no-{name}"' for name in (*_NEVER_READ, *["implicitarg-ptr"] * (not knows_grid))),
         ]  # fmt: skip

@@ -18,7 +18,7 @@ def _mask(mask: Any) -> int:
     return number
 
 
-def _direct(kind: str, **attrs: int) -> None:
+def _direct(kind: str, **attrs: Any) -> None:
     if current().backend.backend == "hip":
         current().op("directive", kind=kind, **attrs)
 
@@ -35,7 +35,7 @@ def sched_barrier(mask: int = 0) -> None:
 
 @operation
 def sched_group_barrier(mask: int, size: int, sync_id: int = 0) -> None:
-    """A group of up to `size` instructions of the classes in `mask`, from above. Groups with one `sync_id` run in order."""
+    """A group of up to `size` instructions of those classes, from above. Groups with one `sync_id` run in order."""
     count = checks.integer(size, "`size`")
     if not 0 <= count < 2**31:
         raise CompilationError(f"the size of a group must be from 0 to {2**31 - 1}, not {count}")
@@ -44,7 +44,7 @@ def sched_group_barrier(mask: int, size: int, sync_id: int = 0) -> None:
 
 @operation
 def iglp_opt(strategy: int = 0) -> None:
-    """Order this block by a ready-made strategy. The only one is 0, for small GEMMs: two LDS accesses before each MFMA."""
+    """Order this block by a strategy. The only one is 0, for small GEMMs: two LDS accesses before each MFMA."""
     if checks.integer(strategy, "the strategy") != 0:
         raise CompilationError(
             'the only strategy is 0; for loops with chained dots, launch with schedule_hint="attention"'
