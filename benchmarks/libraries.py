@@ -60,7 +60,11 @@ def liger_cases(device="cuda", rows=8192, width=4096, vocabulary=32000):
         "rms_norm": lambda: (op("RMSNorm", 1e-6), hidden(width)),
         "layer_norm": lambda: (op("LayerNorm", 1e-6), hidden(width, width)),
         "fused_add_rms_norm": lambda: (op("FusedAddRMSNorm", 1e-6), (normal(rows, width), *hidden(width))),
-        "group_norm": lambda: (op("GroupNorm", 64, 16, 1e-6), (normal(rows // 64, 64, width), normal(64), normal(64))),
+        # In f32, since it sums gradients with atomics in its own type: in bf16 their order alone makes 2%.
+        "group_norm": lambda: (
+            op("GroupNorm", 64, 16, 1e-6),
+            [normal(*shape, dtype=torch.float32) for shape in ((rows // 64, 64, width), (64,), (64,))],
+        ),
         "poly_norm": lambda: (op("PolyNorm"), (*hidden(3), normal(1).detach()[0].requires_grad_())),
         "dyt": lambda: (op("DyT"), hidden(1, width, width)),
         "swiglu": lambda: (op("SiLUMul"), gated()),
@@ -143,9 +147,13 @@ def make_step(build):
     return step
 
 
-def microseconds(step, repeats=15):
+def microseconds(step, repeats=15, head_start_us=0):
+    """With a head start, the GPU idles while the host queues the step, so the host's time does not count."""
     spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
     for start, end in spans:
+        if head_start_us:
+            torch.cuda.synchronize()
+            torch.cuda._sleep(int(head_start_us * 2000))  # in cycles, at about 2 GHz
         start.record()
         step()
         end.record()
@@ -191,6 +199,7 @@ def serve(path, *names):
             step = make_step(cases[name])
             microseconds(step, 3)
             result["us"] = microseconds(step)
+            result["device_us"] = microseconds(step, 7, min(2 * result["us"] + 2000, 15000))
     torch.save(results, path)
 
 
@@ -219,7 +228,8 @@ def compare(ours, theirs):
     if "error" not in ours and "error" not in theirs:
         pairs = zip(ours["samples"], theirs["samples"], strict=True)
         errors = [((a.double() - b.double()).norm() / b.double().norm().clamp(min=1e-30)).item() for a, b in pairs]
-        row |= {"difference": torch.tensor(errors).max().item(), "speedup": theirs["us"] / ours["us"]}
+        row["difference"] = torch.tensor(errors).max().item()
+        row |= {"speedup": theirs["us"] / ours["us"], "device_speedup": theirs["device_us"] / ours["device_us"]}
     for result in ours, theirs:
         result.pop("samples", None)
     return row
@@ -234,16 +244,21 @@ def main(destination, *name_parts):
     rows = {name: compare(results["treadle"][name], results["triton"][name]) for name in names}
     report = {"device": torch.cuda.get_device_name(), "most_configs": MOST_CONFIGS, "cases": rows}
     Path(destination).write_text(json.dumps(report, indent=1))
-    print(f"{'':34}{'difference':>10}{'treadle us':>12}{'Triton us':>11}{'speed':>7}   first step, s")
+    print(
+        f"{'':34}{'difference':>10}{'treadle us':>12}{'Triton us':>11}{'speed':>7}{'on the device alone':>23}   first step, s"
+    )
     for name, row in rows.items():
         ours, theirs = row["treadle"], row["triton"]
         if "speedup" in row:
             times = f"{ours['us']:12.0f}{theirs['us']:11.0f}{row['speedup']:6.2f}x"
+            times += f"{ours['device_us']:8.0f}{theirs['device_us']:8.0f}{row['device_speedup']:6.2f}x"
             print(f"{name:34}{row['difference']:10.1e}{times}{ours['first_step_s']:8.1f}{theirs['first_step_s']:8.1f}")
         else:
             print(name, *(f"{compiler}: {row[compiler].get('error', 'ran')}" for compiler in COMPILERS), sep="\n  ")
-    right = [row["speedup"] for row in rows.values() if row.get("difference", 1) <= TOLERANCE]
-    print(f"{len(right)} of {len(rows)} match; geometric mean {statistics.geometric_mean(right or [1]):.2f}x")
+    right = [row for row in rows.values() if row.get("difference", 1) <= TOLERANCE]
+    print(f"{len(right)} of {len(rows)} match")
+    for figure in ("speedup", "device_speedup") if right else ():
+        print(f"geometric mean of {figure}: {statistics.geometric_mean(row[figure] for row in right):.2f}x")
     return len(right) != len(rows)
 
 
