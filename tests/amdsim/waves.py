@@ -38,6 +38,9 @@ amdhsa.kernels:
         .value_kind:     global_buffer
     .group_segment_fixed_size: 0
     .kernarg_segment_size: 16
+    .language_version:
+      - 2
+      - 0
     .max_flat_workgroup_size: 256
     .private_segment_fixed_size: 0
     .symbol:         probe.kd

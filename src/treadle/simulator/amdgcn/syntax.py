@@ -48,7 +48,8 @@ class Module:
         for entry in re.split(r"^  - ", self.metadata, flags=re.MULTILINE)[1:]:
             facts = dict(re.findall(r"^ {4}\.(\w+): +(.+)", f"    {entry}", re.MULTILINE))
             if facts.get("symbol", "").strip("'\"") == f"{kernel}.kd":
-                rows = [dict(re.findall(r"\.(\w+): +(.+)", row)) for row in entry.split("\n      - ")[1:]]
+                items = re.findall(r"^ {6}- (\..*(?:\n {8}.*)*)", entry, re.MULTILINE)
+                rows = [dict(re.findall(r"\.(\w+): +(.+)", item)) for item in items]
                 return facts, [Argument(int(row["offset"]), int(row["size"]), row["value_kind"]) for row in rows]
         raise SimulationError("undefined", f"the assembly's metadata has no kernel `{kernel}`")
 
