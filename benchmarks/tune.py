@@ -55,7 +55,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=["dot/"])
     options = parser.parse_args()
     print("| case | default, us | tuned | poor | tuned from poor |\n|-|-|-|-|-|")
-    for name in (name for name in CASES if any(part in name for part in options.parts)):
+    for name in dict.fromkeys(name for part in options.parts for name in CASES if part in name):
         with tempfile.TemporaryDirectory() as folder:
             measure(name, options.budget, Path(folder))
 

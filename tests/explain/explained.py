@@ -24,10 +24,10 @@ def module_of(folder, source, name="kernels.py"):
     return module
 
 
-def attend(module, run=False, width=32, **options):
+def attend(module, run=False, width=32, rows=64, **options):
     """Gives the compiled kernel, and its output if it is `run`."""
     q, k, v, out = np.random.default_rng(0).standard_normal((4, 256, width)).astype(np.float16)
-    arguments = q, k, v, out, 256, 0.25, width, 64, 32
+    arguments = q, k, v, out, 256, 0.25, width, rows, 32
     return module.attention.run(*arguments, grid=(1,), warmup=not run, **options), out
 
 

@@ -90,6 +90,7 @@ def test_a_changed_kernel_is_refused_with_the_change(saved, apply, tmp_path):
         (("exp2", "decay =", 0, 0), "new_peak =", "decay =", "it uses that result"),
         (("release", "vs =", 2, 2), "acc = tl.dot", "vs =", "it frees the slot that is read there"),
         (("wait", "vs =", -9, 2), "ks =", "vs =", "the ring ks has only"),
+        (("push", "vs =", 2, 0), "vs =", "ks =", "count on pushes in source order"),
     ],
 )
 def test_an_illegal_edit_names_both_lines(saved, apply, move, first, second, reason):
@@ -97,6 +98,13 @@ def test_an_illegal_edit_names_both_lines(saved, apply, move, first, second, rea
         apply(moved(saved, *move))
     assert re.findall(r"at .*kernels.py:(\d+)", str(refusal.value)) == [str(line_of(first)), str(line_of(second))]
     assert first in str(refusal.value)
+
+
+def test_a_turn_cannot_be_held_while_waiting_for_a_slot_that_another_group_must_free(module, apply):
+    options = {"rows": 128, "width": 64, "num_warps": 8, "num_stages": 2}
+    text = edited(explain(attend(module, **options)[0]).schedule(), "frugal = false", "frugal = true")
+    with pytest.raises(treadle.CompilationError, match="others free only in their turn"):
+        apply(moved(moved(text, "give turn", "acc =", 2, 9), "wait", "ks =", -1, 8), **options)
 
 
 AS_PEOPLE_SAVE_IT = {

@@ -54,7 +54,7 @@ def session(tmp_path, monkeypatch):
     monkeypatch.setenv("TREADLE_WORKERS", "1")
     monkeypatch.setattr(Bench, "microseconds", clock)
     monkeypatch.setattr(Session, "checked", lambda self, bench: bench)
-    monkeypatch.setattr("treadle.tune.search.moves_from", lambda *given: moves_from(*given)[:9])
+    monkeypatch.setattr("treadle.tune.search.moves_from", lambda *given: moves_from(*given)[:11])
     made = Session(tmp_path / "best.toml", 600)
     monkeypatch.setattr(treadle.knobs.runtime, "launch_enter_hook", made)
     return made
@@ -99,6 +99,18 @@ def test_a_candidate_with_another_output_is_dropped(session, monkeypatch, capsys
     assert launch()
     assert saved_depth(session) == 4
     assert "gave another output" in capsys.readouterr().err
+
+
+def test_a_fault_of_the_compiler_costs_one_candidate(session, monkeypatch, capsys):
+    def faulty(candidate, *rest):
+        if dict(candidate.options.schedule[0].plan)["depth"] == 4:
+            raise KeyError("inside")
+        return variant(candidate, *rest)
+
+    monkeypatch.setattr("treadle.tune.search.variant", faulty)
+    assert launch()
+    assert saved_depth(session) == 5
+    assert "failed to compile a legal schedule, depth = 4: KeyError('inside')" in capsys.readouterr().err
 
 
 def test_a_kernel_whose_writes_cannot_be_undone_runs_once_untuned(session, capsys):

@@ -60,10 +60,12 @@ class Pinning:
                 raise self.refusal(f"a plan has no `{name}`")
             if value is True and name != "frugal" and not getattr(best, name):
                 raise self.refusal(f"the plan has `{name} = true`, which the target or the launch's options rule out")
-        return self.applied([best, *others])
+        return list(dict.fromkeys(replace(plan, **self.plan) for plan in (best, *others)))
 
-    def applied(self, plans: Iterable[Plan]) -> list[Plan]:
-        return list(dict.fromkeys(replace(plan, **self.plan) for plan in plans))
+    def applied(self, attempts: Iterable[Plan]) -> list[Plan]:
+        """A depth may still shrink to fit, unless ops have been placed for it."""
+        fixed = {name: value for name, value in self.plan.items() if name != "depth" or self.pinned.loops}
+        return list(dict.fromkeys(replace(attempt, **fixed) for attempt in attempts))
 
     def schedule(self, scheduler: Scheduler, policy: LoopPolicy) -> KernelSchedule:
         waiting = {loop.name: loop for loop in self.pinned.loops}
@@ -112,7 +114,8 @@ class Pinning:
             place = " (stage {}, cluster {:g})".format(*places[op]) if op in places else ""
             return f"the `{steps.word_for(op)}` of line {op.span.line if op.span else '?'}{place}"
 
-        when = {0: "", 1: " of the next iteration"}.get(distance, f" of {distance} iterations later")
+        apart = f" of {abs(distance)} iteration{'s' * (abs(distance) > 1)} {'later' if distance > 0 else 'earlier'}"
+        when = apart if distance else ""
         headline = f"{self.pinned.origin}: {described(second)}{when} would run before {described(first)}, but {reason}"
         lines = [headline]
         for role, op in ("must come first:", first), ("must come after it:", second):

@@ -91,7 +91,7 @@ class Compilation:
         while candidates:
             plan = candidates.pop(0)
             draft = self.fitted(plan)
-            if draft is not None and not plan.blocks and self._idles_alone(draft):
+            if draft is not None and not (plan.blocks or self.pinning.plan) and self._idles_alone(draft):
                 draft = self._with_company(draft.schedule.plan) or draft
             if draft is None or (key := (format_function(draft.function), draft.budget, held_back)) in tried:
                 continue

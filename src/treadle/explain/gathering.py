@@ -81,6 +81,7 @@ def _notes(binary: Binary, home: Span) -> list[Note]:
         assert span is not None
         if reason or topic != "copy":  # the way says as much
             code = linecache.getline(span.file, span.line)[span.column : span.end_column or None].strip()
+            reason = reason.replace(f" at {span.file}:", " at line ")
             note = Note(Place(*span[:2]), code, topic, words.get(choice, choice), reason, advice)
             notes.setdefault((span, topic, reason if topic == "prefetch" and reason else (choice, reason)), note)
     return list(notes.values())

@@ -8,8 +8,16 @@ from treadle.explain.model import Loop, Operation, Place
 from treadle.explain.wording import kind_of
 
 _FEWEST_PASSES, _MOST_PASSES = 3, 5
-_BRIEF = ("push", "wait", "release", "start dot", "finish dot", "take turn", "give turn")
-_SPANS = (("start dot", "finish dot", "matrix"), ("push", "wait", "global"), ("wait", "release", "shared"))
+_BRIEF = ("push", "wait", "release", "start dot", "finish dot", "take turn", "give turn", "write shared", "read shared")
+# What one op begins and another ends: the two ops, then the bar's kind, its label and its lane.
+_SPANS = (
+    ("start dot", "finish dot", "matrix", "dot", "dot, line {line}"),
+    ("dot", "dot", "matrix", "dot", "dot, line {line}"),
+    ("push", "wait", "global", "copy", "ring {value}"),
+    ("wait", "release", "shared", "in use", "ring {value}"),
+    ("load", "write shared", "global", "load", "tile {value}"),
+    ("write shared", "read shared", "shared", "shared", "tile {value}"),
+)
 
 
 class Bar(NamedTuple):
@@ -48,12 +56,12 @@ def timeline(loop: Loop) -> Timeline:
     for number in range(passes):
         for index, op in enumerate(loop.ops):
             start, end = extent(index, number)
-            for opening, closing, kind in _SPANS:
-                if op.op == opening and (closer := _partner(loop, op, closing)) is not None:
-                    lane = f"dot, line {op.at.line}" if kind == "matrix" else f"ring {op.value}"
-                    label = {"matrix": "dot", "global": "copy", "shared": "in use"}[kind]
-                    add(lane, op, kind, label, number, start, extent(closer, number)[0])
-            if op.op not in _BRIEF:
+            spans = [(span, _partner(loop, op, span[1])) for span in _SPANS if span[0] == op.op]
+            for (_, _, kind, label, lane), closer in spans:
+                if closer is not None:
+                    lane = lane.format(line=op.at.line, value=op.value or op.at.line)
+                    add(lane, op, kind, label, number, start, max(end, extent(closer, number)[0]))
+            if op.op not in _BRIEF and all(closer is None for _, closer in spans):
                 add("warps", op, kind_of(op), op.op, number, start, end)
     return Timeline(passes, dict(sorted(lanes.items())))
 

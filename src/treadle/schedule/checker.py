@@ -39,7 +39,7 @@ def check(schedule: LoopSchedule, ordering: Ordering) -> Pairs:
     def holds(first: Op, second: Op, distance: int) -> bool:
         return times[first] < (times[second][0] + distance, times[second][1])
 
-    for dependence in (*_of_values(schedule), *_of_buffers(schedule), *_of_sequences(schedule)):
+    for dependence in (*_of_values(schedule), *_of_buffers(schedule), *_of_sequences(schedule), *_of_roles(schedule)):
         if not holds(*dependence[:3]):
             raise IllegalSchedule(dependence)
     needed: Pairs = set()
@@ -109,6 +109,22 @@ def _of_buffers(schedule: LoopSchedule) -> Iterator[Dependence]:
             else:  # another role fills the rings, in source order, and stops at the first that is full
                 for other in waits:
                     yield Dependence(op, other, ring.depth + (waits.index(other) < waits.index(wait)), full)
+
+
+def _of_roles(schedule: LoopSchedule) -> Iterator[Dependence]:
+    """What keeps warps that wait for each other from all waiting at once."""
+    times = {op: (stage, position) for position, (op, stage) in enumerate(schedule.final_order())}
+    waited = {op.attrs["ring"] for op in schedule.ops if op.opcode == "ring_wait"}
+    pushes = [op for op in schedule.ops if op.opcode == "ring_push" and op.attrs["ring"] not in waited]
+    for first, second in combinations(pushes, 2):
+        yield Dependence(first, second, 0, "the computing warps count on pushes in source order")
+        yield Dependence(second, first, 1, "the computing warps count on pushes in source order")
+    if turn := [op for op in schedule.ops if op.opcode in ("turn_take", "turn_give")]:
+        take, give = turn
+        for release, wait, distance, _ in _of_buffers(schedule):
+            if release.opcode == "ring_release":  # the other groups cannot reach it until they are given this turn
+                latest = times[release][0] - times[take][0] - (times[take][1] > times[release][1])
+                yield Dependence(give, wait, distance - latest, "it needs a slot that others free only in their turn")
 
 
 def _of_sequences(schedule: LoopSchedule) -> Iterator[Dependence]:

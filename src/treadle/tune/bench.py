@@ -68,7 +68,9 @@ class Bench:
     def run(self, kernel: CompiledKernel) -> CompiledKernel:
         """Gives the variant that ran, which is another if the arguments do not meet this one's conditions."""
         if self.device:
-            ran: CompiledKernel = kernel.launcher(self.device)(*self.grid, self.stream, *arguments.slots_of(self.leaves))
+            ran: CompiledKernel = kernel.launcher(self.device)(
+                *self.grid, self.stream, *arguments.slots_of(self.leaves)
+            )
         else:
             ran = kernel.start(self.grid, None, self.arguments, self.leaves, None).kernel
         return ran

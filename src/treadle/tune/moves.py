@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from treadle.outline import Pin, Pinned, PinnedLoop, Setting
 
-_SWITCHES = ("roles", "tma", "persistent", "overlap", "prefetch")
+_SWITCHES = ("roles", "tma", "persistent", "overlap", "prefetch", "frugal")
 _DEPTHS, _BLOCKS = range(1, 9), range(5)
 _NEAREST_CLUSTERS = (0.5, -0.5, 1.5, -1.5, 1, -1)
 
@@ -36,8 +36,8 @@ def moves_from(start: Pinned, hints: Sequence[str], random: Random) -> list[Move
 
 
 def _replanned(start: Pinned, *changes: tuple[str, Setting]) -> Move:
-    """Another plan has other ops, which the policy places. Whether it must be frugal is also left open."""
-    plan = {name: value for name, value in (*start.plan, *changes) if name != "frugal"}
+    """Another plan has other ops, which the policy places. If it is not frugal, it may still become so to fit."""
+    plan = {name: value for name, value in dict((*start.plan, *changes)).items() if value or name != "frugal"}
     description = ", ".join(f"{name} = {str(value).lower()}" for name, value in changes)
     return Move(description or "the policy's places", start._replace(plan=tuple(plan.items()), loops=()))
 

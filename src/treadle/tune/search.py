@@ -30,6 +30,7 @@ class Search:
         self.start = self.best = bench.take_reference(kernel)
         self.taken: list[tuple[str, float]] = []  # each move, with the speed-up that it showed
         self.counts: Counter[str] = Counter()  # of candidates: refused, alike, wrong and timed
+        self.faults: list[str] = []
         self._hints, self._random = target_named(kernel.specialization.target).schedule_hints, Random(0)
         self._codes = {self._code_of(self.start)}
         self._tried = {schedule_of(self.start)}
@@ -47,8 +48,13 @@ class Search:
                     self._try(*self._compiling.pop(job))
                 on_progress()
         finally:
-            for job in self._compiling:
-                job.cancel()
+            self._abandon()
+
+    def _abandon(self) -> None:
+        for job, (move, _) in self._compiling.items():
+            job.cancel()
+            self._tried.discard(move.schedule)
+        self._compiling.clear()
 
     def microseconds(self) -> tuple[float, float]:
         """Of the start and of the best, timed anew: the timings that chose the best flatter it."""
@@ -82,6 +88,9 @@ class Search:
         except TreadleError:
             self.counts["refused"] += 1
             return
+        except Exception as fault:  # the compiler's own, on a schedule that no policy makes: the others are still good
+            self.faults.append(f"{move.description}: {fault!r}")
+            return
         if self._code_of(kernel) in self._codes:
             self.counts["alike"] += 1
             return
@@ -96,4 +105,5 @@ class Search:
                 return
         self.best = kernel
         self.taken.append((move.description, old / new))
+        self._abandon()  # those moves lack this gain, and come again with it
         self._moves = deque(moves_from(schedule_of(kernel), self._hints, self._random))

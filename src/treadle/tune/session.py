@@ -80,6 +80,8 @@ class Session:
         self.console.print(Text.assemble((name, "bold"), f": {outcome}; ", (tally, "dim")))
         for description, gain in search.taken:
             self.console.print(f"  {gain:.3f}x  {description}")
+        for failure in search.faults:
+            self.console.print(f"  treadle failed to compile a legal schedule, {failure}", style="red")
         if counts["wrong"]:
             fault = "gave another output, and were dropped: the kernel has a race, or treadle a fault"
             self.console.print(f"  {counts['wrong']} schedules {fault}", style="red")
