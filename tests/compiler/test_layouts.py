@@ -115,3 +115,18 @@ def test_each_dot_gets_its_instruction_and_the_exact_product(target, dtype, m, k
 def test_chips_before_ampere_are_refused():
     with pytest.raises(treadle.errors.TreadleError, match="sm80"):
         target_named("sm75")
+
+
+@treadle.jit
+def product_by_sum(a, b, c):
+    m, n = tl.arange(0, 64), tl.arange(0, 16)
+    left, right = tl.load(a + m[:, None] * 16 + n[None, :]), tl.load(b + n[:, None] * 16 + n[None, :])
+    tl.store(c + m[:, None] * 16 + n[None, :], tl.sum(left[:, :, None] * right[None, :, :], 1))
+
+
+def test_a_reduction_of_an_outer_product_stays_in_its_threads():
+    a, b = (np.random.default_rng(0).integers(-8, 8, shape).astype(np.int32) for shape in ((64, 16), (16, 16)))
+    built = Built(product_by_sum, a, b, a)
+    binary = built.binary()
+    assert choices(binary, "reduction") == ["16 per thread, 0 shuffle steps"]
+    assert built.run(binary)[2] == (a @ b).tobytes()

@@ -1,5 +1,7 @@
 """Roles, the copy engine, the persistent grid and their kin apply where they are exact, and change no bit."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -156,3 +158,26 @@ def test_tiles_too_large_for_their_warps_get_twice_as_many():
     half, single = normal(8), normal(8, dtype=np.float32)
     built = Built(kernels.attention_dkdv, *[half] * 4, single, single, half, half, 4096, 1, D=128, BM=32, BN=128)
     assert choices(built.binary(), "warps") == ["8 computing warps"]
+
+
+@treadle.jit
+def largest_negation(x, out):
+    tl.store(out, tl.max(-tl.load(x + tl.arange(0, 512))))
+
+
+def test_patterns_that_ptxas_gets_wrong_are_avoided():
+    x = aligned(np.arange(-9, 503, dtype=np.int32))
+    negation = Built(largest_negation, x, x[:1], num_warps=8)
+    binary = negation.binary()
+    negated = set(re.findall(r"sub.s32 (%r\d+), 0,", binary.assembly))
+    assert negated and not negated & set(re.findall(r"%r\d+", "".join(re.findall(r"max.s32.*", binary.assembly))))
+    assert negation.run(binary)[1] == np.int32(9).tobytes()
+    text = Built(copy_rows, x, x, 127, BLOCK=1024).binary().assembly
+    for registers in re.findall(r"@%p\d+ ld.global.v4.b32 \{(.*?)\}", text):  # none may be left undefined
+        assert all(f"mov.b32 {register}," in text for register in registers.split(", "))
+
+
+def test_a_producer_s_odd_warp_is_counted_as_the_hardware_does():
+    x = normal(8)
+    binary = Built(kernels.swiglu, x, x, x, x, 256, 256, 256, BM=32, BN=512, BK=32, num_warps=16).binary()
+    assert binary.threads == 544 and binary.registers * 640 <= 65536
