@@ -78,7 +78,8 @@ def share_registers(
         return registers // _STEP * _STEP
 
     for blocks in range(min(most_blocks, schedule.plan.blocks or _MOST_BLOCKS), 0, -1):
-        each = machine.registers_per_processor // (blocks * schedule.warps * machine.lanes)
+        warps = -(-blocks * schedule.warps // machine.group) * machine.group  # each scheduler has its own registers
+        each = machine.registers_per_processor // (warps * machine.lanes)
         each = min(whole_steps(each), machine.most_registers)
         if each < widest:
             continue

@@ -57,6 +57,13 @@ class FoldingBuilder(Builder):
             self._blocks.pop()
             self.block, self._floor = self._blocks[-1], floor
 
+    def sees(self, value: Value) -> bool:
+        """Whether `value` was made in a block that is still open."""
+        level = self._level.get(value, 0)
+        return level < len(self._blocks) and (
+            not level or value in self._blocks[level].args or value.op in self._blocks[level].ops
+        )
+
     @property
     def hoisting(self) -> bool:
         return self._floor < len(self._blocks) - 1

@@ -50,6 +50,7 @@ class Assignment:
         self.body, self.machine, self.warps = body, machine, warps
         self.indices, self.users = index_tiles(body), users_in(body)
         self.accesses = [op for op in body.walk() if op.opcode in _GLOBAL and op.operands[0].shape]
+        self.reductions = [op for op in body.walk() if op.opcode == "reduce"]
         self.twins: dict[Value, list[Value]] = {}  # a loop's argument and its result, which are the same registers
         self.same: dict[Value, list[Value]] = defaultdict(list)  # joined by control flow
         for op in body.walk():
@@ -86,7 +87,18 @@ class Assignment:
             if access is not None:
                 self._spread(self._settle(access, None))
             elif value.layout is None:
-                self._spread([(value, self.default(value.shape))])
+                self._spread([(value, self._unanchored(value.shape))])
+
+    def _unanchored(self, shape: Shape) -> Layout:
+        """If tiles of this shape are reduced to something large, each thread keeps the reduced axis to itself."""
+        for op in self.reductions:
+            kept = op.results[0]
+            if op.operands[0].shape == shape and kept.type.size >= self.machine.lanes * self.warps:
+                reduced = axis_bits(shape)[op.attrs["axis"]]
+                others = sorted(bit for bits in axis_bits(shape) for bit in bits if bit not in reduced)
+                layout = (kept.layout or self.default(kept.shape)).through(tuple(others))
+                return layout._replace(registers=layout.registers + reduced)
+        return self.default(shape)
 
     def _spread(self, work: list[tuple[Value, Layout | None]], again: Value | None = None) -> None:
         for value, layout in work:  # breadth first: the list grows as we go

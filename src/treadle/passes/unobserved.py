@@ -5,10 +5,10 @@ A matmul that wraps its rows with `% M` loads such rows. Any values will do for 
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from treadle.ir import OPCODES, Block, Op, Value
-from treadle.layout.linear import axis_bits
 from treadle.passes.dead_code import carried_values
 from treadle.passes.queries import is_arithmetic, users_in
 
@@ -54,8 +54,8 @@ class AxisFlow:
         if opcode == "permute":
             return [(op.result, op.attrs["order"].index(axis))]
         if opcode == "reshape":
-            bits, new = axis_bits(shape)[axis], axis_bits(op.result.shape)
-            return [(op.result, new.index(bits))] if bits in new else None
+            old, new = ([(n, math.prod(s[at:])) for at, n in enumerate(s)] for s in (shape, op.result.shape))
+            return [(op.result, new.index(old[axis]))] if old[axis] in new else None
         if opcode in _KEEPS_AXES or (OPCODES[opcode].elementwise and is_arithmetic(op)):
             return [(op.result, axis)]
         return None

@@ -80,4 +80,8 @@ def _replace_load(block: Block, load: Op, ring: Ring, box: Box | None, users: li
         # What threads copy must be published before the matrix unit reads it. That is slow, so the wait tells which.
         slot.op.attrs.update(publish=True, **({"box": box} if box else {}))
         slot.op.operands = box.inputs if box else []
-    ring.read_by_threads |= any(op.opcode == "from_shared" and op.operands[0] is slot for op in block.walk())
+    views = {slot}
+    for op in block.walk():
+        if op.opcode in ("permute", "from_shared", "gather") and op.operands[0] in views:
+            views.add(op.result)
+            ring.read_by_threads |= op.opcode != "permute"

@@ -141,7 +141,9 @@ class Scheduler:
 
     def _schedule_grid(self) -> None:
         function, reason = self.function, "it was switched off, or the launch is cooperative or dependent"
-        if self.plan.persistent:
+        if self.plan.persistent and not any(op.opcode == "dot_start" for op in function.walk()):
+            reason = "its tiles are small, so other resident blocks hide each one's start and end"
+        elif self.plan.persistent:
             reason = grid.obstacle_to_persistence(function)
             if not reason:
                 grid.make_persistent(function)

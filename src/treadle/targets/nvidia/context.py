@@ -35,6 +35,13 @@ def register_list(first: int, count: int) -> str:
     return "{" + ", ".join(f"${first + index}" for index in range(count)) + "}"
 
 
+def _is_negation(value: Value) -> bool:
+    while op := value.made_by("cast", "bitcast"):
+        value = op.operands[0]
+    op = value.made_by("sub", "mul")
+    return op is not None and (op.operands[0].constant == 0 or op.operands[1].constant == value.dtype.wrap(-1))
+
+
 class PtxLowering(Lowering):
     builder: PtxBuilder
 
@@ -91,6 +98,10 @@ class PtxLowering(Lowering):
             return self.library(attrs["symbol"], operands, dtype)
         if opcode == "cast":
             return self._cast(operands[0], dtype, attrs)
+        if opcode in ("min", "max") and dtype in (i32, u32) and any(map(_is_negation, operands)):
+            # ptxas 12.8 to 13.3 drop a negation when they fuse two of these into one instruction with three inputs.
+            first = builder.emit("lt" if opcode == "min" else "gt", *operands)
+            return builder.emit("select", first, *operands)
         if opcode in ("select", "bitcast", "abs") or not source.is_float or source.bits == 8:
             return portable(self, opcode, operands, dtype, attrs)
         if source.bits == 16 and not (opcode in ("add", "sub", "mul", "fma") and builder.has_arithmetic(source)):

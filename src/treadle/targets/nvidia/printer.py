@@ -144,7 +144,7 @@ class Printer:
 
     def print_load_global(self, op: Op) -> None:
         suffix, address, words = self.access(op, op.results)
-        if not op.operands[0].constant and not op.attrs.get("unspecified"):
+        if not op.operands[0].constant:
             self.copy(op.results, op.operands[2:])
         note = " // partial" * op.attrs.get("partial", False)
         self.lines.append(f"{self.guard(op.operands[0])}ld{suffix} {words}, {address};{note}")

@@ -84,7 +84,7 @@ def _wait(lowering: PtxLowering, op: Op) -> None:
         for v, result in zip(op.operands, op.results, strict=True)
     ]
     tied = [element for _, elements in sums for element in elements]
-    held = lowering.read_in_flight.pop(op.attrs["tag"], [])
+    held = list(filter(lowering.builder.sees, lowering.read_in_flight.pop(op.attrs["tag"], [])))
     text = f"wgmma.wait_group.sync.aligned {op.attrs['pending']};"
     ready = iter(
         lowering.builder.op("native_effect", tied + held, [v.type for v in tied], text=text, tied=len(tied)).results
