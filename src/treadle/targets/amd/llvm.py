@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from treadle.errors import TreadleError
 
@@ -30,17 +31,21 @@ class _Worker:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         )  # fmt: skip
 
-    def ask(self, request: object) -> tuple[str, bytes]:
-        assert self.process.stdin and self.process.stdout
-        try:
+    def send(self, request: object) -> None:
+        assert self.process.stdin
+        with contextlib.suppress(BrokenPipeError):  # `receive` will say why
             pickle.dump(request, self.process.stdin)
             self.process.stdin.flush()
-            reply: tuple[str, bytes] | str = pickle.load(self.process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+
+    def receive(self) -> Any:
+        assert self.process.stdout
+        try:
+            succeeded, reply = pickle.load(self.process.stdout)
+        except (EOFError, pickle.UnpicklingError):
             status = self.process.wait()
             self.log.seek(0)
-            reply = self.log.read(2000).decode(errors="replace").strip() or f"its process ended with status {status}"
-        if isinstance(reply, str):
+            raise LlvmError(self.log.read(2000).decode(errors="replace") or f"it ended with status {status}") from None
+        if not succeeded:
             raise LlvmError(reply)
         return reply
 
@@ -59,17 +64,27 @@ def _close_all() -> None:
         worker.close()
 
 
-def generate(text: str, chip: str, library: str = "") -> tuple[str, bytes]:
-    """The assembly and the relocatable object of a module. `library` is a file of bitcode to link with it."""
-    idle = _idle.setdefault(os.getpid(), [])
+def _take(idle: list[_Worker]) -> _Worker:
     try:
-        worker = idle.pop()
+        return idle.pop()
     except IndexError:
-        worker = _Worker()
+        return _Worker()
+
+
+def generate(text: str, chip: str, library: str = "") -> tuple[str, bytes]:
+    """The assembly and the relocatable object of a module. `library` is a file of bitcode to link with it.
+
+    llvmlite cannot assemble the text, so each takes its own run of the code generator, side by side.
+    """
+    idle = _idle.setdefault(os.getpid(), [])
+    workers = _take(idle), _take(idle)
     try:
-        reply = worker.ask((text, chip, library))
+        for worker, as_text in zip(workers, (True, False), strict=True):
+            worker.send((text, chip, library, as_text))
+        assembly, relocatable = (worker.receive() for worker in workers)
     except BaseException:
-        worker.close()
+        for worker in workers:
+            worker.close()
         raise
-    idle.append(worker)
-    return reply
+    idle += workers
+    return assembly, relocatable

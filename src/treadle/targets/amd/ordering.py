@@ -10,7 +10,7 @@ from typing import NamedTuple
 from treadle.ir import Block, Function, Op, Span, Value
 from treadle.targets.amd import recipes
 from treadle.targets.amd.graph import Graph, linearised
-from treadle.targets.amd.groups import DS, DS_READ, DS_WRITE, MFMA, SALU, VALU, VMEM_READ, Group, covered, runs
+from treadle.targets.amd.groups import DS, DS_READ, DS_WRITE, MFMA, SALU, TRANS, VALU, VMEM_READ, Group, covered, runs
 from treadle.targets.amd.instructions import call
 from treadle.targets.amd.interleaving import interleaved
 from treadle.targets.amd.solver import LEFT_OUT, Problem, Solution, solve
@@ -145,12 +145,22 @@ def _fence(mask: int, span: Span | None) -> Op:
     return Op("native_effect", attrs={"text": call("void", "amdgcn.sched.barrier", f"i32 {mask}")}, span=span)
 
 
+def _branches(op: Op) -> bool:
+    predicated = op.opcode in ("load_global", "store_global", "atomic_global", "store_shared", "add_shared")
+    return bool(op.blocks) or (predicated and not op.operands[0].constant)
+
+
 def _pin(block: Block, graph: Graph, order: Sequence[int], solution: Solution) -> None:
     """A fence after each member holds the order exactly, and keeps LLVM from merging neighbouring LDS accesses."""
     members = {node for groups in solution.groups for node, group in enumerate(groups) if group != LEFT_OUT}
     ops = [_fence(0, block.ops[0].span)] * bool(members)
+    exponentials: list[Value] = []  # since the last branch
     for node, following in zip(order, [*order[1:], None], strict=True):
         op = graph.ops[node]
+        if members and _branches(op):
+            ops.append(Op("native_effect", exponentials, attrs={"hold": True}, span=op.span))
+            exponentials = []
+        exponentials += op.results * (graph.classes[node] == TRANS)
         if op.opcode != "directive":
             ops.append(op)
         elif op.attrs["kind"] == "sched_barrier":

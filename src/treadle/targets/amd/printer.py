@@ -17,7 +17,6 @@ from treadle.targets.amd.instructions import SCOPES, call, type_of
 _GLOBAL, _CONSTANT, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in (1, 4, 3, 8))
 _RAW_BUFFER = 0x27000  # a descriptor's last word: 32-bit data, no swizzle
 _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their greatest
-_MAY_STORE = 'call void asm sideeffect "", "~{memory}"()'
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
 
@@ -148,7 +147,9 @@ class Printer(Emitter):
         self.names[op.result] = self.let(f"load i32, {_CONSTANT} {address}, align 4")
 
     def print_native(self, op: Op) -> None:
-        if op.results:
+        if "hold" in op.attrs:
+            self.hold(op.operands)
+        elif op.results:
             self.scatter(self.let(self.filled(op.attrs["text"], op.operands)), op.attrs["gives"], op.results)
         else:
             self.do(self.filled(op.attrs["text"], op.operands))
@@ -218,9 +219,17 @@ class Printer(Emitter):
         self.scatter(self.guarded(op.operands[0], action, type, "zeroinitializer"), type, op.results)
 
     def _barrier(self, scope: str, barrier: str) -> None:
-        """LLVM's machine code sinks loads into later blocks past fences, but not past what may store."""
-        for text in (f"fence {scope} release", call("void", barrier), f"fence {scope} acquire", _MAY_STORE):
+        for text in (f"fence {scope} release", call("void", barrier), f"fence {scope} acquire"):
             self.do(text)
+        self.hold([])
+
+    def hold(self, values: Sequence[Value]) -> None:
+        """LLVM sinks loads into the later block that uses them, even past a fence; but not past what may store.
+
+        Nor does it sink `values` past this use of them.
+        """
+        arguments = ", ".join(f"{type_of(value.dtype)} {self.name(value)}" for value in values)
+        self.do(f'call void asm sideeffect "", "{"v," * len(values)}~{{memory}}"({arguments})')
 
     def print_sync(self, op: Op) -> None:
         # LLVM drops the fence's own wait if the accesses that it is for come round a loop.

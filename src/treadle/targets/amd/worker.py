@@ -24,8 +24,8 @@ def _link(module: Any, library: str, machine: Any) -> None:
     builder.getModulePassManager().run(module, builder)
 
 
-def generate(text: str, chip: str, library: str) -> tuple[str, bytes]:
-    """The assembly and the relocatable object. llvmlite cannot assemble the text, so each takes its own run."""
+def generate(text: str, chip: str, library: str, as_text: bool) -> Any:
+    """The assembly, or else the relocatable object."""
     machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=chip, opt=3, reloc="pic", codemodel="small")
     machine.set_asm_verbosity(True)
     module = llvm.parse_assembly(text)
@@ -33,7 +33,7 @@ def generate(text: str, chip: str, library: str) -> tuple[str, bytes]:
     module.verify()
     if library:
         _link(module, library, machine)
-    return machine.emit_assembly(module.clone()), machine.emit_object(module)
+    return machine.emit_assembly(module) if as_text else machine.emit_object(module)
 
 
 def main() -> None:
@@ -46,9 +46,9 @@ def main() -> None:
     while requests.peek(1):
         request = pickle.load(requests)
         try:
-            reply: object = generate(*request)
+            reply = True, generate(*request)
         except RuntimeError as error:
-            reply = str(error)
+            reply = False, str(error)
         pickle.dump(reply, replies)
         replies.flush()
 
