@@ -120,7 +120,7 @@ class Compilation:
     def _with_company(self, plan: Plan) -> Draft | None:
         """A leaner draft, of which two blocks fit on a processor."""
         depths = sorted({min(plan.depth, depth) for depth in (2, 3)}, reverse=True)
-        for lean in dict.fromkeys((plan, replace(plan, overlap=False), replace(plan, roles=False))):
+        for lean in dict.fromkeys((plan, replace(plan, overlap=False), replace(plan, overlap=False, roles=False))):
             for depth in depths:
                 draft = self.fitted(replace(lean, depth=depth, frugal=True))
                 if draft is not None and draft.blocks > 1:

@@ -29,7 +29,9 @@ def tile_registers(block: Block, live_after: frozenset[Value] = frozenset()) -> 
     for op in reversed(block.ops):
         if op.opcode in ("dot_start", "dot"):
             held = op.operands[:1] if op.opcode == "dot_start" else []
-            peak = max(peak, sum(map(registers_of, {*live, *op.results, *held})))
+            # Arithmetic on a large fresh product needs temporaries in proportion.
+            fresh = registers_of(op.result) if op.operands[2].constant == 0 else 0
+            peak = max(peak, sum(map(registers_of, {*live, *op.results, *held})) + fresh // 64 * 16)
         live -= set(op.results)
         captured = set(op.inputs()) - set(op.operands) if op.opcode in ("for", "while") else set()
         for inner in op.blocks:
