@@ -1,4 +1,4 @@
-"""Times the front end alone: on the yardstick's attention, as unrolling and tiles grow, and at its limits.
+"""Times the front end in CPU time: on the yardstick's attention, as unrolling and tiles grow, and at its limits.
 
 python benchmarks/frontend.py
 """
@@ -34,12 +34,12 @@ def doubling(x, DEPTH: tl.constexpr):
 
 
 def build(kernel, arguments):
-    start = time.perf_counter()
+    start = time.process_time()
     try:
         outcome = f"{sum(1 for _ in build_function(kernel, arguments, Options()).walk())} ops"
     except treadle.CompilationError as error:
         outcome = f"refused: {error.message[:48]}"
-    return time.perf_counter() - start, outcome
+    return time.process_time() - start, outcome
 
 
 def report(label, kernel, repeats=5, **arguments):
