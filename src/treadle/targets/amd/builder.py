@@ -86,7 +86,7 @@ class AmdBuilder(ThreadBuilder):
             return super().op(opcode, [self.true, offset, *words], **attrs, base=base)
         zeros = [self.const(0, word.dtype) for word in words]
         load = super().op(opcode, [self.true, offset, *zeros], **attrs, base=base)
-        if attrs.get("unspecified") or zeros == words:
+        if zeros == words:
             return load
         chosen = Op(opcode)  # stands for the load, to the caller
         chosen.results = [self.emit("select", wanted, *pair) for pair in zip(load.results, words, strict=True)]

@@ -45,6 +45,15 @@ def ancestors_of(predecessors: Sequence[Sequence[int]]) -> list[int]:
     return found
 
 
+class _Choice(NamedTuple):
+    """What follows if an instruction joins a group."""
+
+    missed: int  # edges
+    group: int
+    row: NDArray[np.uint64]  # its new ancestors
+    successors: Flags
+
+
 @dataclass
 class _State:
     reach: NDArray[np.uint64]  # row i has the bits of instruction i and of its ancestors
@@ -61,8 +70,7 @@ class _State:
     def descendants(self, node: int) -> Flags:
         return (self.reach[:, node >> 6] >> np.uint64(node & 63) & np.uint64(1)).astype(np.bool_)
 
-    def edges(self, pipeline: int, node: int, group: int) -> tuple[int, NDArray[np.uint64], Flags]:
-        """If `node` joins `group`: the edges missed, its new row, and its new successors."""
+    def choice(self, pipeline: int, node: int, group: int) -> _Choice:
         member = self.groups[pipeline]
         earlier, later = (member >= 0) & (member < group), member > group
         blocked = earlier & self.descendants(node)
@@ -74,10 +82,11 @@ class _State:
                 chosen = wanted & (member == member[wanted].max()) if newest else wanted
                 row |= np.bitwise_or.reduce(self.reach[chosen])
         above = self.flags(row)
-        return int(np.count_nonzero(blocked) + np.count_nonzero(later & above)), row, later & ~above
+        missed = int(np.count_nonzero(blocked) + np.count_nonzero(later & above))
+        return _Choice(missed, group, row, later & ~above)
 
-    def join(self, pipeline: int, node: int, group: int) -> None:
-        missed, row, successors = self.edges(pipeline, node, group)
+    def join(self, pipeline: int, node: int, choice: _Choice) -> None:
+        missed, group, row, successors = choice
         below = self.descendants(node)
         if (successors := successors & ~below).any():
             bits = np.packbits(successors, bitorder="little")
@@ -129,18 +138,21 @@ class _Solver:
                 state.cost += self.penalty
                 continue
             bounds = state.least_costs(pipeline, node)
-            best = (len(state.reach), int(open_groups[bounds[open_groups].argmin()]))
-            for group in map(int, open_groups[bounds[open_groups].argsort(kind="stable")] if state.cost else ()):
-                if (bounds[group], group) > best:
+            likely = map(int, open_groups[bounds[open_groups].argsort(kind="stable")])
+            best = state.choice(pipeline, node, next(likely))
+            for group in likely:
+                if (bounds[group], group) > best[:2]:
                     break
-                best = min(best, (state.edges(pipeline, node, group)[0], group))
-            state.join(pipeline, node, best[1])
+                best = min(best, state.choice(pipeline, node, group), key=lambda choice: choice[:2])
+            state.join(pipeline, node, best)
         return state
 
-    def _choices(self, state: _State, depth: int, cheapest_first: bool) -> Iterator[tuple[int, int]]:
+    def _choices(self, state: _State, depth: int, cheapest_first: bool) -> Iterator[tuple[int, _Choice | None]]:
+        """Each with its cost. None leaves the instruction out."""
         pipeline, node, fits = self.candidates[depth]
         groups = map(int, np.flatnonzero(fits & (state.room[pipeline] > 0)))
-        choices = [*((state.edges(pipeline, node, group)[0], group) for group in groups), (self.penalty, LEFT_OUT)]
+        joining = (state.choice(pipeline, node, group) for group in groups)
+        choices = [*((choice.missed, choice) for choice in joining), (self.penalty, None)]
         return iter(sorted(choices, key=lambda choice: choice[0]) if cheapest_first else choices)
 
     def exact(self, best: _State, most_branches: int | None, cheapest_first: bool) -> tuple[_State, bool]:
@@ -155,7 +167,7 @@ class _Solver:
             if branches == most_branches:
                 return best, False
             state, branches = parent.copy(), branches + 1
-            if choice[1] == LEFT_OUT:
+            if choice[1] is None:
                 state.cost += self.penalty
             else:
                 state.join(*self.candidates[len(path) - 1][:2], choice[1])
