@@ -244,9 +244,8 @@ def main(destination, *name_parts):
     rows = {name: compare(results["treadle"][name], results["triton"][name]) for name in names}
     report = {"device": torch.cuda.get_device_name(), "most_configs": MOST_CONFIGS, "cases": rows}
     Path(destination).write_text(json.dumps(report, indent=1))
-    print(
-        f"{'':34}{'difference':>10}{'treadle us':>12}{'Triton us':>11}{'speed':>7}{'on the device alone':>23}   first step, s"
-    )
+    print(f"{'':34}{'difference':>10}{'treadle us':>12}{'Triton us':>11}{'speed':>7}", end="")
+    print(f"{'on the device alone':>23}   first step, s")
     for name, row in rows.items():
         ours, theirs = row["treadle"], row["triton"]
         if "speedup" in row:
