@@ -15,6 +15,8 @@ from treadle.explain.timeline import timeline
 from treadle.explain.watching import watching
 from treadle.targets.nvidia import assembler
 
+pytestmark = pytest.mark.usefixtures("hopper")
+
 # By example: the finding's topic, the start of its line, a word of its advice, and the edits that follow that advice.
 SLOW = {
     "uncoalesced": ("width", "values = tl.load", "stride of 1", {"x = np.asfortranarray(x)\n": ""}),
@@ -39,16 +41,6 @@ def größe(x, TAG: tl.constexpr):
     at = tl.arange(0, 128) * len("<img src=x onerror=alert(1)>[/bold]{{ 1 }}")
     tl.store(x + at, len("</script><b id=injected>"))  # </style> \x1b[31m [red]
 '''
-
-
-@pytest.fixture(autouse=True)
-def hopper(monkeypatch):
-    monkeypatch.setenv("TREADLE_TARGET", "sm90")
-
-
-@pytest.fixture(scope="module")
-def module(tmp_path_factory):
-    return module_of(tmp_path_factory.mktemp("attention"), ATTENTION)
 
 
 def report_on(path):

@@ -9,17 +9,10 @@ import treadle
 from treadle.explain import explain
 from treadle.schedule_file.matching import ScheduleNotUsed
 
-pytestmark = pytest.mark.filterwarnings("error::treadle.schedule_file.matching.ScheduleNotUsed")
-
-
-@pytest.fixture(autouse=True)
-def hopper(monkeypatch):
-    monkeypatch.setenv("TREADLE_TARGET", "sm90")
-
-
-@pytest.fixture(scope="module")
-def module(tmp_path_factory):
-    return module_of(tmp_path_factory.mktemp("attention"), ATTENTION)
+pytestmark = [
+    pytest.mark.usefixtures("hopper"),
+    pytest.mark.filterwarnings("error::treadle.schedule_file.matching.ScheduleNotUsed"),
+]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from rich import box
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.rule import Rule
 from rich.syntax import Syntax
@@ -68,12 +68,10 @@ def render(kernel: Kernel) -> Iterator[RenderableType]:
     yield ""
 
 
-def _finding(kernel: Kernel, note: Note) -> Table:
-    table = _columns({"style": "bold yellow", "no_wrap": True}, {})
-    table.add_row(_text(wording.where(note.at)), _text(kernel.source_line(note.at)))
-    table.add_row("", _text(f"{note.topic}: {note.choice}, because {note.reason}", "yellow"))
-    table.add_row("", _text(f"try: {note.advice}", "green"))
-    return table
+def _finding(kernel: Kernel, note: Note) -> Group:
+    heading = Text.assemble(_text(wording.where(note.at), "bold yellow"), "  ", _text(kernel.source_line(note.at)))
+    cause = _text(f"{note.topic}: {note.choice}, because {note.reason}", "yellow")
+    return Group(heading, Padding(Group(cause, _text(f"try: {note.advice}", "green")), (0, 0, 0, 2), expand=False))
 
 
 def _source(kernel: Kernel, source: Source, instructions: dict[Place, Counter[str]]) -> Iterator[Table]:
