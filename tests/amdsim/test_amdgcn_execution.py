@@ -35,6 +35,12 @@ def test_stores_and_switched_off_loads_are_counted():
         assert (by_hand(body.format(other)) == 1000 + LANE).all()
 
 
+def test_a_counter_holds_no_more_than_its_bits():
+    first, other = "global_load_dword v2, v1, s[4:5]\n", "global_load_dword v3, v1, s[4:5]\n"
+    assert (by_hand(first + other * 63) == 1000 + LANE).all()
+    assert fault(first + other * 62).kind == "in flight"
+
+
 def test_scalar_loads_return_in_any_order():
     body = "s_load_dword s8, s[4:5], 0x4\ns_load_dword s9, s[4:5], 0x0\ns_waitcnt lgkmcnt({})\nv_mov_b32 v2, s8"
     assert (by_hand(body.format(0)) == 1001).all()
