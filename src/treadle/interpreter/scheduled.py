@@ -48,6 +48,11 @@ def _waited(op: Op) -> Kernel:
     return lambda *values: values[0] if len(values) == 1 else values
 
 
+@computes("prefetch")
+def _hinted(op: Op) -> Kernel:
+    return lambda *_: ()
+
+
 @computes("block_id", "num_blocks")
 def _one_block(op: Op) -> Kernel:
     return lambda: np.int32(op.opcode == "num_blocks")
