@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
+from random import Random
 from typing import Any
 
 from treadle.errors import TreadleError
@@ -102,7 +103,8 @@ class Bench:
     def microseconds(self, kernels: Sequence[CompiledKernel], repeats: int) -> list[float]:
         """The median time of each, with L2 emptied. They run in turns, so that a drifting clock treats all alike."""
         assert self.ballast is not None
-        order = [(index + turn) % len(kernels) for turn in range(repeats) for index in range(len(kernels))]
+        random = Random()  # a fixed pattern of turns could fall in step with one of the GPU's own
+        order = [index for _ in range(repeats) for index in random.sample(range(len(kernels)), len(kernels))]
         events = [[self.torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in order]
         time.sleep(_REST_SECONDS)
         for index, (start, end) in zip(order, events, strict=True):
