@@ -1,6 +1,7 @@
 """Compiling in worker processes, and in many processes that share a cache."""
 
 import os
+import pickle
 import subprocess
 import sys
 
@@ -43,6 +44,16 @@ def test_a_dead_worker_only_costs_time(tuned, monkeypatch):
     monkeypatch.setattr(workers, "_start", lambda: subprocess.Popen([sys.executable, "-c", ""], **pipes))
     tuned[(1,)](x := np.zeros(64))
     assert x.sum() == 192
+
+
+@pytest.mark.parametrize("sent", [slice(None), slice(10)], ids=["awaiting an answer", "in mid-request"])
+def test_a_worker_is_silent_when_its_parent_dies(sent, capfd):
+    worker = workers._start()
+    worker.stdout.close()
+    worker.stdin.write(pickle.dumps((None, None, "sm80", ()))[sent])
+    worker.stdin.close()
+    worker.wait()
+    assert capfd.readouterr().err == ""
 
 
 def test_sixteen_processes_compile_into_one_folder(tmp_path):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -68,13 +69,18 @@ def _start() -> subprocess.Popen[bytes]:
 def _stop(worker: subprocess.Popen[bytes], parent: int) -> None:
     if os.getpid() == parent:
         worker.kill()
-        worker.communicate()
+        worker.wait()
 
 
 def serve() -> None:
+    """Answer requests until the parent has gone, at whatever moment that is, and then end in silence."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        flat, options, target, widths = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            flat, options, target, widths = pickle.load(sys.stdin.buffer)
+        except (EOFError, pickle.UnpicklingError):
+            return
         answer: Binary | TreadleError | None
         try:
             answer = Program(serialize.rebuild(flat), options).compile(target, widths)
