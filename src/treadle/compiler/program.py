@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -54,7 +53,7 @@ class Program:
         from treadle.compiler.pipeline import Compilation
 
         function = self.function.clone()
-        function.name = re.sub(r"^_$|[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):x}", function.name)
+        function.name = target_named(target).entry_name(function.name)
         function.ranges = {
             position: value_range(function.params[position], step, parts)
             for (position, step), parts in zip(self.measured, widths, strict=False)

@@ -13,11 +13,13 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from treadle.errors import CompilationError
 from treadle.ir import Block, DType, Type, Value
 from treadle.ir.folding import FoldingBuilder
 from treadle.ir.types import i1, i32, integer, u8, u32
 from treadle.lower.division import quotient
 
+MOST_VALUES = 100_000  # real kernels have a tenth of it, and assemblers take many minutes beyond it
 _FP8 = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "e4m3fnuz": "float8_e4m3fnuz", "e5m2fnuz": "float8_e5m2fnuz"}
 
 
@@ -95,6 +97,11 @@ class ThreadBuilder(FoldingBuilder):
 
     def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Any) -> Value:
         value = super().emit(opcode, *operands, type=type, **attrs)
+        if len(self._level) > MOST_VALUES:
+            advice = "use smaller tiles, more warps or less unrolling"
+            raise CompilationError(
+                f"by here, each thread would compute over {MOST_VALUES:,} values: {advice}", self.span
+            )
         if value.type.dtype.is_integer and value not in self._bits:
             self.bits(value)  # now, while its operands' are known, so that finding them never recurses
         return value

@@ -126,7 +126,7 @@ class Buffers:
 
     def _cover(self, buffer: Buffer, op: Op) -> None:
         buffer.first = min(buffer.first, self.position[op])
-        buffer.last = max(buffer.last, *(self.position[inner] for inner in op.walk()))
+        buffer.last = max(buffer.last, self.position[op.blocks[-1].ops[-1] if op.blocks else op])
 
     def _extend_lives(self, op: Op) -> None:
         around = self.nesting[op]

@@ -114,11 +114,18 @@ def _of_buffers(schedule: LoopSchedule) -> Iterator[Dependence]:
 def _of_roles(schedule: LoopSchedule) -> Iterator[Dependence]:
     """What keeps warps that wait for each other from all waiting at once."""
     times = {op: (stage, position) for position, (op, stage) in enumerate(schedule.final_order())}
-    waited = {op.attrs["ring"] for op in schedule.ops if op.opcode == "ring_wait"}
-    pushes = [op for op in schedule.ops if op.opcode == "ring_push" and op.attrs["ring"] not in waited]
+    waited = {op.attrs["ring"] for op in schedule.body.walk() if op.opcode == "ring_wait"}
+    pushes = [
+        op for op in schedule.ops if any(o.opcode == "ring_push" and o.attrs["ring"] not in waited for o in op.walk())
+    ]
     for first, second in combinations(pushes, 2):
         yield Dependence(first, second, 0, "the computing warps count on pushes in source order")
         yield Dependence(second, first, 1, "the computing warps count on pushes in source order")
+    # A ring inside a branch or an inner loop has no stage to be checked by, so all waits keep their order with it.
+    readers = [op for op in schedule.ops if any(inner.opcode == "ring_wait" for inner in op.walk())]
+    for first, second in combinations(readers, 2) if any(op.blocks for op in readers) else ():
+        yield Dependence(first, second, 0, "a ring is filled in source order")
+        yield Dependence(second, first, 1, "a ring is filled in source order")
     if turn := [op for op in schedule.ops if op.opcode in ("turn_take", "turn_give")]:
         take, give = turn
         for release, wait, distance, _ in _of_buffers(schedule):

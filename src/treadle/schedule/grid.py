@@ -9,14 +9,23 @@ from treadle.passes.queries import Flow, most_trips, users_in
 GRID_PARAMETERS = 3
 
 
-def obstacle_to_persistence(function: Function) -> str:
-    """Why one block should not run many programs in turn, or nothing."""
-    flow, users = Flow(function.body), users_in(function.body)
+def obstacle_to_reordering(function: Function) -> str:
+    """Why programs must start as the launch orders them, one to a block; or nothing."""
+    users = users_in(function.body)
     for op in function.walk():
         if (op.opcode == "atomic" and users[op.result]) or op.attrs.get("volatile") or op.attrs.get("pure") is False:
             return f"the {op.opcode} at {op.span} may be how programs wait for each other"
         if op.opcode == "while":
-            return f"the loop at {op.span} may run longer in some programs"
+            return f"the loop at {op.span} may be how programs wait for each other"
+        if op.opcode == "inline_asm" and "ctaid" in op.attrs["text"]:
+            return f"the assembly at {op.span} asks which block it is in"
+    return ""
+
+
+def unequal_work(function: Function) -> str:
+    """Why programs should not be dealt to blocks in turn, or nothing."""
+    flow = Flow(function.body)
+    for op in function.walk():
         holds_work = op.opcode in ("for", "if") and any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
         varies = holds_work and not (op.opcode == "for" and most_trips(op))
         if varies and any(value.made_by("program_id") for value in flow.upstream(op.operands[:3])):

@@ -119,7 +119,8 @@ def _place_rest(schedule: LoopSchedule, stage: int) -> None:
 def _place_in_one_stage(schedule: LoopSchedule, stage: int, reorder: bool) -> None:
     starts, waits = _tagged(schedule, "dot_start"), _tagged(schedule, "dot_wait")
     accesses = any(effect_of(op) & (Effect.WRITE | Effect.FENCE) for op in schedule.ops)
-    if reorder and not accesses:  # dots that need no other's result start together
+    in_branches = any(effect_of(op) & Effect.LOCAL for op in schedule.ops if op.blocks)
+    if reorder and not accesses and not in_branches:  # dots that need no other's result start together
         for start in sorted(
             starts.values(), key=lambda op: sum(o.opcode == "dot_start" for o in upstream_ops(schedule, op))
         ):

@@ -143,12 +143,11 @@ class Scheduler:
         function, reason = self.function, "it was switched off, or the launch is cooperative or dependent"
         if self.plan.persistent and not any(op.opcode == "dot_start" for op in function.walk()):
             reason = "its tiles are small, so other resident blocks hide each one's start and end"
-        elif self.plan.persistent:
-            reason = grid.obstacle_to_persistence(function)
-            if not reason:
+        elif self.plan.persistent and not (reason := grid.obstacle_to_reordering(function)):
+            if not (reason := grid.unequal_work(function)):
                 grid.make_persistent(function)
                 self.schedule.grid = "persistent"
-            elif "unequal" in reason and grid.start_heaviest_first(function):
+            elif grid.start_heaviest_first(function):
                 self.schedule.grid = "heaviest first"
         function.decide(Op("roles", span=function.span), "grid", self.schedule.grid, reason)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
@@ -51,6 +52,10 @@ class Target(ABC):
 
     def before_scheduling(self, function: Function, plan: Plan) -> None:  # noqa: B027
         """Add the ops that the target's policy will place."""
+
+    def entry_name(self, name: str) -> str:
+        """A kernel's name, as the assembler takes it."""
+        return re.sub(r"^_$|[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):x}", name)
 
     def propose(self, loop: Op, plan: Plan, ordering: Ordering, options: Options) -> LoopSchedule:
         return policy.propose(loop, plan, ordering)

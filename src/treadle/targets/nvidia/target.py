@@ -61,6 +61,10 @@ class NvidiaTarget(Target):
         self.capability = capability
         self.arch = f"sm_{capability}{'a' * (capability == 90)}"
 
+    def entry_name(self, name: str) -> str:
+        taken = re.fullmatch(rf"{SHARED_SYMBOL}|text_\d+|WARP_SZ|{'|'.join(foreign.DECLARATIONS)}", name)
+        return super().entry_name(name) + "_" * bool(taken)
+
     def generate(
         self, function: Function, schedule: KernelSchedule, buffers: Buffers, options: Options, budget: Budget
     ) -> Code:
