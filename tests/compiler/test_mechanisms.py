@@ -181,3 +181,22 @@ def test_a_producer_s_odd_warp_is_counted_as_the_hardware_does():
     x = normal(8)
     binary = Built(kernels.swiglu, x, x, x, x, 256, 256, 256, BM=32, BN=512, BK=32, num_warps=16).binary()
     assert binary.threads == 544 and binary.registers * 640 <= 65536
+
+
+@treadle.jit
+def growing(a, out, turn, WAITS: tl.constexpr):
+    tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    acc = tl.zeros((64, 64), tl.float32)
+    for i in range(tl.program_id(0) + 1):
+        acc += tl.dot(tl.load(a + i * 4096 + tile), tl.load(a + i * 4096 + tile).T)
+    if WAITS:
+        while tl.atomic_add(turn, 0) != tl.program_id(0):
+            pass
+    tl.store(out + tile, acc)
+    tl.atomic_add(turn, 1)
+
+
+@pytest.mark.parametrize("waits, grid", [(False, "heaviest first"), (True, "plain")])
+def test_programs_that_wait_for_earlier_ones_keep_their_order(waits, grid):
+    built = Built(growing, normal(8), normal(8, dtype=np.float32), np.zeros(1, np.int32), WAITS=waits)
+    assert choices(built.binary(), "grid") == [grid]
