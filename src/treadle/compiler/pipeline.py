@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from treadle.binary import Binary
 from treadle.compiler import recording, resources
+from treadle.compiler.drafts import Draft, completed
 from treadle.compiler.pinning import Pinning
 from treadle.errors import OutOfResources
 from treadle.ir import Decision, Function, format_function
 from treadle.layout.conversions import assign_layouts
 from treadle.layout.dots import plan_dots
-from treadle.memory.barriers import insert_barriers
 from treadle.memory.buffers import Buffers
 from treadle.memory.packing import pack
 from treadle.options import Options
 from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.simplify import is_innermost_loop
-from treadle.schedule.kernel import KernelSchedule, Plan
+from treadle.schedule.kernel import Plan
 from treadle.schedule.scheduler import Scheduler
 from treadle.targets.base import Budget, Code, Target
 
@@ -41,18 +41,6 @@ def plans(target: Target, options: Options, has_dots: bool) -> Iterator[Plan]:
     if has_dots:
         yield replace(plan, blocks=1, overlap=False, prefetch=False)
     yield replace(plan, blocks=1, roles=False, overlap=False, prefetch=False)
-
-
-@dataclass
-class Draft:
-    """A kernel that is scheduled and has its memory, but no code yet."""
-
-    function: Function
-    schedule: KernelSchedule
-    buffers: Buffers
-    shared_bytes: int
-    budget: Budget
-    blocks: int  # that can share a processor, where the kernel has roles
 
 
 class Compilation:
@@ -143,40 +131,11 @@ class Compilation:
             buffers = Buffers(function, self.machine, self.options.num_warps, attempt.frugal)
             if (size := pack(buffers.all())) <= self.machine.shared_per_block:
                 function.decisions += too_deep[-1:]
-                return self._with_budget(Draft(function, schedule, buffers, size, Budget(self.options.maxnreg or 0), 0))
+                draft = Draft(function, schedule, buffers, size, Budget(self.options.maxnreg or 0), 0)
+                return completed(draft, self.machine, self.cautious)
             too_deep.append(recording.too_deep(function, attempt, size, self.machine))
         users = [(buffer.name, buffer.bytes, buffer.span) for buffer in buffers.all()]
         raise OutOfResources(size, self.machine.shared_per_block, "shared memory", users)
-
-    def _with_budget(self, draft: Draft) -> Draft | None:
-        machine, threads = self.machine, draft.schedule.warps * self.machine.lanes
-        draft.blocks = resources.blocks_by_memory(machine, draft.shared_bytes, threads)
-        if len(draft.schedule.roles) > 1:
-            shares = resources.share_registers(machine, draft.schedule, draft.function.body, draft.blocks)
-            if shares is None:
-                return None
-            draft.blocks, draft.budget = shares
-        self._enlarge_staging(draft, threads)
-        insert_barriers(draft.function, draft.buffers, self.cautious)
-        return draft
-
-    def _enlarge_staging(self, draft: Draft, threads: int) -> None:
-        """Spare memory lets more of a store be on its way at once."""
-        stores = [op for op in draft.function.walk() if op.opcode == "copy_out"]
-        for buffer, op in {draft.buffers.of[op]: op for op in stores}.items():
-            count = 1
-            while count < 1 << len(op.attrs["pieces"].bits):
-                buffer.bytes *= 2
-                size = pack(draft.buffers.all())
-                crowded = resources.blocks_by_memory(self.machine, size, threads) < draft.blocks
-                if crowded or size > self.machine.shared_per_block:
-                    buffer.bytes //= 2
-                    break
-                count *= 2
-            for store in stores:
-                if draft.buffers.of[store] is buffer:
-                    store.attrs["buffers"] = count
-        draft.shared_bytes = pack(draft.buffers.all())
 
     def binary(self, draft: Draft, code: Code) -> Binary:
         schedule, hint = draft.schedule, self.options.schedule_hint * bool(self.target.schedule_hints)

@@ -18,7 +18,7 @@ from treadle.schedule.ordering import Ordering
 from treadle.targets.base import Code
 
 if TYPE_CHECKING:
-    from treadle.compiler.pipeline import Draft
+    from treadle.compiler.drafts import Draft
 
 _REGISTER_STEP, _MOST_BLOCKS = 8, 32
 
