@@ -151,7 +151,8 @@ def test_large_dots_neither_spill_nor_serialise():
         binary = built.binary()
         log = assembler.assemble(binary.assembly, "sm_90a").log
         assert "wgmma" in binary.assembly and "setmaxnreg" in binary.assembly
-        assert binary.spills == 0 and "Performance Loss" not in log and not choices(binary, "plan")
+        assert binary.spills == 0 and "Performance Loss" not in log
+        assert not [d for d in binary.decisions if d.topic == "plan" and re.search("spills|serialized", d.reason)]
 
 
 def test_tiles_too_large_for_their_warps_get_twice_as_many():
