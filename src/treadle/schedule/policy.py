@@ -81,9 +81,6 @@ def propose(loop: Op, plan: Plan, ordering: Ordering) -> LoopSchedule:
         _place_overlapped(schedule, stage, *pair)
     else:
         _place_in_one_stage(schedule, stage, plan.overlap)
-    for op in schedule.ops:
-        if op.opcode == "ring_push":
-            schedule.places.pop(op, None)
     _place_loads(schedule, stage, plan, ordering)
     schedule.insert_all_dependencies()
     schedule.shrink_to_fit()
@@ -186,10 +183,11 @@ def _place_loads(schedule: LoopSchedule, stage: int, plan: Plan, ordering: Order
         schedule.insert_minimum(op, early, cluster)
         schedule.insert_dependencies(op, early, cluster, through_carried=True, if_earlier=True)
 
-    pushes = [op for op in schedule.ops if op.opcode == "ring_push"]
+    # A producer's pushes stay in source order, among its branches and inner loops, which may push too.
+    pushes = [op for op in schedule.ops if op.opcode == "ring_push" and op.attrs["ring"] in releases]
     for push in pushes:
         ring = push.attrs["ring"]  # a slot is refilled as soon as it is free
-        place(push, schedule.places[releases[ring]].stage - ring.depth if ring in releases else stage, back)
+        place(push, schedule.places[releases[ring]].stage - ring.depth, back)
     early = _early_loads(schedule, ordering) if plan.prefetch else []
     for load in _into_registers(early):  # users first, so that a loaded address is ahead of the load that it is for
         if schedule.places[load].stage > 0:
