@@ -201,3 +201,24 @@ def growing(a, out, turn, WAITS: tl.constexpr):
 def test_programs_that_wait_for_earlier_ones_keep_their_order(waits, grid):
     built = Built(growing, normal(8), normal(8, dtype=np.float32), np.zeros(1, np.int32), WAITS=waits)
     assert choices(built.binary(), "grid") == [grid]
+
+
+@treadle.jit
+def loads_at_two_levels(a, b, out, n):
+    tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    acc = tl.zeros((64, 64), tl.float32)
+    for i in range(n):
+        left, j = tl.load(a + i * 4096 + tile), 0
+        while j < n:
+            acc += tl.dot(left, tl.load(b + j * 4096 + tile))
+            j += 1
+        if i % 2 == 0:
+            acc += tl.dot(tl.load(b + tile), left)
+    tl.store(out + tile, acc)
+
+
+def test_a_producer_keeps_its_pushes_in_order_with_inner_loops_and_branches():
+    a, b = (aligned(np.random.default_rng(seed).integers(-3, 4, (3, 64, 64)).astype(np.float16)) for seed in (0, 1))
+    built = Built(loads_at_two_levels, a, b, normal(64, 64, dtype=np.float32), 3)
+    binary = built.binary()
+    assert binary.threads > 128 and built.run(binary) == built.run(built.source)
