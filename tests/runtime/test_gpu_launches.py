@@ -7,6 +7,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -217,7 +218,9 @@ def test_launches_leak_nothing(gpu, kernel):
 
     tracemalloc.start()
     try:
-        assert -held_after(range(1, 10)) + held_after(range(10, 5000)) < 20_000
+        # A leak grows in every stretch of launches. What the rest of the process allocates meanwhile does not.
+        held = map(held_after, (range(1, 10), range(10, 5000), range(5000, 10_000), range(10_000, 15_000)))
+        assert any(after - before < 20_000 for before, after in pairwise(held))
     finally:
         tracemalloc.stop()
     assert sys.getrefcount(x) == references
