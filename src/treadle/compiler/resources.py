@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.ir import Block, Function, Value
 from treadle.machine import Machine
 from treadle.options import Options
+from treadle.passes.queries import behind
 from treadle.schedule.kernel import KernelSchedule
 from treadle.schedule.policy import registers_of
 from treadle.targets.base import Budget
@@ -18,9 +19,7 @@ _MOST_BLOCKS, _MOST_RESIDENT_THREADS = 8, 2048
 
 
 def _holder(value: Value) -> Value:
-    while op := value.made_by("broadcast", "reshape", "permute"):
-        value = op.operands[0]
-    return value
+    return behind(value, "broadcast", "reshape", "permute")
 
 
 def tile_registers(block: Block, live_after: frozenset[Value] = frozenset()) -> int:

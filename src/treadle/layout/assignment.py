@@ -15,7 +15,7 @@ from treadle.layout.rules import operand_layout, result_layout
 from treadle.machine import Machine
 from treadle.passes.accesses import Access
 from treadle.passes.dead_code import carried_values
-from treadle.passes.queries import ACCESSES, CONTROL, index_tiles, users_in
+from treadle.passes.queries import ACCESSES, CONTROL, behind, index_tiles, users_in
 
 _GLOBAL = (*ACCESSES, "ring_push")
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
@@ -156,6 +156,4 @@ class Assignment:
 
 def loaded(value: Value) -> Op | None:
     """The load that gives `value`, or its transpose."""
-    while op := value.made_by("permute", "reshape"):
-        value = op.operands[0]
-    return value.made_by("load")
+    return behind(value, "permute", "reshape").made_by("load")

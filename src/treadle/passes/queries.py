@@ -40,6 +40,17 @@ def nesting_in(block: Block, around: tuple[Op, ...] = ()) -> dict[Op, tuple[Op, 
     return nesting
 
 
+def behind(value: Value, *opcodes: str) -> Value:
+    """What `value` is made from by a chain of these ops."""
+    while op := value.made_by(*opcodes):
+        value = op.operands[0]
+    return value
+
+
+def holds_dot(op: Op) -> bool:
+    return any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
+
+
 def is_arithmetic(op: Op) -> bool:
     """Whether each element of `op`'s one result follows from the matching element of each operand, and no more."""
     return op.opcode in _REARRANGING or (OPCODES[op.opcode].elementwise and op.opcode not in ("inline_asm", "map"))

@@ -8,15 +8,10 @@ they take no registers.
 from __future__ import annotations
 
 from treadle.ir import Function, Value
+from treadle.passes.queries import behind
 
 _SHORTEST_ROW, _PARTS = 2048, 8
 _FEWEST_PARTS = _PARTS // 2  # all shorter rows share one variant
-
-
-def _behind_views(value: Value) -> Value:
-    while op := value.made_by("broadcast", "reshape"):
-        value = op.operands[0]
-    return value
 
 
 def measured_parameters(function: Function) -> tuple[tuple[int, int], ...]:
@@ -24,7 +19,7 @@ def measured_parameters(function: Function) -> tuple[tuple[int, int], ...]:
     steps: dict[int, int] = {}
     for op in function.walk():
         if op.opcode == "lt":
-            index, bound = map(_behind_views, op.operands)
+            index, bound = (behind(value, "broadcast", "reshape") for value in op.operands)
             if index.made_by("arange") and index.type.size >= _SHORTEST_ROW and bound in function.params:
                 steps.setdefault(function.params.index(bound), index.type.size // _PARTS)
     return tuple(steps.items())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treadle.ir import Block, Builder, Function, Op, Value
 from treadle.ir.types import i32, u32
-from treadle.passes.queries import Flow, most_trips, users_in
+from treadle.passes.queries import Flow, holds_dot, most_trips, users_in
 
 GRID_PARAMETERS = 3
 
@@ -26,7 +26,7 @@ def unequal_work(function: Function) -> str:
     """Why programs should not be dealt to blocks in turn, or nothing."""
     flow = Flow(function.body)
     for op in function.walk():
-        holds_work = op.opcode in ("for", "if") and any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
+        holds_work = op.opcode in ("for", "if") and holds_dot(op)
         varies = holds_work and not (op.opcode == "for" and most_trips(op))
         if varies and any(value.made_by("program_id") for value in flow.upstream(op.operands[:3])):
             return f"the {op.opcode} at {op.span} gives programs unequal work"

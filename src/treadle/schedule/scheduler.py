@@ -8,7 +8,7 @@ from treadle.ir import Block, Effect, Function, Op, effect_of
 from treadle.machine import Machine
 from treadle.passes.box import Box
 from treadle.passes.dead_code import remove_dead_code
-from treadle.passes.queries import blocks_in, index_tiles, most_trips, users_in
+from treadle.passes.queries import blocks_in, holds_dot, index_tiles, most_trips, users_in
 from treadle.schedule import grid, policy
 from treadle.schedule.asynchronous import split_dots
 from treadle.schedule.boxes import Boxes
@@ -24,10 +24,6 @@ LoopPolicy = Callable[[Op, Plan, Ordering], LoopSchedule]
 _SMALLEST_SLOT = 64  # bytes
 _FEWEST_TRIPS_FOR_ROLES = 8
 _BYTES_IN_FLIGHT, _MOST_SLOTS = 48 * 1024, 8
-
-
-def _holds_dot(op: Op) -> bool:
-    return any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
 
 
 class Scheduler:
@@ -70,8 +66,8 @@ class Scheduler:
             depth = min(self.plan.depth, loop.attrs.get("num_stages") or self.plan.depth) if loop else 0
             if (
                 loop
-                and _holds_dot(loop)
-                and all(inner.opcode != "for" or not _holds_dot(inner) for inner in loop.blocks[-1].walk())
+                and holds_dot(loop)
+                and all(inner.opcode != "for" or not holds_dot(inner) for inner in loop.blocks[-1].walk())
             ):
                 trips = most_trips(loop) if loop.opcode == "for" else None
                 if trips is not None and trips < _FEWEST_TRIPS_FOR_ROLES:  # more resident blocks hide more than depth

@@ -68,14 +68,13 @@ def _inline_asm(lowering: PtxLowering, op: Op) -> None:
     define_from_packs(lowering, op, packs)
 
 
-def _call(function: str, arguments: list[Value], returns: bool = False, first: int = 0) -> str:
-    """The text of a call whose arguments are the operands from `first` on."""
+def _call(function: str, arguments: list[Value]) -> str:
+    """The text of a call whose arguments are the operands."""
     lines = [
-        f".param .b{v.dtype.bits} a{at}; st.param.b{v.dtype.bits} [a{at}], ${first + at};"
-        for at, v in enumerate(arguments)
+        f".param .b{v.dtype.bits} a{at}; st.param.b{v.dtype.bits} [a{at}], ${at};" for at, v in enumerate(arguments)
     ]
     names = ", ".join(f"a{at}" for at in range(len(arguments)))
-    return "\n".join([*lines, f"{'.param .b32 status; call (status),' if returns else 'call'} {function}, ({names});"])
+    return "\n".join([*lines, f"call {function}, ({names});"])
 
 
 def _printf(lowering: PtxLowering, form: str, values: list[Value]) -> None:
