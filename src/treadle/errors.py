@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -65,7 +66,13 @@ class SourceError(TreadleError):
 
 
 class CompilationError(SourceError):
-    """A kernel cannot be compiled."""
+    """A kernel cannot be compiled.
+
+    The front end adds the text of the function in which the error stands, and the node of its syntax tree.
+    """
+
+    src: str | None = None
+    node: ast.AST | None = None
 
 
 class CompileTimeAssertionFailure(CompilationError):

@@ -189,14 +189,16 @@ def overflow():
     def wrap(x, n):
         tl.store(x, n + n)
 
-    assert run(wrap, 2**30, dtype=np.int64, debug=True)[0][0] == -(2**31)
+    assert run(wrap, 2**30, dtype=np.int64, debug=True, sanitize_overflow=False)[0][0] == -(2**31)
+    with pytest.raises(RuntimeError, match="fits in int32"):
+        run(wrap, 2**30, dtype=np.int64, debug=True)
 
 
 @row("Printing")
 def printing():
     @triton.jit
     def greet(x):
-        tl.device_print("seven", 7)
+        tl.device_print("seven", tl.arange(7, 8))
 
     with contextlib.redirect_stdout(io.StringIO()) as output:
         run(greet)
@@ -244,7 +246,11 @@ def narrow(x):
     tl.atomic_store(x, 1)
 
 
+@tl.core.builtin
+def uses_the_builder(_semantic=None):
+    return _semantic.builder
+
+
 @refused("Triton's builder")
-def with_statement(x):
-    with tl.range(1):
-        pass
+def builder(x):
+    uses_the_builder()

@@ -179,6 +179,45 @@ def test_an_aggregate_has_a_default_constructor_and_may_define_operators():
     assert evaluate(text, names={"Shift": Shift}, x=np.array([0, 1], "i4")).tolist() == [1, 306]
 
 
+@tl.core._aggregate
+class Log:
+    """Appends a digit to the number at `at` as its block starts, and 10 - digit as it ends."""
+
+    at: tl.tensor
+    digit: tl.constexpr
+
+    @treadle.jit
+    def __enter__(self):
+        tl.store(self.at, tl.load(self.at) * 10 + self.digit)
+        return tl.load(self.at)
+
+    @treadle.jit
+    def __exit__(self, kind, error, traceback):
+        tl.store(self.at, tl.load(self.at) * 10 + 10 - self.digit)
+
+
+def test_with_enters_in_order_and_exits_in_reverse():
+    body = """
+        seen = 0
+        for _ in range(2):
+            with Log(p, 1), Log(p, 2) as seen:
+                pass
+        tl.store(p + 1, seen)
+    """
+    out = np.zeros(2, "i4")
+    kernel(["p"], body, Log=Log)[(1,)](out)
+    assert out.tolist() == [12891289, 128912]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [("with Log(p, 1): return", "cannot return"), ("Log(p, 1, 2)", "2 fields"), ("Log(p, 1, at=p)", "already set")],
+)
+def test_misuse_of_an_aggregate(body, message):
+    with pytest.raises(treadle.CompilationError, match=message):
+        kernel(["p"], body, Log=Log)[(1,)](np.zeros(1, "i4"))
+
+
 def test_an_aggregate_is_carried_through_loops_and_branches():
     text = "m = Meter(x, 10); for i in range(5):\n  if i != 2: m = m.add(i); m.read()"
     assert evaluate(text, names={"Meter": Meter}, x=np.array([0, 1], "i4")).tolist() == [80, 90]

@@ -62,18 +62,6 @@ def test_a_step_that_is_negative_at_run_time_is_reported_with_debug():
     assert "is positive" in fault("for i in range(4, 0, n): tl.store(p, i)", np.zeros(1, "i4"), -1, debug=True)[1]
 
 
-def test_printing(capsys):
-    body = "tl.device_print('x', tl.arange(0, 2) - 1, hex=True)\nprint('both:', 1.5, True)\nprint('done')"
-    kernel([], body)[(1,)]()
-    assert capsys.readouterr().out.splitlines() == [
-        "pid (0, 0, 0) idx (0) x: 0xffffffff",
-        "pid (0, 0, 0) idx (1) x: 0x00000000",
-        "pid (0, 0, 0) idx () both: (operand 0) 1.500000",
-        "pid (0, 0, 0) idx () both: (operand 1) 1",
-        "pid (0, 0, 0) done",
-    ]
-
-
 BARRIERS = """
     me = tl.program_id(0)
     for phase in range(3):

@@ -1,5 +1,6 @@
 """What a mistake in a kernel looks like, wherever its source comes from, and the front end's limits."""
 
+import ast
 import importlib.util
 import pickle
 import traceback
@@ -53,6 +54,7 @@ def marked(error):
         ("while (a := n) > 0: pass", "(a := n) > 0", "cannot assign"),
         ("for i in range(n): break", "break", "not part of the tile language"),
         ("for i in range(n): return", "return", "`return`"),
+        ("with tl.range(n): pass", "tl.range(n)", "no attribute `__exit__`"),
         ("a, b = n, n, n", "a, b", "a tuple of 2"),
         ("a = 1 // 0", "1 // 0", "ZeroDivisionError"),
         ("tl.static_assert(2 < 1, f'{n.dtype}!')", "tl.static_assert(2 < 1, f'{n.dtype}!')", "failed: int32!"),
@@ -89,6 +91,23 @@ def test_the_chain_of_calls_is_shown_and_no_frame_of_the_compiler():
     ]
     assert "frontend" not in "".join(traceback.format_exception(caught.value))
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_an_error_names_its_function_and_node():
+    helper = define("@jit\ndef helper(x):\n    return 1 + tl.arange(0, 3)\n")["helper"]
+    for error in (first := error_of("helper(n)", {"helper": helper})), pickle.loads(pickle.dumps(first)):
+        assert (error.src, ast.unparse(error.node), error.node.lineno) == (helper.src, "tl.arange(0, 3)", 2)
+
+
+def test_the_cause_is_what_a_call_raised():
+    error = error_of("tl.program_id(3)")
+    assert str(error.__cause__) == error.error_message and error.__cause__.__traceback__ is None
+    assert error_of("oops").__cause__ is error_of("tl.static_assert(False)").__cause__ is None
+
+    pick = define("@treadle.constexpr_function\ndef pick(key):\n    return {}[key]\n")["pick"]
+    cause = error_of("pick(4)", {"pick": pick}).__cause__
+    assert isinstance(cause, KeyError)
+    assert [frame.line for frame in traceback.extract_tb(cause.__traceback__)] == ["return {}[key]"]
 
 
 def test_a_wrong_call_names_the_parameters():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from treadle import ir
 from treadle.errors import CompilationError
+from treadle.frontend.diagnosis import cause_of, located
 from treadle.frontend.inliner import Inliner
 from treadle.language import dtypes
 from treadle.language.conversion import reinterpret
@@ -79,7 +80,7 @@ def build_function(
     except Exception as error:
         if os.environ.get("TREADLE_TRACEBACK"):
             raise
-        raise trace.explain(error).with_traceback(None) from None
+        raise located(error, trace.stack[-1] if trace.stack else source, trace.span) from cause_of(error)
     finally:
         ACTIVE.reset(token)
     return ir.Function(source.__name__, body, span)

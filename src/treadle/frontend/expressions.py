@@ -98,9 +98,9 @@ class Expressions:
                 raise self.error(node, f"`{ast.unparse(node.value)}` has no attribute `{node.attr}`{close}")
             return unwrap(getattr(owner, node.attr))
         self.at(node)
-        return self._member(owner, node.attr)
+        return self.member(owner, node.attr)
 
-    def _member(self, owner: Any, name: str) -> Any:
+    def member(self, owner: Any, name: str) -> Any:
         value = unwrap(attribute(owner, name))
         is_method = isinstance(owner, Composite) and isinstance(value, KernelSource) and name not in owner.fields
         return BoundMethod(owner, value) if is_method else value
@@ -170,7 +170,7 @@ class Expressions:
         owner, index = self.visit(node.value), self.visit(node.slice)
         self.at(node)
         if isinstance(owner, Composite):
-            return self.trace.call(self._member(owner, "__getitem__"), [index], {})
+            return self.trace.call(self.member(owner, "__getitem__"), [index], {})
         if isinstance(owner, tuple) and not isinstance(index, slice):
             if not -len(owner) <= checks.integer(index, "an index into a tuple") < len(owner):
                 raise CompilationError(f"index {index} is out of range for a tuple of {len(owner)}")
@@ -188,7 +188,7 @@ class Expressions:
             name = METHODS.get(type(operator))
             for method, (owner, *rest) in ((f"__{name}__", operands), (f"__r{name}__", operands[::-1])):
                 if isinstance(owner, Aggregate) and hasattr(owner, method):
-                    return self.trace.call(self._member(owner, method), rest, {})
+                    return self.trace.call(self.member(owner, method), rest, {})
         return OPERATORS[type(operator)](*operands)
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:

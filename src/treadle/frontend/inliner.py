@@ -39,17 +39,18 @@ def _wrapped(value: Any) -> Any:
 class Inliner(Trace):
     def __init__(self, kernel: KernelSource, options: Options, backend: Backend) -> None:
         super().__init__(options, backend)
-        self.kernel, self.depth = kernel, 0
+        self.kernel = kernel
+        self.stack: list[KernelSource] = []  # the functions that are being inlined; an error leaves it as it was
 
     def run(self, source: KernelSource, scope: dict[str, Any]) -> Any:
         """Append the body of `source`, and return its result."""
-        if self.depth > MAX_CALL_DEPTH:
+        if len(self.stack) > MAX_CALL_DEPTH:
             raise CompilationError(f"calls nest more than {MAX_CALL_DEPTH} deep: recursion must end on constexprs")
         site = self.span
-        frame = Loops(self, source, scope, site if self.depth else None)
-        self.depth += 1
+        frame = Loops(self, source, scope, site if self.stack else None)
+        self.stack.append(source)
         result = frame.run_function()
-        self.depth -= 1
+        self.stack.pop()
         self.span = site
         return result
 
@@ -82,11 +83,3 @@ class Inliner(Trace):
         if missing := [name for name in cls.fields if not hasattr(instance, name)]:
             raise CompilationError(f"the constructor of {cls.__name__} does not set `{missing[0]}`")
         return instance
-
-    def explain(self, error: Exception) -> CompilationError:
-        """`error` as an error at the place that was being compiled. Python run at compile time may raise anything."""
-        if isinstance(error, CompilationError):
-            return type(error)(error.message, error.span or self.span)
-        if isinstance(error, RecursionError):
-            return CompilationError("expressions, branches and calls nest too deeply here", self.span)
-        return CompilationError(f"{type(error).__name__}: {error}", self.span)

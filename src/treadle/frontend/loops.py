@@ -36,8 +36,8 @@ def _assigned(statements: Sequence[ast.AST]) -> list[str]:
         if isinstance(node, ast.Name):
             names.append(node.id)
         else:
-            for field in ("target", "targets", "elts", "body", "orelse"):
-                children = getattr(node, field, ())
+            for field in ("target", "targets", "elts", "items", "optional_vars", "body", "orelse"):
+                children = getattr(node, field, None) or ()
                 names += _assigned([children] if isinstance(children, ast.AST) else children)
     return names
 

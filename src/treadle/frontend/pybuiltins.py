@@ -15,6 +15,7 @@ from treadle.language import checks, hints
 from treadle.language.arithmetic import maximum, minimum
 from treadle.language.conversion import as_tensor
 from treadle.language.debug import device_print
+from treadle.language.overflow import watched
 from treadle.language.trace import operation
 from treadle.language.values import Composite, constexpr, constexpr_type, describe, tensor, tensors_in
 
@@ -122,9 +123,9 @@ def _unequal(a: Any, b: Any) -> Any:
 
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
-    ast.Add: _bounded(operator.add, lambda a, b: _size(a) + _size(b)),
-    ast.Sub: operator.sub,
-    ast.Mult: _bounded(operator.mul, _product_size),
+    ast.Add: _bounded(watched(operator.add, "sum"), lambda a, b: _size(a) + _size(b)),
+    ast.Sub: watched(operator.sub, "difference"),
+    ast.Mult: _bounded(watched(operator.mul, "product"), _product_size),
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
@@ -144,7 +145,7 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.IsNot: operator.is_not,
     ast.In: lambda a, b: a in b,
     ast.NotIn: lambda a, b: a not in b,
-    ast.USub: operator.neg,
+    ast.USub: watched(operator.neg, "negation"),
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
 }

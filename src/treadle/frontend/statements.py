@@ -8,12 +8,7 @@ from typing import Any, NamedTuple
 
 from treadle.errors import CompilationError
 from treadle.frontend.expressions import Expressions
-from treadle.frontend.merging import (
-    Branch,
-    Mismatch,
-    Unbound,
-    run_time,
-)
+from treadle.frontend.merging import Branch, Mismatch, Unbound, run_time
 from treadle.language.debug import device_assert
 from treadle.language.source import MISSING
 from treadle.language.values import constexpr, tensor, tensors_in
@@ -111,6 +106,22 @@ class Statements(Expressions):
         raise self.unsupported(node, "`break` and `continue` are not part of the tile language: use `if` or `while`")
 
     visit_Continue = visit_Break
+
+    def visit_With(self, node: ast.With) -> None:
+        """A context manager is an aggregate or a library's own object. Nothing is raised, so `__exit__` gets Nones."""
+        exits = []
+        for item in node.items:
+            manager = self.visit(item.context_expr)
+            self.at(item.context_expr)
+            exits.append(self.member(manager, "__exit__"))
+            entered = self.trace.call(self.member(manager, "__enter__"), [], {})
+            if item.optional_vars:
+                self.bind(item.optional_vars, entered)
+        if self.run(iter(node.body)) is not None:
+            raise self.unsupported(node, "the body of a `with` cannot return")
+        self.at(node)
+        for exit in reversed(exits):
+            self.trace.call(exit, [None] * 3, {})
 
     def visit_If(self, node: ast.If) -> Exit | None:
         condition = self.visit(node.test)

@@ -18,16 +18,16 @@ def _format(element: Array, dtype: DType, hex: bool) -> str:
 
 @handles("print")
 def _print(op: Op) -> Step:
-    prefix = op.attrs["prefix"]
+    prefix, threads = op.attrs["prefix"], op.attrs["threads"]
 
     def step(frame: Frame) -> None:
-        lines = [] if op.operands else [f"pid {frame.program}{prefix}"]
+        lines = [] if op.operands else [f"pid {frame.program}{prefix}"] * threads
         for number, value in enumerate(op.operands):
             label = f"(operand {number}) " if len(op.operands) > 1 else ""
             for index, element in np.ndenumerate(frame[value]):
                 at = ", ".join(f"{i:{len(str(extent))}}" for i, extent in zip(index, value.shape, strict=True))
-                text = _format(element, value.dtype, op.attrs.get("hex", False))
-                lines.append(f"pid {frame.program} idx ({at}){prefix}{label}{text}")
+                text = _format(element, value.dtype, op.attrs["hex"])
+                lines += [f"pid {frame.program} idx ({at}){prefix}{label}{text}"] * (1 if value.shape else threads)
         print("\n".join(lines))
 
     return step

@@ -40,7 +40,9 @@ def aggregate(cls: type) -> type:
     }
 
     def initialise(self: Aggregate, *args: Any, **kwargs: Any) -> None:
-        for name, value in (dict(zip(self.fields[: len(args)], args, strict=True)) | kwargs).items():
+        if len(args) > len(self.fields):
+            raise CompilationError(f"{cls.__name__} has {len(self.fields)} fields, but got {len(args)} values")
+        for name, value in (*zip(self.fields, args, strict=False), *kwargs.items()):
             setattr(self, name, value)
 
     if inspect.getattr_static(cls, "__init__") is object.__init__:

@@ -138,8 +138,8 @@ _define_operators({"add": _add, "sub": _sub, "mul": _mul, "truediv": _truediv, "
 _define_operators({name: partial(_bitwise, name) for name in ("and", "or", "xor")})
 _define_operators({"lshift": partial(_bitwise, "shl"), "rshift": _shift_right})
 _define_operators({name: partial(compare, name) for name in _COMPARISONS})
-for _name, _function in {"neg": lambda x: _sub(0 if x.dtype is not int1 else False, x), "pos": lambda x: x}.items():
-    setattr(tensor, f"__{_name}__", _function)
+tensor.__neg__ = lambda x: _sub(False if x.dtype is int1 else 0, x)
+tensor.__pos__ = lambda x: x
 tensor.__invert__ = _invert
 
 
@@ -158,24 +158,6 @@ def logical_and(x: Any, y: Any) -> tensor:
 @method
 def logical_or(x: Any, y: Any) -> tensor:
     return boolean(x, "an operand of `or`") | boolean(y, "an operand of `or`")
-
-
-@operation
-def add(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
-    """x + y. Integers wrap."""
-    return _add(x, y)
-
-
-@operation
-def sub(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
-    """x - y. Integers wrap."""
-    return _sub(x, y)
-
-
-@operation
-def mul(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
-    """x * y. Integers wrap."""
-    return _mul(x, y)
 
 
 def widen_bfloat16(x: Any) -> tensor:

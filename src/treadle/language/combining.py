@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from treadle import ir
@@ -40,12 +41,15 @@ def _signless(type: dtype) -> object:
 
 
 def _combine(opcode: str, tiles: list[tensor], function: Any, **attrs: Any) -> list[tensor]:
-    types = [x.dtype for x in tiles]
+    trace, types = current(), [x.dtype for x in tiles]
+    # The compiler chooses the order of combining, and a partial result may wrap where the whole does not.
+    options, trace.options = trace.options, replace(trace.options, sanitize_overflow=False)
     block, returned, _ = _scalar_block(function, types * 2)
+    trace.options = options
     if list(map(_signless, returned)) != list(map(_signless, types)):
         names = [", ".join(map(str, each)) for each in (types, returned)]
         raise CompilationError(f"the combining function must return ({names[0]}), but returns ({names[1]})")
-    trace, end = current(), block.ops.pop()
+    end = block.ops.pop()
     with trace.inside(block):
         trace.op("yield", [trace.cast(value, type.ir) for value, type in zip(end.operands, types, strict=True)])
     return list(map(tensor, trace.op(opcode, [x.handle for x in tiles], None, [block], **attrs).results, types))

@@ -4,7 +4,7 @@ from builtins import slice, tuple
 
 from treadle.language.aggregate import aggregate as _aggregate
 from treadle.language.aggregate import aggregate_replace
-from treadle.language.arithmetic import PropagateNan, add, clamp, maximum, minimum, mul, sub, where
+from treadle.language.arithmetic import PropagateNan, clamp, maximum, minimum, where
 from treadle.language.checks import MAX_TILE_ELEMENTS as TRITON_MAX_TENSOR_NUMEL
 from treadle.language.combining import associative_scan, map_elementwise, reduce
 from treadle.language.conversion import cast, to_tensor
@@ -53,6 +53,7 @@ from treadle.language.memory import (
     load,
     store,
 )  # fmt: skip
+from treadle.language.overflow import add, mul, sub
 from treadle.language.shapes import (
     arange,
     broadcast,

@@ -9,14 +9,16 @@ from treadle.language import checks
 from treadle.language.arithmetic import boolean, compare
 from treadle.language.conversion import as_tensor, convert
 from treadle.language.dtypes import float16, int1
+from treadle.language.target_info import num_threads
 from treadle.language.trace import current, operation
-from treadle.language.values import tensor
+from treadle.language.values import constexpr, tensor
 
 
 @operation
 def static_print(*values: Any, sep: str = " ", end: str = "\n", file: Any = None, flush: bool = False) -> None:
-    """Print while compiling. A tensor shows its type."""
-    print(*values, sep=checks.text(sep, "`sep`"), end=checks.text(end, "`end`"), file=file, flush=bool(flush))
+    """Print while compiling. A tensor shows its type, as Triton spells it."""
+    shown = [f"{x.dtype}{list(map(constexpr, x.shape))}" if isinstance(x, tensor) else x for x in values]
+    print(*shown, sep=checks.text(sep, "`sep`"), end=checks.text(end, "`end`"), file=file, flush=bool(flush))
 
 
 @operation
@@ -30,7 +32,7 @@ def static_assert(cond: Any, msg: Any = "") -> None:
 
 @operation
 def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
-    """Print a line for each element of each argument, in the form that Triton uses."""
+    """Print a line for each element of a tile. As in Triton, every thread prints a scalar, or a prefix alone."""
     prefix = checks.text(prefix, "the first argument of a print")
     if args:
         prefix = prefix.removesuffix(" ").removesuffix(":") + ": "
@@ -38,7 +40,8 @@ def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
         prefix = " " + prefix
     hex = checks.flag(hex, "`hex`")
     values = [convert(x, float16) if x.dtype.is_fp8() and not hex else x for x in map(as_tensor, args)]
-    current().op("print", [x.handle for x in values], prefix=prefix, hex=hex)
+    threads = num_threads()  # those that the launch asks for, however many the compiler uses
+    current().op("print", [x.handle for x in values], prefix=prefix, hex=hex, threads=threads)
 
 
 @operation

@@ -108,6 +108,7 @@ class tensor:
     __ge__: ClassVar[Operator]
     __getitem__: ClassVar[Operator]
     __neg__: ClassVar[Callable[[tensor], tensor]]
+    __pos__: ClassVar[Callable[[tensor], tensor]]
     __invert__: ClassVar[Callable[[tensor], tensor]]
     to: ClassVar[Callable[..., tensor]]
 

@@ -15,7 +15,7 @@ OURS = tuple(field.name for field in dataclasses.fields(Options))
 
 # Triton's options that ask for nothing which a result depends on. Clusters (`num_ctas`) only split a program's work.
 IGNORED = (
-    "num_ctas", "sanitize_overflow", "enable_reflect_ftz", "allow_flush_denorm", "max_num_imprecise_acc_default",
+    "num_ctas", "enable_reflect_ftz", "allow_flush_denorm", "max_num_imprecise_acc_default",
     "ptx_version", "ptx_options", "instrumentation_mode", "extern_libs", "arch", "warp_size", "backend_name",
 )  # fmt: skip
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 from treadle.errors import CompilationError
 from treadle.ir import DType, Op, Value
-from treadle.ir.types import f64, i1, i32, integer, u32, u64
+from treadle.ir.types import f64, i1, integer, u32, u64
 from treadle.layout.linear import Layout
 from treadle.lower.context import Handler, thread_type
 from treadle.lower.elementwise import define_from_packs, in_packs
@@ -93,39 +94,42 @@ def _printf(lowering: PtxLowering, form: str, values: list[Value]) -> None:
 
 
 def _printable(lowering: PtxLowering, value: Value, dtype: DType, in_hex: bool) -> tuple[str, Value]:
-    long = "ll" * (dtype.bits == 64)
+    """The conversion that prints `value`, and the value in the type that C would pass."""
     if dtype.pointee:
         return "%p", value
+    length, width = ("ll", 64) if dtype.bits == 64 else ("", 32)
     if in_hex:
-        bits = lowering.compute(
-            "cast", [lowering.builder.bitcast(value, integer(dtype.bits))], u64 if long else u32, {}
-        )
-        return f"0x%0{max(dtype.bits // 4, 1)}{long}x", bits
-    wide = f64 if dtype.is_float else value.dtype if long else i32 if dtype.kind == "int" else u32
-    return "%f" if dtype.is_float else f"%{long}{'i' if dtype.kind == 'int' else 'u'}", lowering.compute(
-        "cast", [value], wide, {}
-    )
+        value = lowering.builder.bitcast(value, integer(dtype.bits))
+        form, wide = f"0x%0{dtype.bytes * 2}{length}x", integer(width, signed=False)
+    elif dtype.is_float:
+        form, wide = "%f", f64
+    else:
+        signed = dtype.kind == "int"
+        form, wide = f"%{length}{'i' if signed else 'u'}", integer(width, signed)
+    return form, lowering.compute("cast", [value], wide, {})
 
 
 def _print(lowering: PtxLowering, op: Op) -> None:
-    """One line for each element, in Triton's form. The first operands are the program's position."""
+    """A line for each element of a tile, and from each thread for a scalar. The first operands name the program."""
     builder, prefix = lowering.builder, op.attrs["prefix"].replace("%", "%%")
     position, values = [lowering.scalars[value] for value in op.operands[:3]], op.operands[3:]
+    each_thread = builder.apply("lt", lowering.thread, op.attrs["threads"])
+
+    def lines(value: Value, layout: Layout | None, label: str) -> None:
+        read = lowering.reader(value, layout)
+        index = ", ".join(f"%{len(str(extent))}u" for extent in value.shape)
+        for offset in layout.offsets if layout else (0,):
+            point = lowering.points(value.shape, layout.threads)(offset) if layout else ()
+            form, shown = _printable(lowering, read(offset), value.dtype, op.attrs["hex"])
+            _printf(lowering, f"pid (%u, %u, %u) idx ({index}){label}{form}\n", [*position, *point, shown])
+
     if not values:
-        builder.branch(lowering.is_first_copy(), lambda: _printf(lowering, f"pid (%u, %u, %u){prefix}\n", position))
+        builder.branch(each_thread, lambda: _printf(lowering, f"pid (%u, %u, %u){prefix}\n", position))
     for number, value in enumerate(values):
         layout = op.attrs["layouts"][3 + number] if value.shape else None
-        index = ", ".join(f"%{len(str(extent))}u" for extent in value.shape)
-        label = f"pid (%u, %u, %u) idx ({index}){prefix}{f'(operand {number}) ' * (len(values) > 1)}"
-
-        def lines(value: Value = value, layout: Layout | None = layout, label: str = label) -> None:
-            read = lowering.reader(value, layout)
-            for offset in layout.offsets if layout else (0,):
-                point = lowering.points(value.shape, layout.threads)(offset) if layout else ()
-                form, shown = _printable(lowering, read(offset), value.dtype, op.attrs.get("hex", False))
-                _printf(lowering, f"{label}{form}\n", [*position, *point, shown])
-
-        builder.branch(lowering.is_first_copy(layout.threads if layout else None), lines)
+        label = f"{prefix}(operand {number}) " if len(values) > 1 else prefix
+        prints = lowering.is_first_copy(layout.threads) if layout else each_thread
+        builder.branch(prints, partial(lines, value, layout, label))
 
 
 def _assert(lowering: PtxLowering, op: Op) -> None:
