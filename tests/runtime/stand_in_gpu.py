@@ -5,10 +5,12 @@ import struct
 import threading
 from ctypes import CFUNCTYPE, c_int, c_size_t
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
-ATTRIBUTES = {75: 9, 76: 0, 16: 132, 97: 232448, 12: 65536, 10: 32, 13: 1980000, 36: 2619000, 37: 5120}
+H100 = {75: 9, 76: 0, 16: 132, 97: 232448, 12: 65536, 10: 32, 13: 1980000, 36: 2619000, 37: 5120}
+DEVICES = [H100, {**H100, 16: 114}, {**H100, 75: 8, 16: 108, 97: 166912}]  # a smaller H100, and an A100
 SIZES = {"i1": "?", "i32": "i", "i64": "q", "u64": "Q", "f32": "f", "f64": "d", "f16": "e"}
 
 
@@ -49,26 +51,33 @@ def write(layout, address, *values):
 
 
 class Library:
-    """Contexts are numbered from 1, by device. A module's image is its position in `binaries`, as text."""
+    """Contexts are numbered from 1, by device. A module's image is its position in `binaries`, as text.
+
+    As in CUDA, each thread has a stack of contexts, and a function belongs to the context that loaded it.
+    """
 
     def __init__(self):
         self.binaries, self.launches, self.encoded, self.functions = [], [], [], []
-        self.thread = threading.local()
+        self.thread, self.lock = threading.local(), threading.Lock()
         self.failure, self.peer_access = 0, False
         self.message = ctypes.create_string_buffer(b"an illegal memory access was encountered")
         for name in dir(self):
             if name.startswith("cu"):
                 method = getattr(self, name)
                 prototype = CFUNCTYPE(c_int, *[c_size_t] * (method.__code__.co_argcount - 1))
-                callback = prototype(lambda *arguments, method=method: method(*arguments) or 0)
+                callback = prototype(partial(self.answer, method))
                 setattr(self, name, ctypes.cast(callback, CFUNCTYPE(c_int)))  # like a CDLL's, it has no argtypes
+
+    def answer(self, method, *arguments):
+        with self.lock:
+            return method(*arguments) or 0
 
     @property
     def contexts(self):
         return vars(self.thread).setdefault("contexts", [0])
 
     def cuInit(self, flags):
-        pass
+        return self.failure
 
     def cuDriverGetVersion(self, out):
         write("i", out, 13000)
@@ -83,7 +92,7 @@ class Library:
         write("9s", out, b"Stand-in")
 
     def cuDeviceGetAttribute(self, out, attribute, device):
-        write("i", out, ATTRIBUTES[attribute & 0xFF])
+        write("i", out, DEVICES[device & 0xFF][attribute & 0xFF])
 
     def cuPointerGetAttribute(self, out, attribute, address):
         write("i", out, 1)
@@ -105,23 +114,26 @@ class Library:
         self.contexts.pop()
 
     def cuCtxSynchronize(self):
-        self.launches.append("synchronize")
+        self.launches.append(f"synchronize {self.contexts[-1] - 1}")
 
     def cuModuleLoadData(self, out, image):
         write("P", out, int(ctypes.string_at(image)) + 1)
+        return 0 if self.contexts[-1] else 201
 
     def cuModuleGetFunction(self, out, module, name):
         self.functions.append((self.binaries[module - 1], self.contexts[-1]))
         write("P", out, (1 << 40) + len(self.functions) - 1)
 
     def cuFuncSetAttribute(self, function, attribute, value):
-        pass
+        return 0 if self.functions[function - (1 << 40)][1] == self.contexts[-1] else 400
 
     def cuFuncGetAttribute(self, out, attribute, function):
         write("i", out, 1024)
 
     def cuTensorMapEncodeTiled(self, out, kind, rank, base, extents, strides, box, steps, weave, swizzle, l2, fill):
         rank &= 0xFF
+        if not self.contexts[-1]:
+            return 201
         if out % 64 or read(f"{rank}I", steps) != (1,) * rank:
             return 1
         shape = read(f"{rank}Q", extents), read(f"{rank - 1}Q", strides), read(f"{rank}I", box)

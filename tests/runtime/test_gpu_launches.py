@@ -7,7 +7,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -20,6 +20,7 @@ from treadle.binary import Binary, TensorMapRecipe
 from treadle.runtime import drivers, knobs
 from treadle.runtime.drivers.cuda import CudaDriver
 from treadle.runtime.errors import ArgumentError, DriverError
+from treadle.runtime.launcher import Memo
 from treadle.runtime.specialization import Specialization
 from treadle.targets.nvidia import assembler
 from treadle.tools.tensor_descriptor import TensorDescriptor
@@ -33,11 +34,14 @@ def gpu(monkeypatch):
     driver = CudaDriver(library)
 
     def binary(specialization, widths, cautious):
-        function, image = specialization.function, b"%d" % len(library.binaries)
+        function, target = specialization.function, specialization.target
         types = tuple(str(parameter.dtype) for parameter in function.params)
         threads, asks = 32 * specialization.options.num_warps, {} if cautious else library.asks
-        library.binaries.append(Binary(function.name, "sm90", types, repr(widths), image, threads, 256, **asks))
-        return library.binaries[-1]
+        made = Binary(function.name, target, types, repr(widths), b"", threads, **{"shared_bytes": 256, **asks})
+        with library.lock:
+            if made not in library.binaries:
+                library.binaries.append(made)
+            return replace(made, image=b"%d" % library.binaries.index(made))
 
     def launch(*args, original=treadle.JITFunction.launch, **kwargs):
         library.general += 1
@@ -179,6 +183,52 @@ def test_threads_keep_their_own_arguments_devices_and_streams(gpu, kernel):
     assert seen == [(n, n, n % 2, 16 * n, step) for n in range(1, 9) for step in range(200)]
 
 
+def launch_on(gpu, device, kernel, grid=(1000,), shared=False):
+    gpu.current.device = device
+    x, y = (on_gpu(torch.zeros(256), device) for _ in range(2))
+    return kernel[grid](x, x if shared else y, 48)
+
+
+def test_each_device_gets_its_own_code_function_and_grid(gpu, kernel):
+    """The thread's context is sometimes none, and sometimes another device's. It must be left as it was."""
+    recipe = TensorMapRecipe(0, 4, (((1, (2,)),),), (), (32,), 0)
+    gpu.asks = {"resident_blocks": 1, "tensor_maps": (recipe,), "disjoint": ((0, 1),)}
+    rng, chips = random.Random(0), [("sm90", 132), ("sm90", 114), ("sm80", 108)]
+    for _ in range(200):
+        device, context, shared = rng.randrange(3), rng.randrange(4), rng.random() < 0.3
+        gpu.contexts[:] = [context]
+        assert launch_on(gpu, device, kernel, shared=shared).cautious == shared
+        started, (target, processors) = gpu.launches.pop(), chips[device]
+        assert (started.device, started.binary.target) == (device, target) and not gpu.launches
+        assert started.grid[0] == (1000 if shared else processors)
+        assert gpu.contexts == [context or int(device == 0)]
+    assert (len(gpu.binaries), len(gpu.functions), gpu.general) == (4, 6, 3)
+
+
+def test_a_compiled_kernel_follows_the_current_device(gpu, kernel):
+    compiled = launch_on(gpu, 0, kernel)
+    for device in 1, 0, 1:
+        gpu.current.device, x = device, on_gpu(torch.zeros(4), device)
+        compiled[(1,)](x, x, 48, 1, 16)
+        assert gpu.launches[-1].device == device
+
+
+def test_each_device_has_its_own_limits(gpu, kernel):
+    gpu.asks = {"shared_bytes": 200_000}
+    launch_on(gpu, 0, kernel)
+    with pytest.raises(treadle.OutOfResources, match="the limit is 166912"):
+        launch_on(gpu, 2, kernel)
+    properties = treadle.runtime.driver.active.utils.get_device_properties
+    devices = None, torch.device("cuda"), torch.device("cuda:1"), 0
+    assert [properties(device)["multiprocessor_count"] for device in devices] == [108, 108, 114, 132]
+
+
+def test_a_kernel_that_is_defined_again_is_not_loaded_again(gpu, kernel):
+    for _ in range(3):
+        treadle.jit(kernel.fn)[(1,)](floats(), None)
+    assert (len(gpu.launches), len(gpu.functions)) == (3, 1)
+
+
 def test_another_gpus_tensor_needs_peer_access(gpu, kernel):
     x, far = floats(), on_gpu(torch.zeros(4), 1)
     kernel[(1,)](x, x)
@@ -203,6 +253,12 @@ def test_a_forked_child_is_refused(gpu, kernel):
     assert os.waitpid(child, 0)[1] == 0
 
 
+def test_a_child_of_a_process_in_which_only_torch_used_the_gpu_is_told_why(gpu):
+    gpu.failure = 3
+    with pytest.raises(DriverError, match="'spawn'"):
+        CudaDriver(gpu)
+
+
 def test_launches_leak_nothing(gpu, kernel):
     gpu.asks = {"tensor_maps": (TensorMapRecipe(0, 4, (((1, (2,)),),), (), (32,), 0),), "disjoint": ((0, 1),)}
     x, y = floats(), floats()
@@ -210,19 +266,22 @@ def test_launches_leak_nothing(gpu, kernel):
 
     def held_after(sizes):
         for size in sizes:
-            kernel[(0,)](x, y, 16 * size)
-            kernel[(1,)](x, y, 16)
-        gpu.launches.clear()
+            kernel[(1,)](x, y, 16 * size)
+        assert len(gpu.encoded) == len(sizes)
+        gpu.launches.clear(), gpu.encoded.clear()
+        # For a subclass of Tensor, torch looks up "__torch_function__" by a new string at every call, and CPython's
+        # cache of attributes keeps as many of those as happen to have different addresses.
+        sys._clear_type_cache()
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
     try:
-        # A leak grows in every stretch of launches. What the rest of the process allocates meanwhile does not.
-        held = map(held_after, (range(1, 10), range(10, 5000), range(5000, 10_000), range(10_000, 15_000)))
-        assert any(after - before < 20_000 for before, after in pairwise(held))
+        # The remembered tensor maps are as many after each of these.
+        before, after = held_after(range(1, Memo.SIZE + 10)), held_after(range(10_000, 10_000 + Memo.SIZE))
     finally:
         tracemalloc.stop()
+    assert after - before < 2 * Memo.SIZE  # the least leak is a pointer for each launch
     assert sys.getrefcount(x) == references
 
 
@@ -271,7 +330,7 @@ def test_an_array_with_the_cuda_interface_keeps_its_device_and_stream(gpu, kerne
     started = gpu.launches[-1]
     assert (started.device, started.stream, started.binary.parameters[0], started.values[0]) == (1, 11, "*f16", 4096)
     kernel[(1,)](array(11), array(12))
-    assert gpu.launches[-2] == "synchronize"
+    assert gpu.launches[-2] == "synchronize 1"
 
 
 def test_tuning_results_are_kept_on_disk(gpu, kernel, monkeypatch, tmp_path):

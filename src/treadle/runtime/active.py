@@ -15,7 +15,8 @@ from treadle.targets import target_named
 class Utilities:
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
         if targets.default_device():
-            chip = drivers.device(drivers.current_device() if device is None else getattr(device, "index", device) or 0)
+            ordinal = getattr(device, "index", device)  # of a torch device
+            chip = drivers.device(drivers.current_device() if ordinal is None else ordinal)
         else:
             # Libraries then choose their tiles as for the simulated chip, or for an H100.
             machine = target_named(targets.target_for(None).replace("cpu", "sm90")).machine

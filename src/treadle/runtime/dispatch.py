@@ -25,7 +25,7 @@ from treadle.frontend import KernelSource
 from treadle.runtime import arguments, drivers, knobs
 from treadle.runtime.arguments import DIVISORS, Constant, Kind
 from treadle.runtime.arrays import is_tensor_class
-from treadle.runtime.launcher import Launcher, define
+from treadle.runtime.launcher import Launcher, Memo, define
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
 _NO_VALUE = object()
@@ -122,7 +122,7 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
         def learn(found: Hashable, grid: Any, stream: int | None, usual: Any, options: Any, *given: object) -> Any:
             kernel, kinds, launcher = self._launch(grid, stream, usual, options, given)
             if launcher and found is not None:
-                if len(launchers) >= 4096:
+                if len(launchers) >= Memo.SIZE:
                     launchers.clear()
                 launchers[found] = launcher(self._ones(classes, kinds, given))
             return kernel

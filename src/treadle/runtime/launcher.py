@@ -47,11 +47,13 @@ _TO_BITS = {
 class Memo(dict[Any, Any]):
     """A function's recent results, by argument. A hit costs one subscript."""
 
+    SIZE = 4096
+
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = function
 
     def __missing__(self, key: Any) -> Any:
-        if len(self) >= 4096:
+        if len(self) >= self.SIZE:
             self.clear()
         result = self[key] = self.function(key)
         return result

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 
-from treadle.runtime.drivers.base import Device, Driver
+from treadle.runtime.drivers.base import AFTER_A_FORK, Device, Driver
 from treadle.runtime.drivers.cuda import CudaDriver
 from treadle.runtime.drivers.hip import HipDriver
 from treadle.runtime.errors import DriverError
@@ -38,7 +38,7 @@ def gpu() -> Driver:
     if isinstance(driver, str):
         raise DriverError(f"no GPU can be used: {driver}")
     if process != os.getpid():
-        raise DriverError("the GPU cannot be used after a fork: start processes with the method 'spawn'")
+        raise DriverError(AFTER_A_FORK)
     return driver
 
 

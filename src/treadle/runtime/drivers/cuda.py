@@ -9,10 +9,9 @@ from ctypes import byref, c_char_p, c_uint32, c_uint64, c_void_p
 from functools import partial
 
 from treadle.binary import Binary
-from treadle.errors import OutOfResources
 from treadle.launching import TensorMap
 from treadle.options import Options
-from treadle.runtime.drivers.base import Device, Driver, Geometry
+from treadle.runtime.drivers.base import AFTER_A_FORK, Device, Driver, Geometry
 from treadle.runtime.errors import DriverError
 from treadle.targets.nvidia import assembler
 
@@ -25,10 +24,11 @@ _MAJOR, _MINOR = 75, 76
 _MAX_THREADS, _MAX_DYNAMIC_SHARED = 0, 8
 _DEVICE_POINTER, _DEVICE_ORDINAL = 3, 9
 _COOPERATIVE, _PROGRAMMATIC_SERIALIZATION = 2, 6
-_INVALID_CONTEXT, _INVALID_HANDLE = 201, 400
+_NOT_INITIALIZED, _INVALID_CONTEXT, _INVALID_HANDLE = 3, 201, 400
 _UNSIGNED_OF_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _PROMOTE_128_BYTES = 2
+_UNIT_STEPS = (c_uint32 * 5)(1, 1, 1, 1, 1)
 
 
 class _Attribute(ctypes.Structure):
@@ -38,10 +38,12 @@ class _Attribute(ctypes.Structure):
 class CudaDriver(Driver):
     def __init__(self, library: ctypes.CDLL | None = None) -> None:
         try:
-            self.library = library or ctypes.CDLL("libcuda.so.1")
+            super().__init__(library or ctypes.CDLL("libcuda.so.1"))
         except OSError:
             raise DriverError("libcuda.so.1 was not found: install NVIDIA's driver, 580 or newer") from None
-        self.call("cuInit", 0)
+        if status := self.library.cuInit(0):
+            # That is what a child gets if its parent has used CUDA, as through torch.
+            raise DriverError(f"cuInit: {self.describe(status)}" + f": {AFTER_A_FORK}" * (status == _NOT_INITIALIZED))
         self.contexts: dict[int, c_void_p] = {}
 
     def describe(self, status: int) -> str:
@@ -74,28 +76,33 @@ class CudaDriver(Driver):
 
     @contextmanager
     def on(self, device: Device) -> Iterator[None]:
+        current = c_void_p()
+        self.call("cuCtxGetCurrent", byref(current))
+        # To CUDA's runtime, a thread with no context is on device 0. Saying so lets its next launches succeed at once.
+        if not current and device.ordinal == 0:
+            self.call("cuCtxSetCurrent", self.context(device))
         self.call("cuCtxPushCurrent_v2", self.context(device))
         try:
             yield
         finally:
             self.library.cuCtxPopCurrent_v2(byref(c_void_p()))
 
-    def load(self, binary: Binary, device: Device) -> int:
-        if binary.shared_bytes > device.shared_bytes:
-            raise OutOfResources(binary.shared_bytes, device.shared_bytes, "shared memory")
-        image = binary.image
-        if binary.target != device.target or not image:
-            image = assembler.assemble(binary.assembly, device.target.replace("sm", "sm_")).image
+    def image_for(self, binary: Binary, device: Device) -> bytes:
         if self.ask("cuDriverGetVersion") // 1000 < int(assembler.version().partition(".")[0]):
             raise DriverError(f"this driver is too old for ptxas {assembler.version()}: install 580 or newer")
+        if binary.target == device.target and binary.image:
+            return binary.image
+        return assembler.assemble(binary.assembly, device.target.replace("sm", "sm_")).image
+
+    def load_entry(self, image: bytes, name: str) -> int:
         module, function = c_void_p(), c_void_p()
-        with self.on(device):
-            self.call("cuModuleLoadData", byref(module), image)
-            self.call("cuModuleGetFunction", byref(function), module, binary.name.encode())
-            self.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, binary.shared_bytes)
-            if binary.threads > (most := self.ask("cuFuncGetAttribute", _MAX_THREADS, function)):
-                raise OutOfResources(binary.threads, most, "threads")
+        self.call("cuModuleLoadData", byref(module), image)
+        self.call("cuModuleGetFunction", byref(function), module, name.encode())
         return function.value or 0
+
+    def prepare(self, function: int, shared_bytes: int) -> int:
+        self.call("cuFuncSetAttribute", c_void_p(function), _MAX_DYNAMIC_SHARED, shared_bytes)
+        return self.ask("cuFuncGetAttribute", _MAX_THREADS, c_void_p(function))
 
     def starter(
         self, function: int, options: Options, geometry: Geometry, parameters: Sequence[int]
@@ -110,16 +117,8 @@ class CudaDriver(Driver):
         handle = byref(ctypes.c_char.from_address(function))
         return partial(self.library.cuLaunchKernelEx, byref(geometry), handle, byref(pointers), None)
 
-    def recover(self, status: int, start: Callable[[], int], device: Device, what: str) -> None:
-        if status in (_INVALID_CONTEXT, _INVALID_HANDLE):  # this thread has made no CUDA call for the device yet
-            current = c_void_p()
-            self.call("cuCtxGetCurrent", byref(current))
-            if not current:
-                self.call("cuCtxSetCurrent", self.context(device))
-            with self.on(device):
-                status = start()
-        if status:
-            raise DriverError(f"cannot launch {what}: {self.describe(status)}")
+    def is_wrong_device(self, status: int) -> bool:
+        return status in (_INVALID_CONTEXT, _INVALID_HANDLE)
 
     def synchronize(self, device: Device) -> None:
         with self.on(device):
@@ -138,6 +137,3 @@ class CudaDriver(Driver):
             with self.on(device):  # a new thread has no context
                 self.call("cuTensorMapEncodeTiled", *arguments)
         return room.raw[skip : skip + 128]
-
-
-_UNIT_STEPS = (c_uint32 * 5)(1, 1, 1, 1, 1)

@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from treadle.binary import Binary
-from treadle.errors import OutOfResources
 from treadle.options import Options
 from treadle.runtime.drivers.base import Device, Driver, Geometry
 from treadle.runtime.errors import DriverError
@@ -51,9 +50,8 @@ def _open() -> ctypes.CDLL:
 
 class HipDriver(Driver):
     def __init__(self, library: ctypes.CDLL | None = None) -> None:
-        self.library = library or _open()
+        super().__init__(library or _open())
         self.library.hipGetErrorString.restype = c_char_p
-        self.images: list[bytes] = []  # HIP may read a code object after the call that loads it
         self.call("hipInit", 0)
         if not self.ask("hipGetDeviceCount"):
             raise DriverError("HIP finds no GPU")
@@ -83,19 +81,19 @@ class HipDriver(Driver):
         finally:
             self.library.hipSetDevice(previous)
 
-    def load(self, binary: Binary, device: Device) -> int:
+    def image_for(self, binary: Binary, device: Device) -> bytes:
         if binary.target != device.target:
             raise DriverError(f"{binary.name} is compiled for {binary.target}, and {device.name} is {device.target}")
-        if binary.shared_bytes > device.shared_bytes:
-            raise OutOfResources(binary.shared_bytes, device.shared_bytes, "shared memory")
+        return binary.image
+
+    def load_entry(self, image: bytes, name: str) -> int:
         module, function = c_void_p(), c_void_p()
-        self.images.append(binary.image)
-        with self.on(device):
-            self.call("hipModuleLoadData", byref(module), binary.image)
-            self.call("hipModuleGetFunction", byref(function), module, binary.name.encode())
-            if binary.threads > (most := self.ask("hipFuncGetAttribute", _MAX_THREADS, function)):
-                raise OutOfResources(binary.threads, most, "threads")
+        self.call("hipModuleLoadData", byref(module), image)
+        self.call("hipModuleGetFunction", byref(function), module, name.encode())
         return function.value or 0
+
+    def prepare(self, function: int, shared_bytes: int) -> int:
+        return self.ask("hipFuncGetAttribute", _MAX_THREADS, c_void_p(function))
 
     def starter(
         self, function: int, options: Options, geometry: Geometry, parameters: Sequence[int]
@@ -108,13 +106,9 @@ class HipDriver(Driver):
             return partial(self.library.hipModuleLaunchCooperativeKernel, *arguments)
         return partial(self.library.hipModuleLaunchKernel, *arguments, None)
 
-    def recover(self, status: int, start: Callable[[], int], device: Device, what: str) -> None:
-        if status in (_INVALID_DEVICE, _INVALID_HANDLE):  # another device is current in this thread
-            self.library.hipGetLastError()
-            with self.on(device):
-                status = start()
-        if status:
-            raise DriverError(f"cannot launch {what}: {self.describe(status)}")
+    def is_wrong_device(self, status: int) -> bool:
+        self.library.hipGetLastError()  # as in `describe`
+        return status in (_INVALID_DEVICE, _INVALID_HANDLE)
 
     def synchronize(self, device: Device) -> None:
         with self.on(device):
