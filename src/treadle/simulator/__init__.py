@@ -1,6 +1,6 @@
 """Runs the assembly text of a compiled kernel on the CPU, and stops at its races, deadlocks and stray accesses.
 
-The modules here know no vendor. A decoder, such as `ptx`, turns text into a `code.Kernel` for them to run.
+The modules here know no vendor. Each subpackage is a decoder, which turns text into a `code.Kernel` for them to run.
 """
 
 from __future__ import annotations

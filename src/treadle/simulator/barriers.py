@@ -77,9 +77,9 @@ class CountingBarrier:
 class PhaseBarrier:
     """A phase completes when its arrivals have come and the bytes that it expects have landed."""
 
-    def __init__(self, block: Block, address: int, count: int, created: int) -> None:
+    def __init__(self, block: Block, name: str, address: int, count: int, created: int) -> None:
         previous = block.phase_barriers.get(address)
-        self.block, self.address, self.name = block, address, f"the mbarrier at {address:#x}"
+        self.block, self.address, self.name = block, address, f"the {name} at {address:#x}"
         if not 0 < count < PHASE_LIMIT:
             raise SimulationError("undefined", f"{self.name} is set up for {count} arrivals")
         self.count, self.missing, self.bytes, self.phase = count, count, 0, 0

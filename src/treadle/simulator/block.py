@@ -99,7 +99,8 @@ class Block:
             elif self._wake("other blocks"):
                 return False
             else:
-                timeouts, progress = timeouts + 1 if progress == self.progress else 0, self.progress
+                timeouts = timeouts + 1 if progress == self.progress else 0
+                progress = self.progress
                 if timeouts > TIMEOUTS or not self._wake("poll"):
                     raise self._stuck(SimulationError("deadlock", "no warp can go on"))
         for check in self.at_exit.values():

@@ -20,6 +20,9 @@ Array = NDArray[Any]
 Mask = Array | None
 """The lanes that take part, as booleans. None, the fast case, stands for all of them."""
 
+Lanewise = Callable[..., Any]
+"""From arrays with one element for each lane to the same."""
+
 Run = Callable[["Warp", Mask], bool | None]
 """Executes one instruction. It returns True to end the warp's turn, as it must after `wait` or `exit`."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -61,7 +61,7 @@ class GlobalMemory:
         except BadAddress as error:
             raise self._stray(error.address, size) from None
 
-    def holds(self, addresses: Array) -> Array:
+    def _holds(self, addresses: Array) -> Array:
         """Which of these bytes are in an argument."""
         inside: Array = np.any(
             [(addresses >= at) & (addresses < at + size) for _, at, size in self.map.regions], axis=0
@@ -72,7 +72,7 @@ class GlobalMemory:
         """For aligned vectors that may reach past an argument, which no GPU faults on. Each must have a byte in one."""
         require_aligned(addresses, size, "global")
         each = addresses[:, None] + np.arange(size)
-        inside = self.holds(each)
+        inside = self._holds(each)
         if not (touches := inside.any(axis=1)).all():
             raise self._stray(int(addresses[touches.argmin()]), size)
         data = np.full(each.shape, POISON, np.uint8)
@@ -86,6 +86,12 @@ class GlobalMemory:
             self.map.scatter(addresses, data.view(_cell(data.shape[1]))[:, 0])
         except BadAddress as error:
             raise self._stray(error.address, data.shape[1]) from None
+
+    def store_partly(self, addresses: Array, data: Array) -> None:
+        """The counterpart of `load_partly`: bytes outside the arguments are dropped."""
+        each = addresses[:, None] + np.arange(data.shape[1])
+        inside = self._holds(each)
+        self.store(each[inside], data[inside][:, None])
 
     def string(self, address: int) -> bytes:
         """The bytes from `address` up to a zero."""
@@ -165,16 +171,3 @@ class LocalMemory:
         size = data.shape[1]
         _require_within(addresses, size, 0, self.size, "local")
         self.bytes.reshape(len(self.bytes), -1, size)[lanes, addresses // size] = data
-
-
-def update_in_turn(
-    memory: GlobalMemory | SharedMemory, addresses: Array, update: Callable[..., Array], operands: list[Array]
-) -> Array:
-    """Update each address, and give what each lane found. Lanes that share an address go one after another."""
-    found, waiting = np.empty_like(operands[0]), np.arange(len(addresses))
-    while len(waiting):
-        first = np.unique(addresses[waiting], return_index=True)[1]
-        now, waiting = waiting[first], np.delete(waiting, first)
-        found[now] = memory.load(addresses[now], found.shape[1])
-        memory.store(addresses[now], update(found[now], *(operand[now] for operand in operands)))
-    return found

@@ -58,10 +58,8 @@ class Format:
             step = np.maximum(np.frexp(values)[1] - 1, self.least_exponent) - self.fraction_bits
             rounded = np.ldexp(TO_INTEGER[direction](np.ldexp(values, -step)), step)
             if direction in ("zero", "down", "up"):
-                low, high = (
-                    (-np.inf if direction == "down" else -self.largest),
-                    (np.inf if direction == "up" else self.largest),
-                )
+                low = -np.inf if direction == "down" else -self.largest
+                high = np.inf if direction == "up" else self.largest
                 rounded = np.where(np.isinf(values), values, rounded.clip(low, high))
             values = rounded
         return values.astype(self.dtype).view(self.bits)

@@ -66,6 +66,7 @@ class Warp:
         self.executed: set[Instruction] = set()  # since a decoder last cleared it, at a register fence for one
         self.state: dict[str, Any] = {}  # the decoder's own
         self._last_seen: dict[Instruction, bytes] = {}
+        self._time = 0
 
     def run(self, budget: int) -> int:
         """Execute up to `budget` instructions of the paths that can go on. Gives how many there were."""
@@ -152,6 +153,11 @@ class Warp:
             agent = self.block.timeline.agent(f"warp {self.index}'s {name}", proxy, asynchronous=True, ordered=ordered)
             self.queues[name] = WarpQueue(self, agent)
         return self.queues[name]
+
+    def time(self) -> int:
+        """Nothing is timed, but a kernel may wait for a timer, so each reading is later than the last."""
+        self._time = max(self._time, self.block.steps) + 1000
+        return self._time
 
     def fence_proxies(self) -> None:
         self.clock[ASYNC] = self.clock[GENERIC]

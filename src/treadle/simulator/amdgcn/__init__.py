@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from treadle.simulator.amdgcn import accesses, conversions, floats, integers, lds, matrices, scalars  # noqa: F401
-from treadle.simulator.amdgcn.decoding import Decoding, Unknown
+from treadle.simulator.amdgcn.decoding import Decoding
 from treadle.simulator.amdgcn.dispatch import Dispatch
 from treadle.simulator.amdgcn.registers import LANES, fresh
 from treadle.simulator.amdgcn.syntax import Module, Statement, parse
 from treadle.simulator.code import Instruction, Kernel, Machine, Mask
+from treadle.simulator.decoding import Unknown, refusing
 from treadle.simulator.faults import SimulationError, Site
 from treadle.simulator.memory import host_buffer
 from treadle.simulator.warp import Warp
@@ -42,13 +43,10 @@ def decode(text: str, entry_name: str) -> Kernel:
 
 def _instruction(statement: Statement, module: Module, addresses: Mapping[str, int]) -> Instruction:
     decoding = Decoding(statement, module, addresses)
-    try:
+    with refusing(f"`{statement.opcode}`", Site("this", statement.span, statement.text, statement.line)):
         run = decoding.decode()
         if decoding.modifiers:
             raise Unknown(f"the simulator does not know it with {next(iter(decoding.modifiers))}")
-    except Unknown as reason:
-        site = Site("this", statement.span, statement.text, statement.line)
-        raise SimulationError("unknown instruction", f"`{statement.opcode}`: {reason}", [site]) from None
     reads, writes = frozenset(decoding.reads), frozenset(decoding.writes)
     return Instruction(run, statement.text, statement.line, statement.span, reads, writes)
 

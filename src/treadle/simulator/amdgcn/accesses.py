@@ -12,9 +12,9 @@ from treadle.simulator.amdgcn.control import SCALAR_MEMORY, VECTOR_MEMORY, issue
 from treadle.simulator.amdgcn.decoding import Decoding, Reader, family
 from treadle.simulator.amdgcn.registers import LANES, WORD, Registers, executing_lanes, pair
 from treadle.simulator.amdgcn.transfers import Form, atomic_update, in_pieces, loaded, stored
+from treadle.simulator.atomics import update_in_turn
 from treadle.simulator.code import Array, Mask, Run
 from treadle.simulator.faults import SimulationError
-from treadle.simulator.memory import GlobalMemory, update_in_turn
 from treadle.simulator.warp import Warp
 
 PER_LANE = 1 << 23  # ADD_TID_ENABLE, in a descriptor's last word: only the one for scratch has it
@@ -84,32 +84,19 @@ def _transfer(
             result[rows, :length] = _transfer(warp, lanes[rows], Place(addresses[rows]), length, inside, partly)
         return result
     pieces, piece = in_pieces(addresses, size)
+    load: Callable[[Array, int], Array]
+    store: Callable[[Array, Array], None]
     if private:
         owners = lanes.repeat(size // piece)
         load, store = partial(warp.local.load, owners), partial(warp.local.store, owners)
     else:
         memory = warp.block.memory
-        load, store = partial(memory.load_partly if partly else memory.load), partial(memory.store)
+        load, store = memory.load_partly if partly else memory.load, memory.store
         warp.block.counters.global_request(warp.instruction, pieces, piece)
     if data is None:
         return load(pieces, piece).reshape(-1, size)
     store(pieces, np.ascontiguousarray(data).reshape(-1, piece))
     return data
-
-
-class _Edges(GlobalMemory):
-    """For an atomic on less than a dword, which updates all of it: bytes outside the arguments stay poison."""
-
-    def __init__(self, memory: GlobalMemory) -> None:
-        self.memory = memory
-
-    def load(self, addresses: Array, size: int) -> Array:
-        return self.memory.load_partly(addresses, size)
-
-    def store(self, addresses: Array, data: Array) -> None:
-        each = addresses[:, None] + np.arange(data.shape[1])
-        inside = self.memory.holds(each)
-        self.memory.store(each[inside], data[inside][:, None])
 
 
 def _split(space: str, texts: Sequence[str]) -> tuple[str, Sequence[str]]:
@@ -172,8 +159,9 @@ def _atomic(d: Decoding, space: str, sign: str | None, name: str, suffix: str | 
         if len(addresses := addresses[inside]):
             warp.block.counters.global_request(warp.instruction, addresses, size)
             operands = np.hsplit(read(warp.registers, lanes[inside]), count)
-            memory = _Edges(warp.block.memory) if partly else warp.block.memory
-            found[inside] = update_in_turn(memory, addresses, update, operands)
+            memory = warp.block.memory  # an atomic on less than a dword updates all of it, and is marked as partial
+            load, store = (memory.load_partly, memory.store_partly) if partly else (memory.load, memory.store)
+            found[inside] = update_in_turn(load, store, addresses, update, operands)
         if send is None:
             issue(warp, VECTOR_MEMORY)
             return None

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from treadle.simulator.amdgcn.decoding import Decoding, Unknown, decodes, family
+from treadle.simulator.amdgcn.decoding import Decoding, decodes, family
 from treadle.simulator.amdgcn.registers import MODE, Registers
 from treadle.simulator.code import Mask, Run
+from treadle.simulator.decoding import Unknown, trap
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.queues import Operation, WarpQueue
 from treadle.simulator.warp import Warp
@@ -70,6 +71,12 @@ def _cache_control(d: Decoding) -> Run:
     return lambda warp, _: None
 
 
+@decodes("s_memtime s_memrealtime")
+def _time(d: Decoding) -> Run:
+    write = d.scalar_target(d.expect(1)[0], 2)
+    return lambda warp, _: write(warp.registers, warp.time())
+
+
 @decodes("s_endpgm")
 def _end(d: Decoding) -> Run:
     def run(warp: Warp, _: Mask) -> bool:
@@ -82,10 +89,7 @@ def _end(d: Decoding) -> Run:
 
 @decodes("s_trap")
 def _trap(d: Decoding) -> Run:
-    def run(warp: Warp, _: Mask) -> None:
-        raise SimulationError("assertion", "the kernel traps")
-
-    return run
+    return trap
 
 
 @decodes("s_barrier")
@@ -100,7 +104,7 @@ def _barrier(d: Decoding) -> Run:
 @family(r"s_(?:branch|cbranch_(scc|vcc|exec)(0|1|z|nz))")
 def _branch(d: Decoding, tested: str | None, sense: str | None) -> Run:
     target, on_zero = d.address(d.expect(1)[0]), sense not in ("1", "nz")
-    read = d.scalar(*{None: ("0", 1), "scc": ("src_scc", 1)}.get(tested, (str(tested), 2)))
+    read = d.scalar(tested, 2) if tested in ("vcc", "exec") else d.scalar("src_scc" if tested else "0")
 
     def run(warp: Warp, _: Mask) -> None:
         if (read(warp.registers) == 0) == on_zero:

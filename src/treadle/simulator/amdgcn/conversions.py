@@ -8,10 +8,11 @@ import ml_dtypes
 import numpy as np
 
 from treadle.simulator.amdgcn.control import FP16_OVERFLOW
-from treadle.simulator.amdgcn.decoding import Decoding, Unknown, family
+from treadle.simulator.amdgcn.decoding import Decoding, family
 from treadle.simulator.amdgcn.registers import MODE
 from treadle.simulator.amdgcn.vectors import define, dtype_of, join, running, source, target
 from treadle.simulator.code import Array, Run
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.rounding import BF16, E4M3, E5M2, F16, F32, Direction, Format
 
 _DIRECTIONS: tuple[Direction, ...] = ("even", "up", "down", "zero")

@@ -13,6 +13,7 @@ from treadle.simulator.amdgcn import registers as reg
 from treadle.simulator.amdgcn.registers import VGPRS, WORD, Registers, spread
 from treadle.simulator.amdgcn.syntax import Module, Statement
 from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.decoding import Unknown
 
 Reader = Callable[[Registers], Array]
 ScalarReader = Callable[[Registers], int]
@@ -31,10 +32,6 @@ _REGISTER = re.compile(r"([sva])(?:(\d+)|\[(\d+):(\d+)\])")
 _FLOAT = re.compile(r"-?\d+\.\d+")
 _RELATIVE = re.compile(r'"?(.+?)"?@rel32@(lo|hi)\+(\d+)')
 _FAR = re.compile(r"\(([\w.]+)-\.Lpost_getpc\d+\)(&4294967295|>>32)")
-
-
-class Unknown(Exception):
-    """The statement is not one that the simulator knows."""
 
 
 def decodes(opcodes: str) -> Callable[[Decoder], Decoder]:
@@ -90,7 +87,9 @@ class Decoding:
         return self.operands
 
     def flag(self, *names: str) -> bool:
-        return [self.modifiers.pop(name, None) for name in names] != [None] * len(names)
+        """Takes all of these, and says whether there was any."""
+        taken = [self.modifiers.pop(name, None) for name in names]
+        return any(value is not None for value in taken)
 
     def number(self, name: str, default: int = 0) -> int:
         return int(self.modifiers.pop(name, str(default)), 0)

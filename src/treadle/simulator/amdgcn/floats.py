@@ -11,7 +11,6 @@ import numpy as np
 from treadle.simulator.amdgcn.decoding import Decoding, family
 from treadle.simulator.amdgcn.scalars import RELATIONS
 from treadle.simulator.amdgcn.vectors import (
-    Lanewise,
     clamped,
     define,
     dtype_of,
@@ -22,7 +21,7 @@ from treadle.simulator.amdgcn.vectors import (
     source,
     target,
 )
-from treadle.simulator.code import Array, Run
+from treadle.simulator.code import Array, Lanewise, Run
 from treadle.simulator.rounding import BF16, F16, F32, exactly, fma64, odd_sum
 
 _APPROXIMATE: dict[str, Lanewise] = {

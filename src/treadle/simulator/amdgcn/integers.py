@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
 from treadle.simulator.amdgcn.decoding import Decoding, family
 from treadle.simulator.amdgcn.registers import LANE, spread
 from treadle.simulator.amdgcn.scalars import RELATIONS
-from treadle.simulator.amdgcn.vectors import Lanewise, define, dtype_of, join, lanewise, operation
-from treadle.simulator.code import Array, Run
+from treadle.simulator.amdgcn.vectors import define, dtype_of, join, lanewise, operation
+from treadle.simulator.code import Array, Lanewise, Run
+from treadle.simulator.decoding import by_truth_table
 
 _LANES_BELOW = (np.uint64(1) << LANE.astype(np.uint64)) - np.uint64(1)
 
@@ -181,11 +182,5 @@ def _compare(d: Decoding, relation: str, type: str) -> Run:
 
 @family(r"v_bitop3_b(16|32)")
 def _truth_table(d: Decoding, bits: str) -> Run:
-    table = d.number("bitop3")
-
-    def function(a: Array, b: Array, c: Array) -> Array:
-        rows = [row for row in range(8) if table >> row & 1]
-        terms = [(a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c) for row in rows]
-        return reduce(np.bitwise_or, terms, a ^ a)
-
+    function = partial(by_truth_table, d.number("bitop3"))
     return lanewise(d, operation(f"u{bits}: u{bits} u{bits} u{bits}", function))

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from treadle.simulator.amdgcn.decoding import Decoding, Reader, Unknown, decodes, family
+from treadle.simulator.amdgcn.decoding import Decoding, Reader, decodes, family
 from treadle.simulator.amdgcn.registers import LANE, LANES, Registers, executing, executing_lanes
 from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.warp import Warp
 
 _ROW, _COLUMN = LANE & ~15, LANE & 15

@@ -11,9 +11,9 @@ from treadle.simulator.amdgcn.decoding import Decoding, decodes, family
 from treadle.simulator.amdgcn.lanes import swizzle_origins
 from treadle.simulator.amdgcn.registers import LANE, LANES, Registers, executing_lanes
 from treadle.simulator.amdgcn.transfers import Form, atomic_update, in_pieces, loaded, stored
+from treadle.simulator.atomics import update_in_turn
 from treadle.simulator.code import Array, Mask, Run
 from treadle.simulator.faults import SimulationError
-from treadle.simulator.memory import update_in_turn
 from treadle.simulator.races import Access
 from treadle.simulator.warp import Warp
 
@@ -123,7 +123,10 @@ def _atomic(d: Decoding, packed: str | None, name: str, returns: str | None, typ
             return issue(warp, LDS)
         addresses = place(registers, lanes)
         stamp = _touch(warp, "updated", lanes, addresses, form.size)
-        found = update_in_turn(warp.block.shared, addresses, update, [read(registers, lanes) for read in readers])
+        shared = warp.block.shared
+        found = update_in_turn(
+            shared.load, shared.store, addresses, update, [read(registers, lanes) for read in readers]
+        )
         return send(warp, lanes, found, stamp) if send else issue(warp, LDS, stamp)
 
     return run

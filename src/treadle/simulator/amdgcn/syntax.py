@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from treadle.ir import Span
+from treadle.simulator.decoding import STRING, unquoted
 from treadle.simulator.faults import SimulationError, Site
 
-_STRING = r'"(?:[^"\\]|\\.)*"'
-_CODE = re.compile(rf'(?:[^;"]|{_STRING})*')
-_LABEL = re.compile(rf"({_STRING}|[\w.$]+):$")
+_CODE = re.compile(rf'(?:[^;"/]|/(?!/)|{STRING})*')  # up to a comment
+_LABEL = re.compile(rf"({STRING}|[\w.$]+):$")
 _TOKEN = re.compile(r"(,\s*)?((?:[^\s,(\[]|\([^)]*\)|\[[^\]]*\])+)")
 _DATA_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 
@@ -69,8 +69,8 @@ def parse(text: str) -> Module:
     return parser.module
 
 
-def _unquoted(text: str) -> list[bytes]:
-    return [found[1:-1].encode().decode("unicode_escape").encode("latin-1") for found in re.findall(_STRING, text)]
+def _strings(text: str) -> list[bytes]:
+    return [unquoted(found) for found in re.findall(STRING, text)]
 
 
 class _Parser:
@@ -107,7 +107,7 @@ class _Parser:
         elif name.startswith(".amdhsa_"):
             self.descriptor[name.removeprefix(".amdhsa_")] = rest
         elif name == ".file" and rest[0].isdigit():
-            self.files[rest.split()[0]] = os.fsdecode(os.path.join(*_unquoted(rest)[:2]))
+            self.files[rest.split()[0]] = os.fsdecode(os.path.join(*_strings(rest)[:2]))
         elif name == ".loc":
             file, line, column = rest.split()[:3]
             self.partial = rest.endswith("discriminator 1")
@@ -120,7 +120,7 @@ class _Parser:
         if size := _DATA_BYTES.get(name):
             return (int(rest, 0) % (1 << 8 * size)).to_bytes(size, "little")
         if name in (".ascii", ".asciz"):
-            return _unquoted(rest)[0] + b"\0" * (name == ".asciz")
+            return _strings(rest)[0] + b"\0" * (name == ".asciz")
         if name == ".zero":
             count, _, fill = rest.partition(",")
             return bytes([int(fill or 0)]) * int(count)

@@ -9,31 +9,25 @@ from typing import NamedTuple
 import numpy as np
 
 from treadle.simulator.amdgcn.control import issue
-from treadle.simulator.amdgcn.decoding import Decoding, Unknown
+from treadle.simulator.amdgcn.decoding import Decoding
 from treadle.simulator.amdgcn.floats import maximum, minimum
 from treadle.simulator.amdgcn.registers import LANES, Registers, rows
-from treadle.simulator.amdgcn.vectors import Lanewise
-from treadle.simulator.code import Array
+from treadle.simulator.atomics import UPDATES, compare_and_swap, exchange
+from treadle.simulator.code import Array, Lanewise
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.rounding import BF16
 from treadle.simulator.warp import Warp
 
 _SIZES = {"byte": 1, "short": 2, "dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
-_UPDATES: dict[str, Lanewise] = {
-    "add": np.add,
+_UPDATES: dict[str, Lanewise] = UPDATES | {
     "sub": np.subtract,
     "rsub": lambda old, value: value - old,
-    "min": lambda old, value: (minimum if old.dtype.kind == "f" else np.minimum)(old, value),
-    "max": lambda old, value: (maximum if old.dtype.kind == "f" else np.maximum)(old, value),
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-    "swap": lambda old, new: new,
-    "cmpswap": lambda old, new, expected: np.where(old == expected, new, old),
-    "wrxchg": lambda old, new: new,
-    "cmpst": lambda old, expected, new: np.where(old == expected, new, old),
+    "swap": exchange,
+    "wrxchg": exchange,
+    "cmpst": compare_and_swap,
+    "cmpswap": lambda old, new, expected: compare_and_swap(old, expected, new),
 }
+_ON_FLOATS = _UPDATES | {"min": minimum, "max": maximum}
 
 
 class Form(NamedTuple):
@@ -97,5 +91,6 @@ def atomic_update(name: str, type: str) -> Lanewise:
     """From the old bytes and the operands' to the new. `type` is one element's, such as "u32" or "bf16"."""
     if name not in _UPDATES:
         raise Unknown("the simulator has no such opcode")
-    function, dtype = _UPDATES[name], BF16.dtype if type == "bf16" else f"{type[0]}{int(type[1:]) // 8}"
+    function = (_ON_FLOATS if "f" in type else _UPDATES)[name]
+    dtype = BF16.dtype if type == "bf16" else f"{type[0]}{int(type[1:]) // 8}"
     return lambda *data: function(*[np.ascontiguousarray(x).view(dtype) for x in data]).view(np.uint8)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.simulator.amdgcn.decoding import DECODERS, Decoding, Reader, Unknown, family
+from treadle.simulator.amdgcn.decoding import DECODERS, Decoding, Reader, family
 from treadle.simulator.amdgcn.lanes import data_parallel
 from treadle.simulator.amdgcn.registers import MODE, WORD, Registers, bits_of, executing, lanes_of, spread
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Lanewise, Mask, Run
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.warp import Warp
 
-Lanewise = Callable[..., Any]
 Writer = Callable[[Registers, Array, Mask], None]
 
 _FIELDS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{n}": (8 * n, 8) for n in range(4)}
@@ -63,7 +63,8 @@ def source(d: Decoding, text: str, type: str, field: str = "DWORD") -> Reader:
         read_mask = d.scalar(text, 2)
         return lambda registers: lanes_of(read_mask(registers))
     found = _MODIFIED.fullmatch(text)
-    assert found is not None
+    if found is None:
+        raise Unknown("an operand is missing")
     negated, absolute, extended, name = found.groups()
     dtype, (shift, width) = dtype_of(type), _FIELDS[field]
     read = d.vector(text if text.startswith("lit(") else name, dtype)

@@ -8,6 +8,7 @@ from functools import cache, partial
 
 from treadle.launching import TensorMap
 from treadle.simulator.code import Instruction, Kernel, Machine
+from treadle.simulator.decoding import Unknown, refusing
 from treadle.simulator.faults import SimulationError, Site
 from treadle.simulator.ptx import (  # noqa: F401
     accesses,
@@ -24,7 +25,7 @@ from treadle.simulator.ptx import (  # noqa: F401
     warpwide,
     wgmma,
 )
-from treadle.simulator.ptx.decoding import DECODERS, Decoder, Decoding, Unknown, is_float, plain
+from treadle.simulator.ptx.decoding import DECODERS, Decoder, Decoding, is_float, plain
 from treadle.simulator.ptx.symbols import LANES, RESERVED_SHARED, Symbols
 from treadle.simulator.ptx.syntax import Function, Module, Name, Statement, is_type, parse
 from treadle.simulator.ptx.tensor_maps import encode
@@ -79,7 +80,7 @@ def _decoder_for(text: str) -> Decoder | None:
 
 def _instruction(statement: Statement, function: Function, symbols: Symbols) -> Instruction:
     decoding, span = Decoding(statement, function, symbols), symbols.module.span(statement)
-    try:
+    with refusing(f"`{statement.opcode}`", Site("this", span, statement.text, statement.line)):
         decoder = _decoder_for(statement.opcode)
         if decoder is None:
             raise Unknown("the simulator has no such opcode")
@@ -87,9 +88,6 @@ def _instruction(statement: Statement, function: Function, symbols: Symbols) -> 
         if decoding.modifiers:
             raise Unknown(f"the simulator does not know it with .{decoding.modifiers[0]}")
         guard = statement.guard and decoding.source(statement.guard, "pred")
-    except Unknown as reason:
-        site = Site("this", span, statement.text, statement.line)
-        raise SimulationError("unknown instruction", f"`{statement.opcode}`: {reason}", [site]) from None
     reads, writes = frozenset(decoding.reads), frozenset(decoding.writes)
     negated = statement.guard is not None and plain(statement.guard).negated
     return Instruction(run, statement.text, statement.line, span, reads, writes, guard, negated)

@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.bits import interleave
-from treadle.simulator.ptx.decoding import Decoding, Unknown, decodes, listed, plain
+from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.symbols import LANES, storage
 from treadle.simulator.ptx.syntax import Group, Name, Operand, width
 from treadle.simulator.warp import Warp
@@ -37,8 +38,8 @@ def address(d: Decoding, operand: Operand, space: str) -> tuple[str, Address]:
         raise Unknown("an address belongs in square brackets")
     base = plain(operand.items[0])
     offset = int(base.offset)
-    if not base.name or (place := d.place(base)) is not None:
-        space, start = place if base.name and place else (space, 0)
+    if place := d.place(base) if base.name else (space, 0):
+        space, start = place
         fixed = np.full(LANES, start + offset, np.int64)
         return space, lambda warp, mask: fixed if mask is None else fixed[mask]
     slot = d.source(Name(base.name), "b32")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.atomics import UPDATES, compare_and_swap, exchange, update_in_turn
+from treadle.simulator.code import Array, Lanewise, Mask, Run
 from treadle.simulator.faults import SimulationError
-from treadle.simulator.memory import update_in_turn
 from treadle.simulator.ptx.accesses import (
     CACHE_HINTS,
     SCOPES,
@@ -17,7 +17,7 @@ from treadle.simulator.ptx.accesses import (
     state_space,
     vector_length,
 )
-from treadle.simulator.ptx.decoding import Decoding, Lanewise, decodes, is_float
+from treadle.simulator.ptx.decoding import Decoding, decodes, is_float
 from treadle.simulator.ptx.floats import extremum, flush_bits, format_of
 from treadle.simulator.ptx.integers import signed_as
 from treadle.simulator.ptx.symbols import storage
@@ -25,18 +25,7 @@ from treadle.simulator.ptx.syntax import width
 from treadle.simulator.rounding import F32
 from treadle.simulator.warp import Warp
 
-_ON_INTEGERS: dict[str, Lanewise] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-    "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
-}
+_ON_INTEGERS: dict[str, Lanewise] = UPDATES | {"exch": exchange, "cas": compare_and_swap}
 
 
 def _update(operation: str, type: str, space: str) -> Lanewise:
@@ -81,7 +70,8 @@ def _atomic(d: Decoding) -> Run:
         else:
             raise SimulationError("undefined", f"an atomic operation is made on {space} memory")
         memory = block.shared if space == "shared" else block.memory
-        found = update_in_turn(memory, addresses, updates[space], [gather(warp, mask) for gather in gathers])
+        operands = [gather(warp, mask) for gather in gathers]
+        found = update_in_turn(memory.load, memory.store, addresses, updates[space], operands)
         if scatter is None:
             return False
         scatter(warp, found, mask)

@@ -8,9 +8,10 @@ import numpy as np
 
 from treadle.simulator.barriers import PhaseBarrier
 from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.accesses import SCOPES, shared_address, state_space
-from treadle.simulator.ptx.decoding import Decoding, Unknown, decodes
+from treadle.simulator.ptx.decoding import Decoding, decodes
 from treadle.simulator.ptx.symbols import LANES, storage
 from treadle.simulator.ptx.warpwide import among_members
 from treadle.simulator.warp import Warp
@@ -103,7 +104,7 @@ def _maintain(d: Decoding, action: str) -> Run:
         for (address, *count), repeats in _lanes_by(addresses_of(warp, mask), *(read(warp)[lanes] for read in readers)):
             if action == "init":
                 created = block.shared.touch(warp, "written", np.array([address]), 8)
-                block.phase_barriers[address] = PhaseBarrier(block, address, count[0], created)
+                block.phase_barriers[address] = PhaseBarrier(block, "mbarrier", address, count[0], created)
             elif action == "inval":
                 mbarrier_at(warp, address).valid = False
                 block.shared.touch(warp, "written", np.array([address]), 8)
@@ -143,11 +144,8 @@ def _wait(d: Decoding) -> Run:
     """The state that `arrive` returns is the number of the phase, so both forms test a parity."""
     type, acquires = "u32" if d.flag("parity") else "b64", d.take("acquire", "relaxed") != "relaxed"
     target, place, phase = d.expect(3, 4)[:3]
-    write, phase_of, addresses_of = (
-        d.result(target, "pred"),
-        d.value(phase, type),
-        shared_address(d, place, state_space(d)),
-    )
+    write, phase_of = d.result(target, "pred"), d.value(phase, type)
+    addresses_of = shared_address(d, place, state_space(d))
 
     def run(warp: Warp, mask: Mask) -> bool:
         addresses, lanes = addresses_of(warp, mask), warp.active(mask)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from treadle.simulator.code import Array, Mask, Run
-from treadle.simulator.ptx.decoding import Decoding, Unknown, decodes, integers, listed, plain
+from treadle.simulator.decoding import Unknown, by_truth_table
+from treadle.simulator.ptx.decoding import Decoding, decodes, integers, listed, plain
 from treadle.simulator.ptx.symbols import LANES, storage
 from treadle.simulator.ptx.syntax import width
 from treadle.simulator.warp import Warp
@@ -50,12 +51,7 @@ def _move(d: Decoding) -> Run:
         return unpack
     if plain(sources[0]).name in TIMERS:
         write = d.result(targets[0], type)
-
-        def tick(warp: Warp, mask: Mask) -> None:
-            warp.state["time"] = max(warp.state.get("time", 0), warp.block.steps) + 1000
-            write(warp, np.full(LANES, warp.state["time"]).astype(storage(type)), mask)
-
-        return tick
+        return lambda warp, mask: write(warp, np.full(LANES, warp.time()).astype(storage(type)), mask)
     return d.lanewise(lambda bits: bits, type, type)
 
 
@@ -74,15 +70,7 @@ def _not(d: Decoding) -> Run:
 @decodes("lop3")
 def _any_logic(d: Decoding) -> Run:
     type, table = d.need("b32"), d.immediate(d.expect(5)[4])
-
-    def apply(a: Array, b: Array, c: Array, _: Array) -> Array:
-        result = np.zeros_like(a)
-        for row in range(8):
-            if table >> row & 1:
-                result |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
-        return result
-
-    return d.lanewise(apply, type, type, type, type, type)
+    return d.lanewise(lambda a, b, c, _: by_truth_table(table, a, b, c), type, type, type, type, type)
 
 
 @decodes("shl shr")

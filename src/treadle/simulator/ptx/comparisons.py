@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from treadle.simulator.code import Array, Mask, Run
-from treadle.simulator.ptx.decoding import Decoding, Lanewise, decodes, integers, is_float, listed
+from treadle.simulator.code import Array, Lanewise, Mask, Run
+from treadle.simulator.ptx.decoding import Decoding, decodes, integers, is_float, listed
 from treadle.simulator.ptx.floats import format_of
 from treadle.simulator.ptx.symbols import storage
 from treadle.simulator.warp import Warp
@@ -60,11 +60,8 @@ def _set_predicate(d: Decoding) -> Run:
     first, *rest = d.expect(4 if logic else 3)
     if not logic and len(listed(first)) == 1:
         return d.lanewise(compare, "pred", type, type)
-    writers, a, b = (
-        [d.result(target, "pred") for target in listed(first)],
-        d.value(rest[0], type),
-        d.value(rest[1], type),
-    )
+    writers = [d.result(target, "pred") for target in listed(first)]
+    a, b = (d.value(operand, type) for operand in rest[:2])
     other = d.value(rest[2], "pred") if logic else None
 
     def run(warp: Warp, mask: Mask) -> None:

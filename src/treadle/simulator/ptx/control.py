@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from treadle.simulator.code import Mask, Run
+from treadle.simulator.decoding import Unknown, trap
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.accesses import load
-from treadle.simulator.ptx.decoding import Decoding, Unknown, decodes, listed, plain
+from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.symbols import LANES
 from treadle.simulator.ptx.syntax import Function, Name, Operand, Variable
 from treadle.simulator.warp import Wait, Warp
@@ -121,7 +122,7 @@ def _print(warp: Warp, lane: int, format: int, values: int) -> None:
     sys.stdout.write(_CONVERSION.sub(convert, warp.block.memory.string(format)).decode(errors="replace"))
 
 
-def _fail(warp: Warp, lane: int, message: int, file: int, line: int, function: int, character_size: int) -> None:
+def _fail(warp: Warp, lane: int, message: int, file: int, line: int, *_: int) -> None:
     text, where = (warp.block.memory.string(address).decode(errors="replace") for address in (message, file))
     raise SimulationError("assertion", f"{where}:{line}: {text} (thread {warp.index * LANES + lane})")
 
@@ -131,10 +132,7 @@ _SYSTEM: dict[str, Callable[..., None]] = {"vprintf": _print, "__assertfail": _f
 
 @decodes("trap brkpt")
 def _trap(d: Decoding) -> Run:
-    def run(warp: Warp, mask: Mask) -> None:
-        raise SimulationError("assertion", "the kernel traps")
-
-    return run
+    return trap
 
 
 @decodes("nanosleep")

@@ -10,11 +10,12 @@ from treadle.launching import TensorMap
 from treadle.simulator.barriers import PhaseBarrier
 from treadle.simulator.clocks import ASYNC, Agent
 from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import require_aligned
 from treadle.simulator.ptx.accesses import CACHE_HINTS, address, shared_address, state_space
 from treadle.simulator.ptx.barriers import mbarrier_at
-from treadle.simulator.ptx.decoding import Decoding, Unknown, decodes, listed, plain
+from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.syntax import Operand
 from treadle.simulator.ptx.tensor_maps import CHUNK, Box, box_addresses, fetch
 from treadle.simulator.queues import Operation, WarpQueue
@@ -177,11 +178,8 @@ def _tensor_transfers(d: Decoding, tensor: Operand, shared: Operand, stores: boo
 
 
 def _flat_transfers(d: Decoding, far: Operand, shared: Operand, amount: Operand) -> Transfers:
-    bases_of, starts_of, sizes_of = (
-        address(d, far, "global")[1],
-        shared_address(d, shared, "shared"),
-        d.value(amount, "u32"),
-    )
+    bases_of, starts_of = address(d, far, "global")[1], shared_address(d, shared, "shared")
+    sizes_of = d.value(amount, "u32")
 
     def transfers(warp: Warp, mask: Mask) -> Iterator[tuple[int, Box, Array]]:
         for lane in warp.active(mask).tolist():
@@ -213,11 +211,8 @@ def _begin(warp: Warp, lane: int, box: Box, chunks: Array, loads: bool, agent: A
 
 def _bulk_load(transfers: Transfers, barriers_of: Callable[[Warp, Mask], Array]) -> Run:
     def issue(warp: Warp, lane: int, box: Box, chunks: Array) -> None:
-        block, instruction, barrier = (
-            warp.block,
-            warp.instruction,
-            mbarrier_at(warp, int(barriers_of(warp, None)[lane])),
-        )
+        block, instruction = warp.block, warp.instruction
+        barrier = mbarrier_at(warp, int(barriers_of(warp, None)[lane]))
         stamp = _begin(warp, lane, box, chunks, True, barrier.copies.agent)
         barrier.follow(warp)
 
@@ -234,9 +229,8 @@ def _bulk_load(transfers: Transfers, barriers_of: Callable[[Warp, Mask], Array])
 def _bulk_store(transfers: Transfers) -> Run:
     def issue(warp: Warp, lane: int, box: Box, chunks: Array) -> None:
         block, (reads, writes), data = warp.block, _store_queues(warp), []
-        read = Operation(
-            _begin(warp, lane, box, chunks, False, reads.agent), lambda: data.append(block.shared.load(chunks, CHUNK))
-        )
+        stamp = _begin(warp, lane, box, chunks, False, reads.agent)
+        read = Operation(stamp, lambda: data.append(block.shared.load(chunks, CHUNK)))
 
         def write() -> None:
             reads.land_through(read)

@@ -8,8 +8,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from treadle.simulator.code import Array, Run
-from treadle.simulator.ptx.decoding import Decoding, Lanewise, Unknown, decodes
+from treadle.simulator.code import Array, Lanewise, Run
+from treadle.simulator.decoding import Unknown
+from treadle.simulator.ptx.decoding import Decoding, decodes
 from treadle.simulator.ptx.symbols import storage
 from treadle.simulator.rounding import BF16, E4M3, E5M2, F16, F32, F64, TF32, Direction, Format, exactly, fma64, odd_sum
 

@@ -6,8 +6,9 @@ import operator
 
 import numpy as np
 
-from treadle.simulator.code import Array, Mask, Run
-from treadle.simulator.ptx.decoding import Decoding, Lanewise, Unknown, decodes, integers
+from treadle.simulator.code import Array, Lanewise, Mask, Run
+from treadle.simulator.decoding import Unknown
+from treadle.simulator.ptx.decoding import Decoding, decodes, integers
 from treadle.simulator.ptx.symbols import storage
 from treadle.simulator.ptx.syntax import width
 from treadle.simulator.warp import Warp
@@ -42,9 +43,12 @@ def _product(d: Decoding, type: str) -> tuple[Lanewise, str]:
     if size == 8:
         if part == "wide":
             raise Unknown("there is no type of 128 bits")
-        return lambda a, b: (a.view(values).astype(object) * b.view(values).astype(object) >> 64 & 2**64 - 1).astype(
-            bits
-        ), type
+
+        def high(a: Array, b: Array) -> Array:
+            exact: Array = a.view(values).astype(object) * b.view(values).astype(object)
+            return (exact >> 64 & 2**64 - 1).astype(bits)
+
+        return high, type
     double = f"{type[0]}{16 * size}"
     wide_values, wide_bits = integers(double), storage(double)
 

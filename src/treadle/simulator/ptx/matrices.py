@@ -13,8 +13,9 @@ from functools import cache
 import numpy as np
 
 from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.ptx.accesses import shared_address, state_space
-from treadle.simulator.ptx.decoding import Decoding, Unknown, decodes, integers, is_float, listed
+from treadle.simulator.ptx.decoding import Decoding, decodes, integers, is_float, listed
 from treadle.simulator.ptx.floats import format_of
 from treadle.simulator.ptx.integers import saturate32
 from treadle.simulator.ptx.symbols import LANES
@@ -135,9 +136,8 @@ def _move_tiles(d: Decoding) -> Run:
         if loads:
             block.shared.touch(warp, "read", addresses, ROW_BYTES)
             tiles = block.shared.load(addresses, ROW_BYTES)
-            for slot, tile in zip(
-                slots, (_transposed(tiles) if transposes else tiles).view(np.uint32).reshape(count, LANES), strict=True
-            ):
+            words = (_transposed(tiles) if transposes else tiles).view(np.uint32).reshape(count, LANES)
+            for slot, tile in zip(slots, words, strict=True):
                 registers[slot] = tile
         else:
             tiles = np.concatenate([registers[slot] for slot in slots])

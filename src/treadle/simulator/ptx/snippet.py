@@ -42,7 +42,9 @@ def run_inline_ptx(
     for array, values in zip(arrays[outputs:], inputs, strict=True):
         array[:threads] = values
     addresses = [array.ctypes.data for array in arrays]
-    body = re.sub(r"\$(?:\$|(\d+)|\{(\d+)\})", lambda m: f"%operand{m[1] or m[2]}" if m[1] or m[2] else "$", text)
+    body = re.sub(
+        r"\$(?:\$|(\d+)|\{(\d+)(?::\w)?\})", lambda m: f"%operand{m[1] or m[2]}" if m[1] or m[2] else "$", text
+    )
     binary = Binary(
         "snippet", "sm90", ("u64",) * (len(arrays) + 1), _wrap(body, types, registers, outputs), b"", LANES, 0
     )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import math
+import os
 import re
 import struct
 from dataclasses import dataclass, field
@@ -11,11 +11,11 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from treadle.ir import Span
+from treadle.simulator.decoding import STRING, unquoted
 from treadle.simulator.faults import SimulationError, Site
 
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
 _NAME = r"[A-Za-z_$%][\w$]*"
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_COMMENT = re.compile(rf"({STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _ITEM = re.compile(
     rf"""\s*(?:
       (?P<line>\.(?:loc|file|version|target|address_size)\b[^\n]*)
@@ -202,9 +202,8 @@ class _Parser:
     def _line_directive(self, text: str) -> None:
         if match := re.match(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)", text):
             self.location = int(match[1]), int(match[2]), int(match[3])
-        elif match := re.match(rf"\.file\s+(\d+)\s+({_STRING})", text):
-            raw = codecs.decode(match[2][1:-1].encode(errors="surrogateescape"), "unicode_escape").encode("latin-1")
-            self.module.files[int(match[1])] = raw.decode(errors="surrogateescape")
+        elif match := re.match(rf"\.file\s+(\d+)\s+({STRING})", text):
+            self.module.files[int(match[1])] = os.fsdecode(unquoted(match[2]))
         elif match := re.match(r"\.target\s+sm_(\d+)", text):
             self.module.architecture = int(match[1])
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from treadle.simulator.clocks import ASYNC
 from treadle.simulator.code import Array, Instruction, Mask, Run
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import SharedMemory
-from treadle.simulator.ptx.decoding import Decoding, Unknown, decodes, listed, plain
+from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.matrices import Fragment, take_shape, widener
 from treadle.simulator.ptx.syntax import width
 from treadle.simulator.ptx.tensor_maps import CHUNK, swizzle
@@ -122,9 +123,9 @@ def _require_ordered(warp: Warp, accumulator: frozenset[int], fragment: frozense
         site = timeline.site(warp.being_read[register].stamp, "read")
         raise SimulationError("in flight", "an accumulator is being read by a product that was not waited for", [site])
     for operation in set(map(warp.being_written.get, accumulator)):
-        if operation and (earlier := timeline.instruction(operation.stamp)) not in warp.executed:
+        if operation is None or (earlier := timeline.instruction(operation.stamp)) not in warp.executed:
             continue
-        if operation and _shape(earlier) != _shape(warp.instruction):
+        if _shape(earlier) != _shape(warp.instruction):
             message = "products of two shapes share an accumulator, with no wgmma.fence between them"
             raise SimulationError("race", message, [timeline.site(operation.stamp, "written")])
     for earlier in warp.executed:
