@@ -204,15 +204,6 @@ def test_buffers_reach_backward_and_larger_tensors_get_global_loads():
     assert "global_load" in assembly and "buffer_load" not in assembly and np.array_equal(out, expected)
 
 
-def test_inline_assembly_is_refused_at_its_line():
-    @treadle.jit
-    def kernel(x):
-        tl.store(x, tl.inline_asm_elementwise("v_not_b32 $0, $1", "=v,v", [tl.load(x)], tl.int32, True, 1))
-
-    with pytest.raises(CompilationError, match=r"inline assembly(?s:.*)tl\.inline_asm_elementwise"):
-        kernel[(1,)](np.zeros(1, i32))
-
-
 @pytest.mark.parametrize(
     ("body", "message"),
     [("call void @llvm.amdgcn.s.wait.dscnt(i16 0)", "Cannot select"), ("nonsense", "pars")],

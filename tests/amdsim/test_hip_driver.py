@@ -11,12 +11,15 @@ import torch
 
 import treadle
 import treadle.language as tl
+from treadle.fuzz import trial
+from treadle.fuzz.generator import generate
 from treadle.regions import Region
 from treadle.runtime import drivers
 from treadle.runtime.drivers.hip import HipDriver
 from treadle.runtime.errors import DriverError
 from treadle.simulator import simulate
 from treadle.simulator.amdgcn.syntax import parse
+from treadle.simulator.memory import host_buffer
 
 # hipDeviceAttribute_t, with an MI300X's values.
 ATTRIBUTES = {63: 304, 74: 65536, 71: 131072, 87: 64, 5: 2100000, 60: 1300000, 59: 8192}
@@ -44,7 +47,7 @@ class Hip:
 
     def __init__(self):
         self.compiled, self.modules, self.regions, self.launches = [], [], [], []
-        self.current, self.last_error = 0, 0
+        self.current, self.last_error, self.allocations = 0, 0, {}
         self.message = ctypes.create_string_buffer(b"invalid configuration argument")
         for name in dir(self):
             if name.startswith("hip"):
@@ -100,6 +103,26 @@ class Hip:
     @exported(POINTER, c_int, POINTER)
     def hipFuncGetAttribute(self, out, attribute, function):
         put(out, "i", {0: 1024}[attribute])
+
+    @exported(POINTER, c_size_t)
+    def hipMalloc(self, out, size):
+        region, self.allocations[region.address] = host_buffer("an allocation", bytes(size))
+        self.regions.append(region)
+        put(out, "P", region.address)
+
+    @exported(POINTER)
+    def hipFree(self, address):
+        del self.allocations[address]
+
+    @exported(POINTER, POINTER, c_size_t)
+    def hipMemcpyHtoD(self, target, source, size):
+        ctypes.memmove(target, source, size)
+
+    hipMemcpyDtoH = hipMemcpyHtoD
+
+    @exported(POINTER, c_int, POINTER)
+    def hipPointerGetAttribute(self, out, attribute, address):
+        put(out, "i", {9: 0}[attribute])
 
     @exported(*LAUNCH, POINTER)
     def hipModuleLaunchKernel(self, *arguments):
@@ -172,3 +195,11 @@ def test_launches_through_hip(hip):
     with pytest.raises(DriverError, match=r"scaled_sums on the grid .*invalid configuration argument \(HIP error 9\)"):
         launch((2**24, 1), False, 1.0)
     assert (hip.current, hip.last_error) == (0, 0)
+
+
+def test_a_random_kernel_runs_through_hip(hip, monkeypatch, tmp_path):
+    monkeypatch.setattr(drivers, "torch_queries", lambda: None)
+    for variable in "TREADLE_TARGET", "TREADLE_SIM_SEED":  # so that they are restored
+        monkeypatch.setenv(variable, "")
+    assert trial.attempt(generate(1), tmp_path, "gfx942", on_gpu=True).fault == ""
+    assert (hip.launches, hip.allocations) == ([("plain", 0, 0)], {})

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -12,6 +13,7 @@ from treadle.fuzz import trial
 from treadle.fuzz.__main__ import main
 from treadle.fuzz.generator import generate
 from treadle.fuzz.shrink import shrink
+from treadle.fuzz.workers import DIED, NO_ANSWER, Workers, _Child
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +52,41 @@ def test_a_wrong_instruction_is_found_and_its_kernel_is_shrunk(tmp_path, monkeyp
     smaller = shrink(kernel, fails, tries=25)
     assert fails(smaller)
     assert len(smaller.body) <= 4 < len(kernel.body)
+
+
+def test_a_short_run_for_each_amd_chip(tmp_path):
+    for seed, chip in enumerate(("gfx90a", "gfx942", "gfx950") * 2):
+        assert trial.attempt(generate(seed), tmp_path, chip).fault == ""
+
+
+@pytest.mark.parametrize(("target", "message"), [("sm9O", "no target 'sm9O'"), ("cpu", "name a GPU")])
+def test_a_wrong_target_is_refused_before_anything_runs(target, message):
+    result = CliRunner().invoke(main, ["--target", target])
+    assert result.exit_code and message in result.output and "seed" not in result.output
+
+
+def test_a_child_that_dies_or_hangs_is_replaced(tmp_path):
+    with closing(Workers(tmp_path, False, seconds=0.01)) as workers:
+        assert workers.attempt(generate(1), "sm80").fault == NO_ANSWER
+        workers.seconds = 100
+        assert workers.attempt(generate(1), "sm80").fault == ""
+        workers.started[-1].process.kill()
+        assert workers.attempt(generate(1), "sm80") == (DIED, "its status is -9", ())
+        assert workers.idle.empty()
+
+
+def test_ctrl_c_ends_the_run(monkeypatch):
+    started = []
+
+    def interrupted(outcomes, *_, **__):
+        next(outcomes)
+        raise KeyboardInterrupt
+
+    def attempt(child, kernel, *rest, original=_Child.attempt):
+        started.append(kernel.seed)
+        return original(child, kernel, *rest)
+
+    monkeypatch.setattr("treadle.fuzz.__main__.track", interrupted)
+    monkeypatch.setattr(_Child, "attempt", attempt)
+    result = CliRunner().invoke(main, ["--count", "40", "--jobs", "1"])
+    assert "Aborted" in result.output and len(started) <= 3

@@ -3,51 +3,54 @@
 from __future__ import annotations
 
 import math
-import multiprocessing
 import os
-import queue
+import shlex
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.pool import Pool
+from contextlib import closing
 from pathlib import Path
 
 import click
 from rich.progress import track
 
+from treadle.errors import TreadleError
 from treadle.fuzz.generator import generate
 from treadle.fuzz.kernel import RandomKernel
 from treadle.fuzz.shrink import shrink
-from treadle.fuzz.trial import FEATURES, Outcome, attempt
+from treadle.fuzz.trial import FEATURES, MISMATCH, Outcome
+from treadle.fuzz.workers import NO_ANSWER, Workers
+from treadle.runtime import drivers
+from treadle.targets import target_named
+
+_MOST_MISMATCHES_SHRUNK = 20  # they look alike, whatever their causes
 
 
-class Workers:
-    """Each kernel runs in a child process, which is replaced if it hangs or dies, or if its GPU context is spoilt."""
+def _run_all(
+    threads: ThreadPoolExecutor, run: Callable[[RandomKernel], Outcome], seeds: range, seconds: float
+) -> dict[int, Outcome]:
+    """The outcomes of the seeds that were started within `seconds`."""
+    deadline, outcomes = time.monotonic() + seconds, {}
+    results = threads.map(lambda seed: run(generate(seed)) if time.monotonic() < deadline else None, seeds)
+    for seed, outcome in track(
+        zip(seeds, results, strict=True), "Running", len(seeds), disable=not sys.stdout.isatty()
+    ):
+        if outcome is not None:
+            outcomes[seed] = outcome
+            if outcome.fault:
+                click.echo(f"seed {seed}: {outcome.fault}")
+    return outcomes
 
-    def __init__(self, count: int, folder: Path, on_gpu: bool, seconds: float) -> None:
-        self.folder, self.on_gpu, self.seconds = folder, on_gpu, seconds
-        self.idle: queue.LifoQueue[Pool | None] = queue.LifoQueue()
-        for _ in range(count):
-            self.idle.put(None)
 
-    def attempt(self, kernel: RandomKernel, target: str) -> Outcome:
-        child: Pool | None = self.idle.get() or multiprocessing.get_context("spawn").Pool(1)
-        assert child is not None
-        try:
-            outcome: Outcome = child.apply_async(attempt, (kernel, self.folder, target, self.on_gpu)).get(self.seconds)
-        except multiprocessing.TimeoutError:
-            outcome = Outcome("no answer", f"the process gave none in {self.seconds:g} seconds")
-        if outcome.fault.startswith(("no answer", "DriverError")):
-            child.terminate()
-            child = None
-        self.idle.put(child)
-        return outcome
-
-    def close(self) -> None:
-        for child in filter(None, self.idle.queue):
-            child.terminate()
+def _failing_alike(outcomes: dict[int, Outcome]) -> list[list[int]]:
+    by_fault: dict[str, list[int]] = {}
+    for seed, outcome in outcomes.items():
+        if outcome.fault:
+            by_fault.setdefault(outcome.fault, []).append(seed)
+    mismatches = by_fault.pop(MISMATCH, [])[:_MOST_MISMATCHES_SHRUNK]
+    return [*by_fault.values(), *([seed] for seed in mismatches)]
 
 
 @click.command()
@@ -65,7 +68,7 @@ class Workers:
 @click.option("--seconds", type=click.FloatRange(1), default=math.inf, help="Start no kernel after this long.")
 @click.option("--save", type=click.Path(file_okay=False, path_type=Path), default="fuzz-failures", show_default=True)
 def main(
-    targets: list[str],
+    targets: Sequence[str],
     count: int,
     first: int,
     gpu: bool,
@@ -76,49 +79,47 @@ def main(
     save: Path,
 ) -> None:
     """Compile random kernels, and compare their results with the tile interpreter's."""
-    seeds, faults, features = range(first, first + count), dict[str, list[int]](), Counter[str]()
-    with tempfile.TemporaryDirectory(prefix="treadle-fuzz-") as folder, ThreadPoolExecutor(jobs) as threads:
+    if "cpu" in targets:
+        raise click.BadParameter("the interpreter is the reference: name a GPU", param_hint="--target")
+    try:
+        for target in targets:
+            target_named(target)
+        if gpu:
+            drivers.gpu()
+    except TreadleError as error:
+        raise click.ClickException(str(error)) from None
+
+    def target_of(kernel: RandomKernel) -> str:
+        return targets[kernel.seed % len(targets)]
+
+    def run(kernel: RandomKernel) -> Outcome:
+        return workers.attempt(kernel, target_of(kernel))
+
+    def report(seeds: list[int]) -> str:
+        kernel, outcome = generate(seeds[0]), outcomes[seeds[0]]
+        if tries and outcome.fault != NO_ANSWER:
+            kernel = shrink(kernel, lambda smaller: run(smaller).fault == outcome.fault, tries)
+            outcome = outcome._replace(detail=run(kernel).detail)
+        save.mkdir(parents=True, exist_ok=True)
+        path = save / f"kernel_{kernel.seed}.py"
+        path.write_text(kernel.script(), encoding="utf-8")
+        command = shlex.join(["python", str(path), target_of(kernel), *["gpu"] * gpu])
+        return f"\n{outcome.fault}, for the seeds {seeds}\n{command}\n{outcome.detail}"
+
+    with (
+        tempfile.TemporaryDirectory(prefix="treadle-fuzz-") as folder,
+        ThreadPoolExecutor(jobs) as threads,
+        closing(Workers(Path(folder), gpu, timeout)) as workers,  # closed first, so that Ctrl-C waits for no kernel
+    ):
         os.environ.update(TREADLE_CACHE_DIR=folder, OMP_NUM_THREADS="1")
-        workers = Workers(jobs, Path(folder), gpu, timeout)
-
-        def run(kernel: RandomKernel) -> Outcome:
-            return workers.attempt(kernel, targets[kernel.seed % len(targets)])
-
-        def report(fault: str, seeds: list[int]) -> str:
-            kernel = shrink(
-                generate(seeds[0]), lambda smaller: run(smaller).fault == fault, tries * (fault != "no answer")
-            )
-            save.mkdir(parents=True, exist_ok=True)
-            path = save / f"kernel_{kernel.seed}.py"
-            path.write_text(kernel.script(), encoding="utf-8")
-            command = f"python {path} {targets[kernel.seed % len(targets)]}{' gpu' * gpu}"
-            detail = run(kernel).detail if tries else details[kernel.seed]
-            return f"\n{fault}, for the seeds {seeds}\n{command}\n{detail}"
-
-        def run_seed(seed: int) -> Outcome | None:
-            return run(generate(seed)) if time.monotonic() < deadline else None
-
-        details, done, deadline = {}, 0, time.monotonic() + seconds
-        outcomes = zip(seeds, threads.map(run_seed, seeds), strict=True)
-        for seed, outcome in track(outcomes, "Running", count, disable=not sys.stdout.isatty()):
-            if outcome is None:
-                continue
-            done += 1
-            features.update(outcome.features)
-            if outcome.fault:
-                faults.setdefault(outcome.fault, []).append(seed)
-                details[seed] = outcome.detail
-                click.echo(f"seed {seed}: {outcome.fault}")
-        # Mismatches look alike, whatever their causes, so several are shrunk.
-        groups = [(fault, found) for fault, found in faults.items() if fault != "mismatch"]
-        groups += [("mismatch", [seed]) for seed in faults.get("mismatch", [])[:20]]
-        for text in threads.map(lambda group: report(*group), groups):
+        outcomes = _run_all(threads, run, range(first, first + count), seconds)
+        for text in threads.map(report, _failing_alike(outcomes)):
             click.echo(text)
-        workers.close()
-    shares = ", ".join(f"{feature} {features[feature]}" for feature in FEATURES)
+    failed = sum(bool(outcome.fault) for outcome in outcomes.values())
+    shares = ", ".join(f"{name} {sum(name in each.features for each in outcomes.values())}" for name in FEATURES)
     where = f"{' and '.join(targets)}, {'on the GPU' if gpu else 'simulated'}"
-    click.echo(f"{done} kernels for {where}: {len(details)} failed; {shares}")
-    sys.exit(bool(faults))
+    click.echo(f"{len(outcomes)} kernels for {where}: {failed} failed; {shares}")
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":

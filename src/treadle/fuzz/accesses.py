@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from treadle.fuzz.builder import STORAGE, Builder, Index, along, cast, numeric
-from treadle.fuzz.kernel import BF16, BOOL, F16, F32, F64, I32, I64, U32, Buffer, Kind, Statement, Value
+from treadle.fuzz.kernel import BF16, BOOL, F16, F32, F64, I32, I64, NOT_A_NUMBER, U32, Buffer, Kind, Statement, Value
 from treadle.ir.types import Shape
 
 APPROXIMATE = (
@@ -88,7 +88,7 @@ class Window:
         if self.aligned and self.order[0] == len(axes) - 1 and self.shape[-1] * self.kind.bytes >= 16 and b.chance(0.6):
             name = b.name("d")
             text = f"{name} = tl.make_tensor_descriptor({self.array}, [{extents}], [{strides}], {list(self.shape)})"
-            b.emit(Statement(text, (Value(name, self.kind, (), -1),)), b.scopes[0])
+            b.emit(Statement(text, (Value(name, self.kind, (), NOT_A_NUMBER),)), b.scopes[0])
             return name, f"[{starts}]"
         pointer = (
             f"tl.make_block_ptr({self.array}, [{extents}], [{strides}], [{starts}], {list(self.shape)}, {self.order})"
@@ -129,7 +129,7 @@ def load(b: Builder, shape: Shape, kind: Kind, bound: int | None = None, stream_
     pointers, step = window.pointers(positions), ""
     if carried:
         name, axis = b.name("p"), window.axes[moves[carried]]
-        b.emit(Statement(f"{name} = {pointers}", (Value(name, kind, (), -1),)), b.scopes[-2])
+        b.emit(Statement(f"{name} = {pointers}", (Value(name, kind, (), NOT_A_NUMBER),)), b.scopes[-2])
         pointers, step = name, f"\n{name} += {b.number(axis.step(carried) * axis.stride)}"
     mask = window.mask(special) + _flags(b, shape)
     masked = f", mask={' & '.join(mask)}, other={b.pick(0, 0, 0, 1)}{'.0' * kind.is_float}" if mask else ""
@@ -166,11 +166,8 @@ def store(b: Builder, value: Value) -> None:
     b.arguments[window.array] = buffer._replace(tolerance=tolerance)
     if structured := window.structured():
         through, where = structured
-        b.emit(
-            Statement(
-                f"{through}.store({where}, {value})" if where[0] == "[" else f"tl.store({through}, {value}, {where})"
-            )
-        )
+        text = f"{through}.store({where}, {value})" if where[0] == "[" else f"tl.store({through}, {value}, {where})"
+        b.emit(Statement(text))
         return
     mask = " & ".join(window.mask() + _flags(b, value.shape))
     b.emit(Statement(f"tl.store({window.pointers(window.positions())}, {value}{f', mask={mask}' * bool(mask)})"))

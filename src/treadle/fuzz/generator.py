@@ -11,6 +11,13 @@ from treadle.fuzz.operations import operand, operate
 from treadle.fuzz.products import FLAVOURS, product, result_shape
 
 DEEPEST = 3  # blocks within each other
+# Options that change the code and never the result, on the targets that read them.
+HINTS: dict[str, tuple[int | str, ...]] = {
+    "schedule_hint": ("none", "local-prefetch", "attention", "small-gemm"),
+    "matrix_instr_nonkdim": (32,),
+    "kpack": (1, 2),
+    "waves_per_eu": (2, 4),
+}
 
 Update = Callable[[], str]
 """Draws, inside a block, the new value of a variable that outlives it."""
@@ -25,7 +32,8 @@ def generate(seed: int) -> RandomKernel:
     main(b)
     _steps(b, b.pick(0, 1, 2, 3) if main in (_dot_loop, _loop) else b.pick(2, 3, 5, 8))
     _store_unused(b)
-    options = {"num_warps": b.warps, "num_stages": b.pick(1, 2, 2, 3, 3, 3, 4, 5)}
+    options: dict[str, int | str] = {"num_warps": b.warps, "num_stages": b.pick(1, 2, 2, 3, 3, 3, 4, 5)}
+    options |= {name: b.pick(*values) for name, values in HINTS.items() if b.chance(0.3)}
     return RandomKernel(seed, tuple(b.scopes[0].statements), Launch(b.grid, options, b.arguments))
 
 

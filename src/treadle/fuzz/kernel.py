@@ -33,6 +33,7 @@ U8, U16, U32, U64 = (Kind(f"uint{8 * size}", size, 2 ** (8 * size) - 1) for size
 E4M3, E5M2 = Kind("float8e4nv", 1, 16), Kind("float8e5", 1, 8)
 F16, BF16, F32 = Kind("float16", 2, 2**11), Kind("bfloat16", 2, 2**8), Kind("float32", 4, 2**24)
 F64 = Kind("float64", 8, 2**30)  # it holds more, but this still goes through an int32
+NOT_A_NUMBER = -1  # the bound of a pointer or a descriptor
 
 
 class Value(NamedTuple):
@@ -73,7 +74,7 @@ class Statement(NamedTuple):
 
 class Launch(NamedTuple):
     grid: tuple[int, int]
-    options: dict[str, int]
+    options: dict[str, int | str]
     arguments: dict[str, Buffer | int]
 
 

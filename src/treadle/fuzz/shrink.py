@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from treadle.fuzz.accesses import offsets, own_part
-from treadle.fuzz.builder import numeric
-from treadle.fuzz.kernel import BOOL, Buffer, RandomKernel, Statement, Value, names_in
+from treadle.fuzz.kernel import BOOL, I32, NOT_A_NUMBER, Buffer, RandomKernel, Statement, Value, names_in
 
 Block = tuple[Statement, ...]
 
@@ -37,9 +36,8 @@ def _candidates(kernel: RandomKernel) -> Iterator[RandomKernel]:
 
     def array(prefix: str, value: Value, size: int) -> str:
         name = prefix + value.text[1:]
-        arguments[name] = Buffer(
-            numeric(value).kind.name if value.kind == BOOL else value.kind.name, size, min(value.bound, 7)
-        )
+        kind = I32 if value.kind == BOOL else value.kind
+        arguments[name] = Buffer(kind.name, size, min(value.bound, 7))
         return name
 
     def plain_store(value: Value) -> Statement:
@@ -69,14 +67,16 @@ def _candidates(kernel: RandomKernel) -> Iterator[RandomKernel]:
     early = (_tidied((*computing, plain_store(value))) for value in values)
     for body in [*(body for body in early if _size(body) < size), *map(_tidied, variants(kernel.body))]:
         yield replace(kernel, body=body, launch=launch._replace(arguments=arguments))
-    for option, plain in (("num_stages", 1), ("num_warps", 4)):
-        yield replace(kernel, launch=launch._replace(options=launch.options | {option: plain}))
+    for name in launch.options:
+        others = {other: value for other, value in launch.options.items() if other != name}
+        plain = {"num_stages": 1} if name == "num_stages" else {}  # for the rest, the default is plain
+        yield replace(kernel, launch=launch._replace(options=others | plain))
     yield replace(kernel, launch=launch._replace(grid=(1, 1)))
 
 
 def _numbers(statement: Statement) -> list[Value]:
-    """What it defines, but for pointers and descriptors, which have a negative bound."""
-    return [value for value in statement.defines if value.bound >= 0]
+    """What it defines, but for pointers and descriptors."""
+    return [value for value in statement.defines if value.bound != NOT_A_NUMBER]
 
 
 def _walk(block: Block) -> Iterator[Statement]:

@@ -47,6 +47,8 @@ class Device(NamedTuple):
 class Driver(ABC):
     """One per process. Its constructor raises DriverError if the machine has no GPU of this vendor's."""
 
+    memory_calls: tuple[str, str, str, str]  # to allocate, copy in, copy out and free; all vendors' take the same
+
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
         self._entries: dict[tuple[int, str, int, bytes], tuple[int, int]] = {}

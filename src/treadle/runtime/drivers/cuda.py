@@ -36,6 +36,8 @@ class _Attribute(ctypes.Structure):
 
 
 class CudaDriver(Driver):
+    memory_calls = "cuMemAlloc_v2", "cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", "cuMemFree_v2"
+
     def __init__(self, library: ctypes.CDLL | None = None) -> None:
         try:
             super().__init__(library or ctypes.CDLL("libcuda.so.1"))

@@ -14,6 +14,7 @@ from treadle.binary import Binary
 from treadle.options import Options
 from treadle.runtime.drivers.base import Device, Driver, Geometry
 from treadle.runtime.errors import DriverError
+from treadle.targets.amd.assembler import assemble
 
 # Numbers from hip_runtime_api.h.
 _DEVICE_ATTRIBUTES = {
@@ -49,6 +50,8 @@ def _open() -> ctypes.CDLL:
 
 
 class HipDriver(Driver):
+    memory_calls = "hipMalloc", "hipMemcpyHtoD", "hipMemcpyDtoH", "hipFree"
+
     def __init__(self, library: ctypes.CDLL | None = None) -> None:
         super().__init__(library or _open())
         self.library.hipGetErrorString.restype = c_char_p
@@ -84,7 +87,7 @@ class HipDriver(Driver):
     def image_for(self, binary: Binary, device: Device) -> bytes:
         if binary.target != device.target:
             raise DriverError(f"{binary.name} is compiled for {binary.target}, and {device.name} is {device.target}")
-        return binary.image
+        return binary.image or assemble(binary.assembly, binary.target)
 
     def load_entry(self, image: bytes, name: str) -> int:
         module, function = c_void_p(), c_void_p()

@@ -9,11 +9,13 @@ from typing import Any
 from treadle.ir import OPCODES, Block, DType, Op, Type, Value
 from treadle.ir.types import f16, u32
 from treadle.lower.builder import ThreadBuilder, split_constant
+from treadle.targets.amd.instructions import call
 
 # A descriptor starts this far before its pointer, so that every offset into a storage within reach is positive.
 BUFFER_BIAS = 2**31
 BUFFER_REACH = BUFFER_BIAS - 2**13  # leaves room for an instruction's constant offset
 OUT_OF_RANGE = 2**32 - 16  # a descriptor's length, and the offset of a masked lane
+_MOST_TERMS = 200  # of an address that is taken apart; sums that share their parts would give exponentially many
 _PER_PROGRAM = frozenset(("const", "program_id", "num_programs"))
 _FROM_OPERANDS = frozenset(name for name, row in OPCODES.items() if row.elementwise)
 
@@ -52,9 +54,7 @@ class AmdBuilder(ThreadBuilder):
     def on_halves(self, opcode: str, *words: Value) -> Value:
         """Arithmetic on two f16 at once."""
         if opcode == "fma":
-            return self.pure(
-                "<2 x half>", f"call <2 x half> @llvm.fma.v2f16({', '.join(['{<2 x half>}'] * 3)})", u32, *words
-            )
+            return self.pure("<2 x half>", call("<2 x half>", "fma.v2f16", *["{<2 x half>}"] * 3), u32, *words)
         return self.pure("<2 x half>", f"f{opcode} {{<2 x half>}}, {{=<2 x half>}}", u32, *words)
 
     def op(
@@ -73,13 +73,13 @@ class AmdBuilder(ThreadBuilder):
         """With the attribute {base}, the address is an offset, and the hardware's range check does the masking."""
         wanted, address, *words = operands
         terms = self._terms(address)
-        bases = [
-            term for term in terms if term.op and term.op.opcode == "bitcast" and term.op.operands[0] in self._pointers
-        ]
-        if len(bases) != 1 or terms.pop(bases[0]) != 1 or (opcode == "load_global" and self.is_uniform(address)):
+        bases = {term: op.operands[0] for term in terms if (op := term.made_by("bitcast"))}
+        bases = {term: source for term, source in bases.items() if source in self._pointers}
+        if len(bases) != 1 or (opcode == "load_global" and self.is_uniform(address)):  # a scalar load is better
             return None
-        assert bases[0].op is not None
-        base = bases[0].op.operands[0]
+        ((term, base),) = bases.items()
+        if terms.pop(term) != 1:
+            return None
         self.descriptors[base] = None
         offset = self.emit("select", wanted, self._offset(terms), self.const(OUT_OF_RANGE, u32))
         if opcode == "store_global":
@@ -97,7 +97,7 @@ class AmdBuilder(ThreadBuilder):
         terms: Counter[Value] = Counter()
         work = [(address, 1)]
         for value, factor in work:
-            op = value.op if value.dtype.is_integer and len(work) < 200 else None
+            op = value.op if value.dtype.is_integer and len(work) < _MOST_TERMS else None
             if value.constant is not None:
                 terms[self.const(1, u32)] += factor * value.constant
             elif op and op.opcode in ("add", "sub"):

@@ -26,9 +26,8 @@ class AmdLowering(Lowering):
 
     def uniform(self, value: Value) -> Value:
         builder = self.builder
-        first = builder.op(
-            "native_read", [value], [value.type], gives="i32", text=call("i32", "amdgcn.readfirstlane", "{i32}")
-        )
+        text = call("i32", "amdgcn.readfirstlane", "{i32}")
+        first = builder.op("native_read", [value], [value.type], gives="i32", text=text)
         builder.uniform.add(first.result)
         return builder.assume_bits(first.result, builder.bits(value))
 
@@ -70,9 +69,9 @@ class AmdLowering(Lowering):
         if source is f32 and dtype is bf16 and self.machine.name != "gfx950" and not toward_zero and _is_quiet(value):
             return self._quiet_to_bf16(value)
         if not (toward_zero and source.is_float and dtype.is_float and 8 < dtype.bits < source.bits):
-            return portable(
-                self, "cast", [value], dtype, {"rounding": "rtz"} if toward_zero and dtype.bits == 8 else {}
-            )
+            how = {"rounding": "rtz"} if toward_zero and dtype.bits == 8 else {}
+            return portable(self, "cast", [value], dtype, how)
+        # Toward zero: round to nearest, and step back if that has grown.
         nearest, bits = builder.cast(value, dtype), integer(dtype.bits)
         grew = builder.emit("gt", builder.emit("abs", self._cast(nearest, source)), builder.emit("abs", value))
         return builder.bitcast(builder.emit("sub", builder.bitcast(nearest, bits), builder.cast(grew, bits)), dtype)
@@ -91,9 +90,8 @@ class AmdLowering(Lowering):
             shifted = builder.pure("<2 x i16>", "ashr {<2 x i16>}, splat (i16 1)", u32, pair)
             bits = builder.apply("and", shifted, 0xBF80BF80)
             carry = builder.apply("and", builder.pure("i32", f"add {{i32}}, {0x00800080}", u32, bits), 0x40004000)
-            pair = builder.on_halves(
-                "mul", builder.emit("or", bits, carry), builder.pack([builder.const(256, f16)] * 2)
-            )
+            rebias = builder.pack([builder.const(256, f16)] * 2)
+            pair = builder.on_halves("mul", builder.emit("or", bits, carry), rebias)
         return builder.unpack(pair, f16)[index & 1]
 
     def _quiet_to_bf16(self, value: Value) -> Value:
@@ -145,13 +143,9 @@ class AmdLowering(Lowering):
         if mask == 32:
             other = builder.apply("mul", builder.apply("xor", builder.apply("and", self.thread, 63), mask), 4)
             return move(call("i32", "amdgcn.ds.bpermute", "{i32}", "{i32}"), builder.cast(other, i32), word)
-        for control in _DPP[mask]:
-            word = move(
-                call(
-                    "i32", "amdgcn.update.dpp", "i32 poison", "{i32}", f"i32 {control}", "i32 15", "i32 15", "i1 true"
-                ),
-                word,
-            )
+        for control in _DPP[mask]:  # in all rows and banks
+            constants = f"i32 {control}", "i32 15", "i32 15", "i1 true"
+            word = move(call("i32", "amdgcn.update.dpp", "i32 poison", "{i32}", *constants), word)
         return word
 
 

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from treadle.targets.amd.chips import LANES, SIMDS
 from treadle.targets.amd.loops import innermost_loops
 from treadle.targets.amd.timing import TIMINGS, Timing, parse_mfma
 
-SIMDS, LANES = 4, 64
 WARM_UP, MEASURED = 2, 4  # trips
 _MOST_OUTSTANDING = {"vmcnt": 63, "lgkmcnt": 15}
 _TRANSCENDENTAL = re.compile(r"v_(exp|log|rcp|rsq|sqrt|sin|cos)_")

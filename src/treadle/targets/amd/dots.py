@@ -11,7 +11,8 @@ from treadle.machine import Bit, Fragment
 from treadle.passes.accesses import VECTOR_BYTES
 
 
-def _k_in_lanes(fragment: Fragment, axis: str = "k") -> list[int]:
+def _in_lanes(fragment: Fragment, axis: str) -> list[int]:
+    """The bits of `axis` that tell the lanes apart."""
     return [position for name, position in fragment.lanes if name == axis]
 
 
@@ -19,7 +20,7 @@ class MfmaPlan(DotPlan):
     @property
     def slab(self) -> int:
         """The stretch of k that one LDS read of each operand covers, over all lanes."""
-        return 2 << max(self.k_order[position] for position in _k_in_lanes(self.instruction.a))
+        return 2 << max(self.k_order[position] for position in _in_lanes(self.instruction.a, "k"))
 
     @property
     def steps(self) -> tuple[Bit, ...]:
@@ -54,12 +55,12 @@ def refine_dots(function: Function, kpack: int) -> None:
         if op.opcode != "dot" or (plan := op.attrs["plan"]).scalar:
             continue
         instruction, a = plan.instruction, op.operands[0]
-        lanes, count = _k_in_lanes(instruction.a), len(plan.k_order)
+        lanes, count = _in_lanes(instruction.a, "k"), len(plan.k_order)
         widest = log2(VECTOR_BYTES // a.dtype.bytes)
         first = min(lanes[0] + log2(kpack) if kpack else widest, widest, count - len(lanes))
         places = list(range(first, first + len(lanes)))
         for source in (other for other in ops if other in feeding.get(a, ()) and other.result.shape == a.shape):
-            given = _k_in_lanes(source.attrs["plan"].instruction.c, "n")
+            given = _in_lanes(source.attrs["plan"].instruction.c, "n")
             if len(given) == len(lanes) and max(given) < count:
                 places = given
         rest = iter(position for position in range(count) if position not in places)

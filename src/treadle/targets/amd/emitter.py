@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import struct
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ def literal(value: Value) -> str:
 
 
 def quoted(text: str) -> str:
-    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in text.encode(errors="replace"))
+    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in os.fsencode(text))
     return f'"{"".join(plain)}"'
 
 
@@ -72,6 +73,9 @@ class Emitter:
 
     def name(self, value: Value) -> str:
         return self.names.get(value) or literal(value)
+
+    def typed(self, value: Value) -> str:
+        return f"{type_of(value.dtype)} {self.name(value)}"
 
     def converted(self, name: str, given: str, wanted: str) -> str:
         return name if given == wanted else self.let(f"bitcast {given} {name} to {wanted}")

@@ -9,6 +9,7 @@ from treadle.lower.context import Handler
 from treadle.lower.elementwise import in_packs
 from treadle.lower.kernel import COMMON_HANDLERS
 from treadle.targets.amd.context import AmdLowering
+from treadle.targets.amd.inline import lower_inline_assembly
 from treadle.targets.amd.instructions import call
 
 
@@ -44,12 +45,6 @@ def _from_shared(lowering: AmdLowering, op: Op) -> None:
         lowering.tiles[op.result].update({at: value for at, value in tile.items() if not at & op.attrs["rest"]})
 
 
-def _inline_asm(lowering: AmdLowering, op: Op) -> None:
-    raise CompilationError(
-        "inline assembly cannot be compiled for AMD's GPUs: llvmlite has no assembler for them", op.span
-    )
-
-
 def _assert(lowering: AmdLowering, op: Op) -> None:
     builder, fails = lowering.builder, lowering.builder.const(0, i1)
     for _, ((holds,),) in in_packs(lowering, op, 1):
@@ -67,6 +62,6 @@ def _print(lowering: AmdLowering, op: Op) -> None:
 
 HANDLERS: dict[str, Handler] = COMMON_HANDLERS | {
     **dict.fromkeys(("dot", "load", "to_shared"), _labelled),
-    "for": _for, "from_shared": _from_shared, "inline_asm": _inline_asm, "assert": _assert,
+    "for": _for, "from_shared": _from_shared, "inline_asm": lower_inline_assembly, "assert": _assert,
     "print": _print, "directive": _directive,
 }  # fmt: skip

@@ -13,8 +13,6 @@ _INTRINSICS = {
     "floor": "floor", "ceil": "ceil", "sqrt": "sqrt", "sqrt_rn": "sqrt", "log": "log", "log2": "log2",
 }  # fmt: skip
 _OF_F32 = {"exp2": "amdgcn.exp2", "sqrt": "amdgcn.sqrt", "rsqrt": "amdgcn.rsq"}
-_ATOMICS = {"xchg": "xchg", "and": "and", "or": "or", "xor": "xor"}
-_ORDERINGS = {"relaxed": "monotonic"}
 SCOPES = {"cta": 'syncscope("workgroup")', "gpu": 'syncscope("agent")', "sys": ""}
 _SC0, _NT, _SC1 = 1, 2, 16  # of a buffer access; on gfx90a the first two are glc and slc, and there is no third
 _CACHE_BITS = {".cg": _SC0 | _NT, ".cs": _SC0 | _NT, ".cv": _SC0 | _SC1, ".wt": _SC0 | _SC1}
@@ -70,29 +68,24 @@ def _text(opcode: str, dtype: DType, source: DType, count: int) -> str:
 def _conversion(dtype: DType, source: DType) -> str:
     if source.is_float and dtype.is_float:
         return "fpext" if dtype.bits > source.bits else "fptrunc"
-    if source.is_float or dtype.is_float:
-        return (
-            f"fpto{'s' if dtype.kind == 'int' else 'u'}i"
-            if source.is_float
-            else f"{'s' if source.kind == 'int' else 'u'}itofp"
-        )
+    if source.is_float:
+        return "fptosi" if dtype.kind == "int" else "fptoui"
+    if dtype.is_float:
+        return "sitofp" if source.kind == "int" else "uitofp"
     if dtype.bits <= source.bits:
         return "trunc" if dtype.bits < source.bits else "bitcast"
     return "sext" if source.kind == "int" else "zext"
 
 
 def cache_bits(op: Op, chip: str) -> int:
-    bits = (
-        0
-        if op.opcode == "store_global" and op.attrs.get("cache") == ".cg"
-        else _CACHE_BITS.get(op.attrs.get("cache", ""), 0)
-    )
+    modifier = op.attrs.get("cache", "")
+    bits = 0 if (op.opcode, modifier) == ("store_global", ".cg") else _CACHE_BITS.get(modifier, 0)
     return bits & ~_SC1 if chip == "gfx90a" else bits
 
 
 def atomic_ordering(op: Op) -> str:
     sem = op.attrs.get("sem", "acq_rel")
-    return f"{SCOPES[op.attrs.get('scope', 'gpu')]} {_ORDERINGS.get(sem, sem)}"
+    return f"{SCOPES[op.attrs.get('scope', 'gpu')]} {'monotonic' if sem == 'relaxed' else sem}"
 
 
 def atomic_operation(op: Op) -> tuple[str, str]:
@@ -102,4 +95,5 @@ def atomic_operation(op: Op) -> tuple[str, str]:
         return "fadd", f"<2 x {type_of(op.attrs['packed'])}>"
     if kind == "add":
         return "fadd" if dtype.is_float else "add", type_of(dtype)
-    return _ATOMICS.get(kind) or f"{'u' * (dtype.kind != 'int')}{kind}", f"i{dtype.bits}"
+    unsigned = kind in ("min", "max") and dtype.kind != "int"
+    return f"u{kind}" if unsigned else kind, f"i{dtype.bits}"

@@ -26,6 +26,7 @@ class _Interleaver:
     def __init__(self, graph: Graph, mfma_cycles: int) -> None:
         self.graph, self.cycles = graph, mfma_cycles
         self.backbone = sorted(graph.of_class(MFMA), key=lambda node: graph.ops[node].attrs["dot"])
+        # An instruction's slot has a fraction, which orders it within that gap. The MFMA itself comes last.
         self.slots: dict[int, float] = {node: slot + 0.999 for slot, node in enumerate(self.backbone)}
         self.latest = self._deadlines()
 
@@ -41,20 +42,24 @@ class _Interleaver:
             start = end
         return sorted(self.slots, key=self.slots.__getitem__)
 
+    def _lead(self, source: int, node: int) -> float:
+        """By how many slots `source` should come before `node`, for an access to the LDS to be over by then."""
+        graph = self.graph
+        if not graph.classes[source] & (DS_READ | DS_WRITE):
+            return 0
+        if graph.ops[node].opcode == "sync":
+            return _BEFORE_BARRIER / self.cycles
+        return _READ_AHEAD / self.cycles if source in graph.sources[node] else 0
+
     def _deadlines(self) -> list[float]:
+        """The last slot in which each instruction holds up no MFMA."""
         graph, next_read = self.graph, float(len(self.backbone))
         latest = [next_read] * len(graph.ops)
         for _ in range(2):  # the second time, with the reads kept apart
             for node in reversed(range(len(latest))):
                 latest[node] = int(self.slots[node]) if node in self.slots else latest[node]
                 for source in graph.predecessors[node]:
-                    lead = (
-                        _BEFORE_BARRIER
-                        if graph.ops[node].opcode == "sync"
-                        else _READ_AHEAD * (source in graph.sources[node])
-                    )
-                    in_lds = graph.classes[source] & (DS_READ | DS_WRITE)
-                    latest[source] = min(latest[source], latest[node] - (lead / self.cycles if in_lds else 0))
+                    latest[source] = min(latest[source], latest[node] - self._lead(source, node))
             next_read = len(self.backbone)
             for node in sorted(graph.of_class(DS_READ), key=lambda node: (latest[node], node), reverse=True):
                 next_read = latest[node] = min(latest[node], next_read - _BETWEEN_READS / self.cycles)
@@ -69,9 +74,8 @@ class _Interleaver:
             if kind == DS_READ or graph.ops[node].opcode == "sync":
                 time = max(time, self.latest[node])
             elif kind & _REFILLS:
-                time = refilled = max(
-                    time, min(max(time, refilled) + _BETWEEN_REFILLS / self.cycles, self.latest[node])
-                )
+                spaced = max(time, refilled) + _BETWEEN_REFILLS / self.cycles
+                time = refilled = max(time, min(spaced, self.latest[node]))
             times[node] = time
             if kind & (DS_READ | _REFILLS):
                 self.slots[node] = time
@@ -86,6 +90,7 @@ class _Interleaver:
         return [node for node in graph.of_class(VALU | TRANS | DS) if node not in preparing]
 
     def _spread(self, nodes: list[int], start: int, end: int) -> None:
+        """Give each of these slots an equal share of the exponentials, and of the other `nodes` that are ready."""
         graph = self.graph
         exponentials = [node for node in nodes if graph.classes[node] == TRANS]
         exponentials.sort(key=lambda node: -len(graph.uses(graph.ops[node].results)))  # a row's factor frees most work

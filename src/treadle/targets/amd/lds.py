@@ -65,12 +65,13 @@ def conflict_free(writer: Layout, reader: Layout, count: int, size: int, banks: 
         row = list(wanted)
     width, low = size << len(row), min(log2(banks * _BANK_BYTES // size), count)
     row = _extended(row, (*reader.registers, *bits), log2(max(_BANK_BYTES // size, 1)))
-    written, read = (
-        _extended(
-            _extended(row, (apply(side.lanes, lanes) for lanes in phase(width, banks, side is writer)), low), bits, low
-        )
-        for side in (writer, reader)
-    )
+
+    def one_phase(side: Layout) -> list[int]:
+        """The elements that `side` accesses together, filled up to as many as the banks hold."""
+        lanes = (apply(side.lanes, lane) for lane in phase(width, banks, side is writer))
+        return _extended(row, (*lanes, *bits), low)
+
+    written, read = one_phase(writer), one_phase(reader)
     # Single bits of registers come first, since they become an instruction's constant offset.
     single = sorted(bits, key=lambda bit: (bit not in reader.registers, bit not in writer.registers))
     high: list[int] = []
@@ -81,6 +82,7 @@ def conflict_free(writer: Layout, reader: Layout, count: int, size: int, banks: 
 
 
 def _inverse(columns: list[int]) -> list[int]:
+    """Of a square matrix over GF(2), by Gauss and Jordan's elimination."""
     pairs = [[column, 1 << position] for position, column in enumerate(columns)]
     for bit in range(len(pairs)):
         pivot = next(at for at in range(bit, len(pairs)) if pairs[at][0] >> bit & 1)

@@ -13,6 +13,7 @@ from treadle.ir import DType, Function, Value
 from treadle.ir.types import f32, f64, i32, i64, integer, u32, u64
 from treadle.language.extra.symbols import FUNCTIONS, ROUNDINGS
 from treadle.targets.amd import elementary
+from treadle.targets.amd.assembler import rocm_path
 from treadle.targets.amd.builder import AmdBuilder
 from treadle.targets.amd.elementary import Number
 from treadle.targets.amd.instructions import type_of
@@ -107,7 +108,8 @@ _BY_TYPE: dict[DType, dict[str, Expansion]] = {
 
 def extern(builder: AmdBuilder, symbol: str, operands: Sequence[Value], dtype: DType) -> Value:
     name = _NAMES.get(symbol, symbol)
-    name = name if name in _ANY_TYPE else name[5:-1] if name.startswith("fast_") else name
+    if name.startswith("fast_") and name not in _ANY_TYPE:  # fast_expf is exp
+        name = name.removeprefix("fast_").removesuffix("f")
     numbers, source = [Number(builder, value) for value in operands], operands[0].dtype if operands else dtype
     stem, _, mode = name.rpartition("_")
     if expansion := _BY_TYPE.get(source, {}).get(name) or _ANY_TYPE.get(name):
@@ -133,8 +135,7 @@ def extern(builder: AmdBuilder, symbol: str, operands: Sequence[Value], dtype: D
 
 def ocml_path() -> Path:
     """Where clang looks for it too."""
-    rocm = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
-    return Path(os.environ.get("HIP_DEVICE_LIB_PATH") or rocm / "amdgcn/bitcode") / "ocml.bc"
+    return Path(os.environ.get("HIP_DEVICE_LIB_PATH") or rocm_path() / "amdgcn/bitcode") / "ocml.bc"
 
 
 def declarations(threads: Function, chip: str) -> list[str]:

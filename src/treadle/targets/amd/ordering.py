@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from treadle.ir import Block, Function, Op, Span, Value
-from treadle.targets.amd import recipes
 from treadle.targets.amd.graph import Graph, linearised
-from treadle.targets.amd.groups import DS, DS_READ, DS_WRITE, MFMA, SALU, TRANS, VALU, VMEM_READ, Group, covered, runs
+from treadle.targets.amd.groups import DS, MFMA, SALU, TRANS, VALU, covered
 from treadle.targets.amd.instructions import call
-from treadle.targets.amd.interleaving import interleaved
+from treadle.targets.amd.problems import problem_of
 from treadle.targets.amd.solver import LEFT_OUT, Problem, Solution, solve
 from treadle.targets.amd.timing import Timing
 
@@ -35,13 +33,15 @@ def order_instructions(function: Function, is_uniform: Callable[[Value], bool], 
     requests: list[Request] = []
     for owner, block in [(None, function.body), *((op, block) for op in function.walk() for block in op.blocks)]:
         directives = [op for op in block.ops if op.opcode == "directive"]
-        recipe = "directives" if directives else owner.attrs.get("recipe", "none") if owner else "none"
-        if recipe == "none" or not (directives or any("mfma" in op.attrs for op in block.ops)):
+        recipe = owner.attrs.get("recipe", "none") if owner else "none"
+        if directives:
+            recipe = "directives"
+        elif recipe == "none" or not any("mfma" in op.attrs for op in block.ops):
             continue
         graph, label = Graph(block, is_uniform), ""
         if owner is not None and owner.opcode == "for":
             label = owner.attrs["label"] = f"ordered{len(requests)}"
-        problem = _problem(graph, recipe, timing)
+        problem = problem_of(graph, recipe, timing)
         solution = solve(problem)
         order = linearised(solution.ancestors, _anchors(graph, problem, solution))
         _pin(block, graph, order, solution)
@@ -50,63 +50,18 @@ def order_instructions(function: Function, is_uniform: Callable[[Value], bool], 
     return requests
 
 
-def _problem(graph: Graph, recipe: str, timing: Timing) -> Problem:
-    if recipe in ("directives", "small-gemm"):
-        return Problem(graph.predecessors, graph.classes, _pipelines(graph, recipe == "small-gemm"))
-    mfma = graph.ops[graph.of_class(MFMA)[0]].attrs["mfma"]
-    if recipe == "attention":
-        order = interleaved(graph, timing.mfma_cycles(mfma))
-        groups = runs(graph.classes[node] for node in order)
-    else:
-        order, groups = _local_prefetch(graph, mfma, timing)
-    return Problem(graph.predecessors, graph.classes, [groups], order)
-
-
-def _pipelines(graph: Graph, small_gemm: bool) -> list[list[Group]]:
-    by_number: dict[int | None, list[Group]] = defaultdict(list)
-    for node, op in enumerate(graph.ops):
-        if op.opcode == "directive" and op.attrs["kind"] == "sched_group_barrier":
-            by_number[op.attrs["pipeline"]].append(Group(op.attrs["mask"], op.attrs["size"], node))
-        small_gemm |= op.attrs.get("kind") == "iglp_opt"
-    if small_gemm:
-        by_number[None] = recipes.small_gemm(len(graph.of_class(MFMA)))
-    return list(by_number.values())
-
-
-def _local_prefetch(graph: Graph, mfma: str, timing: Timing) -> tuple[list[int], list[Group]]:
-    """Counts what lowering emitted. Gives those instructions, each class in the order to fill its groups; and those."""
-    ops = graph.ops
-    loads, writes, reads = (
-        [node for node in graph.of_class(kind) if "operand" in ops[node].attrs]
-        for kind in (VMEM_READ, DS_WRITE, DS_READ)
-    )
-    ahead = [node for node in reads if ops[node].attrs.get("prefetch")]
-    late = [node for node in reads if node not in ahead]
-    waits = sum(1 << node for node in late)
-    mfmas = sorted(graph.of_class(MFMA), key=lambda node: bool(graph.ancestors[node] & waits))
-    turn = {node: position for position, node in enumerate(mfmas)}
-
-    def turns(users: set[int]) -> list[int]:
-        return [turn[user] for user in users if user in turn] or [0]
-
-    late.sort(key=lambda node: min(turns(graph.uses(ops[node].results, VALU))))
-    # With all of K in registers, a read must wait for the last use of the fragment that it replaces.
-    ahead.sort(key=lambda node: (min if late else max)(turns(graph.uses_in_next_trip(node, VALU))))
-    operands = []
-    for number in dict.fromkeys(ops[node].attrs["operand"] for node in (*writes, *loads, *reads)):
-        own = [
-            [node for node in nodes if ops[node].attrs["operand"] == number] for nodes in (loads, writes, ahead, late)
-        ]
-        width = max((4 * len(ops[node].results) for node in own[2] + own[3]), default=0)
-        operands.append(
-            recipes.Operand(len(own[0]), len(own[1]), len(own[2]), timing.reads_per_mfma(mfma, width), len(own[3]))
-        )
-    tight = any(ops[node].attrs["prefetch"] == "tight" for node in ahead)
-    ready = sum(not graph.ancestors[node] & waits for node in mfmas)
-    # Small tiles that pass by the LDS are loaded first, so that waiting for them leaves the large ones in flight.
-    direct = [node for node in graph.of_class(VMEM_READ) if node < min(writes + reads, default=0) and node not in loads]
-    groups = [Group(VMEM_READ, len(direct)), *recipes.local_prefetch(len(mfmas), operands, ready, tight)]
-    return [*direct, *late, *writes, *loads, *ahead, *mfmas], groups
+def _conversions(graph: Graph, mfmas: list[int], placed: set[int]) -> dict[int, int]:
+    """The vector instructions, beyond those `placed`, that only feed MFMAs; each with the first that needs it."""
+    first_user: dict[int, int] = {}
+    waiting: list[int] = []
+    candidates = set(graph.of_class(VALU)) - placed
+    for node in linearised(graph.ancestors, mfmas):
+        if graph.classes[node] == MFMA:
+            first_user.update(dict.fromkeys(waiting, node))
+            waiting = []
+        elif node in candidates and graph.uses(graph.ops[node].results, VALU).issubset(mfmas):
+            waiting.append(node)
+    return first_user
 
 
 def _anchors(graph: Graph, problem: Problem, solution: Solution) -> list[int]:
@@ -115,27 +70,16 @@ def _anchors(graph: Graph, problem: Problem, solution: Solution) -> list[int]:
     What converts the operands of later MFMAs fills the time of earlier ones, and never comes just before its user.
     """
     members = sorted(problem.order, key=solution.groups[0].__getitem__) if problem.order else []
-    mfmas, placed = [node for node in members if graph.classes[node] == MFMA], set(members)
-    turn: dict[int, int] = {}  # the first MFMA that needs each conversion
-    converting: list[int] = []
-    for node in linearised(graph.ancestors, mfmas):
-        if graph.classes[node] == MFMA:
-            turn.update(dict.fromkeys(converting, node))
-            converting = []
-        elif (
-            graph.classes[node] == VALU
-            and node not in placed
-            and not graph.uses(graph.ops[node].results, VALU) - set(mfmas)
-        ):
-            converting.append(node)
-    following, to_come, anchors = dict(pairwise(mfmas)), sum(1 << node for node in members), []
+    mfmas = [node for node in members if graph.classes[node] == MFMA]
+    conversions, following = _conversions(graph, mfmas, set(members)), dict(pairwise(mfmas))
+    to_come, anchors = sum(1 << node for node in members), []
     for node in members:
         if graph.classes[node] == MFMA:
-            ready = [other for other in turn if not solution.ancestors[other] & to_come]
-            due = sum(turn[other] in (node, following.get(node)) for other in ready)
+            ready = [other for other in conversions if not solution.ancestors[other] & to_come]
+            due = sum(conversions[other] in (node, following.get(node)) for other in ready)
             for other in ready[: max(due, _HIDDEN_BY_MFMA)]:
                 anchors.append(other)
-                del turn[other]
+                del conversions[other]
         anchors.append(node)
         to_come ^= 1 << node
     return anchors
@@ -166,11 +110,9 @@ def _pin(block: Block, graph: Graph, order: Sequence[int], solution: Solution) -
         elif op.attrs["kind"] == "sched_barrier":
             ops.append(_fence(op.attrs["mask"], op.span))
         same_group = following is not None and all(groups[node] == groups[following] for groups in solution.groups)
-        if members and (
-            following is None
-            or op.opcode == "sync"
-            or (node in members and not (same_group and graph.classes[node] == VALU))
-        ):
+        # Within a group of vector instructions, LLVM is free.
+        ends_run = node in members and not (same_group and graph.classes[node] == VALU)
+        if members and (following is None or op.opcode == "sync" or ends_run):
             ops.append(_fence(0, op.span))
     block.ops = [*ops, block.ops[-1]]
 
@@ -183,9 +125,8 @@ def _asked(graph: Graph, problem: Problem, solution: Solution, order: Sequence[i
         for group in groups:
             named |= covered(group.mask)
         places = [place for place, node in enumerate(wished) if member[node] != LEFT_OUT]
-        for place, node in zip(
-            places, sorted((wished[place] for place in places), key=member.__getitem__), strict=True
-        ):
+        in_turn = sorted((wished[place] for place in places), key=member.__getitem__)
+        for place, node in zip(places, in_turn, strict=True):
             wished[place] = node
     classes = named & ~_UNCOUNTED
     return classes, [graph.classes[node] for node in wished if graph.classes[node] & classes]

@@ -17,6 +17,7 @@ from treadle.targets.amd.instructions import SCOPES, call, type_of
 _GLOBAL, _CONSTANT, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in (1, 4, 3, 8))
 _RAW_BUFFER = 0x27000  # a descriptor's last word: 32-bit data, no swizzle
 _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their greatest
+_PARTIAL = 1  # the discriminator of accesses that take bytes beside the wanted ones, which the simulator must allow
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
 
@@ -26,8 +27,8 @@ def _bundles(values: Sequence[Value]) -> list[slice]:
     found, start = [], 0
     while start < len(values):
         op = values[start].op
-        whole = op is not None and not op.blocks
-        length = len(op.results) if op and whole and list(values[start : start + len(op.results)]) == op.results else 1
+        results = op.results if op and not op.blocks else []
+        length = len(results) if results and list(values[start : start + len(results)]) == results else 1
         found.append(slice(start, start + length))
         start += length
     return found
@@ -47,7 +48,8 @@ class Printer(Emitter):
             f"distinct !DISubprogram(name: {quoted(function.name)}, file: {file}, line: {self.span.line}, "
             f"type: !DISubroutineType(types: !{{}}), spFlags: DISPFlagDefinition, unit: {self.unit})"
         )
-        self._locations: dict[tuple[Span | None, bool], str] = {}
+        self._locations: dict[tuple[Span | None, int], str] = {}
+        self.inline_assembly: dict[int, Op] = {}  # by the discriminators that mark them
 
     def module(self, buffers: Sequence[Value], attributes: Sequence[str], declarations: Sequence[str]) -> str:
         """`buffers` are the parameters that need a descriptor."""
@@ -79,15 +81,15 @@ class Printer(Emitter):
         self.names[value] = self.let(f"icmp ne i8 {name}, 0") if value.dtype is i1 else name
         return f"{'i8' if value.dtype is i1 else type_of(value.dtype)} {name}"
 
-    def locate(self, span: Span | None, partial: bool = False) -> None:
-        """A discriminator marks the accesses that take bytes beside the wanted ones, which the simulator must allow."""
-        if (span, partial) not in self._locations:
+    def locate(self, span: Span | None, discriminator: int = 0) -> None:
+        """The discriminator is printed in the assembly's `.loc`, so it can mark the instructions that follow."""
+        if (span, discriminator) not in self._locations:
             at = span or self.span
-            fields = f"scope: {self.scope}, file: {self.file(at)}, discriminator: {int(partial)}"
+            fields = f"scope: {self.scope}, file: {self.file(at)}, discriminator: {discriminator}"
             scope = self.node(f"!DILexicalBlockFile({fields})")
             place = self.node(f"!DILocation(line: {at.line}, column: {min(at.column, 65535)}, scope: {scope})")
-            self._locations[span, partial] = f", !dbg {place}"
-        self.location = self._locations[span, partial]
+            self._locations[span, discriminator] = f", !dbg {place}"
+        self.location = self._locations[span, discriminator]
 
     def block(self, block: Block) -> None:
         """Neighbouring stores with one predicate share a branch."""
@@ -102,7 +104,7 @@ class Printer(Emitter):
     def ops(self, ops: Sequence[Op]) -> None:
         for op in ops:
             in_word = op.opcode == "atomic_global" and op.result.dtype.bits < 32  # LLVM swaps the word around it
-            self.locate(op.span, in_word or op.attrs.get("partial", False))
+            self.locate(op.span, _PARTIAL if in_word or op.attrs.get("partial") else 0)
             getattr(self, f"print_{op.opcode}", self.print_scalar)(op)
 
     def guarded(self, predicate: Value, action: Callable[[], str | None], type: str = "", otherwise: str = "") -> str:
@@ -149,12 +151,27 @@ class Printer(Emitter):
     def print_native(self, op: Op) -> None:
         if "hold" in op.attrs:
             self.hold(op.operands)
+        elif "assembly" in op.attrs:
+            self._leave_room(op)
         elif op.results:
             self.scatter(self.let(self.filled(op.attrs["text"], op.operands)), op.attrs["gives"], op.results)
         else:
             self.do(self.filled(op.attrs["text"], op.operands))
 
     print_native_read = print_native_effect = print_native
+
+    def _leave_room(self, op: Op) -> None:
+        """An empty statement for inline assembly. Its number is an operand too, so that LLVM merges no two."""
+        number = _PARTIAL + 1 + len(self.inline_assembly)
+        self.inline_assembly[number] = op
+        constraints = quoted(",".join([*op.attrs["constraints"], "i", *op.attrs["clobbers"]]))
+        arguments = ", ".join([*map(self.typed, op.operands), f"i32 {number}"])
+        fields = ", ".join(type_of(value.dtype) for value in op.results)
+        gives = f"{{{fields}}}" if len(op.results) > 1 else fields
+        self.locate(op.span, number)
+        whole = self.let(f'call {gives} asm sideeffect "", {constraints}({arguments}) convergent')
+        for at, value in enumerate(op.results):
+            self.names[value] = self.let(f"extractvalue {gives} {whole}, {at}") if len(op.results) > 1 else whole
 
     # Memory.
 
@@ -208,9 +225,8 @@ class Printer(Emitter):
             values = ", ".join(f"{type} {self.gather([value], type)}" for value in op.operands[2:])
             if op.attrs["kind"] == "cas":
                 failing = "acquire" if "acq" in ordering else "monotonic"
-                return self.let(
-                    f"extractvalue {{{type}, i1}} {self.let(f'cmpxchg {pointer}, {values} {ordering} {failing}')}, 0"
-                )
+                outcome = self.let(f"cmpxchg {pointer}, {values} {ordering} {failing}")
+                return self.let(f"extractvalue {{{type}, i1}} {outcome}, 0")
             # Without these promises, which memory on the device keeps, LLVM makes a loop of compare-and-swap.
             promises = ("no.fine.grained.memory", "ignore.denormal.mode") * (op.attrs.get("scope") != "sys")
             notes = "".join(f", !amdgpu.{promise} {self.node('!{}')}" for promise in promises)
@@ -228,7 +244,7 @@ class Printer(Emitter):
 
         Nor does it sink `values` past this use of them.
         """
-        arguments = ", ".join(f"{type_of(value.dtype)} {self.name(value)}" for value in values)
+        arguments = ", ".join(map(self.typed, values))
         self.do(f'call void asm sideeffect "", "{"v," * len(values)}~{{memory}}"({arguments})')
 
     def print_sync(self, op: Op) -> None:
@@ -279,9 +295,8 @@ class Printer(Emitter):
         bundles = _bundles([counter, *body.yielded])
 
         def leave(values: Sequence[Value]) -> _Incoming:
-            test = self.let(
-                f"icmp {'s' if lower.dtype.kind == 'int' else 'u'}lt {kind} {self.name(values[0])}, {self.name(upper)}"
-            )
+            below = "slt" if lower.dtype.kind == "int" else "ult"
+            test = self.let(f"icmp {below} {self.typed(values[0])}, {self.name(upper)}")
             return self._leave(values, bundles, end, f"i1 {test}, label %{top}, ")
 
         entry = leave([lower, *initial])

@@ -69,9 +69,8 @@ def local_prefetch(mfmas: int, operands: Sequence[Operand], ready: int = 0, tigh
         last = mfmas * len(ahead) // accesses // (1 + tight)
         groups = [*_with_mfmas(late, first - waiting), Group(MFMA, waiting)]
         middle = mfmas - first - last
-        draining = int(
-            0 < middle <= sum(operand.loads for operand in operands)
-        )  # or no MFMA would follow the last write
+        loads = sum(operand.loads for operand in operands)
+        draining = int(0 < middle <= loads)  # or no MFMA would follow the last write
         groups += [*_refill(operands, middle - draining), Group(MFMA, draining), *_with_mfmas(ahead, last)]
     return [group for group in groups if group.size]
 

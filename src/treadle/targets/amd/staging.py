@@ -39,15 +39,13 @@ def _choose_recipe(hints: Sequence[str], dots: Sequence[Op], overlap: bool) -> t
         return "none", "the loop has no MFMA"
     chained = any(dot.attrs["level"] for dot in dots)
     for hint in hints:
+        if hint == "auto" and not overlap:
+            return "none", "overlap is switched off, or there are no registers for it"
         if hint == "auto":
-            fitting = "attention" if chained else "local-prefetch"
-            return (fitting, f"{'one' if chained else 'no'} dot feeds another") if overlap else ("none", _GIVEN_UP)
+            return ("attention", "one dot feeds another") if chained else ("local-prefetch", "no dot feeds another")
         if hint != "attention" or chained:
             return hint, "schedule_hint asks for it"
     return "none", "`attention` is for loops in which one dot feeds another"
-
-
-_GIVEN_UP = "overlap is switched off, or there are no registers for it"
 
 
 class Stager:

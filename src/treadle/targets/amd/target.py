@@ -20,6 +20,7 @@ from treadle.targets.amd.context import AmdLowering
 from treadle.targets.amd.dots import refine_dots
 from treadle.targets.amd.handlers import HANDLERS
 from treadle.targets.amd.hints import HINTS, check_options, parse_hints
+from treadle.targets.amd.inline import with_texts
 from treadle.targets.amd.linker import link
 from treadle.targets.amd.ordering import order_instructions
 from treadle.targets.amd.printer import Printer
@@ -85,7 +86,8 @@ class AmdTarget(Target):
 
     def _assemble(self, threads: Function, builder: AmdBuilder, attributes: list[str]) -> Code:
         declarations = library.declarations(threads, self.chip)
-        text = Printer(threads, self.chip).module(list(builder.descriptors), attributes, declarations)
+        printer = Printer(threads, self.chip)
+        text = printer.module(list(builder.descriptors), attributes, declarations)
         try:
             assembly, relocatable = llvm.generate(text, self.chip, str(library.ocml_path()) if declarations else "")
         except llvm.LlvmError as error:
@@ -95,7 +97,11 @@ class AmdTarget(Target):
             for field in ("vgpr_count", "private_segment_fixed_size")
         )
         reach = tuple((threads.params.index(value), BUFFER_REACH) for value in builder.descriptors)
-        return Code(assembly, link(relocatable), registers, scratch, reach=reach, listings={"llir": text})
+        if printer.inline_assembly:  # the object lacks it, so the driver has the text assembled
+            assembly, image = with_texts(assembly, printer.inline_assembly), b""
+        else:
+            image = link(relocatable)
+        return Code(assembly, image, registers, scratch, reach=reach, listings={"llir": text})
 
     def _attributes(self, threads: Function, buffers: Buffers) -> list[str]:
         """LLVM cannot see the dynamic LDS, so it is told how many waves that leaves room for."""
