@@ -116,4 +116,4 @@ class OutOfResources(TreadleError):
         for what, amount, span in sorted(self.users, key=lambda user: -user[1]):
             where = f" at {span}: {linecache.getline(span.file, span.line).strip()}" if span else ""
             lines.append(f"  {amount:>7}{unit}  {what}{where}")
-        return "\n".join([*lines, "Smaller tiles need less."])
+        return "\n".join([*lines, "Lower num_warps." if self.name == "threads" else "Smaller tiles need less."])

@@ -1,4 +1,4 @@
-"""Printing, and the checks that `debug` adds: the interpreter and the PTX must agree."""
+"""Printing, clocks and the checks that `debug` adds: the interpreter and the assembly must agree."""
 
 from collections import Counter
 
@@ -48,6 +48,16 @@ def test_only_the_threads_that_were_asked_for_print(target, capsys):
     launched = kernel(["a", "out"], body)[(1,)](np.ones((256, 128), "f2"), np.zeros((256, 128), "f4"))
     assert target == "cpu" or ".reqntid 384" in launched.asm["ptx"]
     assert Counter(capsys.readouterr().out.splitlines()) == {f"pid (0, 0, 0) idx () k: {k}": 128 for k in range(8)}
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm90", "gfx942"])
+def test_a_poll_gives_up_by_each_targets_clock(target, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    x = np.array([0, 7, 7], "i4")
+    kernel(["p"], "tl.store(p + 1, tl.atomic_poll(p, 5, timeout_ns=500))\ntl.store(p + 2, tl.atomic_poll(p, 0))")[(1,)](
+        x
+    )
+    assert x.tolist() == [0, 0, 1]
 
 
 def test_static_print_spells_types_as_triton_does(capsys):

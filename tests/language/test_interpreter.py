@@ -1,6 +1,9 @@
 """What the interpreter reports, and programs that wait for each other."""
 
 import mmap
+import signal
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -92,6 +95,26 @@ def test_a_program_polls_for_the_store_of_a_later_one():
     x = np.array([0, 0, 0, 9], "i4")
     kernel(["p"], body)[(3,)](x)
     assert x.tolist() == [14, 7, 7, 0]
+
+
+@pytest.mark.parametrize("first", ["while tl.atomic_add(p, 0) == 0: pass", "while tl.atomic_add(p, 0) >= 0: pass"])
+def test_an_interrupt_ends_every_program(first, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    body = f"if tl.program_id(0) == 0:\n    {first}\nelse:\n    while tl.atomic_add(p, 1) >= 0: pass"
+    x = np.zeros(1, "i4")
+
+    def interrupt():
+        while x[0] < 1000:
+            time.sleep(0.001)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        threading.Thread(target=interrupt, daemon=True).start()
+        kernel(["p"], body)[(2,)](x)
+    reached = int(x[0])
+    time.sleep(0.05)
+    assert x[0] == reached
 
 
 def test_a_fault_ends_the_programs_that_wait():

@@ -131,6 +131,10 @@ def test_out_of_resources_lists_the_buffers_largest_first():
     ]
 
 
+def test_too_many_threads_are_not_blamed_on_the_tiles():
+    assert str(OutOfResources(2048, 1024, "threads")).endswith("Lower num_warps.")
+
+
 SCRIPT = '''import treadle
 import treadle.language as tl
 

@@ -121,6 +121,15 @@ def test_a_hint_as_a_statement_holds_for_later_uses():
     assert addptr.operands[1].op.attrs == {"multiple_of": (16,)}
 
 
+def test_tuples_and_descriptors_have_types():
+    body = """
+        d = tl.make_tensor_descriptor(x, [n, n], [n, 1], [2, 4])
+        tl.static_assert(isinstance(d.type, tl.tensor_descriptor_type) and d.type.block_type.shape == (2, 4))
+        tl.static_assert((n, (3,)).type == tl.tuple_type((tl.int32, tl.tuple_type((tl.constexpr_type(3),)))))
+    """
+    build(body, x=tl.pi32_t, n=tl.int32)
+
+
 def test_constexprs_and_types_work_outside_kernels():
     assert 3 + tl.constexpr(4) * 2 == 11 and list(range(tl.constexpr(2))) == [0, 1]
     assert tl.dtype("fp16") is tl.float16 and tl.str_to_ty("*kbf16") is tl.pointer_type(tl.bfloat16, const=True)

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.errors import CompilationError, UnsupportedLanguageConstruct
 from treadle.frontend.merging import Branch, Mismatch, Unbound
-from treadle.frontend.pybuiltins import BUILTINS, METHODS, OPERATORS, attribute
+from treadle.frontend.operators import METHODS, OPERATORS
+from treadle.frontend.pybuiltins import BUILTINS, attribute
 from treadle.ir import Span
 from treadle.language import checks, hints
 from treadle.language.aggregate import Aggregate
@@ -42,6 +43,10 @@ def _may_be_global(value: Any) -> bool:
         or (isinstance(value, type) and issubclass(value, tuple))
         or os.environ.get("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS") == "1"
     )
+
+
+def _suggestion(name: str, known: Sequence[str]) -> str:
+    return "".join(f"; did you mean `{close}`?" for close in difflib.get_close_matches(name, known, 1))
 
 
 class Expressions:
@@ -87,14 +92,13 @@ class Expressions:
         if outer is not MISSING:
             advice = "decorate it with @jit" if callable(outer) else f"define it as `{name} = tl.constexpr(...)`"
             raise self.error(node, f"Cannot access global variable `{name}` from a kernel: {advice}")
-        close = difflib.get_close_matches(name, [*self.scope, *self.source.__globals__], 1)
-        raise self.error(node, f"`{name}` is not defined" + "".join(f"; did you mean `{x}`?" for x in close))
+        raise self.error(node, f"`{name}` is not defined{_suggestion(name, [*self.scope, *self.source.__globals__])}")
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         owner = self.visit(node.value)
         if isinstance(owner, ModuleType):
             if not hasattr(owner, node.attr):
-                close = "".join(f"; did you mean `{x}`?" for x in difflib.get_close_matches(node.attr, dir(owner), 1))
+                close = _suggestion(node.attr, dir(owner))
                 raise self.error(node, f"`{ast.unparse(node.value)}` has no attribute `{node.attr}`{close}")
             return unwrap(getattr(owner, node.attr))
         self.at(node)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from treadle import ir
@@ -26,7 +26,7 @@ from treadle.language.conversion import as_tensor, convert, promote_integers
 from treadle.language.debug import device_assert
 from treadle.language.dtypes import int32, int64
 from treadle.language.shapes import item
-from treadle.language.values import map_tensors, tensor
+from treadle.language.values import map_tensors, tensor, tensors_in
 
 
 def _assigned(statements: Sequence[ast.AST]) -> list[str]:
@@ -163,9 +163,8 @@ class Loops(Statements):
         slots: list[Slot] = []
         settled = True
 
-        def leaf(start: tuple[Any, Any], end: Any) -> Any:
+        def leaf(arguments: Iterator[tensor], initial: Any, end: Any) -> Any:
             nonlocal settled
-            initial, argument = start
             if same_constant(initial, end):
                 return initial
             check_alike(initial, end)
@@ -173,7 +172,7 @@ class Loops(Statements):
                 settled = False
                 return as_tensor(initial)
             with self.trace.inside(block):
-                slots.append(Slot(initial.handle, argument.handle, as_tensor(end).handle))
+                slots.append(Slot(initial.handle, next(arguments).handle, as_tensor(end).handle))
             return initial
 
         for name, value in entry.items():
@@ -181,10 +180,8 @@ class Loops(Statements):
             if isinstance(end, Unbound):  # so the next turn must not read it either
                 self.scope[name], settled = end, False
                 continue
-            starts: list[tuple[Any, Any]] = []
-            zip_leaves(lambda *pair: starts.append(pair), self.scope[name], value)  # noqa: B023
             try:
-                self.scope[name] = zip_leaves(lambda _, x: leaf(starts.pop(0), x), value, end)  # noqa: B023
+                self.scope[name] = zip_leaves(partial(leaf, iter(tensors_in(value))), self.scope[name], end)
             except Mismatch as error:
                 message = f"`{name}` must keep its type through the loop, but before and after the body it is"
                 raise self.error(_last_assignment(node, name), f"{message} {error.message}") from None

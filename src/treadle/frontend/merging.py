@@ -9,7 +9,7 @@ from treadle import ir
 from treadle.errors import CompilationError
 from treadle.language import checks
 from treadle.language.conversion import as_tensor, constant, convert, literal_type, reshaped
-from treadle.language.dtypes import int1
+from treadle.language.dtypes import dtype, int1
 from treadle.language.trace import Trace
 from treadle.language.values import Composite, describe, map_tensors, parts_of, rebuild, tensor
 
@@ -63,12 +63,12 @@ def zip_leaves(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     return rebuild(a, [zip_leaves(function, x, y) for x, y in zip(left, right, strict=True)])
 
 
-def type_of(value: Any) -> object:
-    return (value.dtype, value.shape) if isinstance(value, tensor) else (literal_type(value), ())
+def _run_time_type(value: Any) -> dtype:
+    return value.type if isinstance(value, tensor) else literal_type(value)
 
 
 def check_alike(a: Any, b: Any) -> None:
-    if not all(isinstance(x, tensor) or is_number(x) for x in (a, b)) or type_of(a) != type_of(b):
+    if not all(isinstance(x, tensor) or is_number(x) for x in (a, b)) or _run_time_type(a) is not _run_time_type(b):
         raise Mismatch(f"{describe(a)} and {describe(b)}")
 
 

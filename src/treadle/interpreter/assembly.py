@@ -9,14 +9,14 @@ import numpy as np
 from treadle.errors import InterpreterError, TreadleError
 from treadle.interpreter.machine import Frame, Step, handles
 from treadle.ir import Op, Value
+from treadle.language.foreign import elements_per_register, operand_constraints
 from treadle.numerics import Array, bits_of, numpy_type
 
 _REGISTERS = {"b": "bool", "c": "u1", "h": "u2", "r": "u4", "f": "u4"}
 
 
 def _register_type(value: Value, pack: int) -> np.dtype[np.unsignedinteger]:
-    """Narrow elements share a register of up to 32 bits."""
-    return np.dtype(f"u{max(value.dtype.bytes, min(value.dtype.bytes * pack, 4))}")
+    return np.dtype(f"u{value.dtype.bytes * elements_per_register(value.dtype, pack)}")
 
 
 @handles("inline_asm")
@@ -24,7 +24,7 @@ def _inline_asm(op: Op) -> Step:
     from treadle.simulator.ptx.snippet import run_inline_ptx  # large, and few kernels need it
 
     pack = op.attrs["pack"]
-    constraints = [each for each in op.attrs["constraints"].split(",") if each and not each.startswith("~")]
+    constraints = operand_constraints(op.attrs["constraints"])
     widths = [_REGISTERS.get(each, "u8") for each in constraints if not each.startswith("=")]
     size = next((value.type.size for value in (*op.results, *op.operands)), 1)
     lanes = -(-size // pack)
@@ -38,9 +38,8 @@ def _inline_asm(op: Op) -> Step:
             inputs = [x.astype(width) for x, width in zip(inputs, widths, strict=True)]
             outputs = iter(run_inline_ptx(text, constraints, inputs, lanes, frame.launch.memory.regions))
         except TreadleError as error:
-            raise InterpreterError(
-                f"this assembly cannot run on the CPU: {getattr(error, 'message', error)}", op.span
-            ) from None
+            why = getattr(error, "message", error)
+            raise InterpreterError(f"this assembly cannot run on the CPU, which reads PTX: {why}", op.span) from None
         for value in op.results:
             type = _register_type(value, pack)
             registers = [next(outputs).astype(type) for _ in range(value.dtype.bytes * pack // type.itemsize)]

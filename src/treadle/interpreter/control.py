@@ -72,17 +72,15 @@ def _if(op: Op) -> Step:
     return step
 
 
+def _takes_arrays(op: Op) -> bool:
+    """Whether the step of an op on scalars gives the right result for arrays of them too."""
+    is_arithmetic = OPCODES[op.opcode].elementwise and op.opcode not in ("map", "inline_asm")
+    return (is_arithmetic or op.opcode in ("const", "if", "yield")) and not any(value.shape for value in op.results)
+
+
 def _over_arrays(block: Block) -> Callable[[Frame, Sequence[Any]], list[Any]]:
     """A block of scalars as a function of arrays of one shape. Only loops and effects need a run for each element."""
     run = compile_block(block)
-    at_once = all(
-        (
-            op.opcode in ("const", "if", "yield")
-            or (OPCODES[op.opcode].elementwise and op.opcode not in ("map", "inline_asm"))
-        )
-        and not any(value.shape for value in op.results)
-        for op in block.walk()
-    )
 
     def whole(frame: Frame, arrays: Sequence[Any]) -> list[Any]:
         shape = arrays[0].shape
@@ -93,7 +91,7 @@ def _over_arrays(block: Block) -> Callable[[Frame, Sequence[Any]], list[Any]]:
         types = [numpy_type(value.dtype) for value in block.yielded]
         return [np.array([row[i] for row in rows], type).reshape(arrays[0].shape) for i, type in enumerate(types)]
 
-    return whole if at_once else by_element
+    return whole if all(map(_takes_arrays, block.walk())) else by_element
 
 
 @handles("reduce")

@@ -56,7 +56,7 @@ def _divide(op: Op) -> Kernel:
     return operator.truediv if op.result.dtype.is_float else lambda a, b: (a - np.fmod(a, b)) // b
 
 
-def extreme(a: Array, b: Array, greatest: bool, keep_nan: bool = False) -> Array:
+def _extreme(a: Array, b: Array, greatest: bool, keep_nan: bool = False) -> Array:
     """The minimum or maximum of floats, of which -0.0 is less than +0.0."""
     chosen = ((np.fmin, np.minimum), (np.fmax, np.maximum))[greatest][keep_nan](a, b)
     if chosen.all():
@@ -66,10 +66,10 @@ def extreme(a: Array, b: Array, greatest: bool, keep_nan: bool = False) -> Array
 
 
 @computes("min", "max", "min_nan", "max_nan")
-def _extreme(op: Op) -> Kernel:
+def _min_or_max(op: Op) -> Kernel:
     greatest = op.opcode.startswith("max")
     if op.result.dtype.is_float:
-        return partial(extreme, greatest=greatest, keep_nan=op.opcode.endswith("nan"))
+        return partial(_extreme, greatest=greatest, keep_nan=op.opcode.endswith("nan"))
     return np.maximum if greatest else np.minimum
 
 

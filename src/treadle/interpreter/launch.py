@@ -6,6 +6,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Sequence
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from treadle.numerics import convert, numpy_type
 from treadle.regions import Region, RegionMap, reachable_regions
 
 MAX_WAITING_PROGRAMS = 1024
+
+Turn = SimpleQueue[None]  # as a semaphore, which an interrupt cannot leave locked
 
 
 class _Abandoned(BaseException):
@@ -39,13 +42,19 @@ class Launch:
         self._body = compile_block(function.body)
         self._arguments = [_scalar(*pair) for pair in zip(function.params, arguments, strict=True)]
         self._started, self._count = 0, math.prod(self.grid)
-        self._waiting: deque[threading.Semaphore] = deque()
+        self._waiting: deque[Turn] = deque()
+        self._threads: list[threading.Thread] = []
         self._failure: BaseException | None = None
-        self._done = threading.Semaphore(0)
+        self._done: Turn = SimpleQueue()
 
     def run(self) -> None:
-        self._work()
-        self._done.acquire()
+        try:
+            self._work()
+            self._done.get()
+        except BaseException as interrupt:
+            self._fail(interrupt)
+        for thread in self._threads:  # none may be left running on the caller's memory
+            thread.join()
         if self._failure is not None:
             raise self._failure
 
@@ -57,21 +66,31 @@ class Launch:
                     z, y = divmod(row, self.grid[1])
                     self._started += 1
                     self._body(Frame(self, (x, y, z)), self._arguments)
+            (self._waiting[0] if self._waiting else self._done).put(None)
         except BaseException as error:
-            self._failure = self._failure or error
-        (self._waiting.popleft() if self._waiting else self._done).release()
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        """Keep the first error, and wake every program to abandon it."""
+        self._failure = self._failure or error
+        for turn in (*self._waiting, self._done):
+            turn.put(None)
 
     def give_way(self) -> None:
         """Let the programs that have not started, or else the one that has waited longest, run for a while."""
-        turn = threading.Semaphore(0)
+        turn: Turn = SimpleQueue()
         self._waiting.append(turn)
-        if len(self._waiting) < MAX_WAITING_PROGRAMS and self._started < self._count:
-            threading.Thread(target=self._work, daemon=True).start()
-        else:
-            self._waiting.popleft().release()
-        turn.acquire()
+        if self._failure is None:
+            if len(self._waiting) < MAX_WAITING_PROGRAMS and self._started < self._count:
+                thread = threading.Thread(target=self._work, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+            else:
+                self._waiting[0].put(None)
+            turn.get()
         if self._failure is not None:
             raise _Abandoned
+        self._waiting.popleft()
 
 
 def interpret(function: Function, grid: Sequence[int], arguments: Sequence[Any], regions: Sequence[Region]) -> None:

@@ -21,6 +21,7 @@ class Frame(dict[Value, Any]):
 
     def __init__(self, launch: Launch, program: tuple[int, ...]) -> None:
         self.launch, self.program = launch, program
+        self.runs_ahead = False  # in scheduled IR: a producer may fill its rings past their depth
 
 
 Step = Callable[[Frame], None]

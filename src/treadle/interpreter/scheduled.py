@@ -70,7 +70,7 @@ def _push(op: Op) -> Step:
 
     def step(frame: Frame) -> None:
         slots = _slots(frame, op)
-        if slots.taken == depth and not getattr(frame, "runs_ahead", False):
+        if slots.taken == depth and not frame.runs_ahead:
             raise InterpreterError(f"the ring {op.attrs['ring']} is full: this would wait for ever", op.span)
         load(frame)
         slots.filled.append(frame[tile])
@@ -99,7 +99,7 @@ def _roles(op: Op) -> Step:
     bodies = [compile_block(block) for block in reversed(op.blocks)]
 
     def step(frame: Frame) -> None:
-        vars(frame)["runs_ahead"] = True
+        frame.runs_ahead = True
         for body in bodies:
             body(frame, ())
 

@@ -10,7 +10,7 @@ from treadle.ir import Op, Shape, types
 from treadle.numerics import Array, numpy_type
 
 
-def stretch(x: Array, shape: Shape) -> Array:
+def _stretch(x: Array, shape: Shape) -> Array:
     """`np.broadcast_to`, which takes several times as long to reach the same view."""
     if x.ndim and not x.flags.c_contiguous:
         return np.broadcast_to(x, shape)
@@ -23,7 +23,7 @@ def stretch(x: Array, shape: Shape) -> Array:
 def _const(op: Op) -> Kernel:
     number, type = op.attrs["value"], numpy_type(op.result.dtype)
     value = np.array(number if op.result.dtype.is_float else number % 2**64).astype(type)
-    tile = stretch(value, op.result.shape)[()]
+    tile = _stretch(value, op.result.shape)[()]
     return lambda: tile
 
 
@@ -36,7 +36,7 @@ def _arange(op: Op) -> Kernel:
 @computes("broadcast")
 def _broadcast(op: Op) -> Kernel:
     shape = op.result.shape
-    return lambda x: stretch(x, shape)
+    return lambda x: _stretch(x, shape)
 
 
 @computes("reshape")

@@ -36,7 +36,7 @@ from treadle.language.dtypes import (
     uint32,
     uint64,
     void,
-)  # fmt: skip
+)
 from treadle.language.foreign import extern_elementwise, inline_asm_elementwise
 from treadle.language.hints import assume, condition, max_constancy, max_contiguous, multiple_of, range, static_range
 from treadle.language.matmul import dot, dot_scaled
@@ -52,7 +52,7 @@ from treadle.language.memory import (
     debug_barrier,
     load,
     store,
-)  # fmt: skip
+)
 from treadle.language.overflow import add, mul, sub
 from treadle.language.shapes import (
     arange,
@@ -74,11 +74,11 @@ from treadle.language.shapes import (
     trans,
     unsqueeze,
     view,
-)  # fmt: skip
+)
 from treadle.language.signalling import atomic_load, atomic_poll, atomic_store
 from treadle.language.trace import builtin, must_use_result
 from treadle.language.trace import builtin as extern
-from treadle.language.values import constexpr, constexpr_type, tensor
+from treadle.language.values import constexpr, constexpr_type, tensor, tuple_type
 from treadle.language.values import unwrap as _unwrap_if_constexpr
 from treadle.language.windows import (
     advance,
@@ -87,7 +87,8 @@ from treadle.language.windows import (
     make_tensor_descriptor,
     store_tensor_descriptor,
     tensor_descriptor,
-)  # fmt: skip
+    tensor_descriptor_type,
+)
 
 CONSTEXPR_0 = constexpr(0)
 
@@ -104,6 +105,6 @@ __all__ = [
     "max_contiguous", "maximum", "minimum", "mul", "multiple_of", "must_use_result", "num_programs", "permute",
     "pi32_t", "pointer_type", "program_id", "range", "reduce", "reshape", "slice", "split", "squeeze", "static_assert",
     "static_print", "static_range", "store", "store_tensor_descriptor", "str_to_ty", "sub", "tensor",
-    "tensor_descriptor", "to_tensor", "trans", "tuple", "uint8", "uint16", "uint32", "uint64", "unsqueeze", "view",
-    "void", "where",
+    "tensor_descriptor", "tensor_descriptor_type", "to_tensor", "trans", "tuple", "tuple_type", "uint8", "uint16",
+    "uint32", "uint64", "unsqueeze", "view", "void", "where",
 ]  # fmt: skip

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from treadle import ir
@@ -15,9 +15,18 @@ from treadle.language.trace import current, emit, operation
 from treadle.language.values import tensor
 
 
-def _registers(type: dtype, pack: int) -> int:
-    """How many operands `pack` elements take. Narrow elements share a 32-bit register."""
-    return pack // min(max(32 // max(type.primitive_bitwidth, 8), 1), pack)
+def elements_per_register(type: ir.DType, pack: int) -> int:
+    """Narrow elements share a register of up to 32 bits."""
+    return min(max(4 // type.bytes, 1), pack)
+
+
+def operand_constraints(constraints: str) -> list[str]:
+    """One for each result and then each argument: all but the clobbers."""
+    return [each for each in constraints.split(",") if each and not each.startswith("~")]
+
+
+def _registers(types: Iterable[dtype], pack: int) -> int:
+    return sum(pack // elements_per_register(type.ir, pack) for type in types)
 
 
 @operation
@@ -26,9 +35,9 @@ def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is
     tiles, types = together(checks.sequence(args)), [checks.element_type(type) for type in checks.sequence(dtype)]
     (pack,) = checks.shape(checks.integer(pack, "`pack`"))
     constraints = "".join(checks.text(constraints, "`constraints`").split())
-    operands = [each for each in constraints.split(",") if each and not each.startswith("~")]
+    operands = operand_constraints(constraints)
     outputs = sum(each.startswith("=") for each in operands)
-    needed = sum(_registers(type, pack) for type in types), sum(_registers(x.dtype, pack) for x in tiles)
+    needed = _registers(types, pack), _registers((x.dtype for x in tiles), pack)
     if (outputs, len(operands) - outputs) != needed:
         raise CompilationError(
             f"with pack={pack} the constraints must name {needed[0]} outputs and {needed[1]} inputs, "

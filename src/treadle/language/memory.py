@@ -13,6 +13,7 @@ from treadle.language.windows import block_pointer
 
 
 def _policies(cache_modifier: Any, caches: tuple[str, ...], eviction_policy: Any) -> dict[str, Any]:
+    """The op's attributes, of which the defaults are left out."""
     cache = checks.choice(cache_modifier, "`cache_modifier`", "", *caches)
     eviction = checks.choice(eviction_policy, "`eviction_policy`", "evict_normal", "evict_first", "evict_last")
     return {

@@ -213,11 +213,8 @@ def gather(src: Any, index: Any, axis: int) -> tensor:
     axis = checks.axis(axis, len(src.shape))
     if not index.dtype.is_int():
         raise checks.expected("the index of tl.gather", "integer", index)
-    if len(index.shape) != len(src.shape) or index.shape != (
-        *src.shape[:axis],
-        index.shape[axis],
-        *src.shape[axis + 1 :],
-    ):
+    others = [x.shape[:axis] + x.shape[axis + 1 :] for x in (src, index)]
+    if len(index.shape) != len(src.shape) or others[0] != others[1]:
         shapes = f"{list(src.shape)} and {list(index.shape)}"
         raise CompilationError(f"source and index may only differ along axis {axis}, but have shapes {shapes}")
     return emit("gather", src.dtype, index.shape, src, convert(index, int32), axis=axis)

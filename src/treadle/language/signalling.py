@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.language import access, checks
-from treadle.language.extra.cuda import globaltimer
+from treadle.language.extra.clock import nanoseconds
 from treadle.language.source import KernelSource
 from treadle.language.trace import current, method
 from treadle.language.values import tensor
@@ -25,9 +25,9 @@ def atomic_store(pointer: Any, val: Any, mask: Any = None, sem: Any = None, scop
 
 @KernelSource
 def _poll(pointer: Any, expected: Any, sem: Any, scope: Any, timeout: Any) -> Any:
-    deadline = None if timeout is None else globaltimer() + timeout
+    deadline = None if timeout is None else nanoseconds() + timeout
     seen: Any = atomic_load(pointer, None, sem, scope) == expected
-    while seen.min() == 0 and (deadline is None or globaltimer() < deadline):
+    while seen.min() == 0 and (deadline is None or nanoseconds() < deadline):
         seen = seen | (atomic_load(pointer, ~seen, sem, scope) == expected)
     return seen
 

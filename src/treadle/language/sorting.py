@@ -19,7 +19,7 @@ from treadle.language.shapes import arange
 from treadle.language.trace import method, operation
 from treadle.language.values import tensor
 
-_xor = operation(lambda a, b: a ^ b)
+xor_combine = operation(lambda a, b: a ^ b)
 
 
 class _Cube:
@@ -38,7 +38,7 @@ class _Cube:
     def partners(self, bit: int) -> tensor:
         """Each element's neighbour across `bit` of the index."""
         raw = reinterpret(self.x, get_int_dtype(self.x.dtype.primitive_bitwidth, True))
-        return reinterpret(raw ^ reduce(raw, self.bits - bit, _xor, keep_dims=True), self.x.dtype)
+        return reinterpret(raw ^ reduce(raw, self.bits - bit, xor_combine, keep_dims=True), self.x.dtype)
 
     def index_bit(self, bit: int) -> tensor:
         shape = tuple(2 if axis == self.bits - bit else 1 for axis in range(self.bits + 2))

@@ -11,7 +11,7 @@ from treadle.language.combining import associative_scan, reduce
 from treadle.language.conversion import as_tensor, at_least_32_bits, convert, literal_type, reshaped, stretched
 from treadle.language.dtypes import int32, uint32
 from treadle.language.shapes import arange, interleave, ravel, zeros, zeros_like
-from treadle.language.sorting import bitonic_merge, flip, sort, topk
+from treadle.language.sorting import bitonic_merge, flip, sort, topk, xor_combine
 from treadle.language.trace import method, operation
 from treadle.language.values import tensor
 
@@ -23,7 +23,7 @@ __all__ = [
 # Libraries import these by their names in Triton.
 _sum_combine = operation(lambda a, b: a + b)
 _prod_combine = operation(lambda a, b: a * b)
-_xor_combine = operation(lambda a, b: a ^ b)
+_xor_combine = xor_combine
 _or_combine = operation(lambda a, b: a | b)
 _elementwise_max, _elementwise_min = maximum, minimum
 

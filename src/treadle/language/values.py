@@ -21,6 +21,12 @@ class constexpr_type:
     value: Any
 
 
+@dataclass(frozen=True)
+class tuple_type:
+    types: tuple[Any, ...]
+    fields: tuple[str, ...] | None = None
+
+
 class constexpr:
     """A value that is fixed when the kernel is compiled. It behaves like the value itself."""
 
@@ -181,6 +187,13 @@ def unwrap(value: Any) -> Any:
     if isinstance(value, constexpr):
         value = value.value
     return rebuild(value, map(unwrap, value)) if isinstance(value, tuple | list) else value
+
+
+def type_of(value: Any) -> Any:
+    """What `value.type` is in a kernel."""
+    if isinstance(value, tuple):
+        return tuple_type(tuple(map(type_of, value)), getattr(value, "_fields", None))
+    return getattr(value, "type", type(value)) if isinstance(value, tensor | Composite) else constexpr_type(value)
 
 
 def describe(value: Any) -> str:

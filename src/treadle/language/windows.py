@@ -156,6 +156,11 @@ def _swap_until_stored(pointers: Any, values: Any, pending: Any, update: Any) ->
         old = seen
 
 
+@dataclass(frozen=True)
+class tensor_descriptor_type:
+    block_type: block_type
+
+
 @dataclass(eq=False)
 class tensor_descriptor(Window):
     """An array that is read and written in blocks. What lies outside it reads as padding, and is not written."""
@@ -166,6 +171,10 @@ class tensor_descriptor(Window):
     @property
     def dtype(self) -> dtype:
         return access.pointee(self.base)
+
+    @property
+    def type(self) -> tensor_descriptor_type:
+        return tensor_descriptor_type(self.block_type)
 
     def _at(self, offsets: Any) -> list[tensor]:
         return self._indices(_scalars(offsets, len(self.shape), "offsets", int32))

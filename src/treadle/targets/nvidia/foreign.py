@@ -8,6 +8,7 @@ from functools import partial
 from treadle.errors import CompilationError
 from treadle.ir import DType, Op, Value
 from treadle.ir.types import f64, i1, integer, u32, u64
+from treadle.language.foreign import elements_per_register, operand_constraints
 from treadle.layout.linear import Layout
 from treadle.lower.context import Handler, thread_type
 from treadle.lower.elementwise import define_from_packs, in_packs
@@ -16,56 +17,48 @@ from treadle.targets.nvidia.context import PtxLowering
 _REGISTER_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
 
 
+def _register_types(op: Op, constraints: list[str], outputs: int) -> list[DType]:
+    """One for each constraint. A number ties an argument to that result's register."""
+    letters = [constraint.lstrip("=&") for constraint in constraints]
+    letters = [letters[int(letter)] if letter.isdigit() and int(letter) < outputs else letter for letter in letters]
+    if unknown := [letter for letter in letters if letter not in _REGISTER_BITS]:
+        wanted = f"one of {' '.join(_REGISTER_BITS)}, or a result's number"
+        raise CompilationError(f"the constraint {unknown[0]!r} does not fit PTX, where each is {wanted}", op.span)
+    return [integer(_REGISTER_BITS[letter]) for letter in letters]
+
+
 def _inline_asm(lowering: PtxLowering, op: Op) -> None:
-    builder, pack = lowering.builder, op.attrs["pack"]
-    constraints = [word.strip() for word in op.attrs["constraints"].split(",") if word.strip() and "~" not in word]
+    builder, pack, constraints = lowering.builder, op.attrs["pack"], operand_constraints(op.attrs["constraints"])
+    if pack > 1 and any(value.dtype is i1 for value in (*op.operands, *op.results)):
+        raise CompilationError("booleans cannot share a register: cast them to int8, or use pack=1", op.span)
 
-    def per_register(dtype: DType) -> int:
-        return 1 if dtype is i1 else max(min(32 // dtype.bits, pack), 1)
+    def sharing(dtype: DType) -> int:
+        return elements_per_register(dtype, pack)
 
-    outputs = [thread_type(value.dtype) for value in op.results for _ in range(pack // per_register(value.dtype))]
-    count = len(outputs) + sum(pack // per_register(value.dtype) for value in op.operands)
-    letters = [word.lstrip("=&") for word in constraints]
-    if len(letters) != count or not set(letters) <= set(_REGISTER_BITS) | set(map(str, range(len(outputs)))):
-        wanted = f"{len(outputs)} for results and {count - len(outputs)} for operands"
-        wanted += f", each one of {' '.join(_REGISTER_BITS)}"
-        raise CompilationError(f"the constraints {op.attrs['constraints']!r} do not fit: expected {wanted}", op.span)
-    classes = [integer(_REGISTER_BITS[letters[int(letter)] if letter.isdigit() else letter]) for letter in letters]
-    ties = "".join(
-        f"mov.b{classes[at].bits} ${letter}, ${at};\n" for at, letter in enumerate(letters) if letter.isdigit()
-    )
-    text = "{\n" + ties + re.sub(r"\$\{(\d+)(?::\w)?\}", r"$\1", op.attrs["text"]) + "\n}"
-    if any(int(number) >= count for number in re.findall(r"\$(\d+)", text.replace("$$", ""))):
-        raise CompilationError(f"the assembly names an operand that it does not have: there are {count}", op.span)
+    outputs = [thread_type(value.dtype) for value in op.results for _ in range(pack // sharing(value.dtype))]
+    registers = _register_types(op, constraints, len(outputs))
+    given, taken = registers[: len(outputs)], registers[len(outputs) :]
+    ties = [f"mov.b{registers[at].bits} ${tied}, ${at};" for at, tied in enumerate(constraints) if tied.isdigit()]
+    text = "\n".join(["{", *ties, re.sub(r"\$\{(\d+)(?::\w)?\}", r"$\1", op.attrs["text"]), "}"])
+    opcode = "native_read" if op.attrs["pure"] else "native_effect"
 
     def resized(word: Value, to: DType) -> Value:
-        return (
-            builder.apply("ne", builder.cast(word, u32), 0)
-            if to is i1 and word.dtype is not i1
-            else lowering.compute("cast", [word], to, {})
-        )
+        if to is i1 and word.dtype is not i1:
+            return builder.apply("ne", builder.cast(word, u32), 0)
+        return lowering.compute("cast", [word], to, {})
+
+    def words_of(row: list[Value]) -> list[Value]:
+        step = sharing(row[0].dtype)
+        return [builder.pack(row[at : at + step]) for at in range(0, pack, step)]
+
+    def elements_of(word: Value, dtype: DType) -> list[Value]:
+        return builder.unpack(resized(word, integer(dtype.bits * sharing(dtype))), dtype)
 
     packs = []
     for offsets, rows in in_packs(lowering, op, pack):
-        words = [
-            builder.pack(row[at : at + step])
-            for row in rows
-            for step in [per_register(row[0].dtype)]
-            for at in range(0, pack, step)
-        ]
-        operands = [resized(word, to) for word, to in zip(words, classes[len(outputs) :], strict=True)]
-        opcode = "native_read" if op.attrs["pure"] else "native_effect"
-        results = builder.op(opcode, operands, [dtype.scalar for dtype in classes[: len(outputs)]], text=text).results
-        sized = [
-            resized(word, integer(dtype.bits * per_register(dtype)))
-            for word, dtype in zip(results, outputs, strict=True)
-        ]
-        packs.append(
-            (
-                offsets,
-                [value for word, dtype in zip(sized, outputs, strict=True) for value in builder.unpack(word, dtype)],
-            )
-        )
+        operands = list(map(resized, [word for row in rows for word in words_of(row)], taken))
+        results = builder.op(opcode, operands, [dtype.scalar for dtype in given], text=text).results
+        packs.append((offsets, [value for values in map(elements_of, results, outputs) for value in values]))
     define_from_packs(lowering, op, packs)
 
 

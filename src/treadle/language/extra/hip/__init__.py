@@ -2,6 +2,6 @@
 
 from treadle.language.extra.hip import libdevice
 from treadle.language.extra.hip.scheduling import iglp_opt, sched_barrier, sched_group_barrier
-from treadle.language.target_info import num_threads, num_warps
+from treadle.language.extra.hip.utils import memrealtime, num_threads, num_warps
 
-__all__ = ["iglp_opt", "libdevice", "num_threads", "num_warps", "sched_barrier", "sched_group_barrier"]
+__all__ = ["iglp_opt", "libdevice", "memrealtime", "num_threads", "num_warps", "sched_barrier", "sched_group_barrier"]
