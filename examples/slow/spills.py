@@ -1,4 +1,4 @@
-"""Slow because a row does not fit in the registers of two warps. Launch it with more.
+"""Slow because 32 rows do not fit in the registers of a processor. Give each program fewer.
 
 treadle explain examples/slow/spills.py
 """
@@ -9,14 +9,15 @@ import triton.language as tl
 
 
 @triton.jit
-def normalise(x, out, N: tl.constexpr):
-    at = tl.program_id(0) * N + tl.arange(0, N)
-    row = tl.load(x + at)
-    peak = tl.max(row, 0)
-    tl.store(out + at, row - peak)
+def normalise(x, out, ROWS: tl.constexpr, N: tl.constexpr):
+    at = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None] * N + tl.arange(0, N)[None, :]
+    rows = tl.load(x + at)
+    peaks = tl.max(rows, 1)
+    tl.store(out + at, rows - peaks[:, None])
 
 
-x = np.random.default_rng(0).random((4, 32768), np.float32)
+ROWS = 32
+x = np.random.default_rng(0).random((32, 4096), np.float32)
 out = np.empty_like(x)
-normalise[(4,)](x, out, N=32768, num_warps=2)
+normalise[(32 // ROWS,)](x, out, ROWS=ROWS, N=4096, num_warps=8)
 np.testing.assert_array_equal(out, x - x.max(1, keepdims=True))

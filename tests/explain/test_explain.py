@@ -29,7 +29,7 @@ SLOW = {
         {"(x, steps": "(x, out, steps", "store(x": "store(out", "out = x\n": "out = x * 0\n", "(x, 64": "(x, out, 64"},
     ),
     "scalar_dot": ("dot", "z = tl.dot", "tf32x3", {'"ieee"': '"tf32x3"'}),
-    "spills": ("spills", "row = tl.load", "num_warps", {"num_warps=2": "num_warps=16"}),
+    "spills": ("spills", "rows = tl.load", "smaller tiles", {"ROWS = 32": "ROWS = 4"}),
 }  # fmt: skip
 
 HOSTILE = '''
@@ -101,8 +101,8 @@ def test_on_amd_a_loop_has_both_orders_and_modelled_cycles(module, monkeypatch):
 def test_the_timeline_shows_a_dot_in_flight_during_the_next_softmax(module):
     loop = explain(attend(module)[0]).kernels[0].loops[0]
     lanes = timeline(loop).lanes
-    dot = lanes[max(name for name in lanes if name.startswith("dot"))][0]
-    hidden = [bar for bar in lanes["warps"] if dot.start <= bar.start and bar.end <= dot.end + 1e-9]
+    dot = lanes[max(name for name in lanes if name.startswith("dot"))][0][0]
+    hidden = [bar for bar in lanes["warps"][0] if dot.start <= bar.start and bar.end <= dot.end]
     assert "exp2" in {bar.label for bar in hidden}
     assert {bar.iteration for bar in hidden} == {dot.iteration + 1}
 
@@ -117,6 +117,30 @@ def test_a_depth_or_an_instruction_that_was_not_given_says_why(module):
 def test_a_kernel_from_the_disk_cache_has_the_same_report(tmp_path):
     first, second = (explain(attend(module_of(tmp_path, ATTENTION))[0]) for _ in range(2))
     assert first.json() == second.json()
+
+
+STRIDED = """
+import treadle, treadle.language as tl
+
+@treadle.jit
+def twice(x):
+    return x * 2
+
+@treadle.jit
+def strided(x, out, MODE: tl.constexpr):
+    at = tl.arange(0, 512) * 2
+    values = tl.load(x + at)
+    tl.store(out + at, twice(values))
+"""
+
+
+def test_a_cause_is_said_once_and_namesakes_are_told_apart(tmp_path):
+    kernel, (x, out) = module_of(tmp_path, STRIDED).strided, np.zeros((2, 1024), np.float32)
+    plain, fancy = (kernel.warmup(x, out, mode, grid=(1,)) for mode in ("plain", "fancy"))
+    above, findings = str(explain(plain, plain)).split("2 findings")
+    assert findings.count("kernels.py:") == 2 and findings.count("try:") == 1
+    assert "MODE=plain num_warps=4" in above and "launched 2 times" in above and "twice, kernels.py" not in above
+    assert "strided MODE=fancy 2" in Parsed(explain(plain, fancy).html()).text
 
 
 def test_what_has_no_schedule_is_refused(module, monkeypatch):

@@ -126,6 +126,9 @@ def test_a_file_as_people_save_it_gives_the_same_schedule(form, saved, apply):
         ("depth =", "deepth =", "unknown key `deepth`: did you mean `depth`"),
         ("roles = true", 'roles = "yes"', "`roles` must be true or false, not 'yes'"),
         ("roles = true", "roles = True", r"at line \d+, column 9"),
+        ("roles = true", "roles =\N{NO-BREAK SPACE}true", "which is a no-break space:\n  roles =.true"),
+        ('"compute"', "“compute”", "which is a left double quotation mark"),
+        ("[[kernel]]", "[kernel]", "each `kernel` takes double brackets"),
         ("roles = true", "roles = false", "delete the .*kernel.loop"),
         ("stage = 1,", "stage = 1.5,", "op 1 of loop 1 of the kernel attention, `stage` must be a whole number"),
         ("stage = 1,", "stage = 1000000,", "`stage` must be from -32 to 32"),
@@ -152,6 +155,19 @@ def test_a_file_that_cannot_be_read_says_why(module, saved, apply):
 def test_a_plan_cannot_have_what_the_launch_rules_out(saved, apply):
     with pytest.raises(treadle.CompilationError, match="`roles = true`, which the target or the launch's options"):
         apply(saved, without="roles")
+
+
+@pytest.mark.parametrize(
+    ("new", "message"), [("BMM = 64", "for a kernel that has `BMM`"), ('BM = "64"', "for BM '64', not 64")]
+)
+def test_a_mistyped_condition_gets_a_warning(saved, apply, new, message):
+    with pytest.warns(ScheduleNotUsed, match=message):
+        apply(edited(saved, "BM = 64", new))
+
+
+def test_a_renamed_parameter_is_a_change_of_the_kernel(saved, apply, tmp_path):
+    with pytest.raises(treadle.TreadleError, match="has changed"):
+        apply(saved, module_of(tmp_path, ATTENTION.replace("BM", "ROWS")))
 
 
 def test_another_configuration_gets_the_default_and_a_warning(module, saved, apply):

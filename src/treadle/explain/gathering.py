@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from treadle.binary import Binary
 from treadle.explain import assembly
 from treadle.explain.model import Buffer, Kernel, Line, Loop, Note, Operation, Place, Role, Source, Stretch, Strip
-from treadle.ir import Span
+from treadle.ir import Decision, Span
 from treadle.outline import LoopOutline
+from treadle.runtime.arguments import Constant
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.schedules import outline_of
 from treadle.schedule_file.source import definitions_of
@@ -20,7 +21,8 @@ _ORDER = ("schedule", "plan", "grid", "recipe", "order", "pipeline", "repeats", 
 
 
 def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
-    outline, binary, function = outline_of(kernel), kernel.binary, kernel.specialization.function
+    outline, binary, specialization = outline_of(kernel), kernel.binary, kernel.specialization
+    function, kinds = specialization.function, zip(specialization.names, specialization.kinds, strict=True)
     assert binary is not None
     home = function.span or Span("", 0)
 
@@ -39,7 +41,8 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
         target=binary.target,
         at=place(home),
         launches=launches,
-        arguments=dict(kernel.specialization.facts),
+        arguments=dict(specialization.facts),
+        run_time=[name for name, kind in kinds if not isinstance(kind, Constant)],
         plan=dict(outline.plan),
         grid=outline.grid,
         roles=[Role(*role) for role in outline.roles],
@@ -71,19 +74,23 @@ def _dedented(lines: Sequence[str]) -> list[str]:
 
 
 def _notes(binary: Binary, home: Span) -> list[Note]:
-    """A function that is inlined twice is decided twice, and two passes may meet one obstacle: each is one note."""
+    """In the order of the source. A function that is inlined twice is decided twice, but gets its notes once."""
     words = dialect_of(binary.target).words
+
+    def order(decision: Decision) -> tuple[object, ...]:
+        rank = _ORDER.index(decision.topic) if decision.topic in _ORDER else len(_ORDER)
+        return (decision.span or home)[:3], rank, not decision.advice
+
     notes: dict[object, Note] = {}
-    ranks = {topic: rank for rank, topic in enumerate(_ORDER)}
-    decisions = [decision._replace(span=(decision.span or home)._replace(caller=None)) for decision in binary.decisions]
-    decisions.sort(key=lambda d: ((d.span or home)[:3], ranks.get(d.topic, len(ranks)), not d.advice))
-    for span, topic, choice, reason, advice in decisions:
-        assert span is not None
-        if reason or topic != "copy":  # the way says as much
-            code = linecache.getline(span.file, span.line)[span.column : span.end_column or None].strip()
-            reason = reason.replace(f" at {span.file}:", " at line ")
-            note = Note(Place(*span[:2]), code, topic, words.get(choice, choice), reason, advice)
-            notes.setdefault((span, topic, reason if topic == "prefetch" and reason else (choice, reason)), note)
+    for where, topic, choice, reason, advice in sorted(binary.decisions, key=order):
+        if topic == "copy" and not reason:  # the way says as much
+            continue
+        span = (where or home)._replace(caller=None)
+        code = linecache.getline(span.file, span.line)[span.column : span.end_column or None].strip()
+        reason = reason.replace(f" at {span.file}:", " at line ")
+        one_obstacle = topic == "prefetch" and reason  # that two passes met, each of which made its own choice
+        key = span, topic, reason, None if one_obstacle else choice
+        notes.setdefault(key, Note(Place(*span[:2]), code, topic, words.get(choice, choice), reason, advice))
     return list(notes.values())
 
 

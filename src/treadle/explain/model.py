@@ -108,6 +108,7 @@ class Kernel:
     at: Place
     launches: int
     arguments: dict[str, Setting]
+    run_time: list[str]  # those of the arguments that stand with their type, and not their value
     plan: dict[str, Setting]
     grid: str
     roles: list[Role]
@@ -128,6 +129,14 @@ class Kernel:
     @property
     def findings(self) -> list[Note]:
         return [note for note in self.notes if note.advice]
+
+    @property
+    def findings_by_cause(self) -> list[list[Note]]:
+        """Those that differ only in their place are one group."""
+        groups: dict[tuple[str, ...], list[Note]] = {}
+        for note in self.findings:
+            groups.setdefault((note.topic, note.choice, note.reason, note.advice), []).append(note)
+        return list(groups.values())
 
     def source_line(self, at: Place) -> str:
         around = (s for s in self.sources if s.at.file == at.file and 0 <= at.line - s.at.line < len(s.lines))

@@ -15,7 +15,6 @@ from pygments.lexers import get_lexer_by_name
 from treadle.explain import wording
 from treadle.explain.model import Kernel, Line, Place, Source, Strip
 from treadle.explain.timeline import timeline
-from treadle.targets.dialects import KINDS
 
 
 def render(kernels: Sequence[Kernel]) -> str:
@@ -27,7 +26,7 @@ def render(kernels: Sequence[Kernel]) -> str:
     environment.filters["at"] = lambda at: Markup(' data-at="{}"').format(numbers[at]) if at else ""
     environment.filters["percent"] = lambda share: f"{share * 100:.3f}%"
     return environment.get_template("page.html").render(
-        kernels=kernels, wording=wording, timeline=timeline, highlighted=_highlighted, runs=_runs, kinds=KINDS,
+        kernels=kernels, wording=wording, timeline=timeline, highlighted=_highlighted, runs=_runs,
         same_runs=lambda kinds: [(kind, len(list(run))) for kind, run in groupby(kinds)],
     )  # fmt: skip
 

@@ -16,6 +16,7 @@ from rich.console import Console, Group
 from treadle.explain import page, terminal
 from treadle.explain.gathering import gather
 from treadle.explain.model import VERSION, Kernel, Note, Place
+from treadle.outline import Pinned
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.schedules import schedule_of
 from treadle.schedule_file import text_of
@@ -41,9 +42,9 @@ class Report:
     def schedule(self) -> str:
         """The text of a schedule file that gives these kernels' assembly again."""
         # Variants that a file cannot tell apart get one entry, which leaves their loops to the policy if they differ.
-        entries: dict[Any, Any] = {}
+        entries: dict[Pinned, Pinned] = {}
         for entry in map(schedule_of, self._launches):
-            known = entries.setdefault(key := (*entry[:5], entry.source), entry)
+            known = entries.setdefault(key := entry._replace(plan=(), loops=(), statements=()), entry)
             if known != entry:
                 entries[key] = entry._replace(plan=entry.plan if entry.plan == known.plan else (), loops=())
         return text_of(entries.values())

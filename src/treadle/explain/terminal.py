@@ -39,10 +39,14 @@ def _columns(*options: dict[str, object]) -> Table:
     return table
 
 
+def _indented(part: RenderableType) -> Padding:
+    return Padding(part, (0, 0, 0, 2), expand=False)
+
+
 def _section(title: str, *parts: RenderableType) -> Iterator[RenderableType]:
     yield ""
     yield _text(title, "bold")
-    yield from (Padding(part, (0, 0, 0, 2), expand=False) for part in parts)
+    yield from map(_indented, parts)
 
 
 def render(kernel: Kernel) -> Iterator[RenderableType]:
@@ -55,7 +59,8 @@ def render(kernel: Kernel) -> Iterator[RenderableType]:
     yield from ("", figures)
     instructions = wording.instructions_by_place(kernel)
     for source in kernel.sources:
-        yield from _section(f"{source.function}, {wording.where(source.at)}", *_source(kernel, source, instructions))
+        if (table := _source(kernel, source, instructions)).row_count:
+            yield from _section(f"{source.function}, {wording.where(source.at)}", table)
     for loop in kernel.loops:
         yield from _section(f"Loop at {wording.where(loop.at)}: {wording.loop_title(loop)}", _grid(loop))
     if kernel.buffers:
@@ -63,18 +68,21 @@ def render(kernel: Kernel) -> Iterator[RenderableType]:
     for strip in kernel.strips:
         title = f"{kernel.dialect} of the loop at {wording.where(strip.at)}: {wording.strip_title(kernel, strip)}"
         yield from _section(title, *_strip(kernel, strip))
-    findings = [_finding(kernel, note) for note in kernel.findings]
-    yield from _section(wording.counted(len(findings), "finding") if findings else "No findings", *findings)
+    title = wording.counted(len(kernel.findings), "finding") if kernel.findings else "No findings"
+    yield from _section(title, *(_finding(kernel, notes) for notes in kernel.findings_by_cause))
     yield ""
 
 
-def _finding(kernel: Kernel, note: Note) -> Group:
-    heading = Text.assemble(_text(wording.where(note.at), "bold yellow"), "  ", _text(kernel.source_line(note.at)))
+def _finding(kernel: Kernel, notes: Sequence[Note]) -> Group:
+    note, places = notes[0], dict.fromkeys(each.at for each in notes)
+    lines = (
+        Text.assemble(_text(wording.where(at), "bold yellow"), "  ", _text(kernel.source_line(at))) for at in places
+    )
     cause = _text(f"{note.topic}: {note.choice}, because {note.reason}", "yellow")
-    return Group(heading, Padding(Group(cause, _text(f"try: {note.advice}", "green")), (0, 0, 0, 2), expand=False))
+    return Group(*lines, _indented(Group(cause, _text(f"try: {note.advice}", "green"))))
 
 
-def _source(kernel: Kernel, source: Source, instructions: dict[Place, Counter[str]]) -> Iterator[Table]:
+def _source(kernel: Kernel, source: Source, instructions: dict[Place, Counter[str]]) -> Table:
     """The lines about which something was decided, each with its notes."""
     table = _columns({"style": "dim", "justify": "right", "no_wrap": True}, {})
     for number, line in enumerate(source.lines, source.at.line):
@@ -83,10 +91,8 @@ def _source(kernel: Kernel, source: Source, instructions: dict[Place, Counter[st
             code = _PYTHON.highlight(_text(line.strip()).plain)
             code.rstrip()
             table.add_row(str(number), code)
-            table.add_row(
-                "", Padding(_notes(kernel, notes, instructions.get(at, Counter())), (0, 0, 0, 2), expand=False)
-            )
-    yield table
+            table.add_row("", _indented(_notes(kernel, notes, instructions.get(at, Counter()))))
+    return table
 
 
 def _notes(kernel: Kernel, notes: Sequence[Note], instructions: Counter[str]) -> Table:

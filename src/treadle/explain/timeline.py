@@ -31,7 +31,7 @@ class Bar(NamedTuple):
 
 class Timeline(NamedTuple):
     passes: int
-    lanes: dict[str, list[Bar]]
+    lanes: dict[str, list[list[Bar]]]  # each has as many rows as it needs
 
 
 def timeline(loop: Loop) -> Timeline:
@@ -44,14 +44,11 @@ def timeline(loop: Loop) -> Timeline:
         start = (iteration + loop.ops[index].stage) * total + sum(widths[:index])
         return start / (passes * total), (start + widths[index]) / (passes * total)
 
-    lanes: dict[str, list[Bar]] = {}
+    lanes: dict[str, list[list[Bar]]] = {}
 
     def add(lane: str, op: Operation, kind: str, label: str, number: int, start: float, end: float) -> None:
-        """A bar that would cover an earlier one of its lane goes to another row of it."""
-        while any(bar.start < end - 1e-9 and start < bar.end - 1e-9 for bar in lanes.get(lane, ())):
-            lane += " "
         if start < 1:
-            lanes.setdefault(lane, []).append(Bar(op.at, kind, label, number, start, min(end, 1)))
+            _place(Bar(op.at, kind, label, number, start, min(end, 1)), lanes.setdefault(lane, []))
 
     for number in range(passes):
         for index, op in enumerate(loop.ops):
@@ -66,8 +63,18 @@ def timeline(loop: Loop) -> Timeline:
     return Timeline(passes, dict(sorted(lanes.items())))
 
 
+def _place(bar: Bar, rows: list[list[Bar]]) -> None:
+    """In the first row where it covers no other."""
+    for row in rows:
+        if all(other.end <= bar.start or bar.end <= other.start for other in row):
+            row.append(bar)
+            return
+    rows.append([bar])
+
+
 def _partner(loop: Loop, op: Operation, word: str) -> int | None:
     """The op that ends what `op` began. Those from one place in the source pair up in their order."""
     kin = [(index, other) for index, other in enumerate(loop.ops) if (other.at, other.column) == (op.at, op.column)]
     own = [other is op for _, other in kin if other.op == op.op].index(True)
-    return next(iter([index for index, other in kin if other.op == word][own:]), None)
+    closers = [index for index, other in kin if other.op == word]
+    return closers[own] if own < len(closers) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from treadle.explain.model import Kernel, Loop, Operation, Place, Strip
@@ -35,7 +36,14 @@ def where(at: Place) -> str:
 
 def settings(kernel: Kernel) -> list[str]:
     """The constexprs and the options."""
-    return [f"{name}={value}" for name, value in kernel.arguments.items() if not isinstance(value, str)]
+    return [f"{name}={value}" for name, value in kernel.arguments.items() if name not in kernel.run_time]
+
+
+def distinction(kernel: Kernel, kernels: Sequence[Kernel]) -> str:
+    """The first arguments that tell a kernel from the others of its name."""
+    namesakes = [other.arguments for other in kernels if other.name == kernel.name]
+    own = [(name, value) for name, value in kernel.arguments.items() if any(x.get(name) != value for x in namesakes)]
+    return " ".join(f"{name}={value}" for name, value in own[:2])
 
 
 def figures(kernel: Kernel) -> list[tuple[str, str, str]]:
@@ -51,7 +59,7 @@ def figures(kernel: Kernel) -> list[tuple[str, str, str]]:
         ("spills", spills if kernel.registers else "unknown", ""),
         ("shared memory", size(kernel.shared_bytes), counted(len(kernel.buffers), "buffer") * bool(kernel.buffers)),
         ("occupancy", counted(kernel.blocks[limit], "block"), f"per processor, limited by {limit}"),
-        ("grid", kernel.grid, ""),
+        ("grid", kernel.grid, f"launched {kernel.launches} times" if kernel.launches > 1 else ""),
     ]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from treadle.ir import Function
 from treadle.options import Options
@@ -25,7 +25,11 @@ def chosen_for(function: Function, target: str, facts: Settings, entries: Sequen
     """Those of a file's entries that are for this kernel with these `facts`, the most particular first."""
     name, known = _name_of(function), {**vars(Options()), **dict(facts)}
     named = [entry for entry in entries if entry.kernel == name]
-    differences = {entry: _differences(entry, target, known) for entry in named}
+    definitions = definitions_of(function) if named else []
+    texts = texts_of(definitions)
+    changes = {entry: _changes(dict(entry.source), texts) for entry in named}
+    # A parameter that a changed kernel no longer has is part of that change, which has a better message.
+    differences = {entry: [*_differences(entry, target, known, bool(changes[entry]))] for entry in named}
     fitting = sorted((entry for entry in named if not differences[entry]), key=lambda entry: -len(entry.when))
     if not fitting:
         others = ", ".join(dict.fromkeys(entry.kernel for entry in entries))
@@ -33,25 +37,24 @@ def chosen_for(function: Function, target: str, facts: Settings, entries: Sequen
         why = ", and ".join(nearest)
         warnings.warn(f"{name} gets the default schedule: {entries[0].origin} is {why}", ScheduleNotUsed, stacklevel=1)
         return ()
-    definitions = definitions_of(function)
     for entry in fitting:
-        if changes := _changes(dict(entry.source), texts_of(definitions)):
+        if changes[entry]:
             raise ScheduleFileError(
-                f"{entry.origin}: the kernel {name} has changed since this schedule was saved:\n{changes}\n"
+                f"{entry.origin}: the kernel {name} has changed since this schedule was saved:\n{changes[entry]}\n"
                 "Save the schedule again, or tune it again."
             )
     statements = tuple(statements_of(definitions).items())
     return tuple(entry._replace(statements=statements) for entry in fitting)
 
 
-def _differences(entry: Pinned, target: str, facts: dict[str, object]) -> list[str]:
-    wanted, actual = {"the target": entry.target, **dict(entry.when)}, {"the target": target, **facts}
-    # A parameter that the kernel no longer has is a change of its source, which has a better message.
-    return [
-        f"for {key} {value}, not {actual.get(key, 'a kernel without it')}"
-        for key, value in wanted.items()
-        if actual.get(key, value if entry.source else None) != value
-    ]
+def _differences(entry: Pinned, target: str, facts: dict[str, object], skip_unknown: bool) -> Iterator[str]:
+    actual = {"the target": target, **facts}
+    for key, value in (("the target", entry.target), *entry.when):
+        if key not in actual:
+            if not skip_unknown:
+                yield f"for a kernel that has `{key}`"
+        elif actual[key] != value:
+            yield f"for {key} {value!r}, not {actual[key]!r}"
 
 
 def _changes(then: dict[str, str], now: dict[str, str]) -> str:

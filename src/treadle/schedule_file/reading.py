@@ -5,7 +5,9 @@ from __future__ import annotations
 import difflib
 import math
 import os
+import re
 import tomllib
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -20,6 +22,7 @@ from treadle.schedule_file.source import spelled
 
 VERSION = 1
 MOST = 32  # stages, slots or blocks: more cannot fit, and would only take long to find that out
+_LEAST = {"stage": -MOST, "depth": 0, "blocks": 0}
 
 _PLAN: dict[str, type] = {**{name: type(value) for name, value in asdict(Plan()).items()}, "hint": str}
 _KERNEL = {
@@ -47,19 +50,39 @@ def read(path: str | os.PathLike[str]) -> tuple[Pinned, ...]:
         raise ScheduleFileError(f"cannot read the schedule file {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ScheduleFileError(f"{path}: a schedule file is UTF-8, and this one is in another encoding") from None
-    except (tomllib.TOMLDecodeError, ScheduleFileError) as error:
+    except ScheduleFileError as error:
         raise ScheduleFileError(f"{path}: {error}") from None
 
 
 @lru_cache(16)
 def _parse(text: str, origin: str) -> tuple[Pinned, ...]:
-    document = tomllib.loads(text)
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise _syntax_error(error, text) from None
     if "version" not in document:
         raise ScheduleFileError(f"a schedule file begins with `version = {VERSION}`")
     if isinstance(document["version"], int) and document["version"] != VERSION:
         raise ScheduleFileError(f"it has version {document['version']!r}, and this treadle reads version {VERSION}")
     _check(document, "the file", {"version": int, "kernel": list}, "kernel")
     return tuple(_kernel(table, f"[[kernel]] {at}", origin) for at, table in enumerate(document["kernel"], 1))
+
+
+def _syntax_error(error: tomllib.TOMLDecodeError, text: str) -> ScheduleFileError:
+    """With the line, and the name of a character that only looks like one of TOML's."""
+    place = re.search(r"at line (\d+), column (\d+)", str(error))
+    if place is None:
+        return ScheduleFileError(str(error))
+    line = text.split("\n")[int(place[1]) - 1]
+    culprit = line[int(place[2]) - 1 :][:1]
+    name = "" if culprit.isascii() else f", which is a {unicodedata.name(culprit, 'control character').lower()}"
+    return ScheduleFileError(f"{error}{name}:\n  {line.strip(' ')}")
+
+
+def _has_type(value: object, wanted: type) -> bool:
+    if wanted is float:
+        return type(value) is int or (type(value) is float and math.isfinite(value))
+    return type(value) is wanted
 
 
 def _check(table: Any, where: str, types: Mapping[str, type], *required: str) -> None:
@@ -70,13 +93,14 @@ def _check(table: Any, where: str, types: Mapping[str, type], *required: str) ->
             close = difflib.get_close_matches(key.lower(), types, 1)
             hint = f"did you mean `{close[0]}`?" if close else f"it takes {', '.join(types)}"
             raise ScheduleFileError(f"{where} has the unknown key `{key}`: {hint}")
-        wanted = types[key]
-        if not (type(value) in (int, float) and math.isfinite(value) if wanted is float else type(value) is wanted):
-            raise ScheduleFileError(f"in {where}, `{key}` must be {_TYPE_WORDS[wanted]}, not {value!r}")
-        if key in ("stage", "depth", "blocks") and not -MOST * (key == "stage") <= value <= MOST:
-            raise ScheduleFileError(f"in {where}, `{key}` must be from {-MOST * (key == 'stage')} to {MOST}")
-    for key in (key for key in required if key not in table):
-        raise ScheduleFileError(f"{where} lacks `{key}`")
+        if key in ("kernel", "loop") and types[key] is list and isinstance(value, dict):
+            raise ScheduleFileError(f"in {where}, the heading of each `{key}` takes double brackets")
+        if not _has_type(value, types[key]):
+            raise ScheduleFileError(f"in {where}, `{key}` must be {_TYPE_WORDS[types[key]]}, not {value!r}")
+        if types[key] is int and key in _LEAST and not _LEAST[key] <= value <= MOST:
+            raise ScheduleFileError(f"in {where}, `{key}` must be from {_LEAST[key]} to {MOST}")
+    if missing := [key for key in required if key not in table]:
+        raise ScheduleFileError(f"{where} lacks `{missing[0]}`")
 
 
 def _kernel(table: Any, where: str, origin: str) -> Pinned:
@@ -85,8 +109,8 @@ def _kernel(table: Any, where: str, origin: str) -> Pinned:
     plan, when, source = (table.get(key, {}) for key in ("plan", "when", "source"))
     _check(plan, f"the plan of {where}", _PLAN)
     _check(source, f"the source of {where}", dict.fromkeys(source, str))
-    for key in (key for key, value in when.items() if not isinstance(value, int | float | str)):
-        raise ScheduleFileError(f"in the `when` of {where}, `{key}` must be a number, true, false or text in quotes")
+    if odd := [key for key, value in when.items() if not isinstance(value, int | float | str)]:
+        raise ScheduleFileError(f"in the `when` of {where}, `{odd[0]}` must be a number, true, false or text in quotes")
     if not all(type(width) is int for width in table.get("widths", ())):
         raise ScheduleFileError(f"in {where}, `widths` must be a list of whole numbers")
     loops = tuple(
@@ -115,5 +139,5 @@ def _name(table: dict[str, Any], what: str, function: str) -> Name:
 
 
 def _refuse_twins(names: list[Name], where: str) -> None:
-    for name in (name for name, count in Counter(names).items() if count > 1):
-        raise ScheduleFileError(f"{where} lists the {name} twice")
+    if twins := [name for name, count in Counter(names).items() if count > 1]:
+        raise ScheduleFileError(f"{where} lists the {twins[0]} twice")
