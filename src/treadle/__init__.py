@@ -19,14 +19,15 @@ if TYPE_CHECKING:
     from treadle.runtime import Config, JITFunction, KernelInterface, MockTensor, TensorWrapper, knobs, reinterpret
     from treadle.runtime.aot import ASTSource, compile
     from treadle.runtime.autotuner import autotune, heuristics
+    from treadle.runtime.deferral import AsyncCompileMode
     from treadle.runtime.jit import constexpr_function, jit
 
 __version__ = "0.1.0"
 __all__ = [
-    "ASTSource", "CompilationError", "Config", "InterpreterError", "JITFunction", "KernelInterface", "MockTensor",
-    "OutOfResources", "TensorWrapper", "TreadleError", "TritonError", "aggregate", "autotune", "cdiv", "compile",
-    "constexpr_function", "heuristics", "install", "jit", "knobs", "language", "must_use_result", "next_power_of_2",
-    "reinterpret", "runtime", "set_allocator", "testing", "tools",
+    "ASTSource", "AsyncCompileMode", "CompilationError", "Config", "InterpreterError", "JITFunction", "KernelInterface",
+    "MockTensor", "OutOfResources", "TensorWrapper", "TreadleError", "TritonError", "aggregate", "autotune", "cdiv",
+    "compile", "constexpr_function", "heuristics", "install", "jit", "knobs", "language", "must_use_result",
+    "next_power_of_2", "reinterpret", "runtime", "set_allocator", "testing", "tools",
 ]  # fmt: skip
 
 _SUBMODULES = {name: name for name in ("errors", "language", "runtime", "testing", "tools")} | {
@@ -38,6 +39,7 @@ _HOMES = {
     "language.core": "must_use_result",
     "runtime": "Config JITFunction KernelInterface MockTensor TensorWrapper autotune heuristics reinterpret",
     "runtime.aot": "ASTSource compile",
+    "runtime.deferral": "AsyncCompileMode",
     "runtime.jit": "constexpr_function jit",
 }
 

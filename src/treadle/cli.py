@@ -181,10 +181,11 @@ def cache(clear: bool) -> None:
     """Show or clear the cache of compiled kernels and tuning results."""
     from treadle.runtime import knobs, store
 
-    if clear:
-        try:
+    try:
+        limit = knobs.cache.megabytes
+        if clear:
             store.shrink(0)
-        except OSError as error:
-            raise click.ClickException(str(error)) from None
+    except (OSError, treadle.TreadleError) as error:
+        raise click.ClickException(str(error)) from None
     sizes = [status.st_size for _, status in store.entries()]
-    click.echo(f"{knobs.cache.dir}: {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {knobs.cache.megabytes:g} MB")
+    click.echo(f"{knobs.cache.dir}: {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {limit:g} MB")

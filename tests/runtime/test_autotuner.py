@@ -1,5 +1,7 @@
 """`autotune`, `heuristics` and `testing`. A `do_bench` of the test's own makes the choice certain."""
 
+import multiprocessing
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -67,6 +69,31 @@ def test_threads_tune_once():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: tuned[(1,)](np.zeros(1, np.int32), np.ones(1), bench.chosen, 5), range(8)))
     assert bench.timed == [4, 16, 8]
+
+
+def test_a_fork_while_another_thread_tunes_can_tune():
+    def launch(bench):
+        treadle.autotune(CONFIGS[1:3], [], do_bench=bench)(count)[(1,)](np.zeros(1, np.int32), *np.ones((2, 1)), 5)
+
+    timing_now, forked = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(launch, lambda call, quantiles: timing_now.set() or forked.wait(60))
+        assert timing_now.wait(60)
+        child = multiprocessing.get_context("fork").Process(target=launch, args=(None,), daemon=True)
+        child.start()
+        forked.set()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_a_key_that_follows_starred_arguments():
+    @treadle.autotune(CONFIGS[1:3], ["n"])
+    @treadle.jit
+    def starred(x, *rest, n, BLOCK: tl.constexpr):
+        pass
+
+    starred[(1,)](np.zeros(1), 2, 3, 4, n=5)
+    assert list(starred.cache) == [(5, "float64")]
 
 
 def test_pruning():

@@ -18,7 +18,8 @@ from treadle.binary import Binary, TensorMapRecipe
 from treadle.cli import main
 from treadle.compiler import Program
 from treadle.ir import Decision, Span
-from treadle.runtime import specialization, store
+from treadle.runtime import store
+from treadle.targets.nvidia import assembler
 
 KEY, OTHER = store.digest(1), store.digest(2)
 BINARY = Binary(
@@ -113,6 +114,13 @@ def test_the_size_is_bounded_and_a_command_clears_only_what_is_ours(folder, monk
     assert [path.name for path in folder.iterdir()] == ["notes.entry"]
 
 
+@pytest.mark.parametrize("size", ["1GB", "-1", "inf", "nan"])
+def test_a_size_that_is_no_number_is_named(size, monkeypatch):
+    monkeypatch.setenv("TREADLE_CACHE_MB", size)
+    shown = CliRunner().invoke(main, ["cache"]).output
+    assert shown == f"Error: TREADLE_CACHE_MB must be a number from 0 up, not {size!r}\n"
+
+
 def test_the_key_covers_all_that_decides_the_code(monkeypatch):
     compiled = []
 
@@ -147,5 +155,8 @@ def test_the_key_covers_all_that_decides_the_code(monkeypatch):
     assert not any(is_compiled(**change) for change in changes)
     monkeypatch.setattr(store, "source_digest", lambda: "another treadle")
     assert is_compiled()
-    monkeypatch.setattr(specialization, "assembler_version", lambda target: "another assembler")
+    monkeypatch.setattr(assembler, "available", lambda: True)
+    monkeypatch.setattr(assembler, "version", lambda: "another assembler")
+    assert is_compiled()
+    monkeypatch.setattr(assembler, "LIBDEVICE", (__file__,))
     assert is_compiled()

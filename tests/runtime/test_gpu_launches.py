@@ -137,6 +137,8 @@ def test_a_persistent_kernel_gets_the_grid_as_parameters(gpu, kernel):
     for grid, blocks in ((50, 2, 1), 100), ((50, 4, 3), 264):
         kernel[grid](floats(), None)
         assert (gpu.launches[-1].grid, gpu.launches[-1].values[-3:]) == ((blocks, 1, 1), list(grid))
+    with pytest.raises(ArgumentError, match="grid"):
+        kernel[-1, -1](floats(), None)
 
 
 def test_the_length_of_a_row_chooses_the_variant(gpu, kernel):
@@ -298,6 +300,44 @@ def test_settings_and_hooks_are_seen_by_the_shortcut(gpu, kernel, monkeypatch):
     assert seen == ["kernel"] * 2
 
 
+def test_hooks_surround_a_load(gpu, kernel):
+    calls = []
+    with knobs.runtime.scope():
+        knobs.runtime.kernel_load_start_hook = knobs.runtime.kernel_load_end_hook = lambda *facts: calls.append(facts)
+        compiled, _ = (kernel[(1,)](floats(), None) for _ in range(2))
+    assert calls == [(None, function, "kernel", {}, compiled.hash) for function in (None, 1 << 40)]
+
+
+def test_a_setting_that_is_undone_is_not_remembered(gpu, kernel, monkeypatch):
+    monkeypatch.delenv("TRITON_DEBUG", raising=False)
+    x = floats()
+    with knobs.runtime.scope():
+        knobs.runtime.debug = True
+        assert kernel[(1,)](x, x).metadata.debug
+    assert not kernel[(1,)](x, x).metadata.debug and "TRITON_DEBUG" not in os.environ
+    knobs.runtime.debug = True
+    assert kernel[(1,)](x, x).metadata.debug
+    del knobs.runtime.debug
+    assert not kernel[(1,)](x, x).metadata.debug
+
+
+def test_a_function_argument_whose_source_is_replaced_is_traced_again(gpu, kernel):
+    x, function = floats(), treadle.jit(kernel.fn)
+    first = kernel[(1,)](x, x, BLOCK=function)
+    function._unsafe_update_src(function.src.replace("pass", "return"))
+    assert kernel[(1,)](x, x, BLOCK=function) is not first
+
+
+def test_compile_hooks_hear_of_variants_that_the_shortcut_needs(gpu, kernel):
+    gpu.asks, heard = {"disjoint": ((0, 1),)}, []
+    x, y = floats(), floats()
+    with knobs.runtime.scope():
+        knobs.runtime.jit_cache_hook = lambda compile, **_: heard.append(compile) or len(heard) == 2
+        plain, declined, cautious = (kernel[(1,)](x, other) for other in (y, x, x))
+    assert (plain.cautious, declined, cautious.cautious, gpu.general, len(gpu.launches)) == (False, None, True, 1, 2)
+    assert kernel.preload(heard[-1]["specialization_data"]) is cautious
+
+
 def test_a_compiled_kernel_chooses_its_variant_anew(gpu, kernel):
     x = floats()
     compiled = kernel[(1,)](x, None, 8)
@@ -329,6 +369,8 @@ def test_an_array_with_the_cuda_interface_keeps_its_device_and_stream(gpu, kerne
     kernel[(1,)](array(11), array(None))
     started = gpu.launches[-1]
     assert (started.device, started.stream, started.binary.parameters[0], started.values[0]) == (1, 11, "*f16", 4096)
+    kernel[(1,)](SimpleNamespace(**vars(array(13)), __dlpack__=None), None)  # CuPy's arrays have both
+    assert gpu.launches[-1].stream == 13
     kernel[(1,)](array(11), array(12))
     assert gpu.launches[-2] == "synchronize 1"
 

@@ -1,9 +1,11 @@
 """Compiling in worker processes, and in many processes that share a cache."""
 
+import multiprocessing
 import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import treadle
 import treadle.language as tl
 from treadle.compiler import Program
 from treadle.runtime import workers
+from treadle.runtime.deferral import deferring_to
 
 
 @pytest.fixture
@@ -38,12 +41,40 @@ def test_workers_do_all_the_compiling_and_report_what_does_not_fit(tuned, monkey
     assert x.sum() == 192 and [time == 1 for time in tuned.configs_timings.values()] == [False, True, True]
 
 
-def test_a_dead_worker_only_costs_time(tuned, monkeypatch):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+@pytest.mark.parametrize("script", ["", "print('I said something first'); input()"], ids=["dead", "talkative"])
+def test_a_broken_worker_only_costs_time(tuned, monkeypatch, script):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     monkeypatch.setattr(workers, "_own", type(workers._own)())
-    monkeypatch.setattr(workers, "_start", lambda: subprocess.Popen([sys.executable, "-c", ""], **pipes))
+    monkeypatch.setattr(workers, "_start", lambda: subprocess.Popen([sys.executable, "-uc", script], **pipes))
     tuned[(1,)](x := np.zeros(64))
     assert x.sum() == 192
+
+
+def test_an_interrupted_tuning_drops_its_jobs_and_can_start_again(tuned, monkeypatch):
+    def interrupt(jobs):
+        if jobs:
+            raise KeyboardInterrupt
+        return []
+
+    jobs = []
+    monkeypatch.setattr(workers, "submit", lambda *_: jobs.append(Future()) or jobs[-1])
+    monkeypatch.setattr("treadle.runtime.autotuner.as_completed", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tuned[(1,)](x := np.zeros(64))
+    assert [job.cancelled() for job in jobs] == [True] * 3
+    tuned[(1,)](x)
+    assert x.sum() == 192
+
+
+def test_a_fork_does_not_wait_for_its_parents_job(tuned, monkeypatch):
+    monkeypatch.setattr(workers, "submit", lambda *_: Future())
+    with deferring_to(lambda specialization, widths, finish: specialization.order(widths)):
+        job = tuned.fn.warmup(x := np.zeros(64), grid=None)
+    assert not job.done()
+    child = multiprocessing.get_context("fork").Process(target=tuned.fn[(1,)], args=(x,), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize("sent", [slice(None), slice(10)], ids=["awaiting an answer", "in mid-request"])

@@ -24,7 +24,7 @@ def test_attention_has_no_more_variants_over_all_lengths_than_in_triton(monkeypa
     """Triton has three: for 1, for multiples of 16, and for the rest."""
     monkeypatch.setenv("TREADLE_TARGET", "sm90")
     variants = set()
-    monkeypatch.setattr("treadle.runtime.jit.variant", lambda program, _, widths: variants.add((program, widths)))
+    monkeypatch.setattr("treadle.runtime.jit.variant", lambda own, _, widths, **__: variants.add((own, widths)))
     for length in range(1, 4097):
         kernels.attention.warmup(*[torch.bfloat16] * 4, torch.float32, length, 0.1, 64, False, 64, 64, grid=None)
     assert 1 <= len(variants) <= 3

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from treadle.runtime import knobs, store
 from treadle.runtime.active import ActiveDriver
 from treadle.runtime.launch_options import IGNORED, OURS, parse_options
-from treadle.runtime.specialization import assembler_version
-from treadle.runtime.targets import GPUTarget
+from treadle.runtime.targets import GPUTarget, family_of
 
 
 def triton_key() -> str:
@@ -27,7 +26,7 @@ class BaseBackend:
 
     def hash(self) -> str:
         name = self.target.name
-        return store.digest(name, assembler_version(name), knobs.runtime.without, knobs.language.fp32_default)
+        return store.digest(name, family_of(name).tools(), knobs.runtime.without, knobs.language.fp32_default)
 
     def parse_options(self, keywords: Mapping[str, Any]) -> SimpleNamespace:
         """Its `__dict__` has every keyword that a launch takes."""

@@ -69,11 +69,15 @@ class ASTSource:
             return dtype
         raise ArgumentError(f"the signature of {self.name} has the unknown type {spelling!r}")
 
-    def divisors(self, kind: Kind, parameter: Parameter, path: Path) -> list[int]:
-        if isinstance(kind, Group):
-            return [d for at, item in enumerate(kind.items) for d in self.divisors(item, parameter, (*path, at))]
-        stated = dict(self.attrs.get(path, ())).get("tt.divisibility", 1)
-        return [stated] * len(divisor_bounds(kind, parameter))
+    def leaf_paths(self) -> list[Path]:
+        """For each parameter of the IR, the argument that it comes from."""
+
+        def paths(kind: Kind, parameter: Parameter, path: Path) -> list[Path]:
+            if isinstance(kind, Group):
+                return [leaf for at, item in enumerate(kind.items) for leaf in paths(item, parameter, (*path, at))]
+            return [path] * len(divisor_bounds(kind, parameter))
+
+        return [leaf for p in self.fn.params for leaf in paths(self.kind(p), p, (p.num,))]
 
 
 @shown_plainly
@@ -88,8 +92,6 @@ def compile(
     name = targets.checked(target) if isinstance(target, str) else target.name
     # Triton skips the options that it does not know, and Inductor relies on that.
     known = {key: value for key, value in (options or {}).items() if key in OURS}
-    parameters = src.fn.params
-    kinds = [src.kind(parameter) for parameter in parameters]
-    specialization = src.fn.specialize(kinds, parse_options(known), name)
-    divisors = [d for kind, p in zip(kinds, parameters, strict=True) for d in src.divisors(kind, p, (p.num,))]
+    specialization = src.fn.specialize(list(map(src.kind, src.fn.params)), parse_options(known), name)
+    divisors = [dict(src.attrs.get(path, ())).get("tt.divisibility", 1) for path in src.leaf_paths()]
     return variant(specialization, src, specialization.widths(divisors))

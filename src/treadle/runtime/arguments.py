@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -151,6 +152,10 @@ def leaves_of(value: Any, kind: Kind) -> Iterator[Leaf]:
         yield from (base, *map(int, value.shape), *map(int, value.strides[:-1]))
 
 
+def all_leaves(values: Sequence[object], kinds: Sequence[Kind]) -> list[Leaf]:
+    return [leaf for value, kind in zip(values, kinds, strict=True) for leaf in leaves_of(value, kind)]
+
+
 def values_of(leaves: Iterable[Leaf]) -> list[int | float]:
     return [leaf.address if isinstance(leaf, Array) else leaf for leaf in leaves]
 
@@ -209,8 +214,9 @@ def for_frontend(kind: Kind) -> object:
 def grid_of(grid: Any, names: Sequence[str], arguments: Sequence[object]) -> tuple[int, int, int]:
     sizes = grid(dict(zip(names, arguments, strict=True))) if callable(grid) else grid
     try:
-        x, y, z = (int(size.__index__()) for size in (*sizes, *(1, 1, 1)[len(sizes) or 3 :]))
-    except (TypeError, AttributeError, ValueError):
+        x, *rest = map(operator.index, sizes)
+        y, z = *rest, *[1] * (2 - len(rest))
+    except (TypeError, ValueError):
         raise ArgumentError(f"a grid is a tuple of one to three integers, not {sizes!r}") from None
     if min(x, y, z) < 0 or max(x, y, z) >= 2**31:
         raise ArgumentError(f"each size of a grid is from 0 to 2**31 - 1, unlike {sizes!r}")

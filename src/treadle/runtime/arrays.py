@@ -125,8 +125,10 @@ def as_array(value: Any) -> Array | None:
         if array := as_array(value.base):
             array.dtype = element_type(value.dtype)
         return array
-    if hasattr(value, "__cuda_array_interface__") and not hasattr(value, "__dlpack__"):
-        return _from_cuda_interface(value)
+    # DLPack knows more types, but only the CUDA interface tells on which stream the array's library is working.
+    interface = getattr(value, "__cuda_array_interface__", None)
+    if interface and (interface.get("stream") or not hasattr(value, "__dlpack__")):
+        return _from_cuda_interface(value, interface)
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value)
     if hasattr(value, "data_ptr") and hasattr(value, "dtype"):
@@ -159,8 +161,7 @@ def _from_numpy(array: np.ndarray[Any, Any]) -> Array:
     return Array(array.ctypes.data, dtype, "cpu", start, end, array, read_only=not array.flags.writeable)
 
 
-def _from_cuda_interface(value: Any) -> Array:
-    interface = value.__cuda_array_interface__
+def _from_cuda_interface(value: Any, interface: dict[str, Any]) -> Array:
     dtype = element_type(value.dtype if "V" in interface["typestr"] else np.dtype(interface["typestr"]))
     address, read_only = interface["data"]
     start, end = _span(address, interface["shape"], interface.get("strides"), dtype.ir.bytes)

@@ -5,23 +5,26 @@ from __future__ import annotations
 import contextlib
 import inspect
 import math
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import Future, as_completed
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 from treadle.errors import CompileTimeAssertionFailure, OutOfResources, TreadleError
 from treadle.runtime import knobs, store, targets, timing
 from treadle.runtime.arrays import as_array
 from treadle.runtime.config import Config
+from treadle.runtime.deferral import deferring_to
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, shown_plainly
 from treadle.runtime.jit import JITFunction, KernelInterface
 from treadle.runtime.launcher import Memo, define
-from treadle.runtime.specialization import ordering
+from treadle.runtime.specialization import Specialization, Widths
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
@@ -33,6 +36,7 @@ Timings = dict[Config, Any]  # milliseconds: a number, or quantiles that start w
 
 # Kernels are tuned one at a time, or they would be timed beside each other.
 _tuning = threading.RLock()
+os.register_at_fork(after_in_child=_tuning._at_fork_reinit)  # type: ignore[attr-defined]
 _dtype_names = Memo(lambda dtypes: tuple(str(dtype) for dtype in dtypes if dtype is not None))
 
 
@@ -98,7 +102,12 @@ class Autotuner(KernelInterface):
         return [self.fn.warmup(*args, **kwargs, **config.all_kwargs()) for config in configs]
 
     def _named(self, args: Sequence[object]) -> dict[str, Any]:
-        return dict(zip(self.arg_names, args, strict=False))
+        return dict(zip(self._positional, args, strict=False))
+
+    @cached_property
+    def _positional(self) -> list[str]:
+        starred = [p.name for p in inspect.signature(self.base_fn).parameters.values() if p.kind is p.VAR_POSITIONAL]
+        return list(takewhile(lambda name: name not in starred, self.arg_names))
 
     @cached_property
     def _keys(self) -> Memo:
@@ -108,18 +117,19 @@ class Autotuner(KernelInterface):
         """
 
         def generate(call: tuple[Any, ...]) -> Callable[..., Any]:
-            names = [*self.arg_names[: call[0]], *call[1:]]
+            count, *keywords = call
+            names = [*self._positional[:count], *["*"] * (count - len(self._positional)), *keywords]
             values = [f"a{at}" for at in range(len(names))]
             chosen = "".join(f"{values[names.index(name)]}, " for name in self.keys if name in names)
             dtypes = "".join(f"getattr({value}, 'dtype', None), " for value in values)
             body = [f"return ({chosen}) + spelled[({dtypes})]"]
-            return define(self.base_fn.__name__, [*values, "*_"], body, {"spelled": _dtype_names})
+            return define(self.base_fn.__name__, values, body, {"spelled": _dtype_names})
 
         return Memo(generate)
 
     @shown_plainly
     def _tune(self, key: Hashable, args: Sequence[object], kwargs: dict[str, Any]) -> Config:
-        with _tuning:
+        with _tuning, deferring_to(None):
             if key in self.cache:  # another thread was first
                 return self.cache[key]
             start, self.nargs = time.perf_counter(), self._named(args)
@@ -187,15 +197,30 @@ class Autotuner(KernelInterface):
             return dict(zip(configs, kept, strict=True))
         with _progress(self.base_fn.__name__) as track:
             if len(configs) > 1 and knobs.compilation.workers > 1:
-                with ordering() as jobs:
-                    for config in configs:
-                        with contextlib.suppress(TreadleError):  # it is raised again below, in its turn
-                            self._compile(config, args, kwargs)
-                list(track(as_completed(jobs), len(jobs), "compiling"))
+                self._compile_side_by_side(configs, args, kwargs, track)
             timings = {c: self._bench(*args, config=c, **kwargs) for c in track(configs, len(configs), "timing")}
         if entry:
             store.write(entry, [[float(_median(timings[config]))] for config in configs])
         return timings
+
+    def _compile_side_by_side(
+        self, configs: list[Config], args: Sequence[object], kwargs: dict[str, Any], track: Callable[..., Any]
+    ) -> None:
+        jobs: list[Future[Any]] = []
+
+        def order(specialization: Specialization, widths: Widths, finish: object) -> None:
+            if job := specialization.order(widths):
+                jobs.append(job)
+
+        try:
+            with deferring_to(order):
+                for config in configs:
+                    with contextlib.suppress(TreadleError):  # timing raises it again, in its turn
+                        self._compile(config, args, kwargs)
+            list(track(as_completed(jobs), len(jobs), "compiling"))
+        finally:  # after Ctrl-C, Python would not exit until all were done
+            for job in jobs:
+                job.cancel()
 
     def _entry(self, key: Hashable, device: Device, configs: list[Config]) -> str:
         kernel = self.fn

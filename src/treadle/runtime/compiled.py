@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -84,12 +85,15 @@ class PerProcess(dict[Any, Any]):
         return PerProcess, ()
 
 
-def variant(specialization: Specialization, src: Any, widths: Widths, cautious: bool = False) -> CompiledKernel:
-    kernel: CompiledKernel | None = specialization.variants.get((widths, cautious))
-    if kernel is None:
-        built = CompiledKernel(specialization, src, widths, cautious)
-        kernel = specialization.variants.setdefault((widths, cautious), built)
-    return kernel
+def variant(
+    specialization: Specialization, src: Any, widths: Widths, cautious: bool = False, warmup: bool = False
+) -> CompiledKernel:
+    variants: dict[tuple[Widths, bool], CompiledKernel] = specialization.variants
+    if (widths, cautious) not in variants:
+        observer = specialization.observer
+        with observer(specialization, widths, cautious, warmup) if observer else nullcontext():
+            variants.setdefault((widths, cautious), CompiledKernel(specialization, src, widths, cautious))
+    return variants[widths, cautious]
 
 
 class CompiledKernel:
@@ -103,7 +107,7 @@ class CompiledKernel:
         self.n_regs, self.n_spills = (binary.registers, binary.spills // 4) if binary else (0, 0)
         self.asm = Assembly(specialization)
         if binary:
-            text, image = ("ptx", "cubin") if target.startswith("sm") else ("amdgcn", "hsaco")
+            text, image = targets.family_of(target).listings
             self.asm.update({text: binary.assembly, **binary.listings}, **{image: binary.image} if binary.image else {})
         chosen = {name: value for name, value in vars(options).items() if name in KernelMetadata._fields}
         shared = binary.shared_bytes if binary else 0
@@ -176,8 +180,14 @@ class CompiledKernel:
         if self.binary is None:
             raise ArgumentError(f"{self.name} was compiled for the CPU, but its arguments are on {device.name}")
         if device.ordinal not in self._loaded:
+            self._call_load_hook(knobs.runtime.kernel_load_start_hook)
             self._loaded[device.ordinal] = self.function = drivers.gpu().load(self.binary, device)
+            self._call_load_hook(knobs.runtime.kernel_load_end_hook)
         return int(self._loaded[device.ordinal])
+
+    def _call_load_hook(self, hook: knobs.Hook | None) -> None:
+        if hook:
+            hook(self.module, self.function, self.name, {}, self.hash)  # in Triton, the dict names the cache's files
 
     def launcher(self, device: Device, ignored: Sequence[int] = ()) -> Launcher:
         drivers.gpu()  # which refuses after a fork
@@ -203,8 +213,8 @@ class CompiledKernel:
             return self.launcher(device, ignored)
 
         def choose(lengths: tuple[int, ...]) -> Launcher:
-            values: Any = dict(zip(positions, lengths, strict=True))
-            return variant(specialization, self.src, specialization.widths(divisors, values)).launcher(device, ignored)
+            widths = specialization.widths(divisors, dict(zip(positions, lengths, strict=True)))
+            return variant(specialization, self.src, widths).launcher(device, ignored)
 
         return make_chooser(self.binary, ignored, positions, choose)
 
@@ -217,9 +227,7 @@ class CompiledKernel:
     @shown_plainly
     def launch(self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object]) -> Outcome:
         specialization = self.specialization
-        leaves = [
-            leaf for pair in zip(values, specialization.kinds, strict=True) for leaf in arguments.leaves_of(*pair)
-        ]
+        leaves = arguments.all_leaves(values, specialization.kinds)
         widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves))
         kernel = self if widths == self.widths and not self.cautious else variant(specialization, self.src, widths)
         device = targets.device_for(arguments.arrays_of(leaves))

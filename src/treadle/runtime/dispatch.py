@@ -50,8 +50,9 @@ _dispatchers: weakref.WeakValueDictionary[int, Dispatcher] = weakref.WeakValueDi
 
 
 def forget_launches() -> None:
-    for dispatcher in list(_dispatchers.values()):
-        dispatcher.clear()
+    for reference in _dispatchers.valuerefs():  # a copy, since other threads may be adding to them
+        if dispatcher := reference():
+            dispatcher.clear()
 
 
 knobs.shortcuts.append(forget_launches)

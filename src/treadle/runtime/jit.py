@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from types import GenericAlias, MethodType, SimpleNamespace
 from typing import Any, overload
@@ -12,16 +13,17 @@ from treadle.errors import CompilationError, TreadleError, render
 from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
 from treadle.ir import Span
 from treadle.options import Options
-from treadle.runtime import arguments, knobs, targets
+from treadle.runtime import arguments, deferral, knobs, preloading, targets
 from treadle.runtime.aot import ASTSource
 from treadle.runtime.arguments import Constant, Kind, Parameter
 from treadle.runtime.arrays import MockTensor, TensorWrapper, reinterpret
-from treadle.runtime.compiled import variant
-from treadle.runtime.dispatch import USUAL_OPTIONS, Dispatcher, Outcome
+from treadle.runtime.compile_hooks import Declined, DeviceCaches, announced
+from treadle.runtime.compiled import CompiledKernel, variant
+from treadle.runtime.dispatch import USUAL_OPTIONS, Dispatcher, Outcome, forget_launches
 from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launch_options import parse_options
 from treadle.runtime.launcher import define
-from treadle.runtime.specialization import Specialization, ordered
+from treadle.runtime.specialization import Specialization
 
 __all__ = [
     "ConstexprFunction", "JITFunction", "KernelInterface", "MockTensor", "TensorWrapper", "constexpr_function", "jit",
@@ -93,7 +95,34 @@ class JITFunction(KernelSource, KernelInterface):
         if not warmup:
             return self._launch(grid, *args, **kwargs)
         options, values = self._bind(*args, **kwargs)
-        return self.launch(grid, None, options, values, warmup=True).kernel
+        with suppress(Declined):
+            return self.launch(grid, None, options, values, warmup=True).kernel
+
+    @shown_plainly
+    def preload(self, specialization_data: str) -> CompiledKernel | None:
+        """Compile the variant that a compile hook was told of, for this process's target."""
+        kinds, options, divisors, lengths, cautious = preloading.read(self, specialization_data)
+        specialization, src = self._specialized(kinds, options, targets.target_for(targets.default_device()))
+        with suppress(Declined):
+            return variant(specialization, src, specialization.widths(divisors, lengths), cautious, warmup=True)
+        return None
+
+    def variants(self) -> dict[str, CompiledKernel]:
+        """Those that launches have needed, by their hashes."""
+        known = list(self._specializations.values())  # other threads may be adding to these
+        return {kernel.hash: kernel for one, _ in known for kernel in list(one.variants.values())}
+
+    def forget(self) -> None:
+        """Trace and compile anew at the next launch."""
+        self._specializations.clear()
+        self._watched.clear()
+        self.used_global_vals.clear()
+        self.hash = None
+        forget_launches()
+
+    @property
+    def device_caches(self) -> DeviceCaches:
+        return DeviceCaches(self)
 
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
@@ -114,9 +143,14 @@ class JITFunction(KernelSource, KernelInterface):
             scope[f"__default{at}"] = parameter.default
             default = "" if parameter.default is parameter.empty else f"=__default{at}"
             declared.append(f"{'*' * (parameter.kind is parameter.VAR_POSITIONAL)}{parameter.name}{default}")
-        body = [f"try: return {result}", "except __Error as __error: raise __error.with_traceback(None)"]
+        body = [
+            f"try: return {result}",
+            "except __Declined: return None",
+            "except __Error as __error: raise __error.with_traceback(None)",
+        ]
+        scope |= {"__Declined": Declined, "__Error": TreadleError}
         declared += ["*"] * (bool(self._usual) and not keywords_only) + [f"{name}=None" for name in self._usual]
-        return define(self.__name__, [*leading, *declared, "**__options"], body, {**scope, "__Error": TreadleError})
+        return define(self.__name__, [*leading, *declared, "**__options"], body, scope)
 
     @cached_property
     def _bind(self) -> Callable[..., Any]:
@@ -159,16 +193,14 @@ class JITFunction(KernelSource, KernelInterface):
         self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object], warmup: bool = False
     ) -> Outcome:
         kinds = [self.kind_at(at, value) for at, value in enumerate(values)]
-        leaves = [leaf for value, kind in zip(values, kinds, strict=True) for leaf in arguments.leaves_of(value, kind)]
+        leaves = arguments.all_leaves(values, kinds)
         device = targets.device_for(arguments.arrays_of(leaves))
         specialization, src = self._specialized(kinds, options, targets.target_for(device))
         widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves))
-        if warmup and (jobs := ordered.get()) is not None:
-            specialization.order(widths, jobs)
-            return Outcome(None)
-        kernel = variant(specialization, src, widths)
         if warmup:
-            return Outcome(kernel)
+            finish, take = partial(variant, specialization, src, widths, warmup=True), deferral.taker.get()
+            return Outcome(take(specialization, widths, finish) if take else finish())
+        kernel = variant(specialization, src, widths)
         return kernel.start(arguments.grid_of(grid, self.arg_names, values), stream, values, leaves, device)
 
     def _specialized(
@@ -187,16 +219,17 @@ class JITFunction(KernelSource, KernelInterface):
         }
         options = parse_options({"debug": self.debug, **keywords, **shared}, tuple(self.arg_names))
         key = (*kinds, options, target, knobs.language.fp32_default)
-        if key not in self._specializations:
-            specialization = self.specialize(kinds, options, target)
-            self._watched[:] = [(scope, name, value) for (name, _), (value, scope) in self.used_global_vals.items()]
-            self._specializations.setdefault(key, (specialization, ASTSource.of(self, kinds)))
-        return self._specializations[key]
+        if known := self._specializations.get(key):
+            return known
+        specialization = self.specialize(kinds, options, target)
+        specialization.observer = partial(announced, self)
+        used = self.used_global_vals.copy()  # another thread may be tracing
+        self._watched[:] = [(scope, name, value) for (name, _), (value, scope) in used.items()]
+        return self._specializations.setdefault(key, (specialization, ASTSource.of(self, kinds)))
 
     def _unsafe_update_src(self, new_src: str) -> None:
         super()._unsafe_update_src(new_src)
-        self._specializations.clear()
-        vars(self).pop("_launch", None)
+        self.forget()
 
     def repr(self, specialization: object) -> str:
         return self._repr(specialization) if self._repr else self.__name__

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from treadle.runtime.errors import ArgumentError
+
 T = TypeVar("T")
+Hook = Callable[..., object]
 
 shortcuts: list[Callable[[], None]] = []
-"""Each of these forgets what lets repeated launches skip the general path, which alone calls hooks."""
+"""Each of these forgets what lets repeated launches skip the general path, which alone reads settings."""
+
+
+def _changed() -> None:
+    for forget in shortcuts:
+        forget()
 
 
 class Variable(Generic[T]):
@@ -19,13 +28,26 @@ class Variable(Generic[T]):
         self.name, self.parse = name, parse
 
     def __get__(self, group: object, owner: type | None = None) -> T:
-        return self.parse(os.environ.get(self.name, ""))
+        text = os.environ.get(self.name, "")
+        try:
+            return self.parse(text)
+        except ValueError:
+            raise ArgumentError(f"{self.name} must be a number from 0 up, not {text!r}") from None
 
     def __set__(self, group: object, value: T | None) -> None:
-        os.environ[self.name] = "" if value is None else str(int(value) if isinstance(value, bool) else value)
+        if value is None:
+            self.__delete__(group)
+        else:
+            os.environ[self.name] = str(int(value) if isinstance(value, bool) else value)
 
     def __delete__(self, group: object) -> None:
         os.environ.pop(self.name, None)
+
+
+def _amount(text: str, default: float) -> float:
+    if not 0 <= (amount := float(text or default)) < math.inf:
+        raise ValueError
+    return amount
 
 
 def _switch(text: str) -> bool:
@@ -36,34 +58,50 @@ def _cache_folder(text: str) -> str:
     return text or str(Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "treadle"))
 
 
-class HookChain(list[Callable[..., object]]):
-    def add(self, hook: Callable[..., object]) -> None:
-        self.append(hook)
-        for forget in shortcuts:
-            forget()
+class HookChain:
+    """Hooks that are called in the order in which they were added, or in the reverse."""
+
+    def __init__(self, calls: Iterable[Hook] = (), reversed: bool = False) -> None:
+        self.calls, self.reversed = list(calls), reversed
+
+    def add(self, hook: Hook) -> None:
+        if hook not in self.calls:
+            self.calls.append(hook)
+            _changed()
+
+    def remove(self, hook: Hook) -> None:
+        self.calls = [other for other in self.calls if other != hook]
+
+    def __bool__(self) -> bool:
+        return bool(self.calls)
 
     def __call__(self, *args: Any) -> None:
-        for hook in self:
+        for hook in self.calls[:: -1 if self.reversed else 1]:
             hook(*args)
 
 
 class Group:
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        for forget in shortcuts:
-            forget()
+        _changed()
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        _changed()
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Undo, on leaving, whatever was set in this group."""
-        names = [variable.name for variable in vars(type(self)).values() if isinstance(variable, Variable)]
-        variables, attributes = {name: os.environ.get(name, "") for name in names}, dict(vars(self))
+        variables = [variable for variable in vars(type(self)).values() if isinstance(variable, Variable)]
+        texts, attributes = {variable: os.environ.get(variable.name) for variable in variables}, dict(vars(self))
         try:
             yield
         finally:
-            os.environ.update(variables)
+            for variable, text in texts.items():
+                variable.__set__(self, text)
             vars(self).clear()
             vars(self).update(attributes)
+            _changed()
 
 
 class Runtime(Group):
@@ -73,19 +111,23 @@ class Runtime(Group):
     simulate = True  # if not, a launch on the CPU is compiled for the named GPU, and then interpreted
     debug = Variable("TRITON_DEBUG", _switch)
     interpret = False  # where the arguments live decides that
-    launch_enter_hook: Callable[..., object] | None = HookChain()
-    launch_exit_hook: Callable[..., object] | None = HookChain()
+    launch_enter_hook: Hook | None = HookChain()
+    launch_exit_hook: Hook | None = HookChain(reversed=True)
+    kernel_load_start_hook: Hook | None = HookChain()
+    kernel_load_end_hook: Hook | None = HookChain(reversed=True)
+    jit_cache_hook: Hook | None = None  # before a variant is made; if it returns true, none is
+    jit_post_compile_hook: Hook | None = None
 
 
 class Cache(Group):
     dir = Variable("TREADLE_CACHE_DIR", _cache_folder)
-    megabytes = Variable("TREADLE_CACHE_MB", lambda text: float(text or 1024))
+    megabytes = Variable("TREADLE_CACHE_MB", lambda text: _amount(text, 1024))
 
 
 class Compilation(Group):
     always_compile = Variable("TRITON_ALWAYS_COMPILE", _switch)
     instrumentation_mode = ""
-    workers = Variable("TREADLE_WORKERS", lambda text: int(text or min(os.cpu_count() or 1, 16)))
+    workers = Variable("TREADLE_WORKERS", lambda text: int(_amount(text, min(os.cpu_count() or 1, 16))))
 
 
 class Autotuning(Group):
@@ -102,6 +144,7 @@ class Vendor(Group):
     """Libraries set these for Triton's back ends. treadle reads none of them."""
 
     libdevice_path = None
+    use_async_copy = use_buffer_ops = False
 
 
 runtime, cache, compilation, autotuning, language = Runtime(), Cache(), Compilation(), Autotuning(), Language()

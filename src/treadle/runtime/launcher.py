@@ -92,7 +92,7 @@ def make_launcher(
     values += [f"m{at}" for at in range(len(binary.tensor_maps))]
     blocks = "g0, g1, g2"
     if binary.resident_blocks:
-        codes += "iii"
+        codes += "III"  # unsigned, so that a negative size is refused
         values.append(blocks)
         resident, _, _ = launching.blocks_to_launch(binary, (2**31, 1, 1), device.multiprocessors)
         blocks = f"min(g0 * g1 * g2, {resident}), 1, 1"

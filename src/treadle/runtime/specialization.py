@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -19,27 +19,15 @@ from treadle.runtime import knobs, store
 from treadle.runtime.arguments import Kind, Parameter, divisor_bounds, for_frontend
 from treadle.runtime.facts import facts_of
 from treadle.runtime.launcher import Memo
-from treadle.runtime.targets import GPUTarget
-from treadle.targets.nvidia import assembler
+from treadle.runtime.targets import GPUTarget, family_of
 
 Widths = tuple[int, ...]
-
-ordered: ContextVar[list[Future[Binary | None]] | None] = ContextVar("ordered", default=None)
-
-
-@contextlib.contextmanager
-def ordering() -> Iterator[list[Future[Binary | None]]]:
-    """Inside, `warmup` hands its variant to a worker, and returns None. Gives the list of those jobs."""
-    jobs: list[Future[Binary | None]] = []
-    token = ordered.set(jobs)
-    try:
-        yield jobs
-    finally:
-        ordered.reset(token)
 
 
 class Specialization:
     """It takes no lock: two threads that want one variant at once both build it, and get equal binaries."""
+
+    observer: Callable[..., AbstractContextManager[None]] | None = None  # surrounds the making of each variant
 
     def __init__(
         self,
@@ -75,14 +63,20 @@ class Specialization:
     def digest(self) -> str:
         """The front end's output holds all that was read from called functions, globals and settings."""
         text = format_function(self.function, spans=True)
-        return store.digest(text, self.options, self.target, store.source_digest(), assembler_version(self.target))
+        return store.digest(text, self.options, self.target, store.source_digest(), family_of(self.target).tools())
 
     @cached_property
     def _widths(self) -> Memo:
         return Memo(self.program.access_widths)
 
     @cached_property
-    def _jobs(self) -> dict[Widths, Future[Binary | None]]:
+    def _jobs(self) -> dict[tuple[int, Widths], Future[Binary | None]]:
+        """By process too: after a fork, nobody is left to finish the parent's."""
+        return {}
+
+    @cached_property
+    def examples(self) -> dict[Widths, tuple[Sequence[int], dict[int, int]]]:
+        """By widths, the first divisors and rows' lengths that gave them."""
         return {}
 
     @cached_property
@@ -90,33 +84,40 @@ class Specialization:
         """The compiled kernels, by widths and by whether they are cautious."""
         return {}
 
-    def widths(self, divisors: Sequence[int], values: Sequence[Any] | None = None) -> Widths:
-        """`values` are those of the parameters, where they are known. Only the program's `measured` are read."""
-        if self.target == "cpu":
-            return ()
-        pairs = zip(divisors, self.bounds, strict=True)
-        facts = [d if d < 0 else max(least, min(d, most)) for d, (least, most) in pairs]
-        if values is not None:
-            for at, step in self.program.measured:
-                facts.append(min(max(-(-values[at] // step), 4), 9) if self.bounds[at][1] > 0 else 0)
-        widths: Widths = self._widths[tuple(facts)]
+    def widths(self, divisors: Sequence[int], values: Any = None) -> Widths:
+        """`values` has the parameters' values by position, if they are known. Only those of rows' lengths are read."""
+        widths: Widths = ()
+        lengths = {}
+        if self.target != "cpu":
+            pairs = zip(divisors, self.bounds, strict=True)
+            facts = [d if d < 0 else max(least, min(d, most)) for d, (least, most) in pairs]
+            for at, eighth in self.program.measured if values is not None else ():
+                lengths[at], (_, most) = values[at], self.bounds[at]
+                # Up to half of the block is one case, and more than all of it another. 0 is `do_not_specialize`.
+                facts.append(min(max(-(-lengths[at] // eighth), 4), 9) if most > 0 else 0)
+            widths = self._widths[tuple(facts)]
+        self.examples.setdefault(widths, (divisors, lengths))
         return widths
 
     def key(self, widths: Widths, cautious: bool) -> str:
         return store.digest(self.digest, widths, cautious)
 
-    def order(self, widths: Widths, jobs: list[Future[Binary | None]]) -> None:
+    def order(self, widths: Widths) -> Future[Binary | None] | None:
+        """Have a worker start on a variant, unless it is known. `binary` takes the result."""
         from treadle.runtime import workers
 
-        known = self.target == "cpu" or (widths, False) in self.variants or widths in self._jobs
-        if not known and self._stored(widths, False) is None:
-            jobs.append(self._jobs.setdefault(widths, workers.submit(self.function, self.options, self.target, widths)))
+        key = (os.getpid(), widths)
+        known = self.target == "cpu" or (widths, False) in self.variants or key in self._jobs
+        if known or knobs.compilation.workers <= 1 or self._stored(widths, False):
+            return None
+        return self._jobs.setdefault(key, workers.submit(self.function, self.options, self.target, widths))
 
     def binary(self, widths: Widths, cautious: bool) -> Binary:
+        job = None if cautious else self._jobs.pop((os.getpid(), widths), None)
         if binary := self._stored(widths, cautious):
             return binary
-        job = None if cautious else self._jobs.pop(widths, None)
-        binary = (job and job.result()) or self.program.compile(self.target, widths, cautious)
+        binary = job.result() if job and not job.cancelled() else None
+        binary = binary or self.program.compile(self.target, widths, cautious)
         store.write(self.key(widths, cautious), binary)
         return binary
 
@@ -125,13 +126,4 @@ class Specialization:
 
 
 def _backend(target: str) -> Backend:
-    described = GPUTarget.named(target)
-    return Backend(*described, knobs.language.fp32_default or ("tf32" if described.backend == "cuda" else "ieee"))
-
-
-def assembler_version(target: str) -> str:
-    if target.startswith("gfx"):
-        import importlib.metadata
-
-        return next((found.version for found in importlib.metadata.distributions(name="llvmlite")), "")
-    return assembler.version() if target.startswith("sm") and assembler.available() else ""
+    return Backend(*GPUTarget.named(target), knobs.language.fp32_default or family_of(target).fp32_default)

@@ -18,6 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import treadle
 import treadle.binary
 import treadle.ir
 import treadle.outline
@@ -40,8 +41,8 @@ def digest(*parts: object) -> str:
 
 @cache
 def source_digest() -> str:
-    """Stands for treadle's version, and also follows every edit of a checkout."""
-    package, hasher = Path(__file__).parents[1], hashlib.sha256()
+    """Of treadle's version and source, so that it also follows every edit of a checkout."""
+    package, hasher = Path(__file__).parents[1], hashlib.sha256(treadle.__version__.encode())
     for path in sorted(package.rglob("*.py")):
         hasher.update(path.relative_to(package).as_posix().encode() + path.read_bytes())
     return hasher.hexdigest()

@@ -3,13 +3,51 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from treadle.runtime import drivers, knobs
 from treadle.runtime.arrays import Array
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError
+from treadle.targets.nvidia import assembler
+
+
+class Family(NamedTuple):
+    """All that the runtime knows of one vendor's targets."""
+
+    pattern: str  # of their names
+    prefix: str  # of a name, where Triton gives only the number after it
+    backend: str  # as Triton calls it
+    warp_size: int
+    fp32_default: str  # the precision of a dot
+    listings: tuple[str, ...]  # what `.asm` calls the text and the image
+    tools: Callable[[], object]  # tells one installation of the assembler and its libraries from another
+
+
+def _llvm_version() -> str:
+    from importlib.metadata import distributions
+
+    return next((found.version for found in distributions(name="llvmlite")), "")
+
+
+FAMILIES = (
+    Family("cpu", "", "cpu", 32, "ieee", (), str),
+    Family(r"sm([89]\d|1\d\d)", "sm", "cuda", 32, "tf32", ("ptx", "cubin"), assembler.identity),
+    Family("gfx(90a|942|950)", "", "hip", 64, "ieee", ("amdgcn", "hsaco"), _llvm_version),
+)
+
+
+def family_of(name: str) -> Family:
+    for family in FAMILIES:
+        if re.fullmatch(family.pattern, name):
+            return family
+    raise ArgumentError(f"there is no target {name!r}: name cpu, sm80 or a later sm, gfx90a, gfx942 or gfx950")
+
+
+def checked(name: str) -> str:
+    family_of(name)
+    return name
 
 
 class GPUTarget(NamedTuple):
@@ -24,19 +62,13 @@ class GPUTarget(NamedTuple):
         """On the back end "cpu", TREADLE_TARGET may still name a GPU to simulate."""
         if self.backend == "cpu":
             return named_target() or "cpu"
-        return checked(f"sm{self.arch}" if self.backend == "cuda" else str(self.arch).partition(":")[0])
+        prefix = next((family.prefix for family in FAMILIES if family.backend == self.backend), "")
+        return checked(prefix + str(self.arch).partition(":")[0])  # features may follow, as in "gfx942:xnack-"
 
     @staticmethod
     def named(name: str) -> GPUTarget:
-        if name.startswith("sm"):
-            return GPUTarget("cuda", int(name[2:]), 32)
-        return GPUTarget("cpu", "cpu", 32) if name == "cpu" else GPUTarget("hip", name, 64)
-
-
-def checked(name: str) -> str:
-    if not re.fullmatch(r"cpu|sm([89]\d|1\d\d)|gfx9[0-9a-f]{2}", name):
-        raise ArgumentError(f"there is no target {name!r}: name cpu, sm80 or a later sm, gfx90a, gfx942 or gfx950")
-    return name
+        family = family_of(name)
+        return GPUTarget(family.backend, int(name[len(family.prefix) :]) if family.prefix else name, family.warp_size)
 
 
 def named_target() -> str | None:
@@ -76,7 +108,7 @@ def target_for(device: Device | None) -> str:
     name = named_target()
     if device is None:
         return name or "cpu"
-    if name and GPUTarget.named(name).backend != GPUTarget.named(device.target).backend:
+    if name and family_of(name) is not family_of(device.target):
         raise ArgumentError(f"the target is {name}, but the arguments are on {device.name}: pass CPU tensors")
     return name or checked(device.target)
 

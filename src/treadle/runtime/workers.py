@@ -40,13 +40,14 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def _ask(request: bytes) -> Binary | None:
     try:
-        if not getattr(_own, "worker", None):
+        if not hasattr(_own, "worker"):
             _own.worker = _start()
         _own.worker.stdin.write(request)
         _own.worker.stdin.flush()
         answer: Binary | TreadleError | None = pickle.load(_own.worker.stdout)
-    except (OSError, EOFError, pickle.UnpicklingError):
-        _own.worker = None
+    except Exception:  # unpickling raises almost anything on what is no pickle
+        if worker := vars(_own).pop("worker", None):
+            _stop(worker, os.getpid())
         return None
     if isinstance(answer, TreadleError):
         raise answer

@@ -1,5 +1,5 @@
 """Host-side helpers, under the names that Triton gives them."""
 
-from treadle.tools import tensor_descriptor
+from treadle.tools import ragged_tma, tensor_descriptor
 
-__all__ = ["tensor_descriptor"]
+__all__ = ["ragged_tma", "tensor_descriptor"]

@@ -20,6 +20,7 @@ from treadle.tune.moves import Move, moves_from
 
 # A candidate must win each round, of so many runs, by this much. Among many candidates, some win one by luck.
 _ROUNDS, _MARGIN = (4, 12, 24), 0.005
+_JITTER_MICROSECONDS = 0.5  # of any launch, however short
 
 
 class Search:
@@ -67,13 +68,11 @@ class Search:
             if move.schedule not in self._tried:
                 self._tried.add(move.schedule)
                 candidate = with_schedule(self.start.specialization, move.schedule)
-                jobs: list[Future[Binary | None]] = []
-                if not self.start.cautious:  # workers do not build those
-                    candidate.order(self.start.widths, jobs)
-                if not jobs:
-                    jobs.append(Future())
-                    jobs[0].set_result(None)
-                self._compiling[jobs[0]] = move, candidate
+                job = None if self.start.cautious else candidate.order(self.start.widths)  # workers build no others
+                if job is None:
+                    job = Future()
+                    job.set_result(None)
+                self._compiling[job] = move, candidate
 
     @staticmethod
     def _code_of(kernel: CompiledKernel) -> object:
@@ -101,7 +100,7 @@ class Search:
         self.counts["timed"] += 1
         for repeats in _ROUNDS:
             old, new = self.bench.microseconds([self.best, kernel], repeats)
-            if new > old * (1 - _MARGIN):
+            if old - new < max(old * _MARGIN, _JITTER_MICROSECONDS):
                 return
         self.best = kernel
         self.taken.append((move.description, old / new))

@@ -18,6 +18,11 @@ from typing import NamedTuple
 
 from treadle.errors import PTXASError, TreadleError
 
+# Where each tool lies in a toolkit.
+PTXAS = ("bin/ptxas",)
+LIBNVVM = ("lib/libnvvm.so.4", "nvvm/lib64/libnvvm.so.4")
+LIBDEVICE = ("nvvm/libdevice/libdevice.10.bc",)
+
 
 class Assembled(NamedTuple):
     image: bytes
@@ -38,30 +43,39 @@ def toolkits() -> list[Path]:
     return [*roots, Path("/usr/local/cuda")]
 
 
+def _find(*places: str) -> Path | None:
+    return next((root / place for root in toolkits() for place in places if (root / place).exists()), None)
+
+
 def installed(*places: str) -> Path:
     """The first toolkit's file at any of these relative paths."""
-    for path in (root / place for root in toolkits() for place in places):
-        if path.exists():
-            return path
+    if path := _find(*places):
+        return path
     raise TreadleError(f"NVIDIA's {Path(places[0]).name} is not installed: pip install 'treadle[cuda]'")
 
 
 def available() -> bool:
-    return any((root / "bin/ptxas").exists() for root in toolkits())
+    return _find(*PTXAS) is not None
 
 
 @cache
 def version() -> str:
     """Such as "13.0.88"."""
-    banner = subprocess.run([installed("bin/ptxas"), "--version"], capture_output=True, text=True, check=True).stdout
+    banner = subprocess.run([installed(*PTXAS), "--version"], capture_output=True, text=True, check=True).stdout
     return str(re.findall(r"V(\d+\.\d+\.\d+)", banner)[0])
+
+
+def identity() -> tuple[object, ...]:
+    """For the cache's key. The library and its compiler come in a wheel of their own, and state no version."""
+    found = (_find(*places) for places in (LIBNVVM, LIBDEVICE))
+    return version() if available() else None, *(path and path.stat().st_size for path in found)
 
 
 def assemble(ptx: str, arch: str) -> Assembled:
     """`arch` is in NVIDIA's spelling, such as "sm_80" or "sm_90a"."""
     with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
-        command = [str(installed("bin/ptxas")), f"-arch={arch}", "-v", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"]
+        command = [str(installed(*PTXAS)), f"-arch={arch}", "-v", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
             raise PTXASError(_with_quoted_lines(done.stderr, ptx) or f"ptxas ended with status {done.returncode}")

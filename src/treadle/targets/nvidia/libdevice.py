@@ -9,7 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from treadle.errors import TreadleError
-from treadle.targets.nvidia.assembler import installed
+from treadle.targets.nvidia.assembler import LIBDEVICE, LIBNVVM, installed
 
 # Naming a function in `llvm.used` keeps it, with its own signature, whatever type it is declared with here.
 _KEEPER = """
@@ -71,8 +71,8 @@ def _items(ptx: str) -> list[str]:
 
 def _compile(symbol: str) -> str:
     """PTX for the oldest chip that treadle supports, which every later one accepts."""
-    nvvm = ctypes.CDLL(str(installed("lib/libnvvm.so.4", "nvvm/lib64/libnvvm.so.4")))
-    library = installed("nvvm/libdevice/libdevice.10.bc").read_bytes()
+    nvvm = ctypes.CDLL(str(installed(*LIBNVVM)))
+    library = installed(*LIBDEVICE).read_bytes()
     keeper = _KEEPER.replace("SYMBOL", symbol).encode()
     options = [b"-arch=compute_80", b"-ftz=1"]  # Triton, too, lets the library flush subnormals
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
