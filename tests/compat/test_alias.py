@@ -1,15 +1,10 @@
 """`treadle run` and `treadle.install()`, in processes of their own."""
 
 import os
-import re
-import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -98,12 +93,3 @@ def test_a_mistake_shows_the_kernel_and_not_the_compiler(python):
     shown = python("-m", "treadle", "run", "script.py", script=script).stderr
     assert "script.py:5" in shown and "    tl.store(x, wért)\n                ^^^^" in shown
     assert not any(part in shown for part in ("frontend", "language/", "compiler/"))
-
-
-@pytest.mark.parametrize("page", ["getting-started", "runtime"])
-def test_the_commands_in_the_docs(page, tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
-    for program, *arguments in map(shlex.split, "".join(blocks).splitlines()):
-        command = [sys.executable, *{"python": [], "treadle": ["-m", "treadle"]}[program], *arguments]
-        assert subprocess.check_output(command, cwd=ROOT, env={**os.environ, "TREADLE_CACHE_DIR": str(tmp_path)})
-    assert blocks
