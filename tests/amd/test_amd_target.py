@@ -187,6 +187,16 @@ def test_waves_per_eu_bounds_the_registers():
     assert bounded <= 512 // 4 < free
 
 
+def test_warps_that_are_doubled_for_a_large_tile_are_launched():
+    @treadle.jit
+    def kernel(source, out):
+        tl.store(out + tl.arange(0, 2**15), tl.load(source + tl.arange(0, 2**15)))
+
+    source, out = np.arange(2**15), np.zeros(2**15, int)
+    assert kernel[(1,)](source, out, num_warps=1).binary.threads == 2 * 64
+    np.testing.assert_array_equal(out, source)
+
+
 @treadle.jit
 def copy(source, out, start, count):
     at = tl.arange(0, 64)

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from treadle.errors import CompilationError
 from treadle.ir import DType, Op, Value
 from treadle.ir.types import integer, u32, u64
+from treadle.language.foreign import elements_per_register, operand_constraints
 from treadle.lower.context import thread_type
 from treadle.lower.elementwise import define_from_packs, in_packs
 from treadle.targets.amd.context import AmdLowering
@@ -23,9 +24,9 @@ _MARK = re.compile(r"\t\.loc\t.*discriminator (\d+).*\n(?:(?!\t\.loc\t).*\n)*?\t
 
 
 def _word_types(dtype: DType, pack: int) -> list[DType]:
-    """What `pack` elements fill: narrow ones share a register."""
-    size = max(dtype.bytes, min(dtype.bytes * pack, 4))
-    return [integer(8 * size)] * (dtype.bytes * pack // size)
+    """What `pack` elements fill."""
+    sharing = elements_per_register(dtype, pack)
+    return [integer(8 * dtype.bytes * sharing)] * (pack // sharing)
 
 
 def _registers(op: Op, constraints: Sequence[str], types: Sequence[DType], outputs: int) -> list[str]:
@@ -56,10 +57,10 @@ def lower_inline_assembly(lowering: AmdLowering, op: Op) -> None:
     builder, pack = lowering.builder, op.attrs["pack"]
     given, taken = ([_word_types(thread_type(v.dtype), pack) for v in values] for values in (op.results, op.operands))
     types, outputs = [u64 if word is u64 else u32 for words in given + taken for word in words], sum(map(len, given))
-    written = [each for each in op.attrs["constraints"].split(",") if each]
-    registers = _registers(op, [each.lstrip("=&") for each in written if each[0] != "~"], types, outputs)
+    asked = [each.lstrip("=&") for each in operand_constraints(op.attrs["constraints"])]
+    registers = _registers(op, asked, types, outputs)
     constraints = [f"{'=' * (at < outputs)}{{{register}}}" for at, register in enumerate(registers)]
-    clobbers = [each for each in written if each[0] == "~"] + ["~{memory}"] * (not op.attrs["pure"])
+    clobbers = re.findall(r"~[^,]*", op.attrs["constraints"]) + ["~{memory}"] * (not op.attrs["pure"])
     text = _OPERAND.sub(lambda found: registers[int(n)] if (n := found[1] or found[2]) else "$", op.attrs["text"])
 
     def words_of(row: list[Value]) -> list[Value]:

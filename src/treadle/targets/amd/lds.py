@@ -22,13 +22,13 @@ def phase(width: int, banks: int, writes: bool) -> Columns:
     return tuple(1 << bit for bit in range(log2(banks * _BANK_BYTES // max(width, _BANK_BYTES))))
 
 
-def loading_layout(shape: Shape, axis: int, vector: int, size: int, warps: int, reader: Layout) -> Layout:
+def loading_layout(shape: Shape, axis: int, vector: int, size: int, reader: Layout) -> Layout:
     """A layout for loading a tile of `size`-byte elements, `vector` at a time along `axis`, that `reader` will need.
 
     If the reader's vectors run across that axis, each thread takes a small block, and transposes it as it writes.
     Whole words are better read one by one than moved between registers.
     """
-    plain = coalesced(shape, axis, vector, 1 << len(reader.lanes), warps)
+    plain = coalesced(shape, axis, vector, 1 << len(reader.lanes), 1 << len(reader.warps))
     along, held = axis_bits(shape)[axis], len(plain.registers)
     across = tuple(takewhile(lambda bit: bit not in along, reader.registers[: log2(VECTOR_BYTES // size)]))
     if not across or not held or size >= _BANK_BYTES:

@@ -19,7 +19,6 @@ from treadle.passes.simplify import is_innermost_loop
 from treadle.schedule.kernel import Plan
 from treadle.schedule.policy import registers_of
 from treadle.targets.amd import lds
-from treadle.targets.amd.chips import LANES
 from treadle.targets.amd.dots import MfmaPlan, feeding_dots
 
 _FOR_ADDRESSES = 40  # registers, with those that the fragments of two iterations overlap by
@@ -49,12 +48,9 @@ def _choose_recipe(hints: Sequence[str], dots: Sequence[Op], overlap: bool) -> t
 
 
 class Stager:
-    def __init__(
-        self, function: Function, plan: Plan, hints: Sequence[str], warps: int, banks: int, registers: int
-    ) -> None:
+    def __init__(self, function: Function, plan: Plan, hints: Sequence[str], banks: int, registers: int) -> None:
         """`registers` is the most that a thread may have."""
-        self.function, self.plan, self.hints = function, plan, hints
-        self.warps, self.banks, self.registers = warps, banks, registers
+        self.function, self.plan, self.hints, self.banks, self.registers = function, plan, hints, banks, registers
         self.numbers = count()
 
     def run(self) -> None:
@@ -97,8 +93,8 @@ class Stager:
                     wanted.setdefault(load, {}).setdefault(value, (dot.attrs["level"], bit))
         reads: dict[Op, int] = {}
         for load, needs in wanted.items():
-            shape = load.result.shape
-            small = sum(extent > 1 for extent in shape) < 2 or load.result.type.size < LANES * self.warps
+            tile = load.result
+            small = sum(extent > 1 for extent in tile.shape) < 2 or tile.type.size < 1 << len(tile.layout.threads)
             if not small and effect_of(load) is Effect.READ and load.result not in addresses:
                 reads |= self._stage_load(body, load, needs, users[load.result])
         return reads
@@ -137,7 +133,7 @@ class Stager:
         """One that transposes is preferred, since it serves a reader that does not, too."""
         access, shape, size = load.attrs["access"], load.result.shape, load.result.dtype.bytes
         vector, along = access.run if access.realigned else access.width, axis_bits(shape)[access.axis]
-        choices = (lds.loading_layout(shape, access.axis, vector, size, self.warps, reader) for reader in readers)
+        choices = (lds.loading_layout(shape, access.axis, vector, size, reader) for reader in readers)
         return min(choices, key=lambda choice: sum(bit for bit in choice.registers if bit not in along))
 
 

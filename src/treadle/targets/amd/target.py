@@ -48,7 +48,8 @@ class AmdTarget(Target):
         self.chip, self.options, self.cautious = chip, options or Options(), cautious
         check_options(self.options)
         self.hints, self.timing = parse_hints(self.options.schedule_hint), TIMINGS[chip]
-        # The waves that must fit on a SIMD together, and the registers that this leaves to each.
+        # The waves that must fit on a SIMD together, and the registers that this leaves to each. The compiler may
+        # raise `num_warps`, but never beyond one for each SIMD.
         self.waves = max(self.options.num_warps // chips.SIMDS, self.options.waves_per_eu, 1)
         self.registers = chips.REGISTERS_PER_SIMD // self.waves
         super().__init__(chips.machine_of(chip, self.options.matrix_instr_nonkdim or 16))
@@ -61,7 +62,7 @@ class AmdTarget(Target):
 
     def before_scheduling(self, function: Function, plan: Plan) -> None:
         registers = min(self.registers, chips.MOST_VECTOR_REGISTERS)
-        Stager(function, plan, self.hints, self.options.num_warps, self.timing.lds_banks, registers).run()
+        Stager(function, plan, self.hints, self.timing.lds_banks, registers).run()
 
     def propose(self, loop: Op, plan: Plan, ordering: Ordering, options: Options) -> LoopSchedule:
         if "recipe" in loop.attrs:
@@ -74,7 +75,7 @@ class AmdTarget(Target):
         builder = AmdBuilder(Block(function.params), buffers=not self.cautious)
         threads = lower_kernel(function, _KernelLowering(builder, self.machine, options, schedule, buffers))
         requests = order_instructions(threads, builder.is_uniform, self.timing)
-        attributes = self._attributes(threads, buffers)
+        attributes = self._attributes(threads, schedule.warps, buffers)
         # MFMAs work in ordinary registers where 256 of those are enough, which saves moves.
         code = self._assemble(threads, builder, [*attributes, '"amdgpu-agpr-alloc"="0"'])
         if code.spills and self.registers > chips.MOST_VECTOR_REGISTERS:
@@ -103,9 +104,9 @@ class AmdTarget(Target):
             image = link(relocatable)
         return Code(assembly, image, registers, scratch, reach=reach, listings={"llir": text})
 
-    def _attributes(self, threads: Function, buffers: Buffers) -> list[str]:
+    def _attributes(self, threads: Function, warps: int, buffers: Buffers) -> list[str]:
         """LLVM cannot see the dynamic LDS, so it is told how many waves that leaves room for."""
-        warps, shared = self.options.num_warps, max((b.offset + b.bytes for b in buffers.all()), default=1)
+        shared = max((b.offset + b.bytes for b in buffers.all()), default=1)
         most = min(-(-(self.machine.shared_per_processor // shared) * warps // chips.SIMDS), chips.MOST_WAVES)
         knows_grid = any(op.opcode == "num_programs" for op in threads.walk())
         return [
