@@ -58,7 +58,7 @@ def figures(assembly, shared, chip, warps):
     loop = max(model_loops(assembly, chip, warps), key=lambda loop: (loop.matrix_cycles, -loop.line))
     registers, spills = (int(re.search(rf"\.vgpr_{name}: +(\d+)", assembly)[1]) for name in ("count", "spill_count"))
     return {
-        "instructions": len(loop.instructions), "registers": registers, "spills": spills, "LDS": shared,
+        "instructions": len(loop.instructions), "registers": registers, "spills": spills, "LDS": shared >> 10,
         "cycles": loop.cycles, "mca": mca_cycles(loop.instructions, chip), "floor": loop.matrix_cycles,
         "s_nop": sum(text.startswith("s_nop") for text in loop.instructions),
         "moves": sum(text.startswith(("v_mov", "v_accvgpr", "v_pk_mov")) for text in loop.instructions),
@@ -96,16 +96,16 @@ def table(chip="gfx942", *wanted):
     theirs = json.loads(child.stdout)
     from yardstick_cases import CASES
 
-    columns = [column for column in theirs[names[0]] if column != "floor"]
-    print(f"| loop (tile/waves) | code | {' | '.join(columns)} |\n{'|-' * (len(columns) + 2)}|")
+    columns = "instructions", "registers", "LDS", "floor", "cycles", "mca", "spills", "s_nop", "moves"
+    print(f"Triton / none / auto\n| loop (tile/waves) | {' | '.join(columns)} |\n{'|-' * (len(columns) + 1)}|")
     for name in names:
-        case, tile = LOOPS[name]
-        rows = {"Triton": theirs[name]}
+        (case, tile), rows = LOOPS[name], [theirs[name]]
         for hint in "none", "auto":
             binary = compiled(CASES[case]("cpu"), chip, schedule_hint=hint, **tile)
-            rows[hint] = figures(binary.assembly, binary.shared_bytes, chip, binary.threads // 64)
-        for (code, row), title in zip(rows.items(), (name, "", f"MFMAs alone: {rows['auto']['floor']}"), strict=True):
-            print(f"| {title} | {code} | {' | '.join(str(row[column]) for column in columns)} |", flush=True)
+            rows.append(figures(binary.assembly, binary.shared_bytes, chip, binary.threads // 64))
+        cells = {column: " / ".join(str(row[column]) for row in rows) for column in columns}
+        cells["floor"] = str(rows[-1]["floor"])
+        print(f"| {name} | {' | '.join(cells.values())} |", flush=True)
 
 
 def order():
