@@ -89,6 +89,8 @@ nan, inf = np.nan, np.inf
         ("tl.fma(x, x, -1.0)", array([1 + 2**-23, 1], "f4"), array([2**-22 + 2**-46, 0], "f4")),
         ("tl.fma(x, x, -1.0)", array([1 + 2**-30, 1], "f8"), array([2**-29 + 2**-60, 0], "f8")),
         ("tl.umulhi(x, x)", np.array([2**64 - 1, 2**33], "u8"), np.array([2**64 - 2, 4], "u8")),
+        ("tl.div_rn(1, x) + tl.div_rn(x, 2)", array([4, -1], "f4"), array([2.25, -1.5], "f4")),
+        ("x * tl.cdiv(9, 8 / 2)", array([1, 2], "f4"), array([3, 6], "f4")),
         ("tl.clamp(x, -1.0, 1.0)", array([-3, 0.5], "f2"), array([-1, 0.5], "f2")),
     ],
 )

@@ -82,7 +82,8 @@ def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> t
 @operation
 def div_rn(x: Any, y: Any) -> tensor:
     """x / y, rounded to nearest."""
-    return compute("div_rn", float32, _among("div_rn", x, float32), _among("div_rn", y, float32))
+    operands = [_among("div_rn", value, float32) if isinstance(value, tensor) else value for value in (x, y)]
+    return compute("div_rn", float32, *operands)
 
 
 @operation

@@ -13,7 +13,7 @@ from treadle.language.dtypes import int32, uint32
 from treadle.language.shapes import arange, interleave, ravel, zeros, zeros_like
 from treadle.language.sorting import bitonic_merge, flip, sort, topk, xor_combine
 from treadle.language.trace import method, operation
-from treadle.language.values import tensor
+from treadle.language.values import tensor, tensors_in
 
 __all__ = [
     "argmax", "argmin", "bitonic_merge", "cdiv", "cumprod", "cumsum", "flip", "interleave", "max", "min", "ravel",
@@ -37,7 +37,7 @@ def _log2(i: int) -> int:
 def cdiv(x: Any, div: Any) -> Any:
     """x / div, rounded up. Of two constexprs it is a constexpr."""
     for value in (x, div):
-        if not (value.dtype if isinstance(value, tensor) else literal_type(value)).is_int():
+        if not (value.dtype if isinstance(value, tensor) else literal_type(value)).is_int() and tensors_in((x, div)):
             raise checks.expected("each argument of tl.cdiv", "an integer", value)
     return (x + (div - 1)) // div
 
