@@ -185,7 +185,7 @@ def cache(clear: bool) -> None:
         limit = knobs.cache.megabytes
         if clear:
             store.shrink(0)
+        sizes = [status.st_size for _, status in store.entries()]
     except (OSError, treadle.TreadleError) as error:
         raise click.ClickException(str(error)) from None
-    sizes = [status.st_size for _, status in store.entries()]
     click.echo(f"{knobs.cache.dir}: {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {limit:g} MB")

@@ -67,6 +67,14 @@ def test_a_folder_that_cannot_be_made_is_only_a_miss(folder):
     assert store.read(KEY) is None
 
 
+@pytest.mark.parametrize(("of_folder", "of_entry"), [(0o700, 0o600), (0o750, 0o640), (0o777, 0o644)])
+def test_whoever_may_read_the_folder_may_read_its_entries(folder, of_folder, of_entry):
+    folder.mkdir()
+    folder.chmod(of_folder)
+    store.write(KEY, BINARY)
+    assert [path.stat().st_mode & 0o777 for path in folder.iterdir()] == [of_entry]
+
+
 def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft(folder):
     store.write(KEY, "old")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -1,5 +1,9 @@
 """NVIDIA's assembler and device library, which need no GPU."""
 
+import resource
+import subprocess
+from functools import partial
+
 import pytest
 
 from treadle.errors import PTXASError, TreadleError
@@ -31,6 +35,24 @@ def test_setmaxnreg_is_kept():
 def test_an_error_quotes_the_instruction():
     with pytest.raises(PTXASError, match=r"add\.s32 %r0, %nothing, 1;"):
         assembler.assemble(module("add.s32 %r0, %nothing, 1;"), "sm_90a")
+
+
+def test_an_old_assembler_is_named():
+    with pytest.raises(TreadleError, match=r"ptxas is too old, at version \d.*pip install"):
+        assembler.assemble(module("").replace("8.7", "99.0"), "sm_90a")
+
+
+@pytest.mark.parametrize("room", [10, 1000, -1], ids=["for no input", "for half of the output", "for all but a byte"])
+def test_a_full_disk_never_gives_part_of_a_cubin(room, monkeypatch):
+    """With SIGXFSZ ignored, a write past the limit on a file's size fails as one to a full disk does."""
+    whole, limits = assembler.assemble(module(""), "sm_90a").image, resource.getrlimit(resource.RLIMIT_FSIZE)
+    monkeypatch.setattr(subprocess, "run", partial(subprocess.run, restore_signals=False))
+    with pytest.raises(TreadleError, match="a temporary folder with room"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room % len(whole), limits[1]))
+        try:
+            assembler.assemble(module(""), "sm_90a")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_library_functions_expand_side_by_side():

@@ -72,6 +72,8 @@ def write(key: str, value: object) -> None:
         try:
             with open(handle, "wb") as file:
                 file.write(_checksum(key, text) + b"\n" + text)
+                # The folder decides who may read, so that one user can fill a cache for others.
+                os.fchmod(handle, 0o600 | path.parent.stat().st_mode & 0o044)
             os.replace(draft, path)
         finally:
             Path(draft).unlink(missing_ok=True)

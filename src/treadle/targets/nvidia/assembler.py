@@ -10,6 +10,7 @@ import importlib.util
 import os
 import re
 import shutil
+import struct
 import subprocess
 import tempfile
 from functools import cache
@@ -22,6 +23,8 @@ from treadle.errors import PTXASError, TreadleError
 PTXAS = ("bin/ptxas",)
 LIBNVVM = ("lib/libnvvm.so.4", "nvvm/lib64/libnvvm.so.4")
 LIBDEVICE = ("nvvm/libdevice/libdevice.10.bc",)
+
+_NEEDS_ROOM = "it needs a temporary folder with room, which TMPDIR can name"
 
 
 class Assembled(NamedTuple):
@@ -73,16 +76,32 @@ def identity() -> tuple[object, ...]:
 
 def assemble(ptx: str, arch: str) -> Assembled:
     """`arch` is in NVIDIA's spelling, such as "sm_80" or "sm_90a"."""
-    with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
-        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
-        command = [str(installed(*PTXAS)), f"-arch={arch}", "-v", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-        if done.returncode:
-            raise PTXASError(_with_quoted_lines(done.stderr, ptx) or f"ptxas ended with status {done.returncode}")
-        image = Path(folder, "kernel.cubin").read_bytes()
+    command = [str(installed(*PTXAS)), f"-arch={arch}", "-v", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"]
+    try:
+        with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
+            Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+            image = b"" if done.returncode else Path(folder, "kernel.cubin").read_bytes()
+    except OSError as error:
+        raise TreadleError(f"cannot run ptxas: {error}; {_NEEDS_ROOM}") from None
+    if "Unsupported .version" in done.stderr:
+        raise TreadleError(f"{command[0]} is too old, at version {version()}: pip install 'treadle[cuda]'")
+    if done.returncode:
+        raise PTXASError(_with_quoted_lines(done.stderr, ptx) or f"ptxas ended with status {done.returncode}")
+    if not _is_whole(image):  # on a full disk, ptxas writes what fits and reports success
+        raise TreadleError(f"ptxas wrote only part of its output; {_NEEDS_ROOM}")
     registers = max(map(int, re.findall(r"Used (\d+) registers", done.stderr)), default=0)
     spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", done.stderr)))
     return Assembled(image, registers, spills, done.stderr)
+
+
+def _is_whole(elf: bytes) -> bool:
+    """Whether both tables of headers are there. ptxas writes them last."""
+    if len(elf) < 64:
+        return False
+    segments_at, sections_at, segment_bytes, segments, section_bytes, sections = struct.unpack_from("<32x2Q6x4H", elf)
+    end: int = max(segments_at + segment_bytes * segments, sections_at + section_bytes * sections)
+    return len(elf) >= end
 
 
 def _with_quoted_lines(log: str, ptx: str, most: int = 8) -> str:
