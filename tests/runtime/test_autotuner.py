@@ -43,6 +43,13 @@ def test_with_no_gpu_the_first_that_fits_is_taken():
     assert (chosen[0], total[0], tuned.best_config) == (4, 5, Config({"BLOCK": 4}))
 
 
+def test_a_choice_for_the_interpreter_does_not_bind_a_simulated_chip(monkeypatch):
+    tuned = treadle.autotune([Config({"BLOCK": 4}, num_warps=warps) for warps in (64, 2)], [])(count)
+    for target, warps in ("cpu", 64), ("sm80", 2):
+        monkeypatch.setenv("TREADLE_TARGET", target)
+        assert tuned[(1,)](np.zeros(1, np.int32), *np.ones((2, 1)), 5).metadata.num_warps == warps
+
+
 def test_if_none_fits_the_reason_is_given():
     tuned = treadle.autotune([CONFIGS[0], Config({"BLOCK": 2048})], [])(count)
     with pytest.raises(treadle.CompilationError, match="BLOCK < 1024"):

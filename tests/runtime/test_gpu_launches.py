@@ -17,7 +17,8 @@ from stand_in_gpu import Library, on_gpu
 import treadle
 import treadle.language as tl
 from treadle.binary import Binary, TensorMapRecipe
-from treadle.runtime import drivers, knobs
+from treadle.runtime import drivers, knobs, timing
+from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.drivers.cuda import CudaDriver
 from treadle.runtime.errors import ArgumentError, DriverError
 from treadle.runtime.launcher import Memo
@@ -373,6 +374,15 @@ def test_an_array_with_the_cuda_interface_keeps_its_device_and_stream(gpu, kerne
     assert gpu.launches[-1].stream == 13
     kernel[(1,)](array(11), array(12))
     assert gpu.launches[-2] == "synchronize 1"
+
+
+def test_a_choice_on_the_cpu_does_not_keep_the_gpu_from_tuning(gpu, kernel, monkeypatch):
+    monkeypatch.setenv("TREADLE_WORKERS", "1")
+    monkeypatch.setattr(CompiledKernel, "_run_on_cpu", lambda *_: None)
+    monkeypatch.setattr(timing, "do_bench", lambda call, **_: call() or 1 / gpu.launches[-1].block[0])
+    tuned = treadle.autotune([treadle.Config({}, num_warps=warps) for warps in (2, 8)], [])(kernel)
+    assert [tuned[(1,)](x, None).metadata.num_warps for x in (torch.zeros(4), floats(), floats())] == [2, 8, 8]
+    assert len(gpu.launches) == 2 + 2
 
 
 def test_tuning_results_are_kept_on_disk(gpu, kernel, monkeypatch, tmp_path):

@@ -66,6 +66,7 @@ class Autotuner(KernelInterface):
         self.fn, self.arg_names, self.keys = fn, arg_names, key
         self.configs = configs or [Config({})]
         self.cache: dict[Hashable, Config] = {}
+        self._untimed: dict[Hashable, str] = {}  # the keys of `cache` that were chosen on the CPU, and for what target
         self.cache_results = cache_results or knobs.autotuning.cache
         self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
         self.restore_copies: dict[str, Any] = {}
@@ -83,7 +84,9 @@ class Autotuner(KernelInterface):
     def run(self, *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> Any:
         if len(self.configs) > 1:
             key = self._keys[len(args), *kwargs](*args, *kwargs.values())
-            config = self.cache.get(key) or self._tune(key, args, {**kwargs, "grid": grid, "warmup": warmup})
+            config = self.cache.get(key)
+            if config is None or (self._untimed and key in self._untimed):
+                config = self._tune(key, args, {**kwargs, "grid": grid, "warmup": warmup})
         else:
             config = self.configs[0]
         self.best_config = config
@@ -130,19 +133,23 @@ class Autotuner(KernelInterface):
     @shown_plainly
     def _tune(self, key: Hashable, args: Sequence[object], kwargs: dict[str, Any]) -> Config:
         with _tuning, deferring_to(None):
-            if key in self.cache:  # another thread was first
+            device = _device_of([*args, *kwargs.values()])
+            untimed_for = None if device or self._do_bench else targets.target_for(None)
+            # Another thread may have been first. A choice that was not timed holds only where it was made.
+            if key in self.cache and self._untimed.get(key, untimed_for) == untimed_for:
                 return self.cache[key]
             start, self.nargs = time.perf_counter(), self._named(args)
             try:
                 if clash := {name for config in self.configs for name in config.kwargs} & {*kwargs, *self.nargs}:
                     raise ArgumentError(f"Conflicting meta-parameters: `autotune` sets {', '.join(sorted(clash))}")
                 configs = self.prune_configs(kwargs)
-                device = _device_of([*args, *kwargs.values()])
-                if device is None and self._do_bench is None:
+                if untimed_for:
                     best = self._first_that_fits(configs, args, kwargs)
+                    self._untimed[key] = untimed_for
                 else:
                     self.configs_timings = self._timings(key, device, configs, args, kwargs)
                     best = min(configs, key=lambda config: _median(self.configs_timings[config]))
+                    self._untimed.pop(key, None)
                 self.pre_hook({**self.nargs, **kwargs, **best.all_kwargs()}, reset_only=True)
             finally:
                 self.bench_time, self.nargs = time.perf_counter() - start, None
