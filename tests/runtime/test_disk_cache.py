@@ -129,7 +129,7 @@ def test_a_size_that_is_no_number_is_named(size, monkeypatch):
     assert shown == f"Error: TREADLE_CACHE_MB must be a number from 0 up, not {size!r}\n"
 
 
-def test_the_key_covers_all_that_decides_the_code(monkeypatch):
+def test_the_key_covers_all_that_decides_the_code(monkeypatch, tmp_path):
     compiled = []
 
     def fake(program, target, widths, cautious=False):
@@ -168,3 +168,7 @@ def test_the_key_covers_all_that_decides_the_code(monkeypatch):
     assert is_compiled()
     monkeypatch.setattr(assembler, "LIBDEVICE", (__file__,))
     assert is_compiled()
+    monkeypatch.setenv("HIP_DEVICE_LIB_PATH", str(tmp_path))
+    for library in "one ROCm's", "another ROCm's":
+        (tmp_path / "ocml.bc").write_text(library)
+        assert is_compiled(target="gfx942") and not is_compiled(target="gfx942")

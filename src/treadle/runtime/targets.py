@@ -25,16 +25,19 @@ class Family(NamedTuple):
     tools: Callable[[], object]  # tells one installation of the assembler and its libraries from another
 
 
-def _llvm_version() -> str:
+def _llvm_identity() -> tuple[object, ...]:
     from importlib.metadata import distributions
 
-    return next((found.version for found in distributions(name="llvmlite")), "")
+    from treadle.targets.amd.library import ocml_path
+
+    version = next((found.version for found in distributions(name="llvmlite")), None)
+    return version, ocml_path().is_file() and ocml_path().stat().st_size
 
 
 FAMILIES = (
     Family("cpu", "", "cpu", 32, "ieee", (), str),
     Family(r"sm([89]\d|1\d\d)", "sm", "cuda", 32, "tf32", ("ptx", "cubin"), assembler.identity),
-    Family("gfx(90a|942|950)", "", "hip", 64, "ieee", ("amdgcn", "hsaco"), _llvm_version),
+    Family("gfx(90a|942|950)", "", "hip", 64, "ieee", ("amdgcn", "hsaco"), _llvm_identity),
 )
 
 
