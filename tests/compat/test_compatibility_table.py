@@ -253,6 +253,11 @@ def foreign(x):
     tl.extern_elementwise("", "", [1.0], {(tl.float32,): ("my_function", tl.float32)}, True)
 
 
+@refused("AMD's processor number")
+def processor(x):
+    tl.extra.hip.smid()
+
+
 @refused("Narrow atomics")
 def narrow(x):
     tl.atomic_store(x, 1)

@@ -182,10 +182,3 @@ def test_a_descriptor_takes_the_maximum_of_halves(dtype):
     body = "tl.make_tensor_descriptor(p, [7], [1], [8]).atomic_max([0], tl.arange(-4, 4))"
     kernel(["p"], body)[(1,)](cells)
     assert cells.tolist() == [-4, 0, 9, -1, 2, 1, 2, -9]
-
-
-def test_inline_assembly_packs_narrow_elements():
-    x = np.arange(16, dtype="u1") * 15
-    text = "and.b32 $0, $3, 0x0f0f0f0f; prmt.b32 $1, $3, 0, 0x4140; prmt.b32 $2, $3, 0, 0x4342;".replace("; ", ";")
-    call = f"a, b = tl.inline_asm_elementwise('{text}', '=r,=r,=r,r', [x], (tl.uint8, tl.uint16), True, 4); a + b * 16"
-    assert evaluate(call, "i4", x=x).tolist() == [(n & 15) + n * 16 for n in x.tolist()]

@@ -33,7 +33,7 @@ def read_lines(assembly: str, dialect: Dialect) -> list[Line]:
     files = {number: os.path.join(*map(_unescaped, _QUOTED.findall(rest))) for number, rest in declared}
     lines: list[Line] = []
     at = None
-    for raw in re.split(r"\n\s*\.(?:amdhsa_kernel|section\s+\.rodata)", assembly)[0].split("\n"):
+    for raw in re.split(r"\n\s*\.section\s+\.rodata", assembly)[0].split("\n"):
         text = " ".join(raw.partition(dialect.comment)[0].split())
         if text.startswith(".loc "):
             _, number, line, *_ = text.split()

@@ -93,5 +93,5 @@ def modelled(strip: Strip) -> str:
     if not strip.cycles:
         return ""
     stalls = ", ".join(f"{cause} {cycles}" for cause, cycles in list(strip.stalls.items())[:3])
-    busy = f"the matrix core works in {(strip.matrix_cycles or 0) / strip.cycles:.0%}"
+    busy = f"the matrix core is busy for {(strip.matrix_cycles or 0) / strip.cycles:.0%} of them"
     return f"modelled: {strip.cycles} cycles a trip; {busy}{f'; a wave waits for {stalls}' if stalls else ''}"
