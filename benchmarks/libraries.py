@@ -125,8 +125,47 @@ def fla_cases(device="cuda", batch=4, length=4096, heads=16, size=128):
     }
 
 
+def inductor_cases(device="cuda", rows=8192, width=4096):
+    """Plain torch functions, for which `torch.compile` writes the kernels."""
+
+    def compiled(function, *shapes, **settings):
+        def tensor(shape):
+            return torch.randn(shape, device=device, dtype=torch.bfloat16, requires_grad=True)
+
+        return lambda: (torch.compile(function, fullgraph=True, **settings), list(map(tensor, shapes)))
+
+    def loss(logits):
+        return F.cross_entropy(logits.float(), torch.arange(len(logits), device=device))
+
+    def rotate(x, angles):
+        halves = x.chunk(2, -1)
+        return (x * angles.cos() + torch.cat((-halves[1], halves[0]), -1) * angles.sin()).transpose(1, 2).contiguous()
+
+    def flex():
+        from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+        mask = create_block_mask(lambda batch, head, query, key: query >= key, None, None, width, width, device)
+        return compiled(lambda *qkv: flex_attention(*qkv, block_mask=mask), *[(4, 16, width, 128)] * 3)()
+
+    hidden, image = (rows, width), (rows // 128, 128, 56, 56)
+    return {
+        "layer_norm": compiled(lambda x, w, b: F.layer_norm(x, [width], w, b), hidden, width, width),
+        "rms_norm": compiled(
+            lambda x, r, w: F.rms_norm(x + r, [width // 4], w), *[(rows * 4, width // 4)] * 2, width // 4
+        ),
+        "batch_norm": compiled(lambda x, w, b: F.batch_norm(x, None, None, w, b, True).relu(), image, 128, 128),
+        "softmax": compiled(lambda x: (x * 0.1).softmax(-1), hidden),
+        "cross_entropy": compiled(loss, (rows, 50257)),
+        "bias_gelu": compiled(lambda x, b: F.gelu(x + b), hidden, width),
+        "rope": compiled(rotate, (4, rows // 4, 32, 128), (rows // 4, 1, 128)),
+        "cumsum": compiled(lambda x: x.float().cumsum(1), hidden),
+        "transpose_add": compiled(lambda x, y: x.T + y, hidden[::-1], hidden),
+        "flex_attention": flex,
+    }
+
+
 def all_cases(liger=None, fla=None):
-    libraries = {"liger": liger or liger_cases(), "fla": fla or fla_cases()}
+    libraries = {"liger": liger or liger_cases(), "fla": fla or fla_cases(), "inductor": inductor_cases()}
     return {f"{library}/{name}": build for library, cases in libraries.items() for name, build in cases.items()}
 
 
@@ -159,6 +198,14 @@ def microseconds(step, repeats=15, head_start_us=0):
         end.record()
     torch.cuda.synchronize()
     return statistics.median(start.elapsed_time(end) for start, end in spans) * 1000
+
+
+def kernel_microseconds(step, repeats=3):
+    """The time of each kernel in one step, torch's own included."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        microseconds(step, repeats)
+    kernels = (event for event in profile.key_averages() if event.device_time_total)
+    return {event.key[:80]: round(event.device_time_total / repeats, 1) for event in kernels}
 
 
 def thin_out_configs(most):
@@ -200,6 +247,7 @@ def serve(path, *names):
             microseconds(step, 3)
             result["us"] = microseconds(step)
             result["device_us"] = microseconds(step, 7, min(2 * result["us"] + 2000, 15000))
+            result["kernels_us"] = kernel_microseconds(step)
     torch.save(results, path)
 
 
@@ -209,7 +257,7 @@ def measure(groups, folder):
     for number, names in enumerate(groups):
         for compiler, command in COMPILERS.items():
             path = Path(folder, f"{compiler}-{number}")
-            caches = dict.fromkeys(("TREADLE_CACHE_DIR", "TRITON_CACHE_DIR"), f"{path}.cache")
+            caches = {f"{tool}_CACHE_DIR": f"{path}.{tool}" for tool in ("TREADLE", "TRITON", "TORCHINDUCTOR")}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             process = subprocess.Popen([*command, __file__, "--serve", path, *names], env=os.environ | caches, **pipes)
             workers.append((compiler, names, path, process))
@@ -237,8 +285,10 @@ def compare(ours, theirs):
 
 def main(destination, *name_parts):
     names = [name for name in all_cases() if not name_parts or any(part in name for part in name_parts)]
-    liger = [name for name in names if name.startswith("liger/")]
-    groups = [liger] * bool(liger) + [[name] for name in names if name not in liger]
+    shared = {}  # operations that compile quickly share a process
+    for name in names:
+        shared.setdefault(name if "fla/" in name or "flex" in name else name.split("/")[0], []).append(name)
+    groups = list(shared.values())
     with tempfile.TemporaryDirectory() as folder:
         results = measure(groups, folder)
     rows = {name: compare(results["treadle"][name], results["triton"][name]) for name in names}

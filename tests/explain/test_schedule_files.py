@@ -96,6 +96,7 @@ def test_an_illegal_edit_names_both_lines(saved, apply, move, first, second, rea
 def test_a_turn_cannot_be_held_while_waiting_for_a_slot_that_another_group_must_free(module, apply):
     options = {"rows": 128, "width": 64, "num_warps": 8, "num_stages": 2}
     text = edited(explain(attend(module, **options)[0]).schedule(), "frugal = false", "frugal = true")
+    text = re.sub(r"depth = \d", "depth = 2", text)
     with pytest.raises(treadle.CompilationError, match="others free only in their turn"):
         apply(moved(moved(text, "give turn", "acc =", 2, 9), "wait", "ks =", -1, 8), **options)
 

@@ -23,7 +23,7 @@ class Draft:
     buffers: Buffers
     shared_bytes: int
     budget: Budget
-    blocks: int  # that can share a processor, where the kernel has roles
+    blocks: int  # that can share a processor: by its memory, and where the kernel has roles by their registers
 
 
 def completed(draft: Draft, machine: Machine, cautious: bool) -> Draft | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
+from treadle.compiler import plans
 from treadle.compiler.recording import record_loads
 from treadle.errors import CompilationError, render
 from treadle.ir import Decision, Function, Op
@@ -20,6 +21,8 @@ from treadle.schedule.ordering import Ordering
 from treadle.schedule.scheduler import LoopPolicy, Scheduler
 
 _PLAN_FIELDS = {field.name for field in fields(Plan)}
+# Ops that follow from layouts, and hints. A later release may need others, so a file can do without their rows.
+_INCIDENTAL = ("convert", "write shared", "read shared", "prefetch")
 _AFTER_A_NEW_PLAN = "After a change to the plan, delete the [[kernel.loop]] tables, and save the schedule again"
 
 
@@ -52,15 +55,16 @@ class Pinning:
     def refusal(self, message: str, where: Op | None = None) -> ScheduleRefused:
         return ScheduleRefused(f"{self.pinned.origin}: {message}", where.span if where else self.span)
 
-    def permitted(self, plans: Iterable[Plan]) -> list[Plan]:
-        """`plans` as the file changes them. The first has every mechanism that the target and the options allow."""
-        best, *others = plans
+    def candidates(self, function: Function, allowed: Plan) -> list[Plan]:
+        """The plans to try, as the file changes them. Placed ops belong to a plan that no judgement has trimmed."""
         for name, value in self.plan.items():
             if name not in _PLAN_FIELDS:
                 raise self.refusal(f"a plan has no `{name}`")
-            if value is True and name != "frugal" and not getattr(best, name):
+            if value is True and name != "frugal" and not getattr(allowed, name):
                 raise self.refusal(f"the plan has `{name} = true`, which the target or the launch's options rule out")
-        return list(dict.fromkeys(replace(plan, **self.plan) for plan in (best, *others)))
+        decided = self.pinned.loops or self.plan.keys() & {"roles", "prefetch"}
+        best = allowed if decided else plans.preferred(function, allowed)
+        return list(dict.fromkeys(replace(plan, **self.plan) for plan in plans.with_fallbacks(function, best)))
 
     def applied(self, attempts: Iterable[Plan]) -> list[Plan]:
         """A depth may still shrink to fit, unless ops have been placed for it."""
@@ -76,7 +80,7 @@ class Pinning:
             if self.pinned.loops and steps.is_innermost(loop):
                 met.append((_role_of(loop, scheduler), loop.span))
                 if pinned := waiting.pop(names_of(met, self.statements)[-1], None):
-                    proposed = self._placed(pinned, proposed, ordering)
+                    proposed = self._placed(scheduler.function, pinned, proposed, ordering)
             record_loads(scheduler.function, proposed, plan, ordering)
             return proposed
 
@@ -86,15 +90,22 @@ class Pinning:
             raise self.refusal(f"there is no loop in the role {name}; this plan has {roles}. {_AFTER_A_NEW_PLAN}")
         return schedule
 
-    def _placed(self, pinned: PinnedLoop, proposed: LoopSchedule, ordering: Ordering) -> LoopSchedule:
+    def _placed(
+        self, function: Function, pinned: PinnedLoop, proposed: LoopSchedule, ordering: Ordering
+    ) -> LoopSchedule:
         loop, ops = proposed.loop, proposed.ops
         names = dict(zip(ops, names_of(((steps.word_for(op), op.span) for op in ops), self.statements), strict=True))
         by_name = {name: op for op, name in names.items()}
+        statements = {(name.function, name.statement) for name in by_name}
         for name in (pin.name for pin in pinned.pins if pin.name not in by_name):
-            raise self.refusal(f"this loop has no {name}. {_guess(name, by_name, pinned) or _AFTER_A_NEW_PLAN}", loop)
-        places = {by_name[pin.name]: (pin.stage, pin.cluster) for pin in pinned.pins}
+            if name.what not in _INCIDENTAL or (name.function, name.statement) not in statements:
+                advice = _guess(name, by_name, pinned) or _AFTER_A_NEW_PLAN
+                raise self.refusal(f"this loop has no {name}. {advice}", loop)
+            function.decide(loop, "schedule", f"no {name}", "the kernel no longer needs it, so its row has no effect")
+        places = {by_name[pin.name]: (pin.stage, pin.cluster) for pin in pinned.pins if pin.name in by_name}
         for op in (op for op in ops if op not in places and steps.needs_place(proposed, op)):
-            raise self.refusal(f"the {names[op]} needs a stage and a cluster. {_AFTER_A_NEW_PLAN}", op)
+            if names[op].what not in _INCIDENTAL:
+                raise self.refusal(f"the {names[op]} needs a stage and a cluster. {_AFTER_A_NEW_PLAN}", op)
         schedule = steps.with_places(loop, places)
         if steps.listed_places(schedule) == steps.listed_places(proposed):
             return proposed  # which may have the indices' arithmetic elsewhere

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from treadle.binary import Binary
-from treadle.compiler import recording, resources
+from treadle.compiler import plans, recording, resources
 from treadle.compiler.drafts import Draft, completed
 from treadle.compiler.pinning import Pinning
 from treadle.errors import OutOfResources
@@ -24,23 +24,8 @@ from treadle.targets.base import Budget, Code, Target
 
 _HARMLESS_SPILL_BYTES = 64  # cheaper than any mechanism that would have to go to avoid them
 _HOPELESS_SPILL_BYTES = 1024  # only the last plan is then worth the time to assemble
-
-
-def plans(target: Target, options: Options, has_dots: bool) -> Iterator[Plan]:
-    """Best first. Each gives up something that the one before needed registers for."""
-    machine, off = target.machine, set(options.without)
-    room = (options.num_warps + machine.group) * machine.lanes <= machine.most_threads
-    synchronised = options.launch_cooperative_grid or options.launch_pdl
-    plan = Plan(
-        depth=options.num_stages, roles=machine.roles and room and not options.maxnreg and "roles" not in off,
-        persistent="persistent" not in off and not synchronised, tma=machine.copy_engine and "tma" not in off,
-        overlap="overlap" not in off, prefetch="prefetch" not in off,
-    )  # fmt: skip
-    yield plan
-    yield replace(plan, blocks=1)
-    if has_dots:
-        yield replace(plan, blocks=1, overlap=False, prefetch=False)
-    yield replace(plan, blocks=1, roles=False, overlap=False, prefetch=False)
+_SPILL_BYTES_FOR_A_BLOCK = 16
+_AMPLE_DEPTH = 4
 
 
 class Compilation:
@@ -56,7 +41,7 @@ class Compilation:
         self.function = self._with_layouts(function)
         while needed := resources.overflow(self.function, self.machine, self.options):
             self.options = replace(self.options, num_warps=2 * self.options.num_warps)
-            reason = f"with half as many, the tiles that are live at a dot need {needed} registers in each thread"
+            reason = f"with half as many, the tiles that are live at once need {needed} registers in each thread"
             function.decisions.append(
                 Decision(function.span, "warps", f"{self.options.num_warps} computing warps", reason)
             )
@@ -73,14 +58,14 @@ class Compilation:
     def run(self) -> Binary:
         tried: dict[tuple[str, Budget, bool], tuple[Draft, Code]] = {}
         rejections = []
-        has_dots = any(op.opcode == "dot" for op in self.function.walk())
-        candidates = self.pinning.permitted(plans(self.target, self.options, has_dots))
+        candidates = self.pinning.candidates(self.function, plans.allowed(self.machine, self.options))
         held_back = False  # whether the assembler has spilled with registers to spare, to let more blocks in
         while candidates:
             plan = candidates.pop(0)
             draft = self.fitted(plan)
-            if draft is not None and not (plan.blocks or self.pinning.plan) and self._idles_alone(draft):
-                draft = self._with_company(draft.schedule.plan) or draft
+            if draft is not None and not (plan.blocks or self.pinning.plan):
+                leaner = self._with_company(draft.schedule.plan) if self._idles_alone(draft) else None
+                draft = leaner or self._with_spare_depth(draft)
             if draft is None or (key := (format_function(draft.function), draft.budget, held_back)) in tried:
                 continue
             code = self.target.generate(draft.function, draft.schedule, draft.buffers, self.options, draft.budget)
@@ -97,7 +82,33 @@ class Compilation:
             raise self.pinning.refusal("the plan leaves the computing warps too few registers: set `roles = false`")
         draft, code = min(tried.values(), key=lambda pair: (bool(pair[1].complaint), pair[1].spills))
         draft.function.decisions += rejections[: list(tried.values()).index((draft, code))]
-        return self.binary(draft, code)
+        return self.binary(draft, self._with_fewer_registers(draft, code))
+
+    def _with_fewer_registers(self, draft: Draft, code: Code) -> Code:
+        """The assembler takes what registers it finds useful, even if a few less would let in another block."""
+        if code.spills or not code.registers or draft.budget.at_launch:
+            return code
+        most_blocks = min(draft.schedule.plan.blocks or draft.blocks, draft.blocks)
+        limit = resources.next_step_down(self.machine, code.registers, draft.schedule.warps, most_blocks)
+        leaner = limit and self.target.within_registers(code, limit)
+        if not leaner or leaner.spills > _SPILL_BYTES_FOR_A_BLOCK or leaner.complaint:
+            return code
+        reason = f"more blocks then share a processor than with {code.registers}"
+        draft.function.decisions.append(Decision(self.function.span, "plan", f"at most {limit} registers", reason))
+        return leaner
+
+    def _with_spare_depth(self, draft: Draft) -> Draft:
+        """Memory that no further block could use gives a producer more slots."""
+        while len(draft.schedule.roles) > 1 and (plan := draft.schedule.plan).depth < _AMPLE_DEPTH and not plan.frugal:
+            deeper = self._drafted(replace(plan, depth=plan.depth + 1))
+            if deeper.shared_bytes > self.machine.shared_per_block or not completed(
+                deeper, self.machine, self.cautious
+            ):
+                break
+            if (deeper.blocks, deeper.budget) != (draft.blocks, draft.budget):
+                break
+            draft = deeper
+        return draft
 
     def _idles_alone(self, draft: Draft) -> bool:
         """Whether one group of warps is alone on its processor, whose matrix unit then rests during arithmetic."""
@@ -122,26 +133,27 @@ class Compilation:
         shallower = [replace(plan, depth=depth) for depth in range(max(plan.depth, 1), 0, -1)]
         too_deep: list[Decision] = []
         for attempt in self.pinning.applied(p for each in shallower for p in (each, replace(each, frugal=True))):
-            function = self.function.clone()
-            self.target.before_scheduling(function, attempt)
-            scheduler = Scheduler(function, self.machine, self.options.num_warps, attempt, self.cautious)
-            schedule = self.pinning.schedule(
-                scheduler, lambda loop, plan, ordering: self.target.propose(loop, plan, ordering, self.options)
-            )
-            buffers = Buffers(function, self.machine, self.options.num_warps, attempt.frugal)
-            if (size := pack(buffers.all())) <= self.machine.shared_per_block:
-                function.decisions += too_deep[-1:]
-                draft = Draft(function, schedule, buffers, size, Budget(self.options.maxnreg or 0), 0)
+            draft = self._drafted(attempt)
+            if draft.shared_bytes <= self.machine.shared_per_block:
+                draft.function.decisions += too_deep[-1:]
                 return completed(draft, self.machine, self.cautious)
-            too_deep.append(recording.too_deep(function, attempt, size, self.machine))
-        users = [(buffer.name, buffer.bytes, buffer.span) for buffer in buffers.all()]
-        raise OutOfResources(size, self.machine.shared_per_block, "shared memory", users)
+            too_deep.append(recording.too_deep(draft.function, attempt, draft.shared_bytes, self.machine))
+        users = [(buffer.name, buffer.bytes, buffer.span) for buffer in draft.buffers.all()]
+        raise OutOfResources(draft.shared_bytes, self.machine.shared_per_block, "shared memory", users)
+
+    def _drafted(self, plan: Plan) -> Draft:
+        function = self.function.clone()
+        self.target.before_scheduling(function, plan)
+        scheduler = Scheduler(function, self.machine, self.options.num_warps, plan, self.cautious)
+        schedule = self.pinning.schedule(scheduler, partial(self.target.propose, options=self.options))
+        buffers = Buffers(function, self.machine, self.options.num_warps, plan.frugal)
+        return Draft(function, schedule, buffers, pack(buffers.all()), Budget(self.options.maxnreg or 0), 0)
 
     def binary(self, draft: Draft, code: Code) -> Binary:
         schedule, hint = draft.schedule, self.options.schedule_hint * bool(self.target.schedule_hints)
         recording.record_ways(draft.function)
         if code.spills > _HARMLESS_SPILL_BYTES:
-            recording.record_spills(draft.function, code)
+            recording.record_spills(draft.function, code, resources.has_room_to_double(self.machine, self.options))
         return Binary(
             name=self.function.name, target=self.machine.name,
             parameters=tuple(value.dtype.name for value in self.function.params), assembly=code.assembly,

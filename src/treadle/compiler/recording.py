@@ -6,11 +6,11 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from treadle.compiler import resources
-from treadle.ir import Block, Decision, Effect, Function, Op, Value, effect_of
+from treadle.ir import Decision, Effect, Function, Op, effect_of
 from treadle.lower.accesses import vectors
 from treadle.machine import Machine
 from treadle.outline import Allocation, LoopOutline, Outline, RoleOutline
-from treadle.passes.queries import most_trips
+from treadle.passes.trips import most_trips
 from treadle.schedule import policy, steps
 from treadle.schedule.kernel import Plan, Ring
 from treadle.schedule.loop import LoopSchedule
@@ -20,7 +20,7 @@ from treadle.targets.base import Code
 if TYPE_CHECKING:
     from treadle.compiler.drafts import Draft
 
-_REGISTER_STEP, _MOST_BLOCKS = 8, 32
+_MOST_BLOCKS = 32
 
 
 def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...], hint: str) -> Outline:
@@ -35,8 +35,7 @@ def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...],
     if shared_bytes:
         blocks["shared memory"] = resources.blocks_by_memory(machine, shared_bytes, threads)
     if code.registers:
-        allotted = -(-code.registers // _REGISTER_STEP) * _REGISTER_STEP
-        blocks["registers"] = machine.registers_per_processor // (allotted * threads)
+        blocks["registers"] = resources.blocks_by_registers(machine, code.registers, schedule.warps)
     return Outline(
         plan=(*asdict(schedule.plan).items(), *[("hint", hint)] * bool(hint)),
         widths=widths,
@@ -69,12 +68,13 @@ def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, orderin
         users = (stages[op] for op in schedule.ops if load.result in op.inputs())
         if lead := min(users, default=stages[load]) - stages[load]:
             function.decide(load, "prefetch", f"{lead} iteration{'s' * (lead > 1)} ahead, in registers")
-        elif any(op.opcode == "prefetch" and op.span == load.span for op in schedule.ops):
-            function.decide(load, "prefetch", "into the cache", "the tile is too large to wait in registers")
-        elif reason := policy.obstacle_to_loading_early(schedule, load, ordering):
-            function.decide(load, "prefetch", "none", reason, _how_to_free(load, schedule.loop, ordering))
+            continue
+        hinted = any(op.opcode == "prefetch" and op.span == load.span for op in schedule.ops)
+        choice = "only into the cache, in small launches" if hinted else "none"
+        if reason := policy.obstacle_to_loading_early(schedule, load, ordering):
+            function.decide(load, "prefetch", choice, reason, _how_to_free(load, schedule.loop, ordering))
         else:
-            function.decide(load, "prefetch", "none", _why_not_early(load, schedule.loop, plan))
+            function.decide(load, "prefetch", choice, _why_not_early(load, schedule.loop, plan))
 
 
 def _why_not_early(load: Op, loop: Op, plan: Plan) -> str:
@@ -133,9 +133,10 @@ def rejected(plan: Plan) -> str:
     return f"gave up on depth {plan.depth}{' with ' * bool(mechanisms)}{', '.join(mechanisms)}"
 
 
-def record_spills(function: Function, code: Code) -> None:
+def record_spills(function: Function, code: Code, could_use_more_warps: bool) -> None:
     """Blame the tile that takes the most registers where the most are taken."""
-    peak, live = _fullest(function.body, frozenset())
+    # Tiles count where they must be whole. Arithmetic goes a piece at a time.
+    peak, live = resources.fullest(function.body, "reduce", "scan", "dot", "dot_start", "for", "while", "convert")
     tiles = sorted((value for value in live if value.op), key=lambda v: (v.op.span or (), v.name) if v.op else ())
     worst = max(tiles, key=lambda value: (policy.registers_of(value), bool(value.name)), default=None)
     culprit, reason = Op("kernel", span=function.span), f"a thread has {code.registers} registers"
@@ -143,17 +144,5 @@ def record_spills(function: Function, code: Code) -> None:
         culprit, name = worst.op, f"`{worst.name}`" if worst.name else "this tile"
         own = policy.registers_of(worst)
         reason += f", and {name} takes {own}{f' of the {peak} that the live tiles need' * (peak > own)}"
-    function.decide(culprit, "spills", f"{code.spills} bytes", reason, "use more warps (num_warps), or smaller tiles")
-
-
-def _fullest(block: Block, live_after: frozenset[Value]) -> tuple[int, frozenset[Value]]:
-    """Tiles count where they must be whole: across a reduction, a dot or a loop. Arithmetic goes a piece at a time."""
-    live, peaks = set(live_after), [(0, frozenset[Value]())]
-    for op in reversed(block.ops):
-        if op.opcode in ("reduce", "scan", "dot", "dot_start", "for", "while", "convert"):
-            whole = frozenset(value for value in live if not value.made_by("broadcast", "const"))
-            peaks.append((sum(map(policy.registers_of, whole)), whole))
-        live -= set(op.results)
-        peaks += [_fullest(inner, frozenset(live)) for inner in op.blocks]
-        live.update(value for value in op.inputs() if value.layout is not None)
-    return max(peaks, key=lambda peak: peak[0])
+    advice = f"use {'more warps (num_warps), or ' * could_use_more_warps}smaller tiles"
+    function.decide(culprit, "spills", f"{code.spills} bytes", reason, advice)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from treadle.ir import Block, Function, Value
+from collections.abc import Iterable, Iterator, Set
+from operator import itemgetter
+
+from treadle.ir import Block, Function, Op, Value
 from treadle.machine import Machine
 from treadle.options import Options
 from treadle.passes.queries import behind
@@ -16,37 +19,57 @@ _FOR_OPERANDS = 64  # of dots that take them from registers
 _PRODUCER, _PER_COPY, _MOST_FOR_PRODUCER = 40, 8, 120
 _MOST_AFTER_HANDOVER, _STEP = 240, 8
 _MOST_BLOCKS, _MOST_RESIDENT_THREADS = 8, 2048
+_AMPLE_THREADS = 1024  # on a processor: more seldom hide more
 
 
-def _holder(value: Value) -> Value:
-    return behind(value, "broadcast", "reshape", "permute")
+def _live_tiles(block: Block, live_after: Set[Value] = frozenset()) -> Iterator[tuple[Op, Set[Value]]]:
+    """Each op, the last first, with the tiles that hold registers after it. The set changes as the walk goes on."""
 
+    def holders(values: Iterable[Value]) -> set[Value]:
+        return {behind(value, "broadcast", "reshape", "permute") for value in values if value.layout is not None}
 
-def tile_registers(block: Block, live_after: frozenset[Value] = frozenset()) -> int:
-    """The most registers that tiles hold at once, at the dots."""
-    live, peak = set(live_after), 0
+    live = set(live_after)
     for op in reversed(block.ops):
+        yield op, live
+        live -= set(op.results)
+        captured = set(op.inputs()) - set(op.operands) if op.opcode in ("for", "while") else set()
+        for inner in op.blocks:
+            yield from _live_tiles(inner, live | holders(captured))
+        live |= holders(op.inputs())
+
+
+def fullest(block: Block, *opcodes: str) -> tuple[int, frozenset[Value]]:
+    """The most registers that tiles hold after any op of these kinds, and those tiles."""
+    sets = (frozenset(live) for op, live in _live_tiles(block) if op.opcode in opcodes)
+    return max(((sum(map(registers_of, live)), live) for live in sets), key=itemgetter(0), default=(0, frozenset()))
+
+
+def registers_at_dots(block: Block) -> int:
+    peak = 0
+    for op, live in _live_tiles(block):
         if op.opcode in ("dot_start", "dot"):
             held = op.operands[:1] if op.opcode == "dot_start" else []
             # Arithmetic on a large fresh product needs temporaries in proportion.
             fresh = registers_of(op.result) if op.operands[2].constant == 0 else 0
             peak = max(peak, sum(map(registers_of, {*live, *op.results, *held})) + fresh // 64 * 16)
-        live -= set(op.results)
-        captured = set(op.inputs()) - set(op.operands) if op.opcode in ("for", "while") else set()
-        for inner in op.blocks:
-            peak = max(peak, tile_registers(inner, frozenset(live | set(map(_holder, captured)))))
-        live.update(_holder(value) for value in op.inputs() if value.layout is not None)
     return peak
 
 
+def has_room_to_double(machine: Machine, options: Options) -> bool:
+    """Whether twice the warps would each still have all the registers that a thread can have."""
+    return 2 * options.num_warps * machine.lanes * machine.most_registers <= machine.registers_per_processor
+
+
 def overflow(function: Function, machine: Machine, options: Options) -> int:
-    """The registers that tiles need, if no thread can have that many, and twice the warps would each have as many.
+    """The registers that tiles need, if no thread can have that many and more warps would help.
 
     This looks at no schedule, so switching a mechanism off cannot change the layouts, and with them the results.
+    Loads count only where there are no dots, whose operands may well never pass through registers.
     """
-    room = 2 * options.num_warps * machine.lanes * machine.most_registers <= machine.registers_per_processor
     counts_threads = any("tid" in op.attrs["text"] for op in function.walk() if op.opcode == "inline_asm")
-    needed = tile_registers(function.body) if room and not counts_threads and not options.maxnreg else 0
+    if not has_room_to_double(machine, options) or counts_threads or options.maxnreg:
+        return 0
+    needed = registers_at_dots(function.body) or fullest(function.body, "load")[0]
     return needed if needed > machine.most_registers else 0
 
 
@@ -63,13 +86,28 @@ def blocks_by_memory(machine: Machine, shared_bytes: int, threads: int) -> int:
     return max(min(by_memory, _MOST_RESIDENT_THREADS // threads), 1)
 
 
+def blocks_by_registers(machine: Machine, registers: int, warps: int) -> int:
+    """Each of a group's warps has a scheduler, and each scheduler its own registers."""
+    allotted = -(-registers // _STEP) * _STEP * machine.lanes
+    return machine.registers_per_processor // machine.group // allotted * machine.group // warps
+
+
+def next_step_down(machine: Machine, registers: int, warps: int, most_blocks: int) -> int:
+    """The most registers with which more blocks fit, if more are needed and that is not far below; else 0."""
+    blocks = blocks_by_registers(machine, registers, warps)
+    if blocks >= most_blocks or blocks * warps * machine.lanes >= _AMPLE_THREADS:
+        return 0
+    limits = range(registers // _STEP * _STEP, registers * 3 // 4 - 1, -_STEP)
+    return next((limit for limit in limits if blocks_by_registers(machine, limit, warps) > blocks), 0)
+
+
 def share_registers(
     machine: Machine, schedule: KernelSchedule, body: Block, most_blocks: int
 ) -> tuple[int, Budget] | None:
     """The most blocks that leave both roles enough registers, and their budget; None if not even one does."""
     (computing, producer), (work, filling) = schedule.roles, body.ops[0].blocks
     plans = [op.attrs["plan"] for op in work.walk() if op.opcode == "dot_start"]
-    tiles = tile_registers(work)
+    tiles = registers_at_dots(work)
     wanted = tiles + _LEAST_FOR_SCALARS + (0 if plans else _FOR_OPERANDS)
     for_producer = _producer_registers(filling, producer.warps * machine.lanes)
     # The assembler wants each single instruction to fit in what a thread has at the launch.

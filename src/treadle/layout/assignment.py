@@ -51,6 +51,7 @@ class Assignment:
         self.indices, self.users = index_tiles(body), users_in(body)
         self.accesses = [op for op in body.walk() if op.opcode in _GLOBAL and op.operands[0].shape]
         self.reductions = [op for op in body.walk() if op.opcode == "reduce"]
+        self.scanned = {op.operands[0].shape: op.attrs["axis"] for op in body.walk() if op.opcode == "scan"}
         self.twins: dict[Value, list[Value]] = {}  # a loop's argument and its result, which are the same registers
         self.same: dict[Value, list[Value]] = defaultdict(list)  # joined by control flow
         for op in body.walk():
@@ -66,7 +67,17 @@ class Assignment:
         return bool(value.shape) and not value.type.shared and value not in self.indices
 
     def default(self, shape: Shape) -> Layout:
-        return coalesced(shape, len(shape) - 1, 4, self.machine.lanes, self.warps)
+        return self._coalesced(shape, len(shape) - 1, 4)
+
+    def _coalesced(self, shape: Shape, axis: int, vector: int) -> Layout:
+        """For a scan, warps split other axes, or else take one stretch each: they then exchange the fewest totals."""
+        layout = coalesced(shape, axis, vector, self.machine.lanes, self.warps)
+        if shape not in self.scanned or 0 in layout.warps:
+            return layout
+        along, held = axis_bits(shape)[self.scanned[shape]], axis_bits(shape)[axis][: log2(vector)]
+        free = [bit for bit in (*layout.registers, *layout.warps) if bit not in held or bit in layout.warps]
+        warps = sorted(sorted(free, key=lambda bit: (bit in along, -bit))[: len(layout.warps)])
+        return coalesced(shape, axis, vector, self.machine.lanes, tuple(warps)) if warps else layout
 
     def run(self) -> None:
         dots = [op for op in self.body.walk() if op.opcode == "dot"]
@@ -135,8 +146,8 @@ class Assignment:
         shape, axis, lanes = op.operands[0].shape, op.attrs["access"].axis, self.machine.lanes
         if offered is None:  # tiles that may meet in arithmetic should agree, so take the longest vector among them
             alike = [o for o in self.accesses if o.operands[0].shape == shape and o.attrs["access"].axis == axis]
-            layout = coalesced(shape, axis, max(map(_vector, alike)), lanes, self.warps)
-            best = coalesced(shape, axis, _vector(op), lanes, self.warps)
+            layout = self._coalesced(shape, axis, max(map(_vector, alike)))
+            best = self._coalesced(shape, axis, _vector(op))
             if op.opcode != "load" or _access_cost(op, layout) > 2 * _access_cost(op, best):
                 layout = best
         else:
@@ -145,7 +156,7 @@ class Assignment:
             )
             options = [
                 (offered, 0),
-                (coalesced(shape, axis, _vector(op), lanes, self.warps), converting + _BARRIER_LATENCY),
+                (self._coalesced(shape, axis, _vector(op)), converting + _BARRIER_LATENCY),
             ]
             if offered.warps:
                 options.append((coalesced(shape, axis, _vector(op), lanes, offered.warps), converting))

@@ -10,12 +10,12 @@ from typing import Any
 from treadle.ir import Block, Builder, Function, Op, Value
 from treadle.layout.assignment import Assignment, access_operands, loaded
 from treadle.layout.dots import DotPlan
-from treadle.layout.linear import Layout, SharedLayout, coalesced, swizzled
+from treadle.layout.linear import Layout, SharedLayout, axis_bits, coalesced, swizzled
 from treadle.layout.reduction import plan_of
 from treadle.layout.rules import operand_layout, result_layout
 from treadle.layout.transfer import stays_in_thread
 from treadle.machine import Machine
-from treadle.passes.queries import CONTROL, is_arithmetic
+from treadle.passes.queries import CONTROL, behind, is_arithmetic
 
 _MOST_KEPT_REGISTERS = 32  # of a dot's operand, across a loop; a larger one is read from shared memory each time
 _DEEPEST_RECOMPUTATION = 8
@@ -29,6 +29,14 @@ def assign_layouts(function: Function, body: Block, machine: Machine, warps: int
 
 def _free(value: Value, layout: Layout) -> bool:
     return value.layout is None or stays_in_thread(value.layout, layout)
+
+
+def _adjacent_axis(value: Value) -> int:
+    """The axis whose elements are neighbours in global memory, or else in a thread's registers."""
+    if load := value.made_by("load"):
+        return int(load.attrs["access"].axis)
+    bits = axis_bits(value.shape)
+    return max(range(len(bits)), key=lambda axis: (value.layout.vector(bits[axis][:2]) if value.layout else 0, axis))
 
 
 class _Converter:
@@ -111,34 +119,38 @@ class _Converter:
     def _convert_dot(self, op: Op) -> None:
         plan: DotPlan = op.attrs["plan"]
         op.operands[2] = self._as(op.operands[2], plan.layout("c"))
+        size = sum(value.type.size * value.dtype.bytes for value in op.operands[:2])
+        # Whole rows and columns would not fit in a thread, so plain multiply-adds read theirs as they go.
+        streams = plan.scalar and 2 * size <= self.assignment.machine.shared_per_block
+        staged = {}
         for index, name in enumerate("ab"):
-            value, k_axis = op.operands[index], len(op.result.shape) - 1 - index
+            value, k_axis, layout = op.operands[index], len(op.result.shape) - 1 - index, plan.layout(name)
             invariant = self.homes.get(value) is not self.builder and value.layout is not None
-            if plan.instruction.asynchronous and (index or invariant or loaded(value)):
-                op.operands[index] = self._for_matrix_unit(value, k_axis)
-                continue
-            layout = plan.layout(name)
             large = len(layout.offsets) * value.dtype.bytes > 4 * _MOST_KEPT_REGISTERS
-            if invariant and large and not _free(value, layout):
-                shared = self._in_shared(value, swizzled(value.shape, k_axis, value.dtype.bytes))
-                op.operands[index] = self._add(self.builder, "from_shared", shared, layout)
+            converted = behind(value, "permute").made_by("convert")  # it would pass through shared memory anyway
+            if plan.instruction.asynchronous and (index or invariant or loaded(value) or converted):
+                op.operands[index] = self._staged(value, k_axis, any_order=value.dtype.bytes == 2)
+            elif streams and not _free(value, layout) and (large or not invariant):
+                staged[index] = self._staged(value, k_axis, any_order=plan.instruction.k == 1)
+            elif invariant and large and not _free(value, layout):
+                staged[index] = self._in_shared(value, swizzled(value.shape, k_axis, value.dtype.bytes))
             else:
                 op.operands[index] = self._as(value, layout)
+        for index, view in staged.items():
+            op.operands[index] = self._add(self.builder, "from_shared", view, plan.layout("ab"[index]))
 
-    def _for_matrix_unit(self, value: Value, k_axis: int) -> Value:
-        """`value` in shared memory. It keeps the order of global memory where the unit can read that."""
+    def _staged(self, value: Value, k_axis: int, any_order: bool) -> Value:
+        """`value` in shared memory: with k adjacent, or with `any_order` as it comes."""
         if (op := value.made_by("permute")) and op.operands[0].layout is not None:
             order = op.attrs["order"]
-            source = self._for_matrix_unit(op.operands[0], order[k_axis])
+            source = self._staged(op.operands[0], order[k_axis], any_order)
             return self._add(
                 self.homes[source], "permute", source, source.layout.permuted(source.shape, order), order=order
             )
-        while op := value.made_by("convert"):
-            value = op.operands[0]
-        load = value.made_by("load")
-        axis = load.attrs["access"].axis if load else len(value.shape) - 1
-        either_way = value.dtype.bytes == 2 and axis >= len(value.shape) - 2
-        return self._in_shared(value, swizzled(value.shape, axis if either_way else k_axis, value.dtype.bytes))
+        value = behind(value, "convert")
+        axis = _adjacent_axis(value)
+        as_held = any_order and axis >= len(value.shape) - 2
+        return self._in_shared(value, swizzled(value.shape, axis if as_held else k_axis, value.dtype.bytes))
 
     def _in_shared(self, value: Value, shared: SharedLayout) -> Value:
         if value.layout is None:

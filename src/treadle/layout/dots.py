@@ -78,7 +78,7 @@ def plan_dots(function: Function, machine: Machine, warps: int, most_registers: 
             if op.opcode != "dot":
                 builder.block.ops.append(op)
                 continue
-            plan, reason = _plan(op, machine, warps, registers, op in chained)
+            plan, reason = _plan(op, machine, warps, registers, op in chained, bool(feeding[op]))
             function.decide(op, "dot", plan.instruction.name, *reason)
             inputs = plan.instruction.inputs
             a, b = (value if value.dtype in inputs else builder.cast(value, inputs[0]) for value in op.operands[:2])
@@ -93,7 +93,9 @@ def plan_dots(function: Function, machine: Machine, warps: int, most_registers: 
         block.substitute(replaced)
 
 
-def _plan(op: Op, machine: Machine, warps: int, registers: int, chained: bool) -> tuple[DotPlan, tuple[str, ...]]:
+def _plan(
+    op: Op, machine: Machine, warps: int, registers: int, chained: bool, fed: bool
+) -> tuple[DotPlan, tuple[str, ...]]:
     a, b, c = op.operands
     *batch, m, n = c.shape
     extents = (batch[0] if batch else 1, m, n, a.shape[-1])
@@ -115,6 +117,8 @@ def _plan(op: Op, machine: Machine, warps: int, registers: int, chained: bool) -
                 second_best = (f"{instruction.name} {obstacle}",)
             else:
                 plan = _spread(instruction, extents, warps, chained)
+                if fed and a.dtype is f32 and not instruction.asynchronous:
+                    return _k_as_in_result(plan), second_best
                 a_packing, b_packing = map(_elements_per_word, (a, b))
                 if chained or instruction.asynchronous or max(a_packing, b_packing) * a.dtype.bits <= 32:
                     return plan, second_best
@@ -191,6 +195,19 @@ def _widen_k(plan: DotPlan, packing: int) -> DotPlan:
         return plan
     order = own[:wanted] + in_lanes + own[wanted:]
     return replace(plan, k_order=tuple(order.index(bit) for bit in plan.k_order))
+
+
+def _k_as_in_result(plan: DotPlan) -> DotPlan:
+    """Reorder k so that lanes hold the left operand's columns as they hold a product's, if that is all that differs."""
+    instruction = plan.instruction
+    pairs = [
+        (ours, theirs) for ours, theirs in zip(instruction.a.lanes, instruction.c.lanes, strict=True) if ours != theirs
+    ]
+    if any(ours[0] != "k" or theirs[0] != "n" or theirs[1] >= len(plan.k_order) for ours, theirs in pairs):
+        return plan
+    moved = {ours[1]: theirs[1] for ours, theirs in pairs}
+    others = (bit for bit in plan.k_order if bit not in moved.values())
+    return replace(plan, k_order=tuple(moved[bit] if bit in moved else next(others) for bit in plan.k_order))
 
 
 def _scalar_plan(source: DType, result: DType, extents: tuple[int, ...], machine: Machine, warps: int) -> DotPlan:

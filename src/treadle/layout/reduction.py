@@ -44,7 +44,9 @@ def plan_reduction(layout: Layout, bits: Columns, member_bytes: Sequence[int], s
     registers, lanes, warps = (tuple(bit for bit in bits if bit in columns) for columns in layout)
     done = [bit for bit in registers + lanes if not (scan and warps and bit > warps[0])]
     remaining = sorted(bit for bit in (*layout.registers, *layout.threads) if bit and bit not in done)
-    exchanged = (*warps, *(bit for bit in remaining if bit not in warps))
+    # Lowest come the bits that one access can cover, and then the lanes', which so fall in different banks.
+    vector = (*(bit for bit in remaining if bit in layout.registers), *warps)[:2]
+    exchanged = tuple(dict.fromkeys((*vector, *(bit for bit in layout.lanes if bit in remaining), *remaining)))
     return ReductionPlan(registers, lanes, warps, exchanged, tuple(member_bytes))
 
 

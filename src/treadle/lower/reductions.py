@@ -12,6 +12,7 @@ from treadle.layout.reduction import ReductionPlan, plan_of
 from treadle.layout.transfer import without
 from treadle.lower import shared
 from treadle.lower.context import Handler, Lowering
+from treadle.passes.dead_code import has_effect
 
 Item = list[Value]  # one element of each operand
 Items = dict[int, Item]
@@ -33,6 +34,14 @@ class _Combiner:
         if key not in self._combined:
             self._combined[key] = self.lowering.call(self.op.blocks[0], key)
         return self._combined[key]
+
+    def combine_pair(self, is_late: Value, own: Item, other: Item) -> Item:
+        """In the order of the axis, unless the order makes no difference."""
+        (block,) = self.op.blocks
+        step = block.yielded[0].made_by("add", "mul", "and", "or", "xor")
+        if step and set(step.operands) == set(block.args):
+            return self.combine(own, other)
+        return self.combine(self.choose(is_late, other, own), self.choose(is_late, own, other))
 
     def choose(self, condition: Value, yes: Item, no: Item) -> Item:
         return [self.lowering.builder.emit("select", condition, a, b) for a, b in zip(yes, no, strict=True)]
@@ -96,7 +105,13 @@ def _scan(lowering: Lowering, op: Op) -> None:
     never = builder.const(0, i1)
 
     def extended(carry: _Carry, item: Item) -> Item:
-        return item if carry.valid is never else combiner.choose(carry.valid, combiner.combine(carry.item, item), item)
+        if carry.valid is never:
+            return item
+        if any(map(has_effect, op.blocks[0].walk())):  # an assertion must not see what stands for no carry
+            return list(
+                builder.branch(carry.valid, lambda: lowering.call(op.blocks[0], carry.item + item), lambda: item)
+            )
+        return combiner.choose(carry.valid, combiner.combine(carry.item, item), item)
 
     def carries(totals: Items, layout: Layout, bits: Columns) -> dict[int, _Carry]:
         """Halve the groups along the lowest bit on the way up; on the way down, the later half gets the earlier too."""
@@ -115,10 +130,7 @@ def _scan(lowering: Lowering, op: Op) -> None:
             return result
         is_late = builder.apply("xor", lowering.thread_bit(layout.lanes.index(bit)), combiner.reverse)
         others = {at: combiner.neighbour(item, layout, bit) for at, item in totals.items()}
-        both = {
-            at: combiner.combine(combiner.choose(is_late, others[at], item), combiner.choose(is_late, item, others[at]))
-            for at, item in totals.items()
-        }
+        both = {at: combiner.combine_pair(is_late, item, others[at]) for at, item in totals.items()}
         for at, carry in carries(both, above, bits[1:]).items():
             item = combiner.choose(is_late, extended(carry, others[at]), carry.item)
             result[at] = _Carry(item, builder.emit("or", is_late, carry.valid))

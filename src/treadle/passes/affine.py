@@ -7,7 +7,7 @@ from treadle.ir import Block, Op, Value
 from treadle.passes.box import Box
 from treadle.passes.index_reader import UNBOUNDED, IndexReader, NotABox
 from treadle.passes.polynomial import Atom, Polynomial
-from treadle.passes.queries import most_trips
+from treadle.passes.trips import most_trips
 from treadle.passes.unobserved import AxisFlow
 
 

@@ -116,11 +116,3 @@ class Flow:
                 return None
             work += sources
         return frozenset(found)
-
-
-def most_trips(loop: Op) -> int | None:
-    """A bound on the trips of a counted loop, if one is plain to see."""
-    trips = loop.operands[1]
-    choice = trips.made_by("select")
-    bounds = [value.constant for value in (choice.operands[1:] if choice else [trips])]
-    return None if None in bounds else int(max(bounds))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from treadle.ir import Effect, Function, Op
@@ -15,6 +16,7 @@ from treadle.schedule.ordering import Ordering, Pairs
 
 LONGEST_SIDE, _MOST_AXES, _ROW_BYTES = 256, 5, 128
 _MOST_PIECE_BYTES = 2048
+_SMALLEST_LOAD = 4096  # bytes, where the computing warps start their own copies
 _SMALLEST_STORE = 8192  # bytes: below that, fetching the tensor map takes longer than the store
 
 
@@ -31,6 +33,13 @@ class Boxes:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.affine, self.indices = AffineAnalysis(function.body), index_tiles(function.body)
+
+    def of_loads(self, loads: Collection[Op], by_producer: bool) -> dict[Op, Box | None]:
+        if by_producer or any(load.result.type.size * load.result.dtype.bytes >= _SMALLEST_LOAD for load in loads):
+            return {load: self.of(load) for load in loads}
+        for load in loads:
+            self.function.decide(load, "copy", "by threads", "the engine is slower with tiles that are all so small")
+        return {}
 
     def of(self, op: Op) -> Box | None:
         """The box of a load or store, if it has one that the engine can copy. Records why not."""

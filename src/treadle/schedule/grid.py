@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from treadle.ir import Block, Builder, Function, Op, Value
 from treadle.ir.types import i32, u32
-from treadle.passes.queries import Flow, holds_dot, most_trips, users_in
+from treadle.passes.queries import Flow, holds_dot, users_in
+from treadle.passes.trips import most_trips
 
 GRID_PARAMETERS = 3
 

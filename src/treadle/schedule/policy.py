@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from treadle.ir import Effect, Op, Value, effect_of
-from treadle.passes.queries import is_arithmetic, most_trips
+from treadle.passes.queries import is_arithmetic
 from treadle.passes.simplify import is_innermost_loop
+from treadle.passes.trips import most_trips
 from treadle.schedule.checker import last_readers
 from treadle.schedule.kernel import Plan
 from treadle.schedule.loop import Cluster, LoopSchedule
@@ -33,18 +34,23 @@ def upstream_ops(schedule: LoopSchedule, op: Op, through_carried: bool = False) 
 
 def obstacle_to_loading_early(schedule: LoopSchedule, load: Op, ordering: Ordering) -> str:
     """Why `load` cannot be made iterations ahead of the rest of its loop, or nothing."""
+    return _obstacle_to_moving(schedule, load, ordering) or _obstacle_to_address(schedule, load, ordering)
+
+
+def _obstacle_to_address(schedule: LoopSchedule, load: Op, ordering: Ordering) -> str:
     sources = upstream_ops(schedule, load, through_carried=True)
     if load in sources:
         return "its address depends on what it loaded before"
-    for op in (load, *sources):
-        if op.opcode in ("load", "ring_push"):
-            if blocker := ordering.obstacle(op, ordering.inside(schedule.loop)):
-                return f"it must keep its order with the {blocker.opcode} at {blocker.span}"
-            if effect_of(op) & Effect.FENCE:
-                return "it is volatile"
-        elif not all(is_arithmetic(inner) or inner.opcode in ("convert", "if", "yield") for inner in op.walk()):
-            return f"its address depends on the {op.opcode} at {op.span}"
-    return ""
+    return next(filter(None, (_obstacle_to_moving(schedule, op, ordering) for op in sources)), "")
+
+
+def _obstacle_to_moving(schedule: LoopSchedule, op: Op, ordering: Ordering) -> str:
+    if op.opcode in ("load", "ring_push"):
+        if blocker := ordering.obstacle(op, ordering.inside(schedule.loop)):
+            return f"it must keep its order with the {blocker.opcode} at {blocker.span}"
+        return "it is volatile" if effect_of(op) & Effect.FENCE else ""
+    plain = all(is_arithmetic(inner) or inner.opcode in ("convert", "if", "yield") for inner in op.walk())
+    return "" if plain else f"its address depends on the {op.opcode} at {op.span}"
 
 
 def overlapped_dots(schedule: LoopSchedule) -> tuple[Op, Op] | None:
@@ -197,12 +203,16 @@ def _place_loads(schedule: LoopSchedule, stage: int, plan: Plan, ordering: Order
             place(op, stage - _TRIPS_AHEAD_IN_CACHE, back)
 
 
-def _early_loads(schedule: LoopSchedule, ordering: Ordering) -> list[Op]:
-    """The loads of an innermost loop that may start before their iteration does, the last first."""
+def _repeated_loads(schedule: LoopSchedule) -> list[Op]:
+    """The loads of an innermost loop that runs often enough to look ahead, the last first."""
     if not is_innermost_loop(schedule.loop) or 0 < (most_trips(schedule.loop) or 0) < FEWEST_TRIPS_TO_PREFETCH:
         return []
-    loads = (op for op in reversed(schedule.ops) if op.opcode == "load")
-    return [load for load in loads if not obstacle_to_loading_early(schedule, load, ordering)]
+    return [op for op in reversed(schedule.ops) if op.opcode == "load"]
+
+
+def _early_loads(schedule: LoopSchedule, ordering: Ordering) -> list[Op]:
+    """Those that may start before their iteration does."""
+    return [load for load in _repeated_loads(schedule) if not obstacle_to_loading_early(schedule, load, ordering)]
 
 
 def _into_registers(loads: list[Op]) -> list[Op]:
@@ -216,8 +226,12 @@ def _into_registers(loads: list[Op]) -> list[Op]:
 
 
 def add_cache_hints(loop: Op, ordering: Ordering) -> None:
-    """What cannot wait in registers for its iteration can at least be on its way to the cache."""
-    early, ops = _early_loads(LoopSchedule(loop), ordering), loop.blocks[0].ops
-    for load in set(early) - set(_into_registers(early)):
-        if load.attrs["access"].run > 1 and not any(value.layout for value in load.operands):
+    """What cannot wait in registers, or may not pass a store, can at least be on its way to the cache."""
+    schedule, ops = LoopSchedule(loop), loop.blocks[0].ops
+    held = _into_registers(_early_loads(schedule, ordering))
+    for load in _repeated_loads(schedule):
+        if load in held or not load.result.shape or effect_of(load) is not Effect.READ:
+            continue
+        computed = load.attrs["access"].run > 1 and not any(value.layout for value in load.operands)
+        if computed and not _obstacle_to_address(schedule, load, ordering):
             ops.insert(ops.index(load), Op("prefetch", load.operands, (), dict(load.attrs), span=load.span))

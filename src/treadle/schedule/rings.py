@@ -75,13 +75,20 @@ def _replace_load(block: Block, load: Op, ring: Ring, box: Box | None, users: li
     for inner in blocks_in(block):
         inner.ops = [op for op in inner.ops if not (op.results and op.results[0] in direct)]
     last = last_readers(block.ops, slot)[-1]
+    if last.opcode == "from_shared":  # the assembler sinks reads to their multiply-adds, but not past a release
+        last = next((op for op in block.ops if _streams(op, last.result)), last)
     block.ops.insert(block.ops.index(last) + 1, Op("ring_release", [slot], attrs={"ring": ring}, span=load.span))
-    if direct and slot.op and (box is None or box.has_edges):
+    views, readers = {slot}, set()
+    for op in block.walk():
+        if not views.isdisjoint(op.operands):
+            readers.add(op.opcode)
+            views.update(op.results if op.opcode == "permute" else ())
+    ring.read_by_threads |= not readers.isdisjoint(("from_shared", "gather"))
+    if "dot_start" in readers and slot.op and (box is None or box.has_edges):
         # What threads copy must be published before the matrix unit reads it. That is slow, so the wait tells which.
         slot.op.attrs.update(publish=True, **({"box": box} if box else {}))
         slot.op.operands = box.inputs if box else []
-    views = {slot}
-    for op in block.walk():
-        if op.opcode in ("permute", "from_shared", "gather") and op.operands[0] in views:
-            views.add(op.result)
-            ring.read_by_threads |= op.opcode != "permute"
+
+
+def _streams(op: Op, operand: Value) -> bool:
+    return op.opcode == "dot" and op.attrs["plan"].scalar and operand in op.operands[:2]

@@ -8,7 +8,8 @@ from treadle.ir import Block, Effect, Function, Op, effect_of
 from treadle.machine import Machine
 from treadle.passes.box import Box
 from treadle.passes.dead_code import remove_dead_code
-from treadle.passes.queries import blocks_in, holds_dot, index_tiles, most_trips, users_in
+from treadle.passes.queries import blocks_in, holds_dot, index_tiles, users_in
+from treadle.passes.trips import most_trips
 from treadle.schedule import grid, policy
 from treadle.schedule.asynchronous import split_dots
 from treadle.schedule.boxes import Boxes
@@ -22,7 +23,7 @@ from treadle.schedule.roles import producible, split_roles
 
 LoopPolicy = Callable[[Op, Plan, Ordering], LoopSchedule]
 _SMALLEST_SLOT = 64  # bytes
-_FEWEST_TRIPS_FOR_ROLES = 8
+FEWEST_TRIPS_FOR_ROLES = 8
 _BYTES_IN_FLIGHT, _MOST_SLOTS = 48 * 1024, 8
 
 
@@ -40,7 +41,8 @@ class Scheduler:
         produced = self._loads_for_producer(ordering) if plan.roles else {}
         loads = produced or self._loads_to_start_early(ordering)
         boxes = Boxes(function) if plan.tma and loads and not self.cautious else None
-        fillers = {load: (depth, boxes.of(load) if boxes else None) for load, depth in loads.items()}
+        by_engine = boxes.of_loads(loads, bool(produced)) if boxes else {}
+        fillers = {load: (depth, by_engine.get(load)) for load, depth in loads.items()}
         if boxes:
             schedule.disjoint |= boxes.send_out_stores(ordering)
         schedule.rings = make_rings(function, fillers, plan.frugal)
@@ -70,7 +72,7 @@ class Scheduler:
                 and all(inner.opcode != "for" or not holds_dot(inner) for inner in loop.blocks[-1].walk())
             ):
                 trips = most_trips(loop) if loop.opcode == "for" else None
-                if trips is not None and trips < _FEWEST_TRIPS_FOR_ROLES:  # more resident blocks hide more than depth
+                if trips is not None and trips < FEWEST_TRIPS_FOR_ROLES:  # more resident blocks hide more than depth
                     depth = min(depth, 2)
             elif all(user.opcode == "to_shared" for user in users[op.result]):
                 depth = 1
@@ -108,7 +110,7 @@ class Scheduler:
             op for load, depth in depths.items() if depth > 1 for op in ordering.nesting[load] if op.opcode != "if"
         }
         if all(
-            op.opcode == "for" and (most_trips(op) or _FEWEST_TRIPS_FOR_ROLES) < _FEWEST_TRIPS_FOR_ROLES for op in loops
+            op.opcode == "for" and (most_trips(op) or FEWEST_TRIPS_FOR_ROLES) < FEWEST_TRIPS_FOR_ROLES for op in loops
         ):
             return {}
         self.schedule.disjoint |= pairs

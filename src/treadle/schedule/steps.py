@@ -64,6 +64,8 @@ def with_places(loop: Op, places: Mapping[Op, Time]) -> LoopSchedule:
     """The schedule in which these ops are exactly where they are put, and each other one is with its first user."""
     schedule, times = LoopSchedule(loop), dict(places)
     for op in reversed(schedule.ops):
+        if op not in times and needs_place(schedule, op):  # nothing in this iteration uses it
+            times[op] = max(places.values(), default=(0, 0))
         for source in schedule.producers(op) if op in times else ():
             if source not in places:
                 times[source] = min(times.get(source, times[op]), times[op])

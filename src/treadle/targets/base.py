@@ -60,6 +60,10 @@ class Target(ABC):
     def propose(self, loop: Op, plan: Plan, ordering: Ordering, options: Options) -> LoopSchedule:
         return policy.propose(loop, plan, ordering)
 
+    def within_registers(self, code: Code, limit: int) -> Code | None:
+        """`code` assembled again with a limit on each thread's registers, if the assembler takes one."""
+        return None
+
     @abstractmethod
     def generate(
         self, function: Function, schedule: KernelSchedule, buffers: Buffers, options: Options, budget: Budget

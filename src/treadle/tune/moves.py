@@ -20,13 +20,15 @@ class Move(NamedTuple):
 
 
 def moves_from(start: Pinned, hints: Sequence[str], random: Random) -> list[Move]:
-    """The likeliest gains first: one change to the plan; then two of them, in turns with one op moved."""
+    """The likeliest gains first: one change to the plan, or two switches on; then other pairs, and moves of ops."""
     plan = dict(start.plan)
     changes: list[tuple[str, Setting]] = [(name, not plan[name]) for name in _SWITCHES]
     changes += [("depth", depth) for depth in sorted(_DEPTHS, key=lambda depth: abs(depth - int(plan["depth"])))]
     changes += [("hint", hint) for hint in hints] + [("blocks", blocks) for blocks in _BLOCKS]
     changes = [(name, value) for name, value in changes if plan[name] != value]
     singles = [_replanned(start), *(_replanned(start, change) for change in changes)]
+    # Some mechanisms pay only together, as a producer does with a persistent grid.
+    singles += [_replanned(start, *both) for both in combinations((c for c in changes if c[1] is True), 2)]
     pairs = [_replanned(start, one, other) for one, other in combinations(changes, 2) if one[0] != other[0]]
     shifts = [move for index in range(len(start.loops)) for move in _shifts(start, index)]
     random.shuffle(pairs)

@@ -8,7 +8,7 @@ from itertools import product
 
 from treadle.binary import TensorMapRecipe
 from treadle.ir import Op, Shape, Value
-from treadle.ir.types import i1, u64
+from treadle.ir.types import i1, u32, u64
 from treadle.layout.linear import Layout, SharedLayout, axis_bits, coalesced, coordinates, log2, span
 from treadle.layout.transfer import without
 from treadle.lower import shared
@@ -20,6 +20,7 @@ from treadle.schedule.boxes import LONGEST_SIDE, Pieces
 from treadle.targets.nvidia.context import PtxLowering, register_list
 
 _VECTORS_AT_ONCE = 2  # bits: of a copy that ordinary launches make, but seldom
+_WARPS_THAT_HIDE_MEMORY = 24  # on each processor
 
 
 def tensor_map_name(index: int) -> str:
@@ -190,15 +191,25 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
         builder.effect("cp.async.bulk.commit_group;")
 
 
+def _is_small_launch(lowering: PtxLowering) -> Value:
+    """Whether the grid leaves the processors short of warps to switch to while one waits for memory."""
+    builder = lowering.builder
+    warps = builder.const(lowering.schedule.warps, u64)
+    for axis in range(3):
+        warps = builder.emit("mul", warps, builder.cast(builder.emit("num_programs", axis=axis), u64))
+    processors = builder.cast(builder.pure("mov.u32 $0, %nsmid;", u32), u64)
+    return builder.emit("le", warps, builder.apply("mul", processors, _WARPS_THAT_HIDE_MEMORY))
+
+
 def _prefetch(lowering: PtxLowering, op: Op) -> None:
-    """One hint for each 64 bytes, which is what the cache fetches at once."""
-    access, shape = op.attrs["access"], op.operands[0].shape
+    """One hint for each 64 bytes, which is what the cache fetches at once. In a busy launch they only add traffic."""
+    builder, access, shape = lowering.builder, op.attrs["access"], op.operands[0].shape
     vector = 64 // op.operands[2].dtype.bytes
     layout = _in_vectors(shape, access.axis, min(vector, shape[access.axis]), lowering.role.warps)
     pointer, mask = (lowering.reader(value, layout) for value in op.operands[:2])
+    wanted = builder.emit("and", _is_small_launch(lowering), lowering.is_first_copy(layout.threads))
     for offset in layout.offsets:
-        wanted = lowering.builder.emit("and", mask(offset), lowering.is_first_copy(layout.threads))
-        lowering.builder.effect("prefetch.global.L2 [$0];", pointer(offset), when=wanted)
+        builder.effect("prefetch.global.L2 [$0];", pointer(offset), when=builder.emit("and", mask(offset), wanted))
 
 
 HANDLERS: dict[str, Handler] = {"copy_out": _copy_out, "prefetch": _prefetch}

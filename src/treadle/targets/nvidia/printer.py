@@ -175,7 +175,10 @@ class Printer:
     def print_sync(self, op: Op) -> None:
         if op.attrs["publish"]:
             self.lines.append("fence.proxy.async.shared::cta;")
-        self.lines.append(f"bar.sync {op.attrs['role'] + 1}, {op.attrs['threads']};")
+        if op.attrs["threads"] == 32:
+            self.print_warp_sync(op)
+        else:
+            self.lines.append(f"bar.sync {op.attrs['role'] + 1}, {op.attrs['threads']};")
 
     def print_warp_sync(self, op: Op) -> None:
         self.lines.append("bar.warp.sync -1;")

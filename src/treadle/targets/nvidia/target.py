@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import ClassVar
 
 from treadle.errors import CompilationError, PTXASError
@@ -74,14 +75,23 @@ class NvidiaTarget(Target):
         fold_offsets(threads)
         remove_dead_code(threads.body)
         code = Code(self._module(threads, lowering), tensor_maps=tuple(lowering.tensor_maps))
-        if assembler.available():
-            try:
-                code.image, code.registers, code.spills, log = assembler.assemble(code.assembly, self.arch)
-            except PTXASError as error:
-                culprit = next((op for op in function.walk() if op.opcode == "inline_asm"), function)
-                raise CompilationError(f"ptxas refuses this kernel:\n{error}", culprit.span) from None
-            code.complaint = "\n".join(re.findall(r"Potential Performance Loss: (.*)", log))
-        return code
+        try:
+            return self._assembled(code) if assembler.available() else code
+        except PTXASError as error:
+            culprit = next((op for op in function.walk() if op.opcode == "inline_asm"), function)
+            raise CompilationError(f"ptxas refuses this kernel:\n{error}", culprit.span) from None
+
+    def within_registers(self, code: Code, limit: int) -> Code | None:
+        assembly = code.assembly.replace("\n.reqntid ", f"\n.maxnreg {limit}\n.reqntid ", 1)
+        try:
+            return self._assembled(replace(code, assembly=assembly))
+        except PTXASError:  # one instruction needs more
+            return None
+
+    def _assembled(self, code: Code) -> Code:
+        image, registers, spills, log = assembler.assemble(code.assembly, self.arch)
+        complaint = "\n".join(re.findall(r"Potential Performance Loss: (.*)", log))
+        return replace(code, image=image, registers=registers, spills=spills, complaint=complaint)
 
     def _module(self, function: Function, lowering: PtxLowering) -> str:
         printer = Printer(function, self.capability)

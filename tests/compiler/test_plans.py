@@ -1,0 +1,149 @@
+"""The default plan spends registers and memory only where they pay, and its economies change no result."""
+
+import numpy as np
+import pytest
+from building import Built, aligned, choices, normal
+
+import treadle
+import treadle.language as tl
+from treadle.compiler import resources
+from treadle.passes.trips import likely_most_trips
+from treadle.targets import target_named
+from treadle.targets.nvidia import assembler
+
+needs_ptxas = pytest.mark.skipif(not assembler.available(), reason="only ptxas knows of registers")
+
+
+def plan_of(binary):
+    return dict(binary.outline.plan)
+
+
+def whole_numbers(*shape, dtype=np.float32):
+    return aligned(np.random.default_rng(shape).integers(-2, 3, shape).astype(dtype))
+
+
+@treadle.jit
+def product(a, b, c, n, BOUND: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+    rows, cols, ks = tl.arange(0, M), tl.arange(0, N), tl.arange(0, K)
+    first, last = 0, n
+    if BOUND == "remainder":
+        last = tl.program_id(0) % 4
+    elif BOUND == "least":
+        first, last = tl.program_id(0) % 4 + 1, min(4, n)
+    total = tl.zeros((M, N), tl.float32)
+    for step in range(first, last):
+        x = tl.load(a + step * M * K + rows[:, None] * K + ks[None, :])
+        y = tl.load(b + step * K * N + ks[:, None] * N + cols[None, :])
+        total = tl.dot(x, y, total, input_precision="ieee")
+    tl.store(c + rows[:, None] * N + cols[None, :], total.to(c.dtype.element_ty))
+
+
+@pytest.mark.parametrize(("bound", "trips"), [("none", np.inf), ("remainder", 3), ("least", 3)])
+def test_a_loop_that_is_bounded_to_a_few_trips_gets_no_producer(bound, trips):
+    x = normal(8)
+    built = Built(product, x, x, x, 9, BOUND=bound, M=64, N=64, K=64)
+    (loop,) = (op for op in built.program.function.walk() if op.opcode == "for")
+    assert likely_most_trips(loop) == trips
+    assert len(built.binary().outline.roles) == 1 + (bound == "none")
+
+
+@pytest.mark.parametrize(("n", "k", "depth"), [(256, 64, 4), (256, 128, 2), (128, 64, 3)])
+def test_rings_take_only_memory_that_no_other_block_could_use(n, k, depth):
+    x = normal(8)
+    binary = Built(product, x, x, x, 9, BOUND="none", M=128, N=n, K=k, num_warps=8 if n == 256 else 4).binary()
+    assert plan_of(binary)["depth"] == depth
+
+
+@needs_ptxas
+@pytest.mark.parametrize("target", ["sm90", "sm80"])
+def test_multiply_adds_read_their_operands_as_they_go(target):
+    a, b = whole_numbers(2, 64, 32), whole_numbers(2, 32, 64)
+    built = Built(product, a, b, whole_numbers(64, 64), 2, BOUND="none", M=64, N=64, K=32)
+    binary = built.binary(target)
+    assert not binary.spills and not choices(binary, "warps")
+    assert built.run(binary)[2] == (a @ b).sum(0).tobytes()
+
+
+@treadle.jit
+def cube(a, c, N: tl.constexpr):
+    tile = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    square = tl.dot(tl.load(a + tile), tl.load(a + N * N + tile), input_precision="tf32")
+    tl.store(c + tile, tl.dot(square, tl.load(a + 2 * N * N + tile), input_precision="tf32"))
+
+
+@pytest.mark.parametrize("n", [16, 32])
+def test_a_tf32_product_feeds_the_next_from_its_own_registers(n):
+    a = whole_numbers(3, n, n)
+    built = Built(cube, a, whole_numbers(n, n), N=n, num_warps=1)
+    converted = [op.operands[0] for op in built.compilation().function.walk() if op.opcode == "convert"]
+    assert not any(value.name == "square" for value in converted)
+    assert built.run(built.binary())[1] == (a[0] @ a[1] @ a[2]).tobytes()
+
+
+@treadle.jit
+def rows(x, out, n, STEP: tl.constexpr, BLOCK: tl.constexpr):
+    for start in range(0, n, STEP):
+        at = start * (BLOCK // STEP) + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at) * 2)
+
+
+@pytest.mark.parametrize(("step", "block", "prefetches"), [(1, 8192, True), (8192, 8192, False), (512, 512, True)])
+def test_long_steps_along_a_row_are_not_prefetched(step, block, prefetches):
+    x = whole_numbers(3, block)
+    built = Built(rows, x, x, 3 * step, STEP=step, BLOCK=block)
+    binary = built.binary()
+    assert plan_of(binary)["prefetch"] == prefetches
+    assert built.run(binary)[1] == (x * 2).tobytes()
+
+
+def test_a_load_that_may_not_pass_a_store_is_still_hinted_to_the_cache():
+    x = whole_numbers(3, 512)
+    built = Built(rows, x, x, 3, STEP=1, BLOCK=512)
+    cautious = built.program.compile("sm90", built.widths, cautious=True)
+    assert "prefetch.global.L2" in cautious.assembly and "prefetch.global.L2" not in built.binary().assembly
+    assert built.run(cautious)[1] == (x * 2).tobytes()
+
+
+@treadle.jit
+def centre(x, out, BLOCK: tl.constexpr):
+    row = tl.load(x + tl.arange(0, BLOCK))
+    tl.store(out + tl.arange(0, BLOCK), row - tl.max(row, 0))
+
+
+@pytest.mark.parametrize(("block", "warps"), [(8192, 2), (16384, 4), (32768, 8)])
+def test_warps_double_until_what_is_loaded_fits(block, warps):
+    x = whole_numbers(block)
+    built = Built(centre, x, x, BLOCK=block, num_warps=2)
+    binary = built.binary()
+    assert (binary.threads, binary.spills) == (32 * warps, 0)
+    assert built.run(binary)[1] == (x - 2).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("registers", "warps", "most_blocks", "limit"),
+    [(79, 8, 8, 64), (174, 4, 3, 168), (174, 4, 2, 0), (128, 16, 4, 0), (64, 8, 8, 0), (140, 1, 32, 128)],
+)
+def test_registers_are_cut_only_by_a_little_and_only_for_another_block(registers, warps, most_blocks, limit):
+    assert resources.next_step_down(target_named("sm90").machine, registers, warps, most_blocks) == limit
+
+
+@treadle.jit
+def at_most_100(a, b):
+    tl.device_assert(a + b <= 100)
+    return a + b
+
+
+@treadle.jit
+def running(x, out, AXIS: tl.constexpr, M: tl.constexpr, N: tl.constexpr):
+    tile = tl.arange(0, M)[:, None] * N + tl.arange(0, N)[None, :]
+    tl.store(out + tile, tl.associative_scan(tl.load(x + tile), AXIS, at_most_100))
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(1, (1, 4096)), (0, (64, 64)), (0, (16, 512))])
+def test_a_scan_exchanges_few_totals_and_combines_only_real_ones(axis, shape):
+    x = aligned(np.zeros(shape, np.int32))
+    x[0, 0] = 100
+    built = Built(running, x, x, AXIS=axis, M=shape[0], N=shape[1], debug=True)
+    binary = built.binary()
+    assert binary.shared_bytes == {1: 16, 64: 1024, 16: 0}[shape[0]]
+    assert built.run(binary)[1] == x.cumsum(axis, np.int32).tobytes()
