@@ -78,6 +78,11 @@ def test_rarer_functions_come_from_ocml(name, monkeypatch):
         check_function(monkeypatch, name, types, ulps=4)
 
 
+def test_the_exponential_of_a_negation(monkeypatch):
+    expected, found = both(monkeypatch, "tl.exp(-a)", [np.linspace(-4, 4, 256, dtype=np.float32)], np.float32)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
 def test_a_missing_ocml_is_named_at_the_line(monkeypatch, tmp_path):
     monkeypatch.setenv("HIP_DEVICE_LIB_PATH", str(tmp_path))
     with pytest.raises(CompilationError, match=r"j0 of f32 comes from ROCm(?s:.*)libdevice\.j0\(a\)"):
@@ -106,6 +111,14 @@ def test_ties_and_every_kind_of_nan(expression, chip, monkeypatch):
     with np.errstate(all="ignore"):
         expected, found = both(monkeypatch, expression, [a, np.ones(256, np.float32)], np.float32, chip)
         assert_same_numbers(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize("expression", ["(0 - a) * b", "(0 - a).to(tl.float64)", "(0 - a).to(tl.float8e5)"])
+def test_zero_minus_zero_is_positive(expression, dtype, monkeypatch):
+    a = np.resize(np.array([0.0, -0.0, 2.0], dtype), 256)
+    expected, found = both(monkeypatch, expression, [a, np.ones(256, dtype)], np.float64)
+    assert_same_numbers(found, expected)
 
 
 @pytest.mark.parametrize("chip", ["gfx90a", "gfx942", "gfx950"])

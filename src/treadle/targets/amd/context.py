@@ -53,6 +53,9 @@ class AmdLowering(Lowering):
             wide = [builder.cast(value, f32) for value in operands]
             return builder.cast(self.compute(opcode, wide, dtype if dtype is i1 else f32, attrs), dtype)
         if opcode == "exp" and source is f32:
+            negation = operands[0].made_by("sub")  # as in a sigmoid. Here the sign of a zero does not matter.
+            if negation and negation.operands[0].constant == 0:
+                return builder.emit("exp2", builder.apply("mul", negation.operands[1], -_LOG2_E))
             return builder.emit("exp2", builder.apply("mul", operands[0], _LOG2_E))
         if opcode in ("sin", "cos", "erf") or (source is f64 and opcode in ("exp", "exp2", "log", "log2", "rsqrt")):
             return library.extern(builder, f"__nv_{opcode}{'f' * (source is f32)}", operands, dtype)

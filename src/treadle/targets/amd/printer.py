@@ -123,6 +123,9 @@ class Printer(Emitter):
 
     def print_scalar(self, op: Op) -> None:
         self.names[op.result] = self.let(self.filled(instructions.scalar_text(op), op.operands))
+        if op.opcode == "sub" and op.result.dtype.is_float and op.operands[0].constant == 0:
+            # LLVM 22 folds `0 - x` into its users as a negation, which makes -0 of 0.
+            self.names[op.result] = self.let(call(type_of(op.result.dtype), "arithmetic.fence", self.typed(op.result)))
 
     def print_pack(self, op: Op) -> None:
         self.names[op.result] = self.gather(op.operands, type_of(op.result.dtype))
