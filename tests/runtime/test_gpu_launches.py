@@ -320,6 +320,9 @@ def test_a_setting_that_is_undone_is_not_remembered(gpu, kernel, monkeypatch):
     assert kernel[(1,)](x, x).metadata.debug
     del knobs.runtime.debug
     assert not kernel[(1,)](x, x).metadata.debug
+    monkeypatch.setenv("TRITON_DEBUG", "1")
+    knobs.refresh_knobs()
+    assert kernel[(1,)](x, x).metadata.debug
 
 
 def test_a_function_argument_whose_source_is_replaced_is_traced_again(gpu, kernel):

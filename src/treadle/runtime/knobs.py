@@ -18,7 +18,8 @@ shortcuts: list[Callable[[], None]] = []
 """Each of these forgets what lets repeated launches skip the general path, which alone reads settings."""
 
 
-def _changed() -> None:
+def refresh_knobs() -> None:
+    """Make the next launches read the environment again."""
     for forget in shortcuts:
         forget()
 
@@ -67,7 +68,7 @@ class HookChain:
     def add(self, hook: Hook) -> None:
         if hook not in self.calls:
             self.calls.append(hook)
-            _changed()
+            refresh_knobs()
 
     def remove(self, hook: Hook) -> None:
         self.calls = [other for other in self.calls if other != hook]
@@ -83,11 +84,11 @@ class HookChain:
 class Group:
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        _changed()
+        refresh_knobs()
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
-        _changed()
+        refresh_knobs()
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -101,7 +102,7 @@ class Group:
                 variable.__set__(self, text)
             vars(self).clear()
             vars(self).update(attributes)
-            _changed()
+            refresh_knobs()
 
 
 class Runtime(Group):
