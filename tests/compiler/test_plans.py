@@ -121,7 +121,7 @@ def test_warps_double_until_what_is_loaded_fits(block, warps):
 
 @pytest.mark.parametrize(
     ("registers", "warps", "most_blocks", "limit"),
-    [(79, 8, 8, 64), (174, 4, 3, 168), (174, 4, 2, 0), (128, 16, 4, 0), (64, 8, 8, 0), (140, 1, 32, 128)],
+    [(79, 8, 8, 64), (174, 4, 3, 168), (174, 4, 2, 0), (128, 16, 4, 0), (40, 8, 8, 0), (140, 1, 32, 128)],
 )
 def test_registers_are_cut_only_by_a_little_and_only_for_another_block(registers, warps, most_blocks, limit):
     assert resources.next_step_down(target_named("sm90").machine, registers, warps, most_blocks) == limit
@@ -147,3 +147,42 @@ def test_a_scan_exchanges_few_totals_and_combines_only_real_ones(axis, shape):
     binary = built.binary()
     assert binary.shared_bytes == {1: 16, 64: 1024, 16: 0}[shape[0]]
     assert built.run(binary)[1] == x.cumsum(axis, np.int32).tobytes()
+
+
+@treadle.jit
+def either(a, b, c, n):
+    long, short = tl.arange(0, 64), tl.arange(0, 32)
+    total = tl.zeros((64, 64), tl.float32)
+    if tl.program_id(0) == 0:
+        kept = tl.load(a + long[:, None] * 32 + short[None, :])
+        for step in range(n):
+            total += tl.dot(kept, tl.load(b + step * 2048 + short[:, None] * 64 + long[None, :]))
+    else:
+        kept_b = tl.load(b + short[:, None] * 64 + long[None, :])
+        for step in range(n):
+            total += tl.dot(tl.load(a + step * 2048 + long[:, None] * 32 + short[None, :]), kept_b)
+    tl.store(c + tl.program_id(0) * 4096 + long[:, None] * 64 + long[None, :], total)
+
+
+def test_the_arms_of_a_branch_share_rings_among_tiles_of_one_size():
+    a, b = whole_numbers(9, 64, 32, dtype=np.float16), whole_numbers(9, 32, 64, dtype=np.float16)
+    built = Built(either, a, b, whole_numbers(2, 64, 64), 9)
+    binary = built.binary()
+    assert sum(buffer.name.startswith("ring") for buffer in binary.outline.buffers) == 2
+    expected = np.stack([a[0].astype(np.float32) @ b.sum(0), a.sum(0) @ b[0].astype(np.float32)])
+    assert built.run(binary, (2, 1, 1))[2] == expected.tobytes()
+
+
+@treadle.jit
+def divide(x, out, BY: tl.constexpr):
+    at = tl.arange(0, 128)
+    tl.store(out + at, tl.load(x + at) // BY)
+
+
+@pytest.mark.parametrize("by", [3, 7, 56, 641, 2**31 - 1])
+def test_signed_division_by_a_constant_takes_one_multiplication(by):
+    x = aligned(np.resize(np.array([-(2**31), 2**31 - 1, 0, -1, by, -by, by - 1, 1 - by, -12345], np.int32), 128))
+    built = Built(divide, x, x, BY=by)
+    binary = built.binary()
+    assert "mul.hi.s32" in binary.assembly
+    assert built.run(binary)[1] == (np.abs(x.astype(np.int64)) // by * np.sign(x)).astype(np.int32).tobytes()

@@ -24,11 +24,13 @@ class Draft:
     shared_bytes: int
     budget: Budget
     blocks: int  # that can share a processor: by its memory, and where the kernel has roles by their registers
+    least_bytes: int = 0  # of shared memory, before spare memory went to staging
 
 
 def completed(draft: Draft, machine: Machine, cautious: bool) -> Draft | None:
     """`draft` with its registers, staging and barriers; or None if it plainly has too few registers."""
     threads = draft.schedule.warps * machine.lanes
+    draft.least_bytes = draft.shared_bytes
     draft.blocks = resources.blocks_by_memory(machine, draft.shared_bytes, threads)
     if len(draft.schedule.roles) > 1:
         shares = resources.share_registers(machine, draft.schedule, draft.function.body, draft.blocks)

@@ -17,7 +17,7 @@ from treadle.memory.buffers import Buffers
 from treadle.memory.packing import pack
 from treadle.options import Options
 from treadle.passes.dead_code import remove_dead_code
-from treadle.passes.simplify import is_innermost_loop
+from treadle.passes.queries import is_innermost_loop
 from treadle.schedule.kernel import Plan
 from treadle.schedule.scheduler import Scheduler
 from treadle.targets.base import Budget, Code, Target
@@ -25,7 +25,7 @@ from treadle.targets.base import Budget, Code, Target
 _HARMLESS_SPILL_BYTES = 64  # cheaper than any mechanism that would have to go to avoid them
 _HOPELESS_SPILL_BYTES = 1024  # only the last plan is then worth the time to assemble
 _SPILL_BYTES_FOR_A_BLOCK = 16
-_AMPLE_DEPTH = 4
+_AMPLE_DEPTH = 6
 
 
 class Compilation:
@@ -99,16 +99,16 @@ class Compilation:
 
     def _with_spare_depth(self, draft: Draft) -> Draft:
         """Memory that no further block could use gives a producer more slots."""
-        while len(draft.schedule.roles) > 1 and (plan := draft.schedule.plan).depth < _AMPLE_DEPTH and not plan.frugal:
-            deeper = self._drafted(replace(plan, depth=plan.depth + 1))
-            if deeper.shared_bytes > self.machine.shared_per_block or not completed(
-                deeper, self.machine, self.cautious
-            ):
-                break
-            if (deeper.blocks, deeper.budget) != (draft.blocks, draft.budget):
-                break
-            draft = deeper
-        return draft
+        plan = draft.schedule.plan
+        step = sum(ring.slot_bytes for ring in draft.schedule.rings if ring.depth >= plan.depth)
+        if len(draft.schedule.roles) == 1 or plan.frugal or not step:
+            return draft
+        spare = resources.memory_of_each(self.machine, draft.blocks) - draft.least_bytes
+        if (depth := min(plan.depth + spare // step, _AMPLE_DEPTH)) <= plan.depth:
+            return draft
+        deeper = self._drafted(replace(plan, depth=depth))
+        fits = deeper.shared_bytes <= self.machine.shared_per_block and completed(deeper, self.machine, self.cautious)
+        return deeper if fits and (deeper.blocks, deeper.budget) == (draft.blocks, draft.budget) else draft
 
     def _idles_alone(self, draft: Draft) -> bool:
         """Whether one group of warps is alone on its processor, whose matrix unit then rests during arithmetic."""

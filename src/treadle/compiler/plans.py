@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from treadle.ir import Function, Op
+from treadle.ir.opcodes import LOOPS
 from treadle.machine import Machine
 from treadle.options import Options
-from treadle.passes.queries import holds_dot
-from treadle.passes.simplify import is_innermost_loop
+from treadle.passes.queries import holds_dot, is_innermost_loop
 from treadle.passes.trips import likely_most_trips, step_of
 from treadle.schedule.kernel import Plan
 from treadle.schedule.scheduler import FEWEST_TRIPS_FOR_ROLES
@@ -35,7 +35,7 @@ def allowed(machine: Machine, options: Options) -> Plan:
 
 def preferred(function: Function, plan: Plan) -> Plan:
     """`plan`, less the mechanisms that would cost this kernel more than they gain."""
-    loops = [op for op in function.walk() if op.opcode in ("for", "while")]
+    loops = [op for op in function.walk() if op.opcode in LOOPS]
     if with_dots := list(filter(holds_dot, loops)):
         if plan.roles and all(likely_most_trips(loop) < FEWEST_TRIPS_FOR_ROLES for loop in with_dots):
             reason = "the loops are short, and more resident blocks hide more than a producer would"
@@ -52,7 +52,7 @@ def preferred(function: Function, plan: Plan) -> Plan:
 
 def _loaded_bytes(loop: Op) -> int:
     tiles = (op.result for op in loop.walk() if op.opcode == "load" and op.result.shape)
-    return sum(tile.type.size * tile.dtype.bytes for tile in tiles)
+    return sum(tile.type.bytes for tile in tiles)
 
 
 def with_fallbacks(function: Function, plan: Plan) -> Iterator[Plan]:

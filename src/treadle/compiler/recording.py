@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from treadle.compiler import resources
 from treadle.ir import Decision, Effect, Function, Op, effect_of
+from treadle.layout.rules import registers_of
 from treadle.lower.accesses import vectors
 from treadle.machine import Machine
 from treadle.outline import Allocation, LoopOutline, Outline, RoleOutline
@@ -84,7 +85,7 @@ def _why_not_early(load: Op, loop: Op, plan: Plan) -> str:
         return f"the loop runs at most {trips} times"
     if load.attrs["access"].realigned:
         return "shifting it into place would wait for it"
-    return f"it could, but would hold {policy.registers_of(load.result)} more registers of each thread"
+    return f"it could, but would hold {registers_of(load.result)} more registers of each thread"
 
 
 def _how_to_free(load: Op, loop: Op, ordering: Ordering) -> str:
@@ -138,11 +139,11 @@ def record_spills(function: Function, code: Code, could_use_more_warps: bool) ->
     # Tiles count where they must be whole. Arithmetic goes a piece at a time.
     peak, live = resources.fullest(function.body, "reduce", "scan", "dot", "dot_start", "for", "while", "convert")
     tiles = sorted((value for value in live if value.op), key=lambda v: (v.op.span or (), v.name) if v.op else ())
-    worst = max(tiles, key=lambda value: (policy.registers_of(value), bool(value.name)), default=None)
+    worst = max(tiles, key=lambda value: (registers_of(value), bool(value.name)), default=None)
     culprit, reason = Op("kernel", span=function.span), f"a thread has {code.registers} registers"
     if worst and worst.op:
         culprit, name = worst.op, f"`{worst.name}`" if worst.name else "this tile"
-        own = policy.registers_of(worst)
+        own = registers_of(worst)
         reason += f", and {name} takes {own}{f' of the {peak} that the live tiles need' * (peak > own)}"
     advice = f"use {'more warps (num_warps), or ' * could_use_more_warps}smaller tiles"
     function.decide(culprit, "spills", f"{code.spills} bytes", reason, advice)

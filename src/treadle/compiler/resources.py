@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Set
 from operator import itemgetter
 
 from treadle.ir import Block, Function, Op, Value
+from treadle.ir.opcodes import LOOPS
+from treadle.layout.rules import registers_of
 from treadle.machine import Machine
 from treadle.options import Options
 from treadle.passes.queries import behind
 from treadle.schedule.kernel import KernelSchedule
-from treadle.schedule.policy import registers_of
 from treadle.targets.base import Budget
 
 # Registers for addresses, counters and temporaries, beside the tiles: what is worth trying, and what is plenty.
@@ -19,7 +20,7 @@ _FOR_OPERANDS = 64  # of dots that take them from registers
 _PRODUCER, _PER_COPY, _MOST_FOR_PRODUCER = 40, 8, 120
 _MOST_AFTER_HANDOVER, _STEP = 240, 8
 _MOST_BLOCKS, _MOST_RESIDENT_THREADS = 8, 2048
-_AMPLE_THREADS = 1024  # on a processor: more seldom hide more
+_AMPLE_THREADS = 1536  # on a processor: more seldom hide more
 
 
 def _live_tiles(block: Block, live_after: Set[Value] = frozenset()) -> Iterator[tuple[Op, Set[Value]]]:
@@ -32,7 +33,7 @@ def _live_tiles(block: Block, live_after: Set[Value] = frozenset()) -> Iterator[
     for op in reversed(block.ops):
         yield op, live
         live -= set(op.results)
-        captured = set(op.inputs()) - set(op.operands) if op.opcode in ("for", "while") else set()
+        captured = set(op.inputs()) - set(op.operands) if op.opcode in LOOPS else set()
         for inner in op.blocks:
             yield from _live_tiles(inner, live | holders(captured))
         live |= holders(op.inputs())
@@ -78,6 +79,11 @@ def _producer_registers(block: Block, threads: int) -> int:
     pushes = [op for op in block.walk() if op.opcode == "ring_push" and "box" not in op.attrs]
     vectors = sum(op.operands[0].type.size // op.attrs["access"].width for op in pushes) // threads
     return min(_PRODUCER + _PER_COPY * vectors, _MOST_FOR_PRODUCER)
+
+
+def memory_of_each(machine: Machine, blocks: int) -> int:
+    """The most shared memory with which that many blocks fit."""
+    return machine.shared_per_processor // blocks - (machine.shared_per_processor - machine.shared_per_block)
 
 
 def blocks_by_memory(machine: Machine, shared_bytes: int, threads: int) -> int:

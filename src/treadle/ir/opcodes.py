@@ -182,8 +182,8 @@ OPCODES |= {
     # with the same {tag} has returned that. Dots finish in order, and the wait leaves the last {pending} running.
     **_rows("dot_start", _dot, Effect.LOCAL),
     **_rows("dot_wait", lambda types, _: list(types), Effect.LOCAL),
-    # A {ring} is a queue of tiles in shared memory. `ring_push` takes a load's operands, and starts to fill the
-    # next free slot; `ring_wait` gives the next full slot; `ring_release` (slot) frees the oldest one.
+    # A {ring} is a queue of slots in shared memory. `ring_push` takes a load's operands, and starts to fill the
+    # next free one in the layout {slot}; `ring_wait` gives the next full one; `ring_release` frees the oldest.
     # With a {box}, the operands go on with its inputs, and the copy engine is used where the box is exact.
     # A wait with {publish} fences what threads copied; given the {box} and its inputs, only for tiles at an edge.
     **_rows("ring_push", _nothing, Effect.READ | Effect.LOCAL),
@@ -222,8 +222,6 @@ OPCODES |= {
     # (address); (predicate, address, *words); (predicate, address, addend)
     **_rows("load_shared", None, Effect.READ),
     **_rows("store_shared add_shared", _nothing, Effect.LOCAL),
-    # (u32) {mask}: the value of the lane whose number differs from this one's by `mask`.
-    **_rows("shuffle", _same, Effect.READ),
     **_rows("warp_sync", _nothing, Effect.LOCAL),
     # The mutable {variable}, an i32 known by its name.
     **_rows("get", lambda *_: [i32.scalar], Effect.READ),
@@ -234,6 +232,9 @@ OPCODES |= {
     **_rows("native_read", None, Effect.READ),
     **_rows("native_effect", None, Effect.LOCAL),
 }
+
+CONTROL = ("for", "while", "if")
+LOOPS = ("for", "while")
 
 
 def effect_of(op: Op) -> Effect:

@@ -43,11 +43,12 @@ class DType:
 class Type:
     """A tile of elements, in registers or in shared memory. A scalar is a tile of shape ()."""
 
-    __slots__ = ("dtype", "shape", "shared", "size")
+    __slots__ = ("bytes", "dtype", "shape", "shared", "size")
 
     def __init__(self, dtype: DType, shape: Shape, shared: bool) -> None:
         self.dtype, self.shape, self.shared = dtype, shape, shared
         self.size = math.prod(shape)
+        self.bytes = self.size * dtype.bytes
 
     def __repr__(self) -> str:
         extents = f"[{', '.join(map(str, self.shape))}]" if self.shape else ""

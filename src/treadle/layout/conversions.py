@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.ir import Block, Builder, Function, Op, Value
+from treadle.ir.opcodes import CONTROL
 from treadle.layout.assignment import Assignment, access_operands, loaded
 from treadle.layout.dots import DotPlan
 from treadle.layout.linear import Layout, SharedLayout, axis_bits, coalesced, swizzled
@@ -15,7 +16,7 @@ from treadle.layout.reduction import plan_of
 from treadle.layout.rules import operand_layout, result_layout
 from treadle.layout.transfer import stays_in_thread
 from treadle.machine import Machine
-from treadle.passes.queries import CONTROL, behind, is_arithmetic
+from treadle.passes.queries import behind, is_arithmetic
 
 _MOST_KEPT_REGISTERS = 32  # of a dot's operand, across a loop; a larger one is read from shared memory each time
 _DEEPEST_RECOMPUTATION = 8
@@ -119,7 +120,7 @@ class _Converter:
     def _convert_dot(self, op: Op) -> None:
         plan: DotPlan = op.attrs["plan"]
         op.operands[2] = self._as(op.operands[2], plan.layout("c"))
-        size = sum(value.type.size * value.dtype.bytes for value in op.operands[:2])
+        size = sum(value.type.bytes for value in op.operands[:2])
         # Whole rows and columns would not fit in a thread, so plain multiply-adds read theirs as they go.
         streams = plan.scalar and 2 * size <= self.assignment.machine.shared_per_block
         staged = {}
@@ -170,7 +171,7 @@ class _Converter:
         """The bytes that must move between threads to have `value` in `layout`, and whether that is by recomputing."""
         if layout is None or _free(value, layout) or (value, layout) in self.made:
             return 0, False
-        direct, op = value.type.size * value.dtype.bytes, value.op
+        direct, op = value.type.bytes, value.op
         if op is not None and depth and op.opcode == "convert":
             return self._cost(op.operands[0], layout, depth - 1)[0], True
         if op is not None and depth and is_arithmetic(op) and op.opcode != "extern":

@@ -1,9 +1,16 @@
-"""How the layouts of an op's results and operands determine each other."""
+"""How the layouts of an op's results and operands determine each other, and what a layout costs."""
 
 from __future__ import annotations
 
-from treadle.ir import Op
-from treadle.layout.linear import Layout, axis_bits, deletion, permutation, union
+from treadle.ir import Op, Value
+from treadle.layout.linear import Columns, Layout, axis_bits, deletion, permutation, union
+
+
+def registers_of(value: Value) -> int:
+    """How many registers of 32 bits a tile takes in each thread."""
+    if not value.shape or value.type.shared or value.layout is None:
+        return 0
+    return -(-len(value.layout.offsets) * value.dtype.bytes // 4)
 
 
 def _with_new_lowest_bit(layout: Layout) -> Layout:
@@ -11,19 +18,23 @@ def _with_new_lowest_bit(layout: Layout) -> Layout:
     return doubled._replace(registers=(1, *doubled.registers))
 
 
+def source_bits(op: Op) -> Columns:
+    """From an index of the result of a broadcast, a permute or a reshape, to the index of its source element."""
+    shape, size = op.result.shape, op.result.type.size
+    if op.opcode == "permute":
+        return permutation(shape, [op.attrs["order"].index(axis) for axis in range(len(shape))])
+    old = op.operands[0].shape or (1,) * len(shape)
+    stretched = zip(axis_bits(shape), old, strict=True) if op.opcode == "broadcast" else ()
+    return deletion(size, union(bit for bits, extent in stretched if extent == 1 for bit in bits))
+
+
 def operand_layout(op: Op, result: Layout) -> Layout | None:
     """The layout in which `op` needs its operands, to give `result` without moving data between threads."""
-    shape, size = op.results[0].shape, op.results[0].type.size
     match op.opcode:
-        case "broadcast":
-            old = op.operands[0].shape or (1,) * len(shape)
-            stretched = union(bit for bits, n in zip(axis_bits(shape), old, strict=True) if n == 1 for bit in bits)
-            return result.through(deletion(size, stretched))
-        case "permute":
-            order = op.attrs["order"]
-            return result.through(permutation(shape, [order.index(axis) for axis in range(len(order))]))
+        case "broadcast" | "permute":
+            return result.through(source_bits(op))
         case "join":
-            return result.through(deletion(size, 1))
+            return result.through(deletion(op.result.type.size, 1))
         case "split":
             return _with_new_lowest_bit(result)
         case "reduce" | "histogram":

@@ -89,7 +89,7 @@ class _Access:
         point[self.access.axis] = builder.emit("add", point[self.access.axis], in_first)
         second = builder.true if self.mask(offsets[-1]).constant else lowering.evaluator()(op.operands[1], tuple(point))
         spills = builder.emit("and", builder.apply("ne", skew, 0), second)
-        # The zeros are never used, but given undefined registers ptxas takes a masked-off load for one that was made.
+        # The zeros are never used, but with undefined registers an assembler may take a masked-off load as made.
         zeros, words = [builder.const(0, u32)] * 4, []
         for needed, at in ((wanted, start), (spills, builder.apply("add", start, VECTOR_BYTES))):
             words += builder.op("load_global", [needed, at, *zeros], **self.attrs, partial=True).results

@@ -59,6 +59,10 @@ class Lowering(ABC):
         """`value`, which is the same in all lanes, in a form that lets the assembler know that."""
 
     @abstractmethod
+    def shuffle_word(self, word: Value, mask: int) -> Value:
+        """The u32 of the lane whose number differs from this one's by `mask`."""
+
+    @abstractmethod
     def shared_base(self) -> Value: ...
 
     @abstractmethod
@@ -224,7 +228,7 @@ class Lowering(ABC):
     def shuffle(self, value: Value, mask: int) -> Value:
         builder = self.builder
         words = builder.to_words([value])
-        moved = [builder.op("shuffle", [builder.cast(word, u32)], mask=mask).result for word in words]
+        moved = [self.shuffle_word(builder.cast(word, u32), mask) for word in words]
         return builder.from_words([builder.cast(word, words[0].dtype) for word in moved], value.dtype)[0]
 
     def thread_bit(self, position: int) -> Value:

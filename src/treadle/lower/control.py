@@ -8,7 +8,7 @@ from functools import partial
 from treadle.ir import Block, Op, Value
 from treadle.ir.types import i1
 from treadle.lower.context import Handler, Lowering
-from treadle.passes.simplify import is_innermost_loop
+from treadle.passes.queries import is_innermost_loop
 from treadle.schedule.kernel import Role
 
 

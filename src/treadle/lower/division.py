@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treadle.ir import Value
 from treadle.ir.folding import FoldingBuilder
-from treadle.ir.types import u32
+from treadle.ir.types import i64, u32
 
 
 def quotient(builder: FoldingBuilder, value: Value, divisor: int, never_negative: bool) -> Value | None:
@@ -18,12 +18,9 @@ def quotient(builder: FoldingBuilder, value: Value, divisor: int, never_negative
     if bits != 32 or value.dtype.kind != "int":
         return None
     # Rounded up, 2**(31 + shift) / divisor fits in 32 bits, and errs by less than 1 / divisor for magnitudes to 2**31.
-    magnitude = builder.cast(builder.emit("abs", value) if signed else value, u32)
-    whole = builder.cast(
-        apply("shr", apply("mulhi", magnitude, -(-(1 << 31 + shift) // divisor)), shift - 1), value.dtype
-    )
+    factor = -(-(1 << 31 + shift) // divisor)
     if not signed:
-        return whole
-    return builder.emit(
-        "select", apply("lt", value, 0), builder.emit("sub", builder.const(0, value.dtype), whole), whole
-    )
+        return builder.cast(apply("shr", apply("mulhi", builder.cast(value, u32), factor), shift - 1), value.dtype)
+    # The factor less 2**32 is an i32, so the product is one instruction. Shifting rounds down, and the sign mends that.
+    high = builder.cast(apply("shr", apply("mul", builder.cast(value, i64), factor - 2**32), 32), value.dtype)
+    return builder.emit("sub", apply("shr", builder.emit("add", high, value), shift - 1), apply("shr", value, 31))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from treadle.ir import OPCODES, Op, Value
 from treadle.ir.types import i32
-from treadle.layout.linear import apply, axis_bits, deletion, permutation, union
-from treadle.layout.rules import operand_layout
+from treadle.layout.linear import apply
+from treadle.layout.rules import operand_layout, source_bits
 from treadle.lower.context import Handler, Lowering, Reader, thread_type
 
 
@@ -35,15 +35,7 @@ def _rearranged(lowering: Lowering, op: Op) -> None:
         lowering.scalars[result] = lowering.scalars[source]
         return
     read = lowering.reader(source, operand_layout(op, result.layout) if result.shape else op.attrs.get("layout"))
-    columns = deletion(result.type.size, 0)
-    if op.opcode == "permute":
-        order = op.attrs["order"]
-        columns = permutation(result.shape, [order.index(axis) for axis in range(len(order))])
-    elif op.opcode == "broadcast" and source.shape:
-        stretched = (
-            bit for bits, n in zip(axis_bits(result.shape), source.shape, strict=True) if n == 1 for bit in bits
-        )
-        columns = deletion(result.type.size, union(stretched))
+    columns = source_bits(op)
     lowering.define(result, lambda offset: read(apply(columns, offset)))
 
 
@@ -71,6 +63,14 @@ def in_packs(lowering: Lowering, op: Op, count: int) -> list[tuple[tuple[int, ..
     readers: list[Reader] = [lowering.reader(value, layout) for value in op.operands]
     packs = [(offsets[start : start + count] * count)[:count] for start in range(0, len(offsets), count)]
     return [(pack, [[read(offset) for offset in pack] for read in readers]) for pack in packs]
+
+
+def all_hold(lowering: Lowering, op: Op) -> Value:
+    """Whether the condition of an assertion holds for all of this thread's elements."""
+    holds = lowering.builder.true
+    for _, ((element,),) in in_packs(lowering, op, 1):
+        holds = lowering.builder.emit("and", holds, element)
+    return holds
 
 
 def define_from_packs(lowering: Lowering, op: Op, packs: list[tuple[tuple[int, ...], list[Value]]]) -> None:

@@ -82,7 +82,7 @@ class Buffers:
     def _scratch_bytes(self, op: Op) -> int:
         match op.opcode:
             case "to_shared":
-                return op.result.type.size * op.result.dtype.bytes
+                return op.result.type.bytes
             case "convert" if op.operands[0].layout and not stays_in_thread(op.operands[0].layout, op.result.layout):
                 plan = plan_conversion(
                     op.operands[0].layout, op.result.layout, op.result.dtype.bytes, self.machine, self.frugal
@@ -94,7 +94,7 @@ class Buffers:
             case "histogram":
                 return op.result.type.size * 4
             case "atomic" if self.users[op.result] and (not op.result.shape or 0 in op.attrs["layout"].threads):
-                return op.result.type.size * op.result.dtype.bytes  # one thread makes it, and tells the others
+                return op.result.type.bytes  # one thread makes it, and tells the others
             case "copy_out":
                 return int(op.attrs["pieces"].bytes * op.attrs["buffers"] * self.warps[op])
         return 0
@@ -102,7 +102,7 @@ class Buffers:
     def _allocate(self, op: Op) -> None:
         here, ring = self.position[op], op.attrs.get("ring")
         if ring is not None and ring not in self.of:
-            alignment = SWIZZLE_PERIOD if ring.layout.swizzled else 128
+            alignment = SWIZZLE_PERIOD if ring.swizzled else 128
             self.of[ring] = Buffer(
                 f"ring of {ring.depth} x {ring.name}", ring.slot_bytes * ring.depth, alignment, ring.span, here, here
             )

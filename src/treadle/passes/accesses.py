@@ -10,6 +10,7 @@ from treadle.passes.alignment import Alignment
 from treadle.passes.queries import ACCESSES, blocks_in, index_tiles
 
 VECTOR_BYTES = 16
+_NEGLIGIBLE = 16  # a tile so many times smaller than the largest is not worth advice
 
 
 class Access(NamedTuple):
@@ -71,7 +72,9 @@ def _is_prefix(mask: Value, axis: int, length: int, alignment: Alignment) -> boo
 
 def apply_widths(function: Function, widths: Sequence[int]) -> None:
     fields = len(Access._fields)
-    for index, op in enumerate(_tile_accesses(function)):
+    accesses = _tile_accesses(function)
+    largest = max((op.operands[2].type.bytes for op in accesses), default=0)
+    for index, op in enumerate(accesses):
         access = op.attrs["access"] = Access(*widths[index * fields : (index + 1) * fields])
         size = _element_bytes(op)
         reason = advice = ""
@@ -87,7 +90,8 @@ def apply_widths(function: Function, widths: Sequence[int]) -> None:
         width = f"{access.width * size} bytes"
         if access.realigned:
             width = f"{VECTOR_BYTES} bytes, {'shifted' if access.aligned < access.run else 'masked'} at run time"
-        function.decide(op, "width", width, reason, advice)
+        matters = op.operands[2].type.bytes * _NEGLIGIBLE > largest
+        function.decide(op, "width", width, reason, advice * matters)
 
 
 def load_repeats_once(function: Function) -> bool:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.ir import OPCODES, Block, Function, Op, Value
+from treadle.ir.opcodes import CONTROL
 from treadle.passes.dead_code import carried_values
-from treadle.passes.queries import CONTROL
 
 _HUGE = 1 << 30
 

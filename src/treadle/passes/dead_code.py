@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from treadle.ir import OPCODES, Block, Effect, Op, Value, effect_of
+from treadle.ir.opcodes import CONTROL
 
-_CONTROL = ("for", "while", "if")
 _SILENT = (Effect.NONE, Effect.READ)
 _ALWAYS_KEPT = frozenset(name for name, row in OPCODES.items() if row.effect not in _SILENT)
 _SOMETIMES_KEPT = frozenset(("load", "load_global", "inline_asm"))
@@ -42,7 +42,7 @@ def remove_dead_code(body: Block, is_root: Callable[[Op], bool] = has_effect) ->
             if op.blocks:
                 for inner in op.blocks:
                     survey(inner, op)
-                if op.opcode in _CONTROL:
+                if op.opcode in CONTROL:
                     for index in range(len(op.results)):
                         slots.update(dict.fromkeys(carried_values(op, index)[0], (op, index)))
             elif is_root(op):
@@ -66,7 +66,7 @@ def remove_dead_code(body: Block, is_root: Callable[[Op], bool] = has_effect) ->
         block.ops = [op for op in block.ops if op in live_ops or op.opcode == "yield"]
         for op in block.ops:
             if op.blocks:
-                if op.opcode in _CONTROL:
+                if op.opcode in CONTROL:
                     _keep_results(op, [value in live for value in op.results])
                 for inner in op.blocks:
                     sweep(inner)

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from treadle.ir import OPCODES, Block, Effect, Op, Value, effect_of
+from treadle.ir.opcodes import CONTROL, LOOPS
 from treadle.passes.dead_code import carried_values
 
 ACCESSES = ("load", "store", "atomic")
-CONTROL = ("for", "while", "if")
 _REARRANGING = frozenset(("const", "arange", "broadcast", "reshape", "permute", "sample"))
 _DEEPEST_CHAIN = 40  # longer chains (a random-number generator, say) are worth keeping in registers
 
@@ -51,6 +51,15 @@ def holds_dot(op: Op) -> bool:
     return any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
 
 
+def is_innermost_loop(op: Op) -> bool:
+    return op.opcode in LOOPS and not any(inner.opcode in LOOPS for block in op.blocks for inner in block.walk())
+
+
+def deciders_of(op: Op) -> list[Value]:
+    """The values that say whether, and how often, the blocks of a control-flow op run."""
+    return op.blocks[0].yielded if op.opcode == "while" else op.operands[:3]
+
+
 def is_arithmetic(op: Op) -> bool:
     """Whether each element of `op`'s one result follows from the matching element of each operand, and no more."""
     return op.opcode in _REARRANGING or (OPCODES[op.opcode].elementwise and op.opcode not in ("inline_asm", "map"))
@@ -79,7 +88,7 @@ class Flow:
         self._deciders: dict[Value, list[Value]] = {}
         for op in body.walk():
             if op.opcode in CONTROL:
-                deciders = op.blocks[0].yielded if op.opcode == "while" else op.operands[:3]
+                deciders = deciders_of(op)
                 if op.opcode == "for":
                     self._sources[op.blocks[0].args[0]] = deciders
                 for index in range(len(op.results)):

@@ -8,12 +8,7 @@ from typing import Any
 from treadle.ir import OPCODES, Block, Effect, Function, Op, Type, Value, effect_of
 from treadle.ir.folding import FoldingBuilder
 from treadle.passes.dead_code import remove_dead_code
-
-
-def is_innermost_loop(op: Op) -> bool:
-    """Invariants leave only these: out of an outer loop they would hold registers all through the inner one."""
-    loops = ("for", "while")
-    return op.opcode in loops and not any(inner.opcode in loops for block in op.blocks for inner in block.walk())
+from treadle.passes.queries import is_innermost_loop
 
 
 def uniform_part(builder: FoldingBuilder, value: Value) -> Value | None:
@@ -74,6 +69,7 @@ class _Simplifier:
         unchanged = self._unchanged(op, operands)
         blocks = []
         for block in op.blocks:
+            # Out of an outer loop, an invariant would hold registers all through the inner one.
             with builder.inside(Block(block.args), hoist=is_innermost_loop(op)) as rebuilt:
                 self.copy(block.ops)
             blocks.append(rebuilt)

@@ -35,7 +35,7 @@ class Boxes:
         self.affine, self.indices = AffineAnalysis(function.body), index_tiles(function.body)
 
     def of_loads(self, loads: Collection[Op], by_producer: bool) -> dict[Op, Box | None]:
-        if by_producer or any(load.result.type.size * load.result.dtype.bytes >= _SMALLEST_LOAD for load in loads):
+        if by_producer or any(load.result.type.bytes >= _SMALLEST_LOAD for load in loads):
             return {load: self.of(load) for load in loads}
         for load in loads:
             self.function.decide(load, "copy", "by threads", "the engine is slower with tiles that are all so small")
@@ -66,7 +66,7 @@ class Boxes:
             conversion = op.operands[2].made_by("convert") if op.opcode == "store" else None
             if conversion is None or op.attrs["access"].width < op.attrs["access"].run:
                 continue
-            if op.operands[2].type.size * op.operands[2].dtype.bytes < _SMALLEST_STORE:
+            if op.operands[2].type.bytes < _SMALLEST_STORE:
                 continue
             value, later = conversion.operands[0], ordering.after(op)
             # A later barrier or releasing atomic tells others that the store is done, so it must not be in flight.

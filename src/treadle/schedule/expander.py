@@ -16,7 +16,8 @@ from collections.abc import Callable
 from itertools import groupby
 
 from treadle.ir import Block, Builder, Effect, Op, Value, effect_of
-from treadle.passes.queries import CONTROL, is_arithmetic
+from treadle.ir.opcodes import CONTROL
+from treadle.passes.queries import is_arithmetic
 from treadle.schedule.loop import LoopSchedule
 
 Key = tuple[Value, int]

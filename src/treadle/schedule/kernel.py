@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from treadle.ir import Span, Type
-from treadle.layout.linear import SharedLayout
+from treadle.ir import Span
 from treadle.schedule.loop import LoopSchedule
 
 
@@ -35,18 +34,14 @@ class Role:
 
 @dataclass(eq=False)
 class Ring:
-    """A queue of tiles in shared memory. Loads in loops that follow one another may share one."""
+    """A queue of slots in shared memory. Loads that never need slots at the same time may share one."""
 
     name: str
-    type: Type
-    layout: SharedLayout
+    slot_bytes: int
     depth: int
     span: Span | None
+    swizzled: bool = False
     read_by_threads: bool = False
-
-    @property
-    def slot_bytes(self) -> int:
-        return max(self.type.size * self.type.dtype.bytes, 128)
 
     def __repr__(self) -> str:
         return f"{self.name}[{self.depth}]"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from treadle.ir import Effect, Op, Value, effect_of
-from treadle.passes.queries import is_arithmetic
-from treadle.passes.simplify import is_innermost_loop
+from treadle.layout.rules import registers_of
+from treadle.passes.queries import is_arithmetic, is_innermost_loop
 from treadle.passes.trips import most_trips
 from treadle.schedule.checker import last_readers
 from treadle.schedule.kernel import Plan
@@ -14,12 +14,6 @@ from treadle.schedule.ordering import Ordering
 _MOST_PREFETCHED_REGISTERS = 16
 _TRIPS_AHEAD_IN_CACHE = 2
 FEWEST_TRIPS_TO_PREFETCH = 3
-
-
-def registers_of(value: Value) -> int:
-    if not value.shape or value.type.shared or value.layout is None:
-        return 0
-    return -(-len(value.layout.offsets) * value.dtype.bytes // 4)
 
 
 def upstream_ops(schedule: LoopSchedule, op: Op, through_carried: bool = False) -> list[Op]:

@@ -9,6 +9,8 @@ from treadle.passes.queries import blocks_in, nesting_in, users_in
 from treadle.schedule.checker import last_readers
 from treadle.schedule.kernel import Ring
 
+_SMALLEST_SLOT = 128  # bytes: the copy engine's alignment
+
 
 def slot_layout(load: Op) -> SharedLayout:
     return swizzled(load.result.shape, load.attrs["access"].axis, load.result.dtype.bytes)
@@ -24,7 +26,7 @@ def copies_asynchronously(load: Op) -> bool:
 def make_rings(function: Function, loads: dict[Op, tuple[int, Box | None]], frugal: bool) -> list[Ring]:
     """Replace each of `loads`, given with its depth and box, by a push, a wait and a release.
 
-    Loads that follow one another share a ring. In one block, only if `frugal`: it delays the later one.
+    Loads of one size that follow one another share a ring. In one block, only if `frugal`: it delays the later one.
     """
     nesting, users = nesting_in(function.body), users_in(function.body)
     members: dict[Ring, list[Op]] = {}
@@ -33,20 +35,21 @@ def make_rings(function: Function, loads: dict[Op, tuple[int, Box | None]], frug
 
     def follows(load: Op, earlier: Op) -> bool:
         """Whether `earlier` is done with its slots when `load` is waited for."""
-        ours, theirs, ops = nesting[load], nesting[earlier], homes[load].ops
+        ours, theirs = ([homes[op] for op in (*nesting[each], each)] for each in (load, earlier))
         if ours[: len(theirs)] != theirs and theirs[: len(ours)] != ours:
             return True
-        tiles = [user.result for user in users[earlier.result] if user.opcode == "to_shared"]
-        if not frugal or ours or theirs or len(tiles) != len(users[earlier.result]):
+        tiles, ops = [user.result for user in users[earlier.result] if user.opcode == "to_shared"], function.body.ops
+        if not frugal or nesting[load] or nesting[earlier] or len(tiles) != len(users[earlier.result]):
             return False
         return all(ops.index(last_readers(ops, view)[-1]) < ops.index(load) for view in tiles)
 
     for load, (depth, _) in loads.items():
-        type, layout = tile(load.result.dtype, load.result.shape, shared=True), slot_layout(load)
-        alike = (ring for ring in members if (ring.type, ring.layout) == (type, layout))
+        size = max(load.result.type.bytes, _SMALLEST_SLOT)
+        alike = (ring for ring in members if ring.slot_bytes == size)
         ring = next((ring for ring in alike if all(follows(load, earlier) for earlier in members[ring])), None)
-        ring = rings[load] = ring or Ring(load.result.name or f"ring{len(members)}", type, layout, 1, load.span)
-        ring.depth = max(ring.depth, depth)
+        name = load.result.name or f"line {load.span.line if load.span else '?'}"
+        ring = rings[load] = ring or Ring(name, size, 1, load.span)
+        ring.depth, ring.swizzled = max(ring.depth, depth), ring.swizzled or slot_layout(load).swizzled
         members.setdefault(ring, []).append(load)
     for block in blocks_in(function.body):
         for load in [op for op in block.ops if op in loads]:
@@ -56,13 +59,14 @@ def make_rings(function: Function, loads: dict[Op, tuple[int, Box | None]], frug
 
 def _replace_load(block: Block, load: Op, ring: Ring, box: Box | None, users: list[Op]) -> None:
     builder = Builder(Block(), load.span)
-    attrs = {**load.attrs, "ring": ring, **({"box": box} if box else {})}
+    layout = slot_layout(load)
+    attrs = {**load.attrs, "ring": ring, "slot": layout, **({"box": box} if box else {})}
     builder.op("ring_push", [*load.operands, *(box.inputs if box else ())], **attrs)
-    slot = builder.emit("ring_wait", type=ring.type, ring=ring)
-    slot.layout, slot.name = ring.layout, load.result.name
+    slot = builder.emit("ring_wait", type=tile(load.result.dtype, load.result.shape, shared=True), ring=ring)
+    slot.layout, slot.name = layout, load.result.name
     direct: dict[Value, Value] = {}
     for user in users:
-        if user.opcode == "to_shared" and user.result.layout == ring.layout:
+        if user.opcode == "to_shared" and user.result.layout == layout:
             direct[user.result] = slot
         elif user.opcode == "convert":
             user.opcode, user.operands = "from_shared", [slot]

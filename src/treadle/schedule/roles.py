@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from treadle.ir import Block, Builder, Effect, Function, Op, effect_of
+from treadle.ir.opcodes import CONTROL
 from treadle.layout.conversions import assign_layouts
 from treadle.machine import Machine
 from treadle.passes.dead_code import has_effect, remove_dead_code
-from treadle.passes.queries import CONTROL, blocks_in, is_arithmetic
+from treadle.passes.queries import blocks_in, deciders_of, is_arithmetic
 from treadle.schedule.kernel import Role
 from treadle.schedule.ordering import Ordering, Pairs
 
@@ -19,9 +20,7 @@ def producible(load: Op, ordering: Ordering) -> tuple[Pairs, set[Op]] | str:
     if blocker := ordering.obstacle(load, ordering.before(load)):
         return f"it must stay behind the {blocker.opcode} at {blocker.span}"
     pairs, repeated = ordering.passing(load, ordering.before(load)), set()
-    deciders = [
-        v for op in ordering.nesting[load] for v in (op.blocks[0].yielded if op.opcode == "while" else op.operands[:3])
-    ]
+    deciders = [value for op in ordering.nesting[load] for value in deciders_of(op)]
     for op in {value.op: None for value in ordering.flow.upstream([*load.operands, *deciders]) if value.op}:
         if op.opcode == "load" and effect_of(op) is Effect.READ:
             writes = [other for other, effect in ordering.effects.items() if effect is not Effect.READ]

@@ -22,7 +22,7 @@ from treadle.schedule.rings import copies_asynchronously, make_rings
 from treadle.schedule.roles import producible, split_roles
 
 LoopPolicy = Callable[[Op, Plan, Ordering], LoopSchedule]
-_SMALLEST_SLOT = 64  # bytes
+_SMALLEST_TILE = 64  # bytes
 FEWEST_TRIPS_FOR_ROLES = 8
 _BYTES_IN_FLIGHT, _MOST_SLOTS = 48 * 1024, 8
 
@@ -62,7 +62,7 @@ class Scheduler:
         """The loads that are worth a ring, with its depth: those in loops with dots, and the dots' operands."""
         users, depths = users_in(self.function.body), {}
         for op, around in ordering.nesting.items():
-            if op.opcode != "load" or op.result.type.size * op.result.dtype.bytes < _SMALLEST_SLOT:
+            if op.opcode != "load" or op.result.type.bytes < _SMALLEST_TILE:
                 continue
             loop = next((outer for outer in reversed(around) if outer.opcode != "if"), None)
             depth = min(self.plan.depth, loop.attrs.get("num_stages") or self.plan.depth) if loop else 0
@@ -90,7 +90,7 @@ class Scheduler:
     def _deepened(self, depths: dict[Op, int]) -> dict[Op, int]:
         """Small tiles need more slots than large ones to keep enough bytes on their way from memory."""
         full = [load for load, depth in depths.items() if depth == self.plan.depth]
-        step = sum(load.result.type.size * load.result.dtype.bytes for load in full)
+        step = sum(load.result.type.bytes for load in full)
         if self.plan.roles and self.plan.depth > 2 and full and not self.plan.frugal:
             return depths | dict.fromkeys(full, max(self.plan.depth, min(_BYTES_IN_FLIGHT // step, _MOST_SLOTS)))
         return depths

@@ -126,13 +126,7 @@ class AmdLowering(Lowering):
         types = [value.type for value in c]
         return builder.op("native_read", [*first, *second, *c], types, gives=gives, text=text, mfma=name).results
 
-    def shuffle(self, value: Value, mask: int) -> Value:
-        builder = self.builder
-        words = builder.to_words([value])
-        moved = [builder.cast(self._from_lane(builder.cast(word, u32), mask), word.dtype) for word in words]
-        return builder.from_words(moved, value.dtype)[0]
-
-    def _from_lane(self, word: Value, mask: int) -> Value:
+    def shuffle_word(self, word: Value, mask: int) -> Value:
         """Within 16 lanes, the ALU moves it. Further moves take the LDS's crossbar, but none of its memory."""
         builder = self.builder
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from treadle.errors import CompilationError
 from treadle.ir import Op
-from treadle.ir.types import i1
 from treadle.lower.context import Handler
-from treadle.lower.elementwise import in_packs
+from treadle.lower.elementwise import all_hold
 from treadle.lower.kernel import COMMON_HANDLERS
 from treadle.targets.amd.context import AmdLowering
 from treadle.targets.amd.inline import lower_inline_assembly
@@ -46,14 +45,12 @@ def _from_shared(lowering: AmdLowering, op: Op) -> None:
 
 
 def _assert(lowering: AmdLowering, op: Op) -> None:
-    builder, fails = lowering.builder, lowering.builder.const(0, i1)
-    for _, ((holds,),) in in_packs(lowering, op, 1):
-        fails = builder.emit("or", fails, builder.negation(holds))
+    builder = lowering.builder
 
     def trap() -> None:
         builder.op("native_effect", [], [], text=call("void", "trap"))
 
-    builder.branch(fails, trap, rare=(True, False))
+    builder.branch(builder.negation(all_hold(lowering, op)), trap, rare=(True, False))
 
 
 def _print(lowering: AmdLowering, op: Op) -> None:

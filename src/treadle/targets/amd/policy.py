@@ -7,10 +7,11 @@ a write follows the last read of the tile before it. The barriers between them c
 from __future__ import annotations
 
 from treadle.ir import Effect, Op, effect_of
+from treadle.layout.rules import registers_of
 from treadle.schedule.checker import IllegalSchedule, check
 from treadle.schedule.loop import Cluster, LoopSchedule
 from treadle.schedule.ordering import Ordering
-from treadle.schedule.policy import obstacle_to_loading_early, registers_of, upstream_ops
+from treadle.schedule.policy import obstacle_to_loading_early, upstream_ops
 
 _DOTS = 4  # their stage; what stays empty before it is cut off
 _MOST_PREFETCHED_REGISTERS = 32  # for loads that do not pass through the LDS

@@ -11,13 +11,11 @@ from itertools import count
 
 from treadle.ir import Block, Builder, Effect, Function, Op, Value, effect_of
 from treadle.layout.linear import Layout, axis_bits, log2
-from treadle.layout.rules import operand_layout
+from treadle.layout.rules import operand_layout, registers_of
 from treadle.layout.transfer import stays_in_thread
 from treadle.passes.dead_code import remove_dead_code
-from treadle.passes.queries import Flow, is_arithmetic, users_in
-from treadle.passes.simplify import is_innermost_loop
+from treadle.passes.queries import Flow, is_arithmetic, is_innermost_loop, users_in
 from treadle.schedule.kernel import Plan
-from treadle.schedule.policy import registers_of
 from treadle.targets.amd import lds
 from treadle.targets.amd.dots import MfmaPlan, feeding_dots
 

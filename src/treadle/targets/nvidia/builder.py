@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.ir import Block, DType, Op, Type, Value
-from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, i8, i32, u8, u16, u32
+from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8, u16, u32
 from treadle.lower.builder import ThreadBuilder, split_constant
 
 # A float with this bit pattern and value has a spacing of 1, so an integer in its low bits is simply added to it.
@@ -38,6 +38,8 @@ class PtxBuilder(ThreadBuilder):
             return self.bitcast(
                 self.apply(*(("and", word, 0xFFFF0000) if half.attrs["index"] else ("shl", word, 16))), f32
             )
+        if opcode == "shr" and operands[1].constant == 32 and (high := self._high_product(operands[0])):
+            return high
         if folded is not None or opcode != "pack" or not operands[0].dtype.is_float:
             return folded
         ops = [value.op for value in operands if value.op and not value.op.attrs]
@@ -53,6 +55,19 @@ class PtxBuilder(ThreadBuilder):
             names = ", ".join(f"${index}" for index in range(len(pairs) + 1))
             return self.pure(f"{ops[0].opcode}.rn.{dtype}x2 {names};", u32, *pairs)
         return None
+
+    def _high_product(self, product: Value) -> Value | None:
+        """The upper half of an i32 times a number. ptxas would multiply all 64 bits."""
+        op = product.made_by("mul")
+        widened = op.operands[0].made_by("cast") if op and product.dtype is i64 else None
+        if (
+            not op
+            or not widened
+            or widened.operands[0].dtype is not i32
+            or abs(op.operands[1].constant or 2**31) >= 2**31
+        ):
+            return None
+        return self.cast(self.pure(f"mul.hi.s32 $0, $1, {op.operands[1].constant};", i32, widened.operands[0]), i64)
 
     def _packed_cast(self, low: Value, high: Value, dtype: DType) -> Value | None:
         source = low.dtype

@@ -7,8 +7,8 @@ answers such a copy by serialising the instruction.
 from __future__ import annotations
 
 from treadle.ir import OPCODES, Block, Op, Value
+from treadle.ir.opcodes import CONTROL
 from treadle.passes.dead_code import carried_values
-from treadle.passes.queries import CONTROL
 
 Range = tuple[int, int]  # half open. Op number n reads its operands at 2n, and writes its results at 2n + 1.
 

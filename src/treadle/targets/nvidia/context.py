@@ -66,6 +66,10 @@ class PtxLowering(Lowering):
         moved = builder.op("native_read", [value], [value.type], text="shfl.sync.idx.b32 $0, $1, 0, 31, -1;").result
         return builder.assume_bits(moved, builder.bits(value))
 
+    def shuffle_word(self, word: Value, mask: int) -> Value:
+        text = f"shfl.sync.bfly.b32 $0, $1, {mask}, 31, -1;"
+        return self.builder.op("native_read", [word], [word.type], text=text).result
+
     def shared_base(self) -> Value:
         return self.builder.assume_bits(self.builder.pure(f"mov.u32 $0, {SHARED_SYMBOL};", i32), 0x3FC00)
 

@@ -62,7 +62,7 @@ def _shifted(lowering: PtxLowering, op: Op, corner: Sequence[Value], by: Sequenc
 
 def load_boxes(lowering: PtxLowering, op: Op, corner: list[Value], slot: Value, barrier: Value) -> None:
     """For one thread to run."""
-    layout: SharedLayout = op.attrs["ring"].layout
+    layout: SharedLayout = op.attrs["slot"]
     shape, rank = op.operands[0].shape, len(corner)
     sides = tuple(
         layout.row_bytes // op.operands[2].dtype.bytes if axis == layout.axis else min(n, LONGEST_SIDE)
@@ -119,7 +119,7 @@ def _each_vector(
 
 def load_vectors(lowering: PtxLowering, op: Op, slot: Value) -> None:
     """Start to fill `slot` by threads. What the mask drops becomes zero."""
-    builder, ring, data = lowering.builder, op.attrs["ring"], op.operands[2]
+    builder, in_slot, data = lowering.builder, op.attrs["slot"], op.operands[2]
 
     def copy(pointer: Value, mask: Value, address: Value, width: int = op.attrs["access"].width) -> None:
         size = width * data.dtype.bytes
@@ -139,13 +139,13 @@ def load_vectors(lowering: PtxLowering, op: Op, slot: Value) -> None:
     if op.operands[0].layout is None and op.operands[1].layout is None:
         box, origin = op.attrs.get("box"), (builder.index(0),) * len(data.shape)
         unrolled = 32 if box is None else _VECTORS_AT_ONCE * box.has_edges
-        _each_vector(lowering, op, data.shape, origin, (slot, ring.layout), lowering.role.warps, unrolled, copy)
+        _each_vector(lowering, op, data.shape, origin, (slot, in_slot), lowering.role.warps, unrolled, copy)
         return
     layout = op.attrs["layout"]
 
     def copy_held() -> None:
         pointer, mask = (lowering.reader(value, layout) for value in op.operands[:2])
-        address = shared.addresses(lowering, slot, ring.layout, layout.threads)
+        address = shared.addresses(lowering, slot, in_slot, layout.threads)
         for offsets in vectors(op, layout, op.attrs["access"].width):
             copy(pointer(offsets[0]), mask(offsets[0]), address(offsets[0]), len(offsets))
 

@@ -38,7 +38,7 @@ def move(dtype: DType) -> str:
 def scalar_text(op: Op) -> str:
     if op.opcode in _SPECIAL:
         return f"mov.u32 $0, {_SPECIAL[op.opcode]}.{'xyz'[op.attrs.get('axis', 0)]};"
-    detail = op.attrs.get("index", op.attrs.get("rounding", op.attrs.get("mask")))
+    detail = op.attrs.get("index", op.attrs.get("rounding"))
     if op.opcode == "mul" and op.operands[1].constant == -1 and op.result.dtype in (f32, f64):
         return f"neg.{op.result.dtype} $0, $1;"
     return _text(
@@ -61,8 +61,6 @@ def _text(opcode: str, dtype: DType, source: DType, count: int, detail: object) 
             return _unpack(source.bits, dtype.bits, detail)
         case "funnel":
             return f"shf.r.wrap.b32 {names};"
-        case "shuffle":
-            return f"shfl.sync.bfly.b32 $0, $1, {detail}, 31, -1;"
         case "select" if dtype is i1:
             return "{ .reg .pred yes, no; and.pred yes, $1, $2; and.pred no, !$1, $3; or.pred $0, yes, no; }"
         case "select":

@@ -85,10 +85,9 @@ def _push(lowering: PtxLowering, op: Op) -> None:
     _wait(lowering, _barrier(lowering, ring, _EMPTY, slot), parity)
 
     def start_engine() -> None:
-        size = ring.type.size * ring.type.dtype.bytes
         if ring.read_by_threads:  # their reads of the slot come before the engine's writes
             builder.effect("fence.proxy.async.shared::cta;")
-        builder.effect(f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {size};", full)
+        builder.effect(f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {op.operands[2].type.bytes};", full)
         copies.load_boxes(lowering, op, corner, address, full)
 
     def by_engine() -> None:

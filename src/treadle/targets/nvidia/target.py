@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import replace
 from typing import ClassVar
@@ -119,5 +120,7 @@ class NvidiaTarget(Target):
 
 def _printable(path: str) -> str:
     """ptxas takes only plain ASCII, so other bytes of a path are written as octal escapes."""
-    plain = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}" for byte in path.encode())
+    plain = (
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}" for byte in os.fsencode(path)
+    )
     return "".join(plain)
