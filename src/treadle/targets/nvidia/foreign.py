@@ -11,7 +11,7 @@ from treadle.ir.types import f64, i1, integer, u32, u64
 from treadle.language.foreign import elements_per_register, operand_constraints
 from treadle.layout.linear import Layout
 from treadle.lower.context import Handler, thread_type
-from treadle.lower.elementwise import define_from_packs, in_packs
+from treadle.lower.elementwise import all_hold, define_from_packs, in_packs
 from treadle.targets.nvidia.context import PtxLowering
 
 _REGISTER_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
@@ -126,9 +126,7 @@ def _print(lowering: PtxLowering, op: Op) -> None:
 
 
 def _assert(lowering: PtxLowering, op: Op) -> None:
-    builder, span, holds = lowering.builder, op.span, lowering.builder.true
-    for _, rows in in_packs(lowering, op, 1):
-        holds = builder.emit("and", holds, rows[0][0])
+    builder, span = lowering.builder, op.span
 
     def fail() -> None:
         file, line, function = (span.file, span.line, span.function) if span else ("", 0, "")
@@ -141,7 +139,7 @@ def _assert(lowering: PtxLowering, op: Op) -> None:
         ]
         builder.effect("{\n" + _call("__assertfail", arguments) + "\ntrap; }", *arguments)
 
-    builder.branch(builder.negation(holds), fail, rare=(True, False))
+    builder.branch(builder.negation(all_hold(lowering, op)), fail, rare=(True, False))
 
 
 DECLARATIONS = {
