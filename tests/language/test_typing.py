@@ -127,7 +127,7 @@ def test_tuples_and_descriptors_have_types():
     body = """
         d = tl.make_tensor_descriptor(x, [n, n], [n, 1], [2, 4])
         tl.static_assert(isinstance(d.type, tl.tensor_descriptor_type) and d.type.block_type.shape == (2, 4))
-        tl.static_assert((n, (3,)).type == tl.tuple_type((tl.int32, tl.tuple_type((tl.constexpr_type(3),)))))
+        tl.static_assert((n, (3,)).type == tl.tuple_type((tl.int32, tl.constexpr_type((3,)))))
     """
     build(body, x=tl.pi32_t, n=tl.int32)
 

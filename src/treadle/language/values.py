@@ -190,8 +190,8 @@ def unwrap(value: Any) -> Any:
 
 
 def type_of(value: Any) -> Any:
-    """What `value.type` is in a kernel."""
-    if isinstance(value, tuple):
+    """What `value.type` is in a kernel. A tuple of constants is one constant."""
+    if isinstance(value, tuple) and tensors_in(value):
         return tuple_type(tuple(map(type_of, value)), getattr(value, "_fields", None))
     return getattr(value, "type", type(value)) if isinstance(value, tensor | Composite) else constexpr_type(value)
 
