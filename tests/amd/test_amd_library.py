@@ -114,7 +114,11 @@ def test_ties_and_every_kind_of_nan(expression, chip, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
-@pytest.mark.parametrize("expression", ["(0 - a) * b", "(0 - a).to(tl.float64)", "(0 - a).to(tl.float8e5)"])
+@pytest.mark.parametrize(
+    "expression",
+    ["(0 - a) * b", "(0 - a).to(tl.float64)", "(0 - a).to(tl.float8e5)",
+     "(0 - (tl.program_id(0) / tl.num_programs(0)).to(a.dtype)) * b"],  # the same in all lanes
+)  # fmt: skip
 def test_zero_minus_zero_is_positive(expression, dtype, monkeypatch):
     a = np.resize(np.array([0.0, -0.0, 2.0], dtype), 256)
     expected, found = both(monkeypatch, expression, [a, np.ones(256, dtype)], np.float64)

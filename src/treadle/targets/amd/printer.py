@@ -122,10 +122,13 @@ class Printer(Emitter):
     # Arithmetic.
 
     def print_scalar(self, op: Op) -> None:
-        self.names[op.result] = self.let(self.filled(instructions.scalar_text(op), op.operands))
-        if op.opcode == "sub" and op.result.dtype.is_float and op.operands[0].constant == 0:
-            # LLVM 22 folds `0 - x` into its users as a negation, which makes -0 of 0.
-            self.names[op.result] = self.let(call(type_of(op.result.dtype), "arithmetic.fence", self.typed(op.result)))
+        operands = list(op.operands)
+        if op.opcode == "sub" and op.result.dtype.is_float and operands[0].constant == 0:
+            # LLVM 22 folds `0 - x` into its users as a negation, which makes -0 of 0. So it must not see the zero.
+            hidden = self.let(call(type_of(op.result.dtype), "arithmetic.fence", self.typed(operands[0])))
+            operands[0] = Value(op.result.type)
+            self.names[operands[0]] = hidden
+        self.names[op.result] = self.let(self.filled(instructions.scalar_text(op), operands))
 
     def print_pack(self, op: Op) -> None:
         self.names[op.result] = self.gather(op.operands, type_of(op.result.dtype))
