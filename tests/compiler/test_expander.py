@@ -96,7 +96,7 @@ def wandering(seed):
                 other.insert(op, other.places[op].stage, other.cluster_before(chance.choice(other.clusters)))
             else:  # it goes a stage later, with all that follows it or uses it
                 for later in other.ops[other.ops.index(op) :]:
-                    if later is op or move == 1 or op in policy.upstream_ops(other, later):
+                    if later is op or move == 1 or op in other.upstream(later):
                         other.insert(later, other.places[later].stage + 1, other.places[later].cluster)
             other.shrink_to_fit()
             try:

@@ -87,12 +87,12 @@ def rows(x, out, n, STEP: tl.constexpr, BLOCK: tl.constexpr):
         tl.store(out + at, tl.load(x + at) * 2)
 
 
-@pytest.mark.parametrize(("step", "block", "prefetches"), [(1, 8192, True), (8192, 8192, False), (512, 512, True)])
-def test_long_steps_along_a_row_are_not_prefetched(step, block, prefetches):
-    x = whole_numbers(3, block)
-    built = Built(rows, x, x, 3 * step, STEP=step, BLOCK=block)
+@pytest.mark.parametrize(("step", "choice"), [(1, "in registers"), (512, "only into the cache")])
+def test_a_sweep_along_a_row_holds_no_prefetch_in_registers(step, choice):
+    x = whole_numbers(3, 512)
+    built = Built(rows, x, x, 3 * step, STEP=step, BLOCK=512)
     binary = built.binary()
-    assert plan_of(binary)["prefetch"] == prefetches
+    assert choice in "".join(choices(binary, "prefetch"))
     assert built.run(binary)[1] == (x * 2).tobytes()
 
 
@@ -121,7 +121,15 @@ def test_warps_double_until_what_is_loaded_fits(block, warps):
 
 @pytest.mark.parametrize(
     ("registers", "warps", "most_blocks", "limit"),
-    [(79, 8, 8, 64), (174, 4, 3, 168), (174, 4, 2, 0), (128, 16, 4, 0), (40, 8, 8, 0), (140, 1, 32, 128)],
+    [
+        (79, 8, 8, 64),
+        (174, 4, 3, 168),
+        (174, 4, 2, 0),
+        (128, 16, 4, 0),
+        (64, 8, 8, 0),
+        (53, 16, 4, 40),
+        (140, 1, 32, 128),
+    ],
 )
 def test_registers_are_cut_only_by_a_little_and_only_for_another_block(registers, warps, most_blocks, limit):
     assert resources.next_step_down(target_named("sm90").machine, registers, warps, most_blocks) == limit
@@ -186,3 +194,26 @@ def test_signed_division_by_a_constant_takes_one_multiplication(by):
     binary = built.binary()
     assert "mul.hi.s32" in binary.assembly
     assert built.run(binary)[1] == (np.abs(x.astype(np.int64)) // by * np.sign(x)).astype(np.int32).tobytes()
+
+
+@treadle.jit
+def gradient(q, k, out, n, SUMS: tl.constexpr):
+    rows, cols = tl.arange(0, 128), tl.arange(0, 32)
+    own = tl.load(q + rows[:, None] * 32 + cols[None, :])
+    total = tl.zeros((128, 32), tl.float32)
+    for step in range(n):
+        keys = tl.load(k + (step * 32 + cols[:, None]) * 32 + cols[None, :])
+        scores = tl.dot(own, keys) * tl.dot(own, tl.trans(keys))
+        if SUMS:
+            scores -= tl.max(scores, 0)[None, :]
+        total += tl.dot(scores.to(tl.float16), keys)
+    tl.store(out + rows[:, None] * 32 + cols[None, :], total)
+
+
+@pytest.mark.parametrize("sums", [False, True])
+def test_groups_take_turns_at_the_later_of_three_dots(sums):
+    q, k = whole_numbers(128, 32, dtype=np.float16), whole_numbers(3, 32, 32, dtype=np.float16)
+    built = Built(gradient, q, k, whole_numbers(128, 32), 3, SUMS=sums, num_warps=8)
+    binary = built.binary()
+    assert "bar.arrive" in binary.assembly
+    assert built.run(binary) == built.run(built.program.function)

@@ -54,7 +54,7 @@ def session(tmp_path, monkeypatch):
     monkeypatch.setenv("TREADLE_WORKERS", "1")
     monkeypatch.setattr(Bench, "microseconds", clock)
     monkeypatch.setattr(Session, "checked", lambda self, bench: bench)
-    monkeypatch.setattr("treadle.tune.search.moves_from", lambda *given: moves_from(*given)[:11])
+    monkeypatch.setattr("treadle.tune.search.moves_from", lambda *given: moves_from(*given)[:12])
     made = Session(tmp_path / "best.toml", 600)
     monkeypatch.setattr(treadle.knobs.runtime, "launch_enter_hook", made)
     return made

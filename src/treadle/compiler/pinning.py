@@ -17,12 +17,14 @@ from treadle.schedule import steps
 from treadle.schedule.checker import IllegalSchedule, check
 from treadle.schedule.kernel import KernelSchedule, Plan
 from treadle.schedule.loop import LoopSchedule
-from treadle.schedule.ordering import Ordering
+from treadle.schedule.ordering import Ordering, Pairs
+from treadle.schedule.overlap import remove_turns
 from treadle.schedule.scheduler import LoopPolicy, Scheduler
 
 _PLAN_FIELDS = {field.name for field in fields(Plan)}
 # Ops that follow from layouts, and hints. A later release may need others, so a file can do without their rows.
 _INCIDENTAL = ("convert", "write shared", "read shared", "prefetch")
+_TURN = ("take turn", "give turn")
 _AFTER_A_NEW_PLAN = "After a change to the plan, delete the [[kernel.loop]] tables, and save the schedule again"
 
 
@@ -42,6 +44,7 @@ class Pinning:
         self.span, self.widths = function.span, access_bytes(function)
         fitting = (p for p in options.schedule if p.cautious == cautious and p.widths in (None, self.widths))
         self.pinned = next(fitting, Pinned("", ""))
+        self.is_for_cautious = not (cautious or self.pinned.origin) and any(p.cautious for p in options.schedule)
         self.statements = dict(self.pinned.statements)
         self.plan: dict[str, Any] = dict(self.pinned.plan)
         self.options = replace(options, schedule_hint=self.plan.pop("hint", options.schedule_hint))
@@ -62,7 +65,7 @@ class Pinning:
                 raise self.refusal(f"a plan has no `{name}`")
             if value is True and name != "frugal" and not getattr(allowed, name):
                 raise self.refusal(f"the plan has `{name} = true`, which the target or the launch's options rule out")
-        decided = self.pinned.loops or self.plan.keys() & {"roles", "prefetch"}
+        decided = self.pinned.loops or "roles" in self.plan
         best = allowed if decided else plans.preferred(function, allowed)
         return list(dict.fromkeys(replace(plan, **self.plan) for plan in plans.with_fallbacks(function, best)))
 
@@ -71,16 +74,27 @@ class Pinning:
         fixed = {name: value for name, value in self.plan.items() if name != "depth" or self.pinned.loops}
         return list(dict.fromkeys(replace(attempt, **fixed) for attempt in attempts))
 
+    def pairs_kept_apart(self, function: Function) -> Pairs:
+        """If the file has only the variant for overlapping arguments, every launch with such must come to that one."""
+        if not self.is_for_cautious:
+            return set()
+        ordering = Ordering(function.body, apart=True)
+        return {pair for op in ordering.effects for pair in ordering.passing(op, ordering.effects)}
+
     def schedule(self, scheduler: Scheduler, policy: LoopPolicy) -> KernelSchedule:
         waiting = {loop.name: loop for loop in self.pinned.loops}
         met: list[tuple[str, Any]] = []
 
         def propose(loop: Op, plan: Plan, ordering: Ordering) -> LoopSchedule:
-            proposed = policy(loop, plan, ordering)
-            if self.pinned.loops and steps.is_innermost(loop):
+            pinned = None
+            if self.pinned.loops and steps.has_lasting_names(loop):
                 met.append((_role_of(loop, scheduler), loop.span))
-                if pinned := waiting.pop(names_of(met, self.statements)[-1], None):
-                    proposed = self._placed(scheduler.function, pinned, proposed, ordering)
+                pinned = waiting.pop(names_of(met, self.statements)[-1], None)
+            if pinned and not any(pin.name.what in _TURN for pin in pinned.pins):  # a loop can do without turns
+                remove_turns(loop)
+            proposed = policy(loop, plan, ordering)
+            if pinned:
+                proposed = self._placed(scheduler.function, pinned, proposed, ordering)
             record_loads(scheduler.function, proposed, plan, ordering)
             return proposed
 

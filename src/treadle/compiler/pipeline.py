@@ -151,6 +151,7 @@ class Compilation:
 
     def binary(self, draft: Draft, code: Code) -> Binary:
         schedule, hint = draft.schedule, self.options.schedule_hint * bool(self.target.schedule_hints)
+        disjoint = schedule.disjoint | self.pinning.pairs_kept_apart(self.function)
         recording.record_ways(draft.function)
         if code.spills > _HARMLESS_SPILL_BYTES:
             recording.record_spills(draft.function, code, resources.has_room_to_double(self.machine, self.options))
@@ -159,7 +160,7 @@ class Compilation:
             parameters=tuple(value.dtype.name for value in self.function.params), assembly=code.assembly,
             image=code.image, threads=schedule.warps * self.machine.lanes, shared_bytes=draft.shared_bytes,
             registers=code.registers, spills=code.spills, tensor_maps=code.tensor_maps, reach=code.reach,
-            disjoint=tuple(sorted(schedule.disjoint)), resident_blocks=draft.blocks * (schedule.grid == "persistent"),
+            disjoint=tuple(sorted(disjoint)), resident_blocks=draft.blocks * (schedule.grid == "persistent"),
             outline=recording.outline(draft, code, self.machine, self.pinning.widths, hint),
             decisions=list(dict.fromkeys(draft.function.decisions)),
             listings={"scheduled": format_function(draft.function), **code.listings},

@@ -9,16 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from treadle.ir import Function, Op
+from treadle.ir import Function
 from treadle.ir.opcodes import LOOPS
 from treadle.machine import Machine
 from treadle.options import Options
-from treadle.passes.queries import holds_dot, is_innermost_loop
-from treadle.passes.trips import likely_most_trips, step_of
+from treadle.passes.queries import holds_dot
+from treadle.passes.trips import likely_most_trips
 from treadle.schedule.kernel import Plan
 from treadle.schedule.scheduler import FEWEST_TRIPS_FOR_ROLES
-
-_AMPLE_BYTES = 16 * 1024  # in flight for one block, of a few on a processor: about what covers memory's latency
 
 
 def allowed(machine: Machine, options: Options) -> Plan:
@@ -29,30 +27,18 @@ def allowed(machine: Machine, options: Options) -> Plan:
     return Plan(
         depth=options.num_stages, roles=machine.roles and room and not options.maxnreg and "roles" not in off,
         persistent="persistent" not in off and not synchronised, tma=machine.copy_engine and "tma" not in off,
-        overlap="overlap" not in off, prefetch="prefetch" not in off,
+        overlap="overlap" not in off, turns="overlap" not in off, prefetch="prefetch" not in off,
     )  # fmt: skip
 
 
 def preferred(function: Function, plan: Plan) -> Plan:
     """`plan`, less the mechanisms that would cost this kernel more than they gain."""
-    loops = [op for op in function.walk() if op.opcode in LOOPS]
-    if with_dots := list(filter(holds_dot, loops)):
-        if plan.roles and all(likely_most_trips(loop) < FEWEST_TRIPS_FOR_ROLES for loop in with_dots):
-            reason = "the loops are short, and more resident blocks hide more than a producer would"
-            function.decide(with_dots[0], "plan", "no producer", reason)
-            return replace(plan, roles=False, depth=min(plan.depth, 2))
-        return plan
-    loading = [loop for loop in loops if is_innermost_loop(loop) and _loaded_bytes(loop)]
-    if plan.prefetch and loading and all(step_of(loop) > 1 and _loaded_bytes(loop) >= _AMPLE_BYTES for loop in loading):
-        reason = "each step along the row already has enough bytes on their way"
-        function.decide(loading[0], "plan", "no prefetch", reason)
-        return replace(plan, prefetch=False)
+    loops = [op for op in function.walk() if op.opcode in LOOPS and holds_dot(op)]
+    if plan.roles and loops and all(likely_most_trips(loop) < FEWEST_TRIPS_FOR_ROLES for loop in loops):
+        reason = "the loops are short, and more resident blocks hide more than a producer would"
+        function.decide(loops[0], "plan", "no producer", reason)
+        return replace(plan, roles=False, depth=min(plan.depth, 2))
     return plan
-
-
-def _loaded_bytes(loop: Op) -> int:
-    tiles = (op.result for op in loop.walk() if op.opcode == "load" and op.result.shape)
-    return sum(tile.type.bytes for tile in tiles)
 
 
 def with_fallbacks(function: Function, plan: Plan) -> Iterator[Plan]:
@@ -60,5 +46,6 @@ def with_fallbacks(function: Function, plan: Plan) -> Iterator[Plan]:
     yield plan
     yield replace(plan, blocks=1)
     if any(op.opcode == "dot" for op in function.walk()):
+        yield replace(plan, blocks=1, turns=False)
         yield replace(plan, blocks=1, overlap=False, prefetch=False)
     yield replace(plan, blocks=1, roles=False, overlap=False, prefetch=False)

@@ -12,7 +12,7 @@ from treadle.lower.accesses import vectors
 from treadle.machine import Machine
 from treadle.outline import Allocation, LoopOutline, Outline, RoleOutline
 from treadle.passes.trips import most_trips
-from treadle.schedule import policy, steps
+from treadle.schedule import lookahead, steps
 from treadle.schedule.kernel import Plan, Ring
 from treadle.schedule.loop import LoopSchedule
 from treadle.schedule.ordering import Ordering
@@ -21,7 +21,7 @@ from treadle.targets.base import Code
 if TYPE_CHECKING:
     from treadle.compiler.drafts import Draft
 
-_MOST_BLOCKS = 32
+_MOST_RESIDENT_BLOCKS = 32
 
 
 def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...], hint: str) -> Outline:
@@ -32,7 +32,7 @@ def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...],
     slots = {buffer: owner.depth for owner, buffer in buffers.of.items() if isinstance(owner, Ring)}
     registers = draft.budget.by_role or (code.registers,) * len(schedule.roles)
     threads = schedule.warps * machine.lanes
-    blocks = {"threads": min(resources.blocks_by_memory(machine, 0, threads), _MOST_BLOCKS)}
+    blocks = {"threads": min(resources.blocks_by_memory(machine, 0, threads), _MOST_RESIDENT_BLOCKS)}
     if shared_bytes:
         blocks["shared memory"] = resources.blocks_by_memory(machine, shared_bytes, threads)
     if code.registers:
@@ -45,7 +45,7 @@ def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...],
         loops=tuple(
             LoopOutline(loop.loop.span, role.name, steps.steps_of(loop))
             for role, loop in schedule.loops
-            if steps.is_innermost(loop.loop)
+            if steps.has_lasting_names(loop.loop)
         ),
         buffers=tuple(
             Allocation(b.name, b.span, b.offset, b.bytes, slots.get(b, 1), min(b.first, length), min(b.last, length))
@@ -55,7 +55,7 @@ def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...],
         stretches=tuple(
             (op.span, position[op], position[op.blocks[0].ops[-1]])
             for op in computing.walk()
-            if op.opcode == "for" and steps.is_innermost(op)
+            if op.opcode == "for" and steps.has_lasting_names(op)
         ),
         blocks=tuple(blocks.items()),
     )
@@ -65,14 +65,14 @@ def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, orderin
     """Say how far ahead of its users each plain load of a tile runs in this schedule, or what holds it back."""
     stages = dict(schedule.final_order())
     loads = [op for op in schedule.ops if op.opcode == "load" and op.result.shape]
-    for load in loads if steps.is_innermost(schedule.loop) else ():
+    for load in loads if steps.has_lasting_names(schedule.loop) else ():
         users = (stages[op] for op in schedule.ops if load.result in op.inputs())
         if lead := min(users, default=stages[load]) - stages[load]:
             function.decide(load, "prefetch", f"{lead} iteration{'s' * (lead > 1)} ahead, in registers")
             continue
         hinted = any(op.opcode == "prefetch" and op.span == load.span for op in schedule.ops)
         choice = "only into the cache, in small launches" if hinted else "none"
-        if reason := policy.obstacle_to_loading_early(schedule, load, ordering):
+        if reason := lookahead.obstacle_to_loading_early(schedule, load, ordering):
             function.decide(load, "prefetch", choice, reason, _how_to_free(load, schedule.loop, ordering))
         else:
             function.decide(load, "prefetch", choice, _why_not_early(load, schedule.loop, plan))
@@ -81,8 +81,10 @@ def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, orderin
 def _why_not_early(load: Op, loop: Op, plan: Plan) -> str:
     if not plan.prefetch:
         return "the plan has no prefetch"
-    if (trips := most_trips(loop)) and trips < policy.FEWEST_TRIPS_TO_PREFETCH:
+    if (trips := most_trips(loop)) and trips < lookahead.FEWEST_TRIPS_TO_PREFETCH:
         return f"the loop runs at most {trips} times"
+    if lookahead.sweeps_a_row(loop):
+        return "the loop sweeps a row, and the programs of other rows hide its wait"
     if load.attrs["access"].realigned:
         return "shifting it into place would wait for it"
     return f"it could, but would hold {registers_of(load.result)} more registers of each thread"
@@ -108,8 +110,7 @@ def record_ways(function: Function) -> None:
         elif op.opcode == "copy_out":
             function.decide(op, "way", "copy engine", "from a staging buffer, in the background")
         elif op.opcode in ("load", "store", "atomic") and "access" in op.attrs:
-            access, size = op.attrs["access"], op.operands[2].dtype.bytes
-            most = access.run if access.realigned else access.width
+            most, size = op.attrs["access"].vector, op.operands[2].dtype.bytes
             held = len(vectors(op, op.attrs.get("layout"), most)[0])
             narrower = f"{held * size} bytes at a time, since a thread holds no more neighbours in this layout"
             function.decide(op, "way", "plain", narrower if held < most else "")

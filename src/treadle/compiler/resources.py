@@ -19,8 +19,8 @@ _LEAST_FOR_SCALARS, _FOR_SCALARS = 16, 32
 _FOR_OPERANDS = 64  # of dots that take them from registers
 _PRODUCER, _PER_COPY, _MOST_FOR_PRODUCER = 40, 8, 120
 _MOST_AFTER_HANDOVER, _STEP = 240, 8
-_MOST_BLOCKS, _MOST_RESIDENT_THREADS = 8, 2048
-_AMPLE_THREADS = 1536  # on a processor: more seldom hide more
+_MOST_BLOCKS_WITH_ROLES, _MOST_RESIDENT_THREADS = 8, 2048
+_AMPLE_BLOCKS, _AMPLE_THREADS = 3, 1024  # on a processor: more seldom hide more
 
 
 def _live_tiles(block: Block, live_after: Set[Value] = frozenset()) -> Iterator[tuple[Op, Set[Value]]]:
@@ -101,7 +101,7 @@ def blocks_by_registers(machine: Machine, registers: int, warps: int) -> int:
 def next_step_down(machine: Machine, registers: int, warps: int, most_blocks: int) -> int:
     """The most registers with which more blocks fit, if more are needed and that is not far below; else 0."""
     blocks = blocks_by_registers(machine, registers, warps)
-    if blocks >= most_blocks or blocks * warps * machine.lanes >= _AMPLE_THREADS:
+    if blocks >= most_blocks or (blocks >= _AMPLE_BLOCKS and blocks * warps * machine.lanes >= _AMPLE_THREADS):
         return 0
     limits = range(registers // _STEP * _STEP, registers * 3 // 4 - 1, -_STEP)
     return next((limit for limit in limits if blocks_by_registers(machine, limit, warps) > blocks), 0)
@@ -122,7 +122,7 @@ def share_registers(
     def whole_steps(registers: int) -> int:
         return registers // _STEP * _STEP
 
-    for blocks in range(min(most_blocks, schedule.plan.blocks or _MOST_BLOCKS), 0, -1):
+    for blocks in range(min(most_blocks, schedule.plan.blocks or _MOST_BLOCKS_WITH_ROLES), 0, -1):
         warps = -(-blocks * schedule.warps // machine.group) * machine.group  # each scheduler has its own registers
         each = machine.registers_per_processor // (warps * machine.lanes)
         each = min(whole_steps(each), machine.most_registers)

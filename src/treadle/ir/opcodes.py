@@ -159,7 +159,7 @@ OPCODES: dict[str, Opcode] = {
     # (*values) {prefix, hex}; (condition) {message}
     **_rows("print assert", _nothing, Effect.LOCAL),
     # (lower, upper, step, *initial) with the block (index, *carried), run while index < upper. The step is
-    # positive. {num_stages} is optional.
+    # positive. {num_stages} is optional. A loop that counts its trips keeps the author's constant {step}.
     **_rows("for", lambda types, _: list(types[3:])),
     # (*initial) with two blocks over the carried values: one yields the condition, the other the next values.
     **_rows("while", lambda types, _: list(types)),

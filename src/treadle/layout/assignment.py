@@ -28,8 +28,7 @@ def access_operands(op: Op) -> list[Value]:
 
 
 def _vector(op: Op) -> int:
-    access: Access = op.attrs["access"]
-    return access.run if access.realigned else access.width
+    return int(op.attrs["access"].vector)
 
 
 def _access_cost(op: Op, layout: Layout) -> int:

@@ -105,7 +105,8 @@ def _plan(
     second_best: tuple[str, ...] = ()
     narrow = a.dtype.is_float and a.dtype.bits == 8  # f16 holds every fp8 number
     coarse_enough = op.attrs.get("imprecise", extents[3]) >= extents[3]  # fp8 instructions add with few bits
-    for types in [(a.dtype, b.dtype), (f16, f16)][narrow and not coarse_enough : 1 + narrow]:
+    as_given = [(a.dtype, b.dtype)] if coarse_enough or not narrow else []
+    for types in as_given + [(f16, f16)] * narrow:
         for instruction in machine.matrix_instructions:
             if instruction.result is not result or not set(types) <= set(instruction.inputs):
                 continue
@@ -179,8 +180,8 @@ def _elements_per_word(value: Value, depth: int = 12) -> int:
         return max(32 // value.dtype.bits, 1)
     if not is_arithmetic(op):
         return 1
-    copies = op.result.shape[-3] if op.opcode == "broadcast" and len(value.shape) == 4 else 1
-    copies *= op.result.shape[-1] if op.opcode == "broadcast" and len(value.shape) == 4 else 1
+    # `load_repeats_once` spreads a matrix by giving each of its axes a second one, along which it repeats.
+    copies = value.shape[1] * value.shape[3] if op.opcode == "broadcast" and len(value.shape) == 4 else 1
     return copies * max((_elements_per_word(source, depth - 1) for source in op.operands), default=1)
 
 

@@ -8,9 +8,17 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from treadle.ir import Block, Function, Op
+from treadle.ir import Block, Function, Op, Value
+from treadle.layout.linear import Columns
 from treadle.memory.buffers import Buffer, Buffers
 from treadle.passes.queries import ACCESSES
+
+
+class _Own(NamedTuple):
+    """Accesses in which each thread keeps to the same addresses."""
+
+    pointer: Value
+    threads: Columns
 
 
 class Touch(NamedTuple):
@@ -18,6 +26,7 @@ class Touch(NamedTuple):
     writes: bool
     owner: object = None  # touches with one owner order themselves: a ring, or threads that keep to their own bytes
     background: bool = False  # made by the matrix unit or the copy engine, which see writes only once published
+    writers: object = None  # of global memory: equal where each element of a tile is written by the same thread
 
 
 class State(NamedTuple):
@@ -26,6 +35,11 @@ class State(NamedTuple):
 
     def merged(self, other: State) -> State:
         return State(self.pending | other.pending, self.unpublished | other.unpublished)
+
+    def disowning(self, pointers: set[Value]) -> State:
+        """In another trip, a thread has other addresses in these pointers."""
+        moved = {touch for touch in self.pending if isinstance(touch.owner, _Own) and touch.owner.pointer in pointers}
+        return self._replace(pending=self.pending - moved | {touch._replace(owner=None) for touch in moved})
 
     def synchronised(self, publish: bool) -> State:
         return State(frozenset(), frozenset() if publish else self.unpublished)
@@ -37,8 +51,9 @@ def _collide(earlier: Touch, later: Touch) -> bool:
     a, b = earlier.place, later.place
     if isinstance(a, Buffer) or isinstance(b, Buffer):
         return isinstance(a, Buffer) and isinstance(b, Buffer) and (earlier.writes or later.writes) and a.overlaps(b)
-    # As in Triton, two stores to one address from different threads are the kernel's own race.
-    return earlier.writes != later.writes and (a is None or b is None or bool(a & b))
+    # Two tiles that are stored alike meet only if one is shifted against the other, which is the kernel's own race.
+    matters = earlier.writes != later.writes or (earlier.writes and earlier.writers != later.writers)
+    return matters and (a is None or b is None or bool(a & b))
 
 
 def insert_barriers(function: Function, buffers: Buffers, cautious: bool) -> None:
@@ -71,9 +86,10 @@ class _Placer:
         if op.opcode in (*ACCESSES, "ring_push", "copy_out"):
             layout = op.attrs.get("layout")
             alone = layout is not None and 0 not in layout.threads and op.opcode in ACCESSES
-            owner = (op.operands[0], layout.threads) if layout and alone else None
+            owner = _Own(op.operands[0], layout.threads) if layout and alone else None
             roots = None if self.cautious else buffers.flow.roots(op.operands[0])
-            found.append(Touch(roots, op.opcode not in ("load", "ring_push"), owner))
+            writers = op.operands[0].shape, layout and layout.threads
+            found.append(Touch(roots, op.opcode not in ("load", "ring_push"), owner, writers=writers))
         return found
 
     def _keeps_to_warps(self, op: Op) -> bool:
@@ -109,10 +125,12 @@ class _Placer:
             then, otherwise = (self.visit(block, state) for block in op.blocks)
             return then.merged(otherwise)
         if op.opcode in ("for", "while"):
+            changing = {value for inner in op.walk() for value in inner.results}
+            changing.update(value for inner in op.walk() for block in inner.blocks for value in block.args)
             while True:
                 reached = state
                 for block in op.blocks:
-                    reached = reached.merged(self.visit(block, reached))
+                    reached = reached.merged(self.visit(block, reached).disowning(changing))
                 if reached == state:
                     return state
                 state = reached

@@ -26,6 +26,11 @@ class Access(NamedTuple):
     def width(self) -> int:
         return min(self.aligned, self.whole)
 
+    @property
+    def vector(self) -> int:
+        """How many a thread would move at once, if it held them."""
+        return self.run if self.realigned else self.width
+
 
 def _tile_accesses(function: Function) -> list[Op]:
     return [op for op in function.walk() if op.opcode in ACCESSES and op.operands[0].shape]
@@ -65,8 +70,10 @@ def _is_prefix(mask: Value, axis: int, length: int, alignment: Alignment) -> boo
     if (op := mask.made_by("reshape")) and op.operands[0].shape == (mask.type.size,) == mask.shape[axis : axis + 1]:
         return _is_prefix(op.operands[0], 0, length, alignment)
     if op := mask.made_by("lt", "le", "gt", "ge"):
-        index, bound = (alignment[value].axes[axis] for value in op.operands[:: 1 if op.opcode[0] == "l" else -1])
-        return min(index.run, bound.flat) >= length
+        index, bound = (alignment[value] for value in op.operands[:: 1 if op.opcode[0] == "l" else -1])
+        # An unsigned comparison tests both ends of a range, since a run may then start below zero and wrap.
+        run = index.aligned_run(axis) if op.operands[0].dtype.kind == "uint" else index.axes[axis].run
+        return min(run, bound.axes[axis].flat) >= length
     return False
 
 

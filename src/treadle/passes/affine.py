@@ -46,7 +46,8 @@ class AffineAnalysis:
             raise NotABox("no axis has a stride of 1")
         if any(not slopes[axis] or self.fixed(slopes[axis]) != slopes[axis] for axis in axes):
             raise NotABox("a stride is not a product of the kernel's arguments")
-        starts, extents = reader.cuts(reader.margins(mask, reader.point) + self._unobserved(access, reader), axes)
+        margins = reader.margins(mask, reader.point) + self._unobserved(access, reader)
+        starts, extents = reader.cuts(margins, axes, access.opcode == "load")
         for axis, start in starts.items():
             rest -= start * slopes[axis]
         for axis in reversed(axes):  # the axes that no mask cuts absorb what they can of the offset

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from treadle.ir import OPCODES, Block, Function, Op, Value
 from treadle.ir.opcodes import CONTROL
 from treadle.passes.dead_code import carried_values
+from treadle.passes.queries import is_arithmetic
 
 _HUGE = 1 << 30
 
@@ -116,6 +117,15 @@ class Alignment:
         on_floats = any(value.dtype.is_float for value in (result, *op.operands))
         return facts if on_floats or opcode == "load" else _of_integers(op, operands, facts)
 
+    def _hides_runs(self, value: Value, depth: int = 12) -> bool:
+        """Whether the author may know of longer runs than we do. A promise about their starts then tells us nothing."""
+        op = value.op
+        if op is None or not value.shape or not depth or not is_arithmetic(op) or op.opcode in ("mul", "shl", "div"):
+            return False
+        longest = max(along.run for along in self[value].axes)
+        cut = any(along.run > longest for source in op.operands for along in self[source].axes)
+        return cut or any(self._hides_runs(source, depth - 1) for source in op.operands)
+
     def _promised(self, op: Op) -> Facts:
         # In a stack of hints, `multiple_of` speaks of the runs that `max_contiguous` promises, whichever comes first.
         promises, value = dict(op.attrs), op.operands[0]
@@ -123,6 +133,8 @@ class Alignment:
             promises, value = {**inner.attrs, **promises}, inner.operands[0]
         facts, shape = self[value], value.shape
         multiples = [_lowest_bit(number) for number in promises.get("multiple_of", ())]
+        if "contiguous" not in promises and self._hides_runs(value):
+            multiples = []
         if not shape:
             return facts._replace(divisor=max([facts.divisor, *multiples]))
         axes = []
@@ -177,10 +189,15 @@ def _of_integers(op: Op, operands: list[Facts], facts: Facts) -> Facts:
         return facts._replace(divisor=min(a.divisor * factor, _HUGE), negative=negative)
     if opcode in ("cast", "bitcast"):
         source = op.operands[0].dtype
+        computed = op.operands[0].op is not None  # a loop's counter is not, and stays small
+        negative |= facts.negative and source.kind == "uint" and op.result.dtype.bits <= source.bits and computed
         if a.unit != facts.unit:
             return facts._replace(divisor=max(a.divisor, facts.unit))
         if min(source.bits, op.result.dtype.bits) < 32:  # these do wrap in working code
             return facts._replace(negative=facts.negative and (a.negative or op.result.dtype.bits <= source.bits))
+        if source.kind == "uint" and op.result.dtype.bits > source.bits:  # a run may have wrapped from below zero
+            runs = map(a.aligned_run, range(len(axes)))
+            a = a._replace(axes=tuple(Along(n, a.axes[at].flat, a.first(at, n)) for at, n in enumerate(runs)))
         return a._replace(negative=negative)
     if opcode in ("min", "max", "select"):
         merged = _meet(operands[-2], b)
@@ -202,6 +219,9 @@ def _of_integers(op: Op, operands: list[Facts], facts: Facts) -> Facts:
         wraps = opcode in ("rem", "and")
         axes[axis] = Along(group, along.flat, group) if wraps else Along(1, max(along.flat, group))
     divisor = {"rem": min, "or": min, "xor": min, "and": max}.get(opcode, lambda *_: 1)(a.divisor, b.divisor)
-    # Like Triton, take it that a quotient or remainder of scalars (the position of a tile) is not negative.
-    positional = opcode in ("div", "rem") and not axes
+    # Like Triton, take it that a quotient or remainder of scalars (the position of a tile) is not negative,
+    # unless it is of a difference.
+    offset = op.operands[0].made_by("sub", "add")
+    lowered = offset is not None and (offset.opcode == "sub" or (offset.operands[1].constant or 0) < 0)
+    positional = opcode in ("div", "rem") and not axes and not lowered
     return Facts(tuple(axes), divisor, 1, negative and not positional)

@@ -49,7 +49,11 @@ class Box:
 
     def emit(self, builder: FoldingBuilder, inputs: Sequence[Value]) -> tuple[Value, Value, list[Value]]:
         """Whether this tile is clear of edges, whether the box is exact for it, and its coordinates."""
-        wide = {atom: builder.cast(value, i64) for atom, value in zip(self.atoms, inputs, strict=True)}
+        zero, one = builder.const(0, i64), builder.const(1, i64)
+        wide = {
+            atom: builder.emit("select", value, one, zero) if value.dtype is i1 else builder.cast(value, i64)
+            for atom, value in zip(self.atoms, inputs, strict=True)
+        }
 
         def evaluate(polynomial: Polynomial, total: Value) -> Value:
             # What is defined earliest is combined first, so that it can leave a loop.
@@ -60,7 +64,7 @@ class Box:
                 total = builder.emit("add", total, product)
             return total
 
-        zero, exact, inside = builder.const(0, i64), builder.const(1, i1), builder.const(1, i1)
+        exact = inside = builder.const(1, i1)
         for least, slopes, at_edge in self.conditions:
             total = zero
             for slope in slopes:

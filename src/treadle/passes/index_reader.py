@@ -203,7 +203,9 @@ class IndexReader:
                 found += margins if reader.required.keys() <= self.required.keys() else []
         return found
 
-    def cuts(self, margins: list[Polynomial], axes: list[int]) -> tuple[dict[int, Polynomial], dict[int, Polynomial]]:
+    def cuts(
+        self, margins: list[Polynomial], axes: list[int], loads: bool
+    ) -> tuple[dict[int, Polynomial], dict[int, Polynomial]]:
         """The start and the extent along each axis whose mask the array's own edge can stand for.
 
         `i < n - start` cuts the box as an array of extent n would, if n is fixed for the launch. Any other part
@@ -226,8 +228,8 @@ class IndexReader:
                 others.append(margin)
         for axis, start in starts.items():
             index = start + self.point[axis]
-            masked_below = index in others  # as the array's near edge does
-            others = [margin for margin in others if margin != index]
+            masked_below = loads and index in others  # as the array's near edge does; no store may start before it
+            others = [margin for margin in others if margin != index or not loads]
             self.require_between(index, -UNBOUNDED if masked_below else 0, UNBOUNDED)
         for margin in others:
             self.require(margin, edge=True)

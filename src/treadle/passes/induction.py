@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from treadle.ir import Block, Builder, Function, Op, Value
 from treadle.ir.types import i64, integer
-from treadle.passes.queries import blocks_in, is_arithmetic
+from treadle.passes.queries import behind, blocks_in, is_arithmetic
 
 
 def count_loops(function: Function) -> None:
@@ -56,16 +56,21 @@ def _count_loop(builder: Builder, loop: Op) -> dict[Value, Value]:
     trips = _trips(builder, *loop.operands[:3])
     counter = Value(trips.type, name="trip")
     head, tail, after = (Builder(Block(), loop.span) for _ in range(3))
-    inner = {value for op in body.walk() for value in op.results} | set(body.args)
+    varying = set(body.args)
+    for op in body.ops:
+        if not is_arithmetic(op) or not varying.isdisjoint(op.operands):
+            varying.update(op.results)
     hoisted: dict[Value, Value] = {}
 
     def invariant(value: Value) -> Value | None:
-        if value not in inner or value in hoisted:
-            return hoisted.get(value, value)
-        if value.op is None or not is_arithmetic(value.op) or not all(map(invariant, value.op.operands)):
+        """`value`, computed before the loop."""
+        if value in varying:
             return None
-        builder.block.ops.append(value.op.clone(hoisted))
-        return hoisted[value]
+        needed = {value}
+        for op in reversed(body.ops):
+            needed.update(op.operands if op.results and op.results[0] in needed else ())
+        builder.block.ops += [op.clone(hoisted) for op in body.ops if needed.intersection(op.results) - hoisted.keys()]
+        return hoisted.get(value, value)
 
     def times(at: Builder, amount: Value, count: Value) -> Value:
         return at.emit("mul", at.broadcast(at.cast(count, amount.dtype), amount.shape), amount)
@@ -79,7 +84,7 @@ def _count_loop(builder: Builder, loop: Op) -> dict[Value, Value]:
             continue
         start, wide = loop.operands[3 + slot], i64 if argument.dtype.kind == "ptr" else argument.dtype
         fixed = [value for step in steps if (value := invariant(step)) is not None]
-        spread = [op.operands[0] for step in steps if (op := step.made_by("broadcast")) and not op.operands[0].shape]
+        spread = [source for step in steps if step.shape and not (source := behind(step, "broadcast")).shape]
         if len(fixed) == len(steps):
             inside[argument] = outside[result] = start
             for amount in (builder.cast(value, wide) for value in fixed):
@@ -93,7 +98,7 @@ def _count_loop(builder: Builder, loop: Op) -> dict[Value, Value]:
             loop.operands[3 + slot], body.yielded[slot] = builder.const(0, wide), total
             loop.results[slot] = Value(wide.scalar, loop)
             outside[result] = _advanced(after, start, loop.results[slot])
-    body.args[0] = counter
+    body.args[0], loop.attrs["step"] = counter, step.constant or 1
     body.ops = [*head.block.ops, *body.ops[:-1], *tail.block.ops, body.ops[-1]]
     body.substitute(inside)
     loop.operands[:3] = [builder.const(0, trips.dtype), trips, builder.const(1, trips.dtype)]

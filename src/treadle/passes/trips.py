@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from treadle.ir import Op, Value
-from treadle.passes.queries import behind
 
 _ANYTHING = (-math.inf, math.inf)
 
@@ -21,16 +20,6 @@ def most_trips(loop: Op) -> int | None:
 def likely_most_trips(loop: Op) -> float:
     """A bound that takes no account of overflow, and so may guide a policy but proves nothing."""
     return _likely_range(loop.operands[1])[1] if loop.opcode == "for" else math.inf
-
-
-def step_of(loop: Op) -> int:
-    """How many of its elements the loop's range is divided into for each trip; 1 if that is not a constant."""
-    value = behind(loop.operands[1], "cast") if loop.opcode == "for" else None
-    while value and (op := value.made_by("select", "cast", "add", "div")):
-        if op.opcode == "div":
-            return int(op.operands[1].constant or 1)
-        value = op.operands[op.opcode == "select"]
-    return 1
 
 
 def _likely_range(value: Value, depth: int = 16) -> tuple[float, float]:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from treadle.errors import CompilationError
 from treadle.ir import Op, Value
+from treadle.layout.reduction import plan_of
+from treadle.passes.queries import ACCESSES
 from treadle.schedule.loop import LoopSchedule
 from treadle.schedule.ordering import Ordering, Pairs
 
@@ -32,9 +34,14 @@ class IllegalSchedule(CompilationError):
         self.broken = broken
 
 
+def _times(schedule: LoopSchedule) -> dict[Op, tuple[int, int]]:
+    """Each op's stage, and its position in the steady loop."""
+    return {op: (stage, position) for position, (op, stage) in enumerate(schedule.final_order())}
+
+
 def check(schedule: LoopSchedule, ordering: Ordering) -> Pairs:
     """Raises IllegalSchedule, or returns the parameters that must not overlap for the schedule to be right."""
-    times = {op: (stage, position) for position, (op, stage) in enumerate(schedule.final_order())}
+    times = _times(schedule)
 
     def holds(first: Op, second: Op, distance: int) -> bool:
         return times[first] < (times[second][0] + distance, times[second][1])
@@ -111,9 +118,20 @@ def _of_buffers(schedule: LoopSchedule) -> Iterator[Dependence]:
                     yield Dependence(op, other, ring.depth + (waits.index(other) < waits.index(wait)), full)
 
 
+def _joining_warps(schedule: LoopSchedule) -> list[Op]:
+    """The ops that have, or may be given, a barrier that all warps of the role must reach."""
+    stores = any(op.opcode in ("store", "atomic", "copy_out") for op in schedule.body.walk())
+    opcodes = ("barrier", "histogram", "convert", "to_shared", *(*ACCESSES, "copy_out") * stores)
+
+    def joins(op: Op) -> bool:
+        return bool(plan_of(op).warps) if op.opcode in ("reduce", "scan") else op.opcode in opcodes
+
+    return [op for op in schedule.ops if any(map(joins, op.walk()))]
+
+
 def _of_roles(schedule: LoopSchedule) -> Iterator[Dependence]:
     """What keeps warps that wait for each other from all waiting at once."""
-    times = {op: (stage, position) for position, (op, stage) in enumerate(schedule.final_order())}
+    times = _times(schedule)
     waited = {op.attrs["ring"] for op in schedule.body.walk() if op.opcode == "ring_wait"}
     pushes = [
         op for op in schedule.ops if any(o.opcode == "ring_push" and o.attrs["ring"] not in waited for o in op.walk())
@@ -128,6 +146,11 @@ def _of_roles(schedule: LoopSchedule) -> Iterator[Dependence]:
         yield Dependence(second, first, 1, "a ring is filled in source order")
     if turn := [op for op in schedule.ops if op.opcode in ("turn_take", "turn_give")]:
         take, give = turn
+        for op in _joining_warps(schedule):
+            taken, given, here = (times[each][1] for each in (take, give, op))
+            if (here - taken) % len(times) < (given - taken) % len(times):  # a turn may go round the loop's end
+                distance = times[give][0] - times[op][0] - (here > given)
+                yield Dependence(give, op, distance, "it waits for all warps, while the others wait for their turn")
         for release, wait, distance, _ in _of_buffers(schedule):
             if release.opcode == "ring_release":  # the other groups cannot reach it until they are given this turn
                 latest = times[release][0] - times[take][0] - (times[take][1] > times[release][1])

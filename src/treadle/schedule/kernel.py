@@ -17,6 +17,7 @@ class Plan:
     persistent: bool = False
     tma: bool = False
     overlap: bool = False  # of a dot with the arithmetic that follows the one before it
+    turns: bool = False  # of the groups of warps at the matrix unit, where dots overlap
     prefetch: bool = False  # of loads into registers
     frugal: bool = False  # with scratch memory, at the price of barriers
     blocks: int = 0  # the most that should share a processor; 0 leaves that to the estimates

@@ -74,6 +74,16 @@ class LoopSchedule:
                 found.append(value.op)
         return found
 
+    def upstream(self, op: Op, through_carried: bool = False) -> list[Op]:
+        """The producers of `op`, theirs, and so on."""
+        found = dict.fromkeys(self.producers(op, through_carried))
+        work = list(found)
+        for user in work:
+            fresh = [source for source in self.producers(user, through_carried) if source not in found]
+            found.update(dict.fromkeys(fresh))
+            work += fresh
+        return list(found)
+
     def insert_dependencies(
         self, op: Op, stage: int, cluster: Cluster, through_carried: bool = False, if_earlier: bool = False
     ) -> bool:

@@ -10,7 +10,7 @@ from treadle.passes.box import Box
 from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.queries import blocks_in, holds_dot, index_tiles, users_in
 from treadle.passes.trips import most_trips
-from treadle.schedule import grid, policy
+from treadle.schedule import grid, lookahead, overlap, policy
 from treadle.schedule.asynchronous import split_dots
 from treadle.schedule.boxes import Boxes
 from treadle.schedule.checker import check
@@ -122,11 +122,11 @@ class Scheduler:
             loop = ordering.nesting[load][-1:]
             if depth > 1 and loop and loop[0].opcode == "for":
                 empty = LoopSchedule(loop[0])
-                if reason := policy.obstacle_to_loading_early(empty, load, ordering):
+                if reason := lookahead.obstacle_to_loading_early(empty, load, ordering):
                     self.function.decide(load, "prefetch", "none", reason)
                 else:
                     depths[load] = depth
-                    addresses.update(policy.upstream_ops(empty, load, through_carried=True))
+                    addresses.update(empty.upstream(load, through_carried=True))
         return {load: depth for load, depth in depths.items() if load not in addresses}
 
     def _producer(self, boxes: list[Box | None]) -> Role:
@@ -154,15 +154,15 @@ class Scheduler:
         for block in list(blocks_in(body)):
             for loop in [op for op in block.ops if op.opcode == "for" and not grid.is_over_programs(op)]:
                 several = role.warps > self.machine.group and len(self.schedule.roles) > 1
-                if self.plan.overlap and several and policy.overlapped_dots(LoopSchedule(loop)):
-                    policy.add_turns(loop)
-                    self.schedule.turns = True
+                if self.plan.overlap and self.plan.turns and several:
+                    overlap.add_turns(loop)
                 ordering = Ordering(function.body, apart=not self.cautious)
                 if self.plan.prefetch and self.machine.cache_hints:
-                    policy.add_cache_hints(loop, ordering)
+                    lookahead.add_cache_hints(loop, ordering)
                 name_carried_values(loop)
                 proposed = propose(loop, self.plan, ordering)
                 self.schedule.disjoint |= check(proposed, ordering)
+                self.schedule.turns |= any(op.opcode == "turn_take" for op in proposed.ops)
                 self.schedule.loops.append((role, proposed))
                 if proposed.stages > 1 or any(op.opcode == "ring_wait" for op in proposed.ops):
                     function.decide(loop, "pipeline", f"{proposed.stages} stages in the role {role.name}")

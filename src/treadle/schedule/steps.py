@@ -23,8 +23,8 @@ def word_for(op: Op) -> str:
     return _WORDS.get(op.opcode, op.opcode)
 
 
-def is_innermost(loop: Op) -> bool:
-    """The ops of an outer loop include its inner loops' prologues, so only the inner ones have lasting names."""
+def has_lasting_names(loop: Op) -> bool:
+    """The ops of an outer loop include its inner loops' prologues, which change with their schedules."""
     return not any(op.opcode == "for" for op in loop.blocks[0].walk())
 
 

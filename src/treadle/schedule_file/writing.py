@@ -20,6 +20,7 @@ _PLAN_NOTES = {
     "persistent": "a block runs many programs in turn",
     "tma": "the copy engine moves tiles",
     "overlap": "dots run during the arithmetic between them",
+    "turns": "groups of warps then start their dots in rotation",
     "prefetch": "loads into registers start early",
     "frugal": "less scratch memory, and more barriers",
     "blocks": "the most that share a processor; 0 leaves it open",

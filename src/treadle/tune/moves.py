@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from treadle.outline import Pin, Pinned, PinnedLoop, Setting
 
-_SWITCHES = ("roles", "tma", "persistent", "overlap", "prefetch", "frugal")
+_SWITCHES = ("roles", "tma", "persistent", "overlap", "turns", "prefetch", "frugal")
 _DEPTHS, _BLOCKS = range(1, 9), range(5)
 _NEAREST_CLUSTERS = (0.5, -0.5, 1.5, -1.5, 1, -1)
 

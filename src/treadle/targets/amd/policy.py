@@ -9,9 +9,9 @@ from __future__ import annotations
 from treadle.ir import Effect, Op, effect_of
 from treadle.layout.rules import registers_of
 from treadle.schedule.checker import IllegalSchedule, check
+from treadle.schedule.lookahead import obstacle_to_loading_early
 from treadle.schedule.loop import Cluster, LoopSchedule
 from treadle.schedule.ordering import Ordering
-from treadle.schedule.policy import obstacle_to_loading_early, upstream_ops
 
 _DOTS = 4  # their stage; what stays empty before it is cut off
 _MOST_PREFETCHED_REGISTERS = 32  # for loads that do not pass through the LDS
@@ -86,7 +86,7 @@ class _Proposal:
         schedule = self.schedule
         if len(self.dots) != 2 or any(effect_of(op) not in (Effect.NONE, Effect.READ) for op in schedule.ops):
             return False
-        return not set(self.dots) & set(upstream_ops(schedule, self.dots[0], through_carried=True))
+        return not set(self.dots) & set(schedule.upstream(self.dots[0], through_carried=True))
 
     def two_halves(self, skew: bool) -> LoopSchedule:
         """While the first dots read their operands, those of the later dots are written; and the other way round.
@@ -109,7 +109,7 @@ class _Proposal:
             schedule.insert(self.dots[0], _DOTS, first[2])
             schedule.insert_dependencies(self.dots[0], _DOTS, first[2], through_carried=True)
             for op in schedule.ops:
-                sources = upstream_ops(schedule, op) if op.opcode in ("exp", "exp2") else []
+                sources = schedule.upstream(op) if op.opcode in ("exp", "exp2") else []
                 if self.dots[0] in sources and not any(o is self.dots[1] or o.opcode == op.opcode for o in sources):
                     schedule.insert_dependencies(op, _DOTS, ahead)
         return self._finish(late, main)

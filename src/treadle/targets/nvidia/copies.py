@@ -206,10 +206,14 @@ def _prefetch(lowering: PtxLowering, op: Op) -> None:
     builder, access, shape = lowering.builder, op.attrs["access"], op.operands[0].shape
     vector = 64 // op.operands[2].dtype.bytes
     layout = _in_vectors(shape, access.axis, min(vector, shape[access.axis]), lowering.role.warps)
-    pointer, mask = (lowering.reader(value, layout) for value in op.operands[:2])
-    wanted = builder.emit("and", _is_small_launch(lowering), lowering.is_first_copy(layout.threads))
-    for offset in layout.offsets:
-        builder.effect("prefetch.global.L2 [$0];", pointer(offset), when=builder.emit("and", mask(offset), wanted))
+
+    def hint() -> None:
+        pointer, mask = (lowering.reader(value, layout) for value in op.operands[:2])
+        for offset in layout.offsets:
+            wanted = builder.emit("and", mask(offset), lowering.is_first_copy(layout.threads))
+            builder.effect("prefetch.global.L2 [$0];", pointer(offset), when=wanted)
+
+    builder.branch(_is_small_launch(lowering), hint, rare=(True, False))
 
 
 HANDLERS: dict[str, Handler] = {"copy_out": _copy_out, "prefetch": _prefetch}
