@@ -1,4 +1,4 @@
-"""Liger's and FLA's operations, forward and backward, on treadle beside Triton: libraries.py OUT.json [NAME_PART ...]
+"""Liger, FLA and torch.compile, forward and backward, on treadle beside Triton: libraries.py OUT.json [NAME_PART ...]
 
 It needs a GPU, Triton, liger-kernel and fla-core. Each compiler gets empty caches, and a process for each group of
 operations. First steps, with their compiling and tuning, run in all processes at once; then one at a time is timed.

@@ -26,6 +26,16 @@ def sweep(a, b, c, n, N: tl.constexpr):
         tl.store(c + at, tl.load(a + at) * tl.load(b + at))
 
 
+@treadle.jit
+def three_dots(a, b, c, n, N: tl.constexpr):
+    tile = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    own, total = tl.load(a + tile), tl.zeros((N, N), tl.float32)
+    for step in range(n):
+        y = tl.load(b + step * N * N + tile)
+        total += tl.dot((tl.dot(own, y) > tl.dot(own, tl.trans(y))).to(y.dtype), y)
+    tl.store(c + tile, total)
+
+
 # By name: the kernel, its operands' type, whether it writes over the first, and its constexprs and options.
 CASES = {
     "multiply-adds": (product, np.float32, False, ("ieee", 0, False, 32), {}),
@@ -33,6 +43,7 @@ CASES = {
     "transposed-chain": (product, np.float16, False, ("ieee", 2, False, 64), {}),
     "short-loop": (product, np.float16, False, ("ieee", 0, True, 64), {"num_stages": 4}),
     "long-loop": (product, np.float16, False, ("ieee", 0, False, 64), {"num_warps": 8}),
+    "three-dots": (three_dots, np.float16, False, (128,), {"num_warps": 8}),
     "sweep": (sweep, np.float32, False, (64,), {}),
     "in-place": (sweep, np.float32, True, (32,), {}),
 }
