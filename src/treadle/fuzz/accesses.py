@@ -25,6 +25,7 @@ class Axis:
     indices: list[Index]  # those that move the tile along this axis, the slowest first
     extent: int = 0
     stride: int = 1
+    before: int = 0  # how far before the array the first tile starts
 
     @property
     def cover(self) -> int:
@@ -34,11 +35,12 @@ class Axis:
         return self.side * math.prod(later.extent for later in self.indices[self.indices.index(index) + 1 :])
 
     def start(self, without: Index | None = None) -> str:
-        return " + ".join(f"{index.text} * {self.step(index)}" for index in self.indices if index != without) or "0"
+        terms = [f"{index.text} * {self.step(index)}" for index in self.indices if index != without]
+        return " + ".join(terms + [str(-self.before)] * bool(self.before)) or "0"
 
 
 class Window:
-    """A tile that `moves` over a new array, whose extents may cut it short and whose strides may have gaps."""
+    """A tile that `moves` over a new array, whose ends may cut it short and whose strides may have gaps."""
 
     def __init__(self, b: Builder, shape: Shape, kind: Kind, bound: int, moves: dict[Index, int], tidy: bool) -> None:
         self.b, self.shape, self.kind = b, shape, kind
@@ -52,6 +54,7 @@ class Window:
             axis.extent = max(axis.cover - unit * b.random.randrange(max(axis.side // unit, 1)) * b.chance(0.35), 1)
             axis.stride, size = size, size * axis.extent + grain * b.pick(0, 0, 1, 3)
             size += -size % grain
+            axis.before = b.pick(1, 3, grain, axis.side // 2) if shape and b.chance(0.06) else 0
         self.aligned = tidy
         self.array = b.argument("x", Buffer(kind.name, size, bound, 0 if tidy else b.pick(0, 0, 1, 2, 4)))
 
@@ -71,17 +74,19 @@ class Window:
         return f"{self.array} + " + b.pick("{}", "({})").format(" + ".join(terms))
 
     def mask(self, exempt: int | None = None) -> list[str]:
-        pairs = enumerate(zip(self.positions(), self.axes, strict=True))
-        return [
-            f"({position} < {self.b.number(axis.extent)})"
-            for at, (position, axis) in pairs
-            if at != exempt and (axis.extent < axis.cover or (self.shape and self.b.chance(0.1)))
-        ]
+        b, tests = self.b, []
+        for at, (position, axis) in enumerate(zip(self.positions(), self.axes, strict=True)):
+            if axis.before:
+                both_ends = b.pick("({0} >= 0) & ({0} < {1})", "({0}.to(tl.uint32) < {1})")
+                tests.append(both_ends.format(position, b.number(axis.extent)))
+            elif at != exempt and (axis.extent < axis.cover or (self.shape and b.chance(0.1))):
+                tests.append(f"({position} < {b.number(axis.extent)})")
+        return tests
 
     def structured(self) -> tuple[str, str] | None:
         """Sometimes: a block pointer or a descriptor for the tile, and the arguments of an access through it."""
         b, axes = self.b, self.axes
-        if not self.shape or not b.chance(0.3):
+        if not self.shape or any(axis.before for axis in axes) or not b.chance(0.3):
             return None
         extents, starts = ", ".join(b.number(axis.extent) for axis in axes), ", ".join(axis.start() for axis in axes)
         strides = ", ".join("1" if axis.stride == 1 else b.number(axis.stride) for axis in axes)
@@ -101,9 +106,17 @@ def _moves(b: Builder, shape: Shape, indices: Sequence[Index]) -> dict[Index, in
 
 
 def _flags(b: Builder, shape: Shape) -> list[str]:
-    """Sometimes, a mask that depends on data."""
+    """Sometimes, a mask that depends on data, or a scalar one."""
     flags = [value for value in b.visible if value.shape == shape]
-    return [str(cast(b.recent(flags), BOOL))] if flags and b.chance(0.12) else []
+    if flags and b.chance(0.12):
+        return [str(cast(b.recent(flags), BOOL))]
+    return [f"({scalar_condition(b)})"] if b.chance(0.08) else []
+
+
+def scalar_condition(b: Builder) -> str:
+    """One that is known only at run time, and may differ between programs or trips."""
+    indices = [index.text for index in b.program_indices + b.loop_indices] or [b.argument("n", b.pick(2, 3))]
+    return f"{b.pick(*indices)} {b.pick('% 2 == 0', '% 2 == 1', '< 2', '> 0')}"
 
 
 def load(b: Builder, shape: Shape, kind: Kind, bound: int | None = None, stream_axis: int | None = None) -> Value:
@@ -123,7 +136,7 @@ def load(b: Builder, shape: Shape, kind: Kind, bound: int | None = None, stream_
     loop = b.scopes[-1].index
     carried = loop if loop and loop.ascends and loop in moves and b.chance(0.4) else None
     positions, special = window.positions(carried), None
-    if shape and not carried and b.chance(0.25):
+    if shape and not carried and not any(axis.before for axis in window.axes) and b.chance(0.25):
         special = b.random.randrange(len(shape))
         positions[special] = _wrapped(b, positions[special], window, special)
     pointers, step = window.pointers(positions), ""
@@ -169,8 +182,14 @@ def store(b: Builder, value: Value) -> None:
         text = f"{through}.store({where}, {value})" if where[0] == "[" else f"tl.store({through}, {value}, {where})"
         b.emit(Statement(text))
         return
-    mask = " & ".join(window.mask() + _flags(b, value.shape))
-    b.emit(Statement(f"tl.store({window.pointers(window.positions())}, {value}{f', mask={mask}' * bool(mask)})"))
+    mask, pointers = window.mask() + _flags(b, value.shape), window.pointers(window.positions())
+    stores = [(str(value), mask)]
+    if value.shape and b.chance(0.1):  # two to the same places, of which the later must win
+        part = f"(({' + '.join(window.positions())}) % 3 == 0)"
+        stores = b.pick([("1.0", mask), (str(value), [*mask, part])], [*stores, ("1.0", [*mask, part])])
+    for stored, tests in stores:
+        masked = f", mask={' & '.join(tests)}" * bool(tests)
+        b.emit(Statement(f"tl.store({pointers}, {stored}{masked})"))
 
 
 def _update(b: Builder, value: Value) -> None:
@@ -210,3 +229,17 @@ def round_trip(b: Builder, value: Value) -> Value:
     b.emit(Statement("\n".join(f"{line}\ntl.debug_barrier()" for line in lines), (back,)))
     b.scopes[-1].values.append(back)
     return back
+
+
+def in_place(b: Builder, value: Value) -> None:
+    """Adds `value` to a window of an array, and stores the sum where it overlaps this trip's window and the next's."""
+    loops = b.loop_indices
+    trips, kind = math.prod(index.extent for index in loops), b.pick(F32, F32, I32, F16)
+    value = cast(value, kind, min(kind.capacity - 7, 2**20) // trips)
+    row = (value.shape or (1,))[-1]
+    step, shift = b.pick(0, 1, row, value.size // 2, value.size), b.pick(0, 0, 1, row, value.size // 2)
+    size = value.size + shift + step * sum(index.extent for index in loops)
+    array = b.argument("x", Buffer(kind.name, size * math.prod(b.grid), 7))
+    place = " + ".join([own_part(array, b.grid, size), *(f"{i.text} * {step}" for i in loops), offsets(value.shape)])
+    old = b.define(Value(f"tl.load({place})", kind, value.shape, 7 + trips * value.bound))
+    b.emit(Statement(f"tl.store({place} + {shift}, {old} + {value})"))

@@ -63,6 +63,7 @@ class Builder:
         self.most_elements = min(2048 * self.warps, 8192)
         self.sides = [self.pick(1, 2, 4, 8, 16, 32, 32, 64, 64, 128, 256) for _ in range(3)]  # few, so that tiles meet
         self.arguments: dict[str, Buffer | int] = {}
+        self.options: dict[str, int | str] = {"num_warps": self.warps}
         self.scopes = [Scope()]
         self.mentioned: set[str] = set()
         self._numbers = itertools.count()

@@ -8,7 +8,7 @@ from treadle.fuzz.accesses import store
 from treadle.fuzz.builder import ARITHMETIC, Builder, Index, cast, numeric, tame
 from treadle.fuzz.kernel import BOOL, I32, Launch, RandomKernel, Statement, Value
 from treadle.fuzz.operations import operand, operate
-from treadle.fuzz.products import FLAVOURS, product, result_shape
+from treadle.fuzz.products import FLAVOURS, can_chain, chain, product, result_shape
 
 DEEPEST = 3  # blocks within each other
 # Options that change the code and never the result, on the targets that read them.
@@ -32,7 +32,7 @@ def generate(seed: int) -> RandomKernel:
     main(b)
     _steps(b, b.pick(0, 1, 2, 3) if main in (_dot_loop, _loop) else b.pick(2, 3, 5, 8))
     _store_unused(b)
-    options: dict[str, int | str] = {"num_warps": b.warps, "num_stages": b.pick(1, 2, 2, 3, 3, 3, 4, 5)}
+    options = b.options | {"num_stages": b.pick(1, 2, 2, 3, 3, 3, 4, 5)}
     options |= {name: b.pick(*values) for name, values in HINTS.items() if b.chance(0.3)}
     return RandomKernel(seed, tuple(b.scopes[0].statements), Launch(b.grid, options, b.arguments))
 
@@ -69,14 +69,16 @@ def _accumulator(b: Builder, trips: int) -> tuple[Value, Update]:
     total = _variable(b, initial, flavour.room)
     if b.chance(0.9):  # an accumulator that others read cannot stay in flight, which is the rarer case
         b.scopes[-1].values.pop()
+    chained = can_chain(b, shape, flavour) and b.chance(0.35)
+    first_factor = b.define(operand(b, shape, flavour.operands, 7)) if chained else None
 
     def update() -> str:
-        start = total
+        start, room = total, (flavour.room - initial.bound) // trips
         if b.chance(0.2):  # as attention rescales
             start = b.define(
                 total._replace(text=f"{total} * {operand(b, shape[:-1], kind, 1)}[{':, ' * (len(shape) - 1)}None]")
             )
-        return product(b, shape, flavour, (flavour.room - initial.bound) // trips, start).text
+        return chain(b, first_factor, start, room) if first_factor else product(b, shape, flavour, room, start).text
 
     return total, update
 

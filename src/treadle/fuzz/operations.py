@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from treadle.fuzz.accesses import load, round_trip
+from treadle.fuzz.accesses import in_place, load, round_trip
 from treadle.fuzz.builder import ARITHMETIC, STORAGE, Builder, along, cast, numeric, result, tame
 from treadle.fuzz.kernel import BOOL, F32, F64, I32, Kind, Value
 from treadle.ir.types import Shape
@@ -161,5 +161,7 @@ def operate(b: Builder) -> None:
     x = b.recent(b.visible) if b.visible and b.chance(0.9) else load(b, b.shape(), b.pick(*STORAGE))
     if b.chance(0.02):
         round_trip(b, x)
+    elif b.chance(0.1 if b.loop_indices else 0.02):
+        in_place(b, x)
     else:
         b.define(b.pick(*_ON_ANY, *(_ON_TILES if x.shape else ()))(b, x))

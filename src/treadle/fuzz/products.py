@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from treadle.fuzz.accesses import load
+from treadle.fuzz.accesses import load, scalar_condition, store
 from treadle.fuzz.builder import Builder, along, cast
-from treadle.fuzz.kernel import BF16, E4M3, E5M2, F16, F32, F64, I8, I32, Kind, Value
+from treadle.fuzz.kernel import BF16, E4M3, E5M2, F16, F32, F64, I8, I32, Kind, Statement, Value
 from treadle.fuzz.operations import operand
 from treadle.ir.types import Shape
 
@@ -74,3 +74,37 @@ def _factor(b: Builder, shape: Shape, kind: Kind, limit: int, k_axis: int, depth
         stored = load(b, shape[::-1], kind, bound, 1 - k_axis)
         return stored._replace(text=f"tl.trans({stored})", shape=shape)
     return cast(load(b, shape, kind if b.chance(0.9) else b.pick(I8, F16, F32), bound, k_axis), kind, limit)
+
+
+def can_chain(b: Builder, shape: Shape, flavour: Flavour) -> bool:
+    return flavour in (_HALF, _BRAIN) and len(shape) == 2 and 16 <= shape[1] <= (64 if b.warps > 1 else 32)
+
+
+def chain(b: Builder, x: Value, start: Value, room: int) -> str:
+    """`x` times several square tiles in a row, which adds at most `room` to `start`.
+
+    All tiles are loaded first, not in the order of their use, and one may serve several dots.
+    """
+    kind, side, count = x.kind, x.shape[1], b.pick(2, 2, 2, 3, 4)
+    tiles = [load(b, (side, side), kind, 3, b.pick(0, 1)) for _ in range(b.pick(1, count, count, count))]
+    b.random.shuffle(tiles)
+    *early, last = (b.pick("{}", "tl.trans({})").format(tile) for tile in (tiles * count)[:count])
+    for tile in early:
+        scores = _interlude(b, b.define(Value(f"tl.dot({x}, {tile})", F32, x.shape, side * x.bound * 3)))
+        x = b.define(cast(scores, kind, min(room // (3 * side), kind.capacity)))
+    return f"tl.dot({x}, {last}, {start})"
+
+
+def _interlude(b: Builder, x: Value) -> Value:
+    """Sometimes, something between two dots that makes the warps wait for each other, or that has an effect."""
+    match b.pick("", "", "", "", "reduction", "assertion", "store"):
+        case "reduction":
+            return b.define(x._replace(text=f"({x} - tl.max({x}))", bound=2 * x.bound))
+        case "assertion":
+            b.options.update(debug=True, sanitize_overflow=False)  # other integers wrap on purpose
+            b.emit(Statement(f"tl.device_assert(tl.abs({x}) <= {x.bound})"))
+        case "store":
+            with b.nested() as scope:
+                store(b, x)
+            b.emit(Statement(f"if {scalar_condition(b)}:", body=tuple(scope.statements)))
+    return x
