@@ -130,3 +130,12 @@ def test_a_reduction_of_an_outer_product_stays_in_its_threads():
     binary = built.binary()
     assert choices(binary, "reduction") == ["16 per thread, 0 shuffle steps"]
     assert built.run(binary)[2] == (a @ b).tobytes()
+
+
+def test_a_frugal_conversion_has_one_scratch_for_warps_that_hold_copies():
+    source, target = (Layout((), lanes, (0, 0, 0, 0)) for lanes in ((1, 2, 4, 8, 16), (16, 8, 4, 2, 1)))
+    machine = target_named("sm90").machine
+    assert [plan_conversion(source, target, 4, machine, frugal).scratch_bytes for frugal in (False, True)] == [
+        2048,
+        128,
+    ]

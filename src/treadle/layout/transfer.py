@@ -93,7 +93,8 @@ def without(layout: Layout, bits: Columns) -> Layout:
 def plan_conversion(source: Layout, target: Layout, size: int, machine: Machine, frugal: bool) -> Conversion:
     """A `frugal` plan takes as many rounds as it can, to save memory."""
     count = log2(union((*source.registers, *source.threads)) + 1)
-    within_warps = source.warps == target.warps
+    # Warps that hold copies would each need scratch for theirs.
+    within_warps = source.warps == target.warps and (all(source.warps) or not frugal)
     fixed = tuple(filter(None, source.warps)) if within_warps else ()
     common = sorted(set(source.registers) & set(target.registers))
     limit = 0 if frugal else _WARP_SCRATCH if within_warps else _BLOCK_SCRATCH

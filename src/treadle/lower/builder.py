@@ -10,7 +10,6 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from treadle.errors import CompilationError
@@ -18,16 +17,16 @@ from treadle.ir import Block, DType, Type, Value
 from treadle.ir.folding import FoldingBuilder
 from treadle.ir.types import i1, i32, integer, u8, u32
 from treadle.lower.division import quotient
+from treadle.numerics import numpy_type
 
 MOST_VALUES = 100_000  # real kernels have a tenth of it, and assemblers take many minutes beyond it
-_FP8 = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "e4m3fnuz": "float8_e4m3fnuz", "e5m2fnuz": "float8_e5m2fnuz"}
 
 
 def bit_pattern(number: float, dtype: DType) -> int:
     if not dtype.is_float:
         return int(number) & ((1 << dtype.bits) - 1)
     if dtype.bits == 8:
-        return int(np.array(number, getattr(ml_dtypes, _FP8[dtype.name])).view(np.uint8))
+        return int(np.array(number, numpy_type(dtype)).view(np.uint8))
     code = {"f16": "<e", "f64": "<d"}.get(dtype.name, "<f")
     return int.from_bytes(struct.pack(code, number), "little") >> (16 if dtype.name == "bf16" else 0)
 
