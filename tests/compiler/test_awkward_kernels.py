@@ -1,5 +1,7 @@
 """Valid kernels at the edges of what the passes assume. The operands are small integers, so every result is exact."""
 
+import re
+
 import numpy as np
 import pytest
 from building import Built, aligned
@@ -163,3 +165,20 @@ def long_step(out, n, seed):
 def test_a_step_may_be_a_longer_chain_than_python_can_recurse_over():
     step = 5 * 3**600 + (3**600 - 1) // 2
     assert_gives(Built(long_step, np.zeros(2, np.int32), 3, 5), 0, [3 * step % 2**32, 2], targets=["sm90"])
+
+
+@treadle.jit
+def masked_conversion(x, out, HOW: tl.constexpr):
+    at = tl.arange(0, 1024)
+    half = tl.load(x + at).to(tl.float16)
+    bits = half.to(tl.uint16, bitcast=True)
+    kept = tl.abs(half) if HOW == "abs" else bits & 0x3FF if HOW == "and" else bits.to(tl.uint8).to(tl.uint16)
+    tl.store(out + at, kept.to(tl.float16, bitcast=True))
+
+
+@pytest.mark.parametrize(("how", "mask"), [("abs", 0x7FFF), ("and", 0x3FF), ("narrowing", 0xFF)])
+def test_masked_halves_are_not_joined_by_the_move_that_ptxas_gets_wrong(how, mask):
+    x = aligned(np.linspace(-9, 9, 1024, dtype=np.float32))
+    built = Built(masked_conversion, x, whole_numbers(1024), HOW=how)
+    assert not re.search(r"mov\.b32 %r\d+, \{%h", built.binary().assembly)
+    assert_gives(built, 1, (x.astype(np.float16).view(np.uint16) & mask).view(np.float16))

@@ -8,9 +8,17 @@ from typing import Any
 from treadle.ir import Block, DType, Op, Type, Value
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8, u16, u32
 from treadle.lower.builder import ThreadBuilder, split_constant
+from treadle.passes.queries import behind
 
 # A float with this bit pattern and value has a spacing of 1, so an integer in its low bits is simply added to it.
 _MAGIC = {f16: (0x6400, 1024), bf16: (0x4300, 128)}
+
+
+def _is_computed_half(value: Value) -> bool:
+    """Whether it has 16 bits that come from integer arithmetic, all of which is done at other widths."""
+    resized = behind(value, "bitcast").made_by("cast")
+    integers = resized is not None and resized.result.dtype.is_integer and resized.operands[0].dtype.is_integer
+    return value.dtype.bits == 16 and integers
 
 
 class PtxBuilder(ThreadBuilder):
@@ -40,6 +48,10 @@ class PtxBuilder(ThreadBuilder):
             )
         if opcode == "shr" and operands[1].constant == 32 and (high := self._high_product(operands[0])):
             return high
+        if folded is None and opcode == "pack" and _is_computed_half(operands[0]):
+            # Joined by `mov`, a low half that masks the result of a float's conversion loses its mask in ptxas 13.0.
+            words = [self.cast(self.bitcast(half, u16), u32) for half in operands]
+            return self.pure("prmt.b32 $0, $1, $2, 0x5410;", u32, *words)
         if folded is not None or opcode != "pack" or not operands[0].dtype.is_float:
             return folded
         ops = [value.op for value in operands if value.op and not value.op.attrs]
