@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -65,8 +66,12 @@ def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, orderin
     """Say how far ahead of its users each plain load of a tile runs in this schedule, or what holds it back."""
     stages = dict(schedule.final_order())
     loads = [op for op in schedule.ops if op.opcode == "load" and op.result.shape]
+    users_of = defaultdict(list)
+    for op in schedule.ops:
+        for value in op.inputs():
+            users_of[value].append(op)
     for load in loads if steps.has_lasting_names(schedule.loop) else ():
-        users = (stages[op] for op in schedule.ops if load.result in op.inputs())
+        users = (stages[op] for op in users_of[load.result])
         if lead := min(users, default=stages[load]) - stages[load]:
             function.decide(load, "prefetch", f"{lead} iteration{'s' * (lead > 1)} ahead, in registers")
             continue

@@ -21,9 +21,12 @@ class Ordering:
             op: self.flow.roots(op.operands[0]) for op in self.effects if Effect.FENCE not in self.effects[op]
         }
         self._index = {op: index for index, op in enumerate(self.nesting)}
+        self._inside: dict[Op, list[Op]] = {}
 
     def inside(self, op: Op) -> list[Op]:
-        return [inner for inner in op.walk() if inner in self.effects]
+        if op not in self._inside:
+            self._inside[op] = [inner for inner in op.walk() if inner in self.effects]
+        return self._inside[op]
 
     def swap(self, first: Op, second: Op) -> Pairs | None:
         """The parameters that must be apart for two accesses to change places, or None if they cannot."""

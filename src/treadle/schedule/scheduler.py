@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 from treadle.ir import Block, Effect, Function, Op, effect_of
 from treadle.machine import Machine
@@ -61,16 +62,17 @@ class Scheduler:
     def _ring_depths(self, ordering: Ordering) -> dict[Op, int]:
         """The loads that are worth a ring, with its depth: those in loops with dots, and the dots' operands."""
         users, depths = users_in(self.function.body), {}
+
+        @cache
+        def is_innermost_with_dots(loop: Op) -> bool:
+            return holds_dot(loop) and not any(op.opcode == "for" and holds_dot(op) for op in loop.blocks[-1].walk())
+
         for op, around in ordering.nesting.items():
             if op.opcode != "load" or op.result.type.bytes < _SMALLEST_TILE:
                 continue
             loop = next((outer for outer in reversed(around) if outer.opcode != "if"), None)
             depth = min(self.plan.depth, loop.attrs.get("num_stages") or self.plan.depth) if loop else 0
-            if (
-                loop
-                and holds_dot(loop)
-                and all(inner.opcode != "for" or not holds_dot(inner) for inner in loop.blocks[-1].walk())
-            ):
+            if loop and is_innermost_with_dots(loop):
                 trips = most_trips(loop) if loop.opcode == "for" else None
                 if trips is not None and trips < FEWEST_TRIPS_FOR_ROLES:  # more resident blocks hide more than depth
                     depth = min(depth, 2)
