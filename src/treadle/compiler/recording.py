@@ -12,6 +12,7 @@ from treadle.layout.rules import registers_of
 from treadle.lower.accesses import vectors
 from treadle.machine import Machine
 from treadle.outline import Allocation, LoopOutline, Outline, RoleOutline
+from treadle.passes.queries import ACCESSES
 from treadle.passes.trips import most_trips
 from treadle.schedule import lookahead, steps
 from treadle.schedule.kernel import Plan, Ring
@@ -64,13 +65,15 @@ def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...],
 
 def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, ordering: Ordering) -> None:
     """Say how far ahead of its users each plain load of a tile runs in this schedule, or what holds it back."""
+    if not steps.has_lasting_names(schedule.loop):
+        return
     stages = dict(schedule.final_order())
     loads = [op for op in schedule.ops if op.opcode == "load" and op.result.shape]
     users_of = defaultdict(list)
     for op in schedule.ops:
         for value in op.inputs():
             users_of[value].append(op)
-    for load in loads if steps.has_lasting_names(schedule.loop) else ():
+    for load in loads:
         users = (stages[op] for op in users_of[load.result])
         if lead := min(users, default=stages[load]) - stages[load]:
             function.decide(load, "prefetch", f"{lead} iteration{'s' * (lead > 1)} ahead, in registers")
@@ -114,7 +117,7 @@ def record_ways(function: Function) -> None:
             function.decide(op, "way", means, f"into a ring of {depth} slot{'s' * (depth > 1)}")
         elif op.opcode == "copy_out":
             function.decide(op, "way", "copy engine", "from a staging buffer, in the background")
-        elif op.opcode in ("load", "store", "atomic") and "access" in op.attrs:
+        elif op.opcode in ACCESSES and "access" in op.attrs:
             most, size = op.attrs["access"].vector, op.operands[2].dtype.bytes
             held = len(vectors(op, op.attrs.get("layout"), most)[0])
             narrower = f"{held * size} bytes at a time, since a thread holds no more neighbours in this layout"

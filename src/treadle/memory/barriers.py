@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treadle.ir import Block, Function, Op, Value
+from treadle.ir.opcodes import LOOPS
 from treadle.layout.linear import Columns
 from treadle.memory.buffers import Buffer, Buffers
 from treadle.passes.queries import ACCESSES
@@ -109,7 +110,7 @@ class _Placer:
         ops = []
         for op in block.ops:
             # What a loop needs only on entry is done once, before it.
-            sync = self._needed(list(op.walk()) if op.opcode in ("for", "while") else [op], state)
+            sync = self._needed(list(op.walk()) if op.opcode in LOOPS else [op], state)
             if sync is not None:
                 ops.append(sync)
                 state = state.synchronised(sync.attrs["publish"])
@@ -124,7 +125,7 @@ class _Placer:
         if op.opcode == "if":
             then, otherwise = (self.visit(block, state) for block in op.blocks)
             return then.merged(otherwise)
-        if op.opcode in ("for", "while"):
+        if op.opcode in LOOPS:
             changing = {value for inner in op.walk() for value in inner.results}
             changing.update(value for inner in op.walk() for block in inner.blocks for value in block.args)
             while True:

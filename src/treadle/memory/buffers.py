@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from treadle.ir import Function, Op, Span, Value
+from treadle.ir.opcodes import LOOPS
 from treadle.layout.reduction import plan_of
 from treadle.layout.transfer import plan_conversion, stays_in_thread
 from treadle.machine import Machine
@@ -130,7 +131,7 @@ class Buffers:
 
     def _extend_lives(self, op: Op) -> None:
         around = self.nesting[op]
-        loops = [outer for outer in around if outer.opcode in ("for", "while")]
+        loops = [outer for outer in around if outer.opcode in LOOPS]
         own = self.of.get(op.attrs.get("ring", op))
         if own and (op.opcode == "copy_out" or "ring" in op.attrs):  # what is in flight outlives loops
             self._cover(own, loops[0] if loops else op)
@@ -155,5 +156,5 @@ class Buffers:
         small = [(op, buffer) for op, buffer in self.of.items() if isinstance(op, Op) and buffer.bytes <= _SMALL]
         for (op, buffer), (following, _) in zip(small, small[1:] + small[-1:], strict=True):
             buffer.last = max(buffer.last, self.position[following])
-            for loop in [outer for outer in self.nesting[op] if outer.opcode in ("for", "while")][-1:]:
+            for loop in [outer for outer in self.nesting[op] if outer.opcode in LOOPS][-1:]:
                 self._cover(buffer, loop)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from treadle.ir import Function, Op, Value
+from treadle.ir.opcodes import LOOPS
 
 
 def accessed(function: Function, *opcodes: str) -> set[int]:
@@ -30,7 +31,7 @@ def written(function: Function) -> set[int]:
 
 def _flows(op: Op) -> Iterator[tuple[Value, list[Value]]]:
     """Each value that `op` defines, with those from which it may take an address."""
-    if op.opcode in ("for", "while"):
+    if op.opcode in LOOPS:
         count = len(op.results)
         for at, result in enumerate(op.results, start=-count):
             for value in result, *(block.args[at] for block in op.blocks):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from treadle.ir import Op, Value
+from treadle.passes.queries import behind
 from treadle.schedule.checker import IllegalSchedule, check, last_readers
 from treadle.schedule.kernel import Plan
 from treadle.schedule.lookahead import early_loads, into_registers
@@ -83,8 +84,7 @@ def _place_in_one_stage(schedule: LoopSchedule, stage: int, reorder: bool) -> No
     pushes_ahead = all(op.attrs["ring"].depth > 1 for op in schedule.ops if op.opcode == "ring_wait")
 
     def steady(value: Value) -> bool:
-        while op := value.made_by("permute"):
-            value = op.operands[0]
+        value = behind(value, "permute")
         return value.type.shared and (value in slots or value.op not in schedule.ops)
 
     lagging = [waits[tag] for tag, op in starts.items() if not waits[tag].results and all(map(steady, op.operands[:2]))]
@@ -145,9 +145,8 @@ def _place_loads(schedule: LoopSchedule, stage: int, plan: Plan, ordering: Order
         ring = push.attrs["ring"]  # a slot is refilled as soon as it is free
         place(push, schedule.places[releases[ring]].stage - ring.depth, back)
     early = early_loads(schedule, ordering) if plan.prefetch else []
-    for load in into_registers(
-        schedule.loop, early
-    ):  # users first, so that a loaded address is ahead of the load that it is for
+    # Users come first, so that a loaded address is ahead of the load that it is for.
+    for load in into_registers(schedule.loop, early):
         if schedule.places[load].stage > 0:
             place(load, schedule.places[load].stage - 1, front)
     for op in schedule.ops:

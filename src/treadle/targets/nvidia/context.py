@@ -17,6 +17,7 @@ from treadle.lower.context import Lowering
 from treadle.machine import Machine, MatrixInstruction
 from treadle.memory.buffers import Buffers
 from treadle.options import Options
+from treadle.passes.queries import behind
 from treadle.schedule.kernel import KernelSchedule
 from treadle.targets.base import Budget
 from treadle.targets.nvidia import libdevice
@@ -36,8 +37,7 @@ def register_list(first: int, count: int) -> str:
 
 
 def _is_negation(value: Value) -> bool:
-    while op := value.made_by("cast", "bitcast"):
-        value = op.operands[0]
+    value = behind(value, "cast", "bitcast")
     op = value.made_by("sub", "mul")
     return op is not None and (op.operands[0].constant == 0 or op.operands[1].constant == value.dtype.wrap(-1))
 
