@@ -51,7 +51,7 @@ def _line(text: str, at: Place | None, dialect: Dialect) -> Line:
 
 
 def _unescaped(text: str) -> str:
-    return text.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
+    return os.fsdecode(text.encode().decode("unicode_escape").encode("latin-1"))
 
 
 def steady_loops(lines: Sequence[Line], loops: Sequence[Loop], dialect: Dialect) -> Iterator[tuple[Place, Cycle]]:

@@ -25,10 +25,11 @@ def render(kernels: Sequence[Kernel]) -> str:
     numbers: dict[Place | None, int] = defaultdict(count().__next__)
     environment.filters["at"] = lambda at: Markup(' data-at="{}"').format(numbers[at]) if at else ""
     environment.filters["percent"] = lambda share: f"{share * 100:.3f}%"
-    return environment.get_template("page.html").render(
+    page = environment.get_template("page.html").render(
         kernels=kernels, wording=wording, timeline=timeline, highlighted=_highlighted, runs=_runs,
         same_runs=lambda kinds: [(kind, len(list(run))) for kind, run in groupby(kinds)],
     )  # fmt: skip
+    return page.encode(errors="replace").decode()  # a path may have bytes that are no UTF-8
 
 
 def _highlighted(source: Source) -> list[tuple[Place, Markup]]:

@@ -39,6 +39,7 @@ class Code:
 
 class Target(ABC):
     schedule_hints: tuple[str, ...] = ()  # the values of `schedule_hint` that it tells apart
+    reserved_names: tuple[str, ...] = ()  # patterns of the names that an entry cannot have
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
@@ -55,7 +56,12 @@ class Target(ABC):
 
     def entry_name(self, name: str) -> str:
         """A kernel's name, as the assembler takes it."""
-        return re.sub(r"^_$|[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):x}", name)
+        name = re.sub(r"^_$|[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):x}", name)
+        if not name or name[0].isdigit():  # the `repr` of `jit` can give any text
+            return f"kernel_{name}"
+        if re.fullmatch("|".join(self.reserved_names), name):
+            return f"{name}_kernel"
+        return name
 
     def propose(self, loop: Op, plan: Plan, ordering: Ordering, options: Options) -> LoopSchedule:
         return policy.propose(loop, plan, ordering)

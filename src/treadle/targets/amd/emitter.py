@@ -41,6 +41,22 @@ def quoted(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
+def _printable(path: str) -> str:
+    """LLVM copies a path into its comments as it is. A line break or a byte that is no UTF-8 goes as an escape."""
+
+    def spelled(character: str) -> str:
+        if character.isprintable() and character != "\\":
+            return character
+        return "".join(f"\\{byte:03o}" for byte in os.fsencode(character))
+
+    return "".join(map(spelled, path))
+
+
+def with_true_paths(assembly: str) -> str:
+    """In a `.file` line, LLVM doubles the backslash of such an escape. With one, it stands for the path's own byte."""
+    return re.sub(r"(?m)^\t\.file\t.*", lambda line: line[0].replace("\\\\", "\\"), assembly)
+
+
 class Emitter:
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -53,7 +69,7 @@ class Emitter:
         return self.metadata.setdefault(text, f"!{len(self.metadata)}")
 
     def file(self, span: Span) -> str:
-        return self.node(f'!DIFile(filename: {quoted(span.file)}, directory: "")')
+        return self.node(f'!DIFile(filename: {quoted(_printable(span.file))}, directory: "")')
 
     def fresh(self, stem: str = "%v") -> str:
         self.count += 1

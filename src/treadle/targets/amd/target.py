@@ -18,6 +18,7 @@ from treadle.targets.amd import chips, library, llvm, policy
 from treadle.targets.amd.builder import BUFFER_REACH, AmdBuilder
 from treadle.targets.amd.context import AmdLowering
 from treadle.targets.amd.dots import refine_dots
+from treadle.targets.amd.emitter import with_true_paths
 from treadle.targets.amd.handlers import HANDLERS
 from treadle.targets.amd.hints import HINTS, check_options, parse_hints
 from treadle.targets.amd.inline import with_texts
@@ -43,6 +44,7 @@ class _KernelLowering(AmdLowering):
 
 class AmdTarget(Target):
     schedule_hints = HINTS
+    reserved_names = (r"__(ocml|oclc|ockl)\w*",)  # of the device library
 
     def __init__(self, chip: str, options: Options | None = None, cautious: bool = False) -> None:
         self.chip, self.options, self.cautious = chip, options or Options(), cautious
@@ -93,6 +95,7 @@ class AmdTarget(Target):
             assembly, relocatable = llvm.generate(text, self.chip, str(library.ocml_path()) if declarations else "")
         except llvm.LlvmError as error:
             raise CompilationError(f"LLVM refuses this kernel:\n{error}", threads.span) from None
+        assembly = with_true_paths(assembly)
         registers, scratch = (
             int(re.findall(rf"\.{field}:\s+(\d+)", assembly)[-1])
             for field in ("vgpr_count", "private_segment_fixed_size")

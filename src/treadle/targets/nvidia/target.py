@@ -58,14 +58,16 @@ class _KernelLowering(PtxLowering):
 
 
 class NvidiaTarget(Target):
+    reserved_names = (
+        *("function_name", "inlined_at", "WARP_SZ", "A7"),  # the only words without a dot that ptxas keeps
+        r"__(cuda|nv|internal)\w*",  # of ptxas's own symbols, and of libdevice's
+        *(SHARED_SYMBOL, r"text_\d+", *foreign.DECLARATIONS),  # what the module declares beside the entry
+    )
+
     def __init__(self, capability: int) -> None:
         super().__init__(machine_of(capability))
         self.capability = capability
         self.arch = f"sm_{capability}{'a' * (capability == 90)}"
-
-    def entry_name(self, name: str) -> str:
-        taken = re.fullmatch(rf"{SHARED_SYMBOL}|text_\d+|WARP_SZ|{'|'.join(foreign.DECLARATIONS)}", name)
-        return super().entry_name(name) + "_" * bool(taken)
 
     def generate(
         self, function: Function, schedule: KernelSchedule, buffers: Buffers, options: Options, budget: Budget
@@ -102,7 +104,7 @@ class NvidiaTarget(Target):
         maps = [f".param .align 64 .b8 {name}[128]" for name in names]
         own = len(params) - GRID_PARAMETERS * (lowering.schedule.grid == "persistent")
         params[own:own] = maps
-        strings = ((name, [*text.encode(), 0]) for text, name in lowering.strings.items())
+        strings = ((name, [*text.encode(errors="surrogateescape"), 0]) for text, name in lowering.strings.items())
         return "\n".join([
             f".version {'8.4' if self.capability <= 90 else '9.0'}", f".target {self.arch}", ".address_size 64",
             *(text for name, text in foreign.DECLARATIONS.items() if f" {name}, (" in body),
