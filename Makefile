@@ -3,7 +3,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 
-.PHONY: demo test lint fuzz clean
+# Debian's packages for the tests of AMD code objects, and where the last one puts the device library.
+AMD_TOOLS := llvm-22 lld-22 libamd-comgr2 rocm-device-libs
+export HIP_DEVICE_LIB_PATH ?= $(wildcard /usr/lib/*/amdgcn/bitcode)
+
+.PHONY: demo test lint fuzz amd-tools clean
 
 demo: .venv/demo
 	$(BIN)/treadle run examples/matmul.py
@@ -19,6 +23,9 @@ lint: .venv/dev
 
 fuzz: .venv/dev
 	$(BIN)/python -m treadle.fuzz
+
+amd-tools:
+	dpkg --status $(AMD_TOOLS) >/dev/null 2>&1 || (apt-get update -qq && apt-get install -qq --no-install-recommends $(AMD_TOOLS))
 
 clean:
 	rm -rf .venv build dist src/*.egg-info

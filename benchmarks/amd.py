@@ -3,6 +3,7 @@
 python benchmarks/amd.py table [CHIP [CASE...]]    needs Triton 3.6 and llvm-mca-22
 python benchmarks/amd.py order                     how much of the asked order the assembly has
 python benchmarks/amd.py check [CHIP...]           simulates every case under every hint
+python benchmarks/amd.py objects [CHIP...]         holds each code object against lld's, and has comgr read it
 python benchmarks/amd.py solver                    the time that the greedy solver takes
 """
 
@@ -24,7 +25,7 @@ from treadle.targets.amd.cycles import model_loops
 from treadle.targets.amd.hints import HINTS
 from treadle.targets.amd.timing import TIMINGS
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/amdsim")]
 
 LARGE = {"BM": 256, "BN": 128, "BK": 64, "num_warps": 8}
 SQUARE = {"BM": 128, "BN": 128, "BK": 64, "num_warps": 4}
@@ -141,6 +142,18 @@ def check(*chips):
         print(f"{chip}: {len(CASES)} cases are right, in {count} launches", flush=True)
 
 
+def objects(*chips):
+    from test_amd_linker import assert_comgr_reads, assert_like_llds
+    from yardstick_cases import CASES
+
+    for chip in chips or TIMINGS:
+        for make in CASES.values():
+            binary = compiled(make("cpu"), chip)
+            assert_like_llds(binary.image, binary.assembly, chip)
+            assert_comgr_reads(binary)
+        print(f"{chip}: {len(CASES)} code objects are like lld's, and comgr reads them", flush=True)
+
+
 def time_solver():
     """A matmul's loop: 16 chains of MFMAs on fragments that are read, with arithmetic that prepares the reads."""
     generator, classes, predecessors = random.Random(0), [], []
@@ -166,7 +179,14 @@ def time_solver():
 
 
 if __name__ == "__main__":
-    commands = {"check": check, "table": table, "order": order, "solver": time_solver, "triton_figures": triton_figures}
+    commands = {
+        "check": check,
+        "table": table,
+        "order": order,
+        "objects": objects,
+        "solver": time_solver,
+        "triton_figures": triton_figures,
+    }
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

@@ -1,28 +1,35 @@
 """Links LLVM's relocatable object into the shared object that HIP loads, so that no ROCm need be installed.
 
 The input is one module, whose references are all relative to the program counter. So linking is: give each section an
-address, patch the references, and add the dynamic tables through which the loader finds the kernel's descriptor.
-An address is also the offset in the file.
+address, patch the references, and add the tables through which a loader finds the kernel's descriptor. ROCm's loader
+has only ever been given what `ld.lld -shared` makes, so everything goes where that would put it:
+
+    read-only    the headers, .note, .dynsym, .gnu.hash, .hash, .dynstr, .rodata
+    executable   .text
+    writable     .dynamic, .relro_padding
+    not loaded   debug information, .comment, .symtab, .shstrtab, .strtab
+
+Safe because tests/amdsim/test_amd_linker.py holds the result against lld's, byte for byte in what is loaded, and has
+AMD's comgr read it. What this linker does not know, it refuses.
 """
 
 from __future__ import annotations
 
+import re
 import struct
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from treadle.errors import CompilationError
+from treadle.targets.amd import elf
+from treadle.targets.amd.elf import ALLOCATED, EXECUTE, WRITE, Section, Segment, Symbol, aligned
 
-# Numbers and layouts from the System V ABI and from LLVM's AMDGPU usage guide.
-_HEADER, _SEGMENT = struct.Struct("<16sHHIQQQIHHHHHH"), struct.Struct("<IIQQQQQQ")
-_SECTION, _SYMBOL, _RELOCATION = struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IBBHQQ"), struct.Struct("<QIIq")
-_PROGBITS, _SYMTAB, _STRTAB, _RELA, _HASH, _DYNAMIC, _NOTE, _NOBITS, _DYNSYM = 1, 2, 3, 4, 5, 6, 7, 8, 11
-_WRITE, _ALLOCATED, _EXECUTE = 1, 2, 4
-_PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_PHDR = 1, 2, 4, 6
-_DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SYMENT = 4, 5, 6, 10, 11
-_PERMISSIONS = {0: 4, _EXECUTE: 5, _WRITE: 6}  # of a segment, by its sections' flags; also the order in the file
-_SHARED_OBJECT, _ABSOLUTE, _PAGE = 3, 0xFFF1, 0x1000
+_PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_PHDR, _PT_GNU_STACK, _PT_GNU_RELRO = 1, 2, 4, 6, 0x6474E551, 0x6474E552
+_DT_NULL, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SYMENT, _DT_GNU_HASH = 0, 4, 5, 6, 10, 11, 0x6FFFFEF5
+_READABLE, _EXECUTABLE, _WRITABLE = 4, 5, 6  # a segment's permissions
+_SEGMENT_COUNT, _PAGE, _HIDDEN, _BLOOM_SHIFT = 8, 0x1000, 2, 26
+_LOADED = (b".note", b".rodata", b".text")
 
 
 class _Patch(NamedTuple):
@@ -31,159 +38,188 @@ class _Patch(NamedTuple):
     shift: int = 0
 
 
-# ABS64, REL32, REL64, ABS32, REL32_LO and REL32_HI. Only debug information may use the absolute ones.
+# By the relocation's number in LLVM's AMDGPU usage guide. Only debug information may use the absolute ones.
 _PATCHES = {
-    3: _Patch(False, 8), 4: _Patch(True, 4), 5: _Patch(True, 8), 6: _Patch(False, 4),
-    10: _Patch(True, 4), 11: _Patch(True, 4, 32),
-}  # fmt: skip
-
-
-@dataclass(eq=False)
-class _Section:
-    name: bytes
-    kind: int
-    flags: int
-    data: bytearray
-    alignment: int = 1
-    entry_size: int = 0
-    link: _Section | None = None
-    info: int = 0
-    offset: int = 0
-
-    @property
-    def address(self) -> int:
-        return self.offset if self.flags & _ALLOCATED else 0
-
-    @property
-    def permissions(self) -> int:
-        """Those of its segment. What is not loaded sorts last."""
-        return _PERMISSIONS[self.flags & (_WRITE | _EXECUTE)] if self.flags & _ALLOCATED else 8
-
-
-class _Symbol(NamedTuple):
-    name: bytes
-    info: int
-    visibility: int
-    section: _Section | None  # None if it is undefined
-    value: int
-    size: int
+    3: _Patch(relative=False, size=8),  # ABS64
+    4: _Patch(relative=True, size=4),  # REL32
+    5: _Patch(relative=True, size=8),  # REL64
+    6: _Patch(relative=False, size=4),  # ABS32
+    10: _Patch(relative=True, size=4),  # REL32_LO
+    11: _Patch(relative=True, size=4, shift=32),  # REL32_HI
+}
 
 
 def link(relocatable: bytes) -> bytes:
     """The loadable code object. Raises CompilationError if the module refers to something that it does not define."""
-    header = _HEADER.unpack_from(relocatable)
-    inputs = _read_sections(relocatable, header[6], header[12], header[13])
-    symbols = _read_symbols(inputs)
-    kept = [s for s in inputs if s.kind in (_PROGBITS, _NOTE) and (s.data or s.flags & _ALLOCATED)]
-    exported = [symbol for symbol in symbols if symbol.info >> 4 and symbol.section in kept]
+    source = elf.read(relocatable)
+    note, constants, code = _loaded_sections(source.sections)
+    defined = [symbol for symbol in source.symbols if symbol.section and not symbol.stands_for_section]
+    exported = [symbol for symbol in defined if not symbol.is_local]
 
-    names, name_offsets = _string_table([symbol.name for symbol in exported])
-    strings = _Section(b".dynstr", _STRTAB, _ALLOCATED, names)
-    table = _Section(b".dynsym", _DYNSYM, _ALLOCATED, bytearray(_SYMBOL.size * (len(exported) + 1)), 8, 24, strings, 1)
-    # One bucket, chained from the last symbol to the first: there are only two or three.
-    chain = struct.pack(f"<{len(exported) + 4}I", 1, len(exported) + 1, len(exported), 0, *range(len(exported)))
-    hashes = _Section(b".hash", _HASH, _ALLOCATED, bytearray(chain), 4, 4, table)
-    dynamic = _Section(b".dynamic", _DYNAMIC, _ALLOCATED | _WRITE, bytearray(16 * 6), 8, 16, strings)
-    titles = _Section(b".shstrtab", _STRTAB, 0, bytearray())
-    outputs = sorted([table, hashes, strings, *kept, dynamic, titles], key=lambda section: section.permissions)
-    titles.data, title_offsets = _string_table([section.name for section in outputs])
-    index = {section: position for position, section in enumerate(outputs, 1)}
+    dynamic_symbols, dynamic_names = _symbol_sections(b".dynsym", b".dynstr", exported, elf.DYNSYM, ALLOCATED)
+    gnu_hash = Section(b".gnu.hash", elf.GNU_HASH, ALLOCATED, _gnu_hash_table(exported), 8, link=dynamic_symbols)
+    hashes = Section(b".hash", elf.HASH, ALLOCATED, _hash_table(exported), 4, 4, link=dynamic_symbols)
+    tables = dynamic_symbols, gnu_hash, hashes, dynamic_names
+    dynamic = Section(b".dynamic", elf.DYNAMIC, ALLOCATED | WRITE, _dynamic_table(*tables), 8, 16, link=dynamic_names)
+    padding = Section(b".relro_padding", elf.NOBITS, ALLOCATED | WRITE)
+    loaded = [note, *tables, constants, code, dynamic, padding]
 
-    segment_count = len(_segments(outputs))
-    end = _place(outputs, _HEADER.size + _SEGMENT.size * segment_count)
-    for section in inputs:
-        if section.kind == _RELA and inputs[section.info] in kept:
-            _relocate(inputs[section.info], section, symbols)
-    for position, (symbol, name) in enumerate(zip(exported, name_offsets, strict=True), 1):
-        assert symbol.section is not None
-        place = index[symbol.section], symbol.section.address + symbol.value
-        _SYMBOL.pack_into(table.data, _SYMBOL.size * position, name, *symbol[1:3], *place, symbol.size)
-    struct.pack_into(
-        "<10Q", dynamic.data, 0, _DT_SYMTAB, table.address, _DT_SYMENT, _SYMBOL.size,
-        _DT_STRTAB, strings.address, _DT_STRSZ, len(strings.data), _DT_HASH, hashes.address,
-    )  # fmt: skip
+    # ROCm's loader takes the kernels from this table, and not from the dynamic one. Local symbols come first in it.
+    local = [symbol for symbol in defined if symbol.is_local]
+    everything = [*local, Symbol(b"_DYNAMIC", 0, _HIDDEN, dynamic, 0, 0), *exported]
+    symbols, names = _symbol_sections(b".symtab", b".strtab", everything, elf.SYMTAB)
+    titles = Section(b".shstrtab", elf.STRTAB)
+    sections = [*loaded, *_unloaded_sections(source.sections), symbols, titles, names]
+    titles.data = elf.string_table(section.name for section in sections)
 
-    image = bytearray(end + _SECTION.size)
-    _HEADER.pack_into(
-        image, 0, header[0], _SHARED_OBJECT, *header[2:4], 0, _HEADER.size, end, header[7],
-        _HEADER.size, _SEGMENT.size, segment_count, _SECTION.size, len(outputs) + 1, index[titles],
-    )  # fmt: skip
-    image[_HEADER.size : _HEADER.size + _SEGMENT.size * segment_count] = b"".join(_segments(outputs))
-    for section, title in zip(outputs, title_offsets, strict=True):
-        image[section.offset : section.offset + len(section.data)] = section.data
-        image += _SECTION.pack(
-            title, section.kind, section.flags, section.address, section.offset, len(section.data),
-            index[section.link] if section.link else 0, section.info, section.alignment, section.entry_size,
-        )  # fmt: skip
-    return bytes(image)
+    _place(sections)
+    padding.data = bytearray(-padding.address % _PAGE)
+    for relocations in source.sections:
+        if relocations.kind == elf.RELA:
+            _relocate(source.sections[relocations.info], relocations, source.symbols)
+    dynamic.data = _dynamic_table(*tables)
+    dynamic_symbols.data = elf.symbol_table(exported, dynamic_names, sections)
+    symbols.data = elf.symbol_table(everything, names, sections)
+    return elf.shared_object(source.header, _segments(loaded, note, dynamic, padding), sections, titles)
 
 
-def _string_at(table: bytes | bytearray, offset: int) -> bytes:
-    return bytes(table[offset : table.index(0, offset)])
+def as_linked(assembly: str, relocatable: bytes) -> str:
+    """`assembly` without what LLVM only prints: symbols that nothing uses, and a section that holds just comments.
+
+    An assembler and a linker then make the same code object of it.
+    """
+    defined = {symbol.name.decode() for symbol in elf.read(relocatable).symbols}
+
+    def if_defined(assignment: re.Match[str]) -> str:
+        return assignment[0] if assignment[1] in defined else ""
+
+    assembly = re.sub(r'(?m)^\t\.set "?([^",]+)"?,.*\n', if_defined, assembly)
+    return re.sub(r"(?m)^\t\.section\t\.AMDGPU\.csdata.*\n", "", assembly)
 
 
-def _string_table(names: list[bytes]) -> tuple[bytearray, list[int]]:
-    table, offsets = bytearray(1), []
-    for name in names:
-        offsets.append(len(table))
-        table += name + b"\0"
-    return table, offsets
+def _loaded_sections(sections: Sequence[Section]) -> list[Section]:
+    by_name = {section.name: section for section in sections if section.flags & ALLOCATED}
+    for name in by_name:
+        if name not in _LOADED:
+            raise CompilationError(f"the kernel needs the section {name.decode()}, which treadle cannot link")
+    return [by_name[name] for name in _LOADED]
 
 
-def _read_sections(elf: bytes, start: int, count: int, titles: int) -> list[_Section]:
-    rows = list(_SECTION.iter_unpack(elf[start : start + count * _SECTION.size]))
-    sections = []
-    for name, kind, flags, _, offset, size, _, info, alignment, entry_size in rows:
-        title = _string_at(elf, rows[titles][4] + name)
-        kind, data = (_PROGBITS, bytes(size)) if kind == _NOBITS else (kind, elf[offset : offset + size])
-        sections.append(_Section(title, kind, flags, bytearray(data), max(alignment, 1), entry_size, info=info))
-    for section, row in zip(sections, rows, strict=True):
-        section.link = sections[row[6]] if row[6] else None
-    return sections
+def _unloaded_sections(sections: Sequence[Section]) -> list[Section]:
+    """Debug information; and the comment, in which a linker leaves its name."""
+    kept = [section for section in sections if section.kind == elf.PROGBITS and not section.flags & ALLOCATED]
+    kept = [section for section in kept if section.name != b".note.GNU-stack"]  # a segment says the same
+    comment = next((section for section in kept if section.name == b".comment"), None)
+    if comment is None:
+        comment = Section(b".comment", elf.PROGBITS, elf.MERGE | elf.STRINGS, entry_size=1)
+        kept.append(comment)
+    comment.data += b"Linker: treadle\0"
+    return kept
 
 
-def _read_symbols(sections: list[_Section]) -> list[_Symbol]:
-    table = next(section for section in sections if section.kind == _SYMTAB)
-    assert table.link is not None
-    homes = dict(enumerate(sections[1:], 1)) | {_ABSOLUTE: _Section(b"", 0, 0, bytearray())}
+def _symbol_sections(
+    title: bytes, names_title: bytes, symbols: Sequence[Symbol], kind: int, flags: int = 0
+) -> tuple[Section, Section]:
+    """A table with room for `symbols`, whose addresses are not yet known; and their names."""
+    names = Section(names_title, elf.STRTAB, flags, elf.string_table(symbol.name for symbol in symbols))
+    room = bytearray(elf.SYMBOL.size * (1 + len(symbols)))
+    first_global = 1 + sum(symbol.is_local for symbol in symbols)
+    return Section(title, kind, flags, room, 8, elf.SYMBOL.size, link=names, info=first_global), names
+
+
+def _hash_table(symbols: Sequence[Symbol]) -> bytearray:
+    """System V's: each bucket names its last symbol, and each symbol the one before it in its bucket."""
+    count = 1 + len(symbols)
+    buckets, chain = [0] * count, [0] * count
+    for index, symbol in enumerate(symbols, 1):
+        code = 0
+        for byte in symbol.name:
+            code = (code << 4) + byte
+            code = (code ^ (code >> 24 & 0xF0)) & 0x0FFFFFFF
+        chain[index], buckets[code % count] = buckets[code % count], index
+    return bytearray(struct.pack(f"<{2 + 2 * count}I", count, count, *buckets, *chain))
+
+
+def _gnu_hash_table(symbols: Sequence[Symbol]) -> bytearray:
+    """With one bucket, and one word of Bloom filter: only a kernel and its descriptor are exported."""
+    bloom, chain = 0, []
+    for symbol in symbols:
+        code = 5381
+        for byte in symbol.name:
+            code = (code * 33 + byte) % 2**32
+        bloom |= 1 << code % 64
+        bloom |= 1 << (code >> _BLOOM_SHIFT) % 64
+        chain.append(code & ~1)
+    chain[-1] |= 1  # the bucket ends here
+    buckets = first_symbol = bloom_words = 1
+    fields = buckets, first_symbol, bloom_words, _BLOOM_SHIFT, bloom, first_symbol, *chain
+    return bytearray(struct.pack(f"<4IQ{1 + len(chain)}I", *fields))
+
+
+def _dynamic_table(symbols: Section, gnu_hash: Section, hashes: Section, names: Section) -> bytearray:
+    entries = {
+        _DT_SYMTAB: symbols.address,
+        _DT_SYMENT: elf.SYMBOL.size,
+        _DT_STRTAB: names.address,
+        _DT_STRSZ: len(names.data),
+        _DT_GNU_HASH: gnu_hash.address,
+        _DT_HASH: hashes.address,
+        _DT_NULL: 0,
+    }
+    return bytearray(b"".join(struct.pack("<QQ", *entry) for entry in entries.items()))
+
+
+def _permissions(section: Section) -> int:
+    return {0: _READABLE, EXECUTE: _EXECUTABLE, WRITE: _WRITABLE}[section.flags & (WRITE | EXECUTE)]
+
+
+def _place(sections: Sequence[Section]) -> None:
+    """The file has no gaps. Where the permissions change, the addresses move on to a page of their own."""
+    offset = address = elf.HEADER.size + elf.SEGMENT.size * _SEGMENT_COUNT
+    permissions = _READABLE
+    for section in sections:
+        section.offset = aligned(offset, section.alignment)
+        offset = section.offset + section.file_size
+        if not section.flags & ALLOCATED:
+            continue
+        if _permissions(section) != permissions:
+            address, permissions = aligned(address, _PAGE) + address % _PAGE, _permissions(section)
+        section.address = aligned(address, section.alignment)
+        address = section.address + len(section.data)
+
+
+def _segment(kind: int, permissions: int, first: Section, last: Section, alignment: int) -> Segment:
+    file_size = last.offset + last.file_size - first.offset
+    memory_size = last.address + len(last.data) - first.address
+    return Segment(kind, permissions, first.offset, first.address, file_size, memory_size, alignment)
+
+
+def _segments(loaded: Sequence[Section], note: Section, dynamic: Section, padding: Section) -> list[Segment]:
+    start, size = elf.HEADER.size, elf.SEGMENT.size * _SEGMENT_COUNT
+    segments = [Segment(_PT_PHDR, _READABLE, start, start, size, size, 8)]
+    headers = Section(b"", elf.PROGBITS, ALLOCATED)  # they are loaded too, from the start of the file
+    for permissions, group in groupby([headers, *loaded], _permissions):
+        members = list(group)
+        segments.append(_segment(_PT_LOAD, permissions, members[0], members[-1], _PAGE))
     return [
-        _Symbol(_string_at(table.link.data, name), info, visibility, homes.get(home), value, size)
-        for name, info, visibility, home, value, size in _SYMBOL.iter_unpack(table.data)
+        *segments,
+        _segment(_PT_DYNAMIC, _WRITABLE, dynamic, dynamic, dynamic.alignment),
+        _segment(_PT_GNU_RELRO, _READABLE, dynamic, padding, 1),
+        Segment(_PT_GNU_STACK, _WRITABLE),
+        _segment(_PT_NOTE, _READABLE, note, note, note.alignment),
     ]
 
 
-def _place(sections: list[_Section], offset: int) -> int:
-    """Give each section its offset, on a new page wherever the permissions change. Gives the end."""
-    permissions = sections[0].permissions
-    for section in sections:
-        new_page = section.flags & _ALLOCATED and section.permissions != permissions
-        section.offset = offset + -offset % (_PAGE if new_page else section.alignment)
-        offset, permissions = section.offset + len(section.data), section.permissions
-    return offset + -offset % 8
-
-
-def _segments(sections: list[_Section]) -> list[bytes]:
-    spans = []
-    loaded = [section for section in sections if section.flags & _ALLOCATED]
-    for permissions, group in groupby(loaded, key=lambda section: section.permissions):
-        members = list(group)
-        start = 0 if members[0] is loaded[0] else members[0].offset  # the first holds the headers too
-        spans.append((_PT_LOAD, permissions, start, members[-1].offset + len(members[-1].data) - start, _PAGE))
-    for section in loaded:
-        if kind := {_DYNAMIC: _PT_DYNAMIC, _NOTE: _PT_NOTE}.get(section.kind):
-            spans.append((kind, section.permissions, section.offset, len(section.data), section.alignment))
-    spans.insert(0, (_PT_PHDR, _PERMISSIONS[0], _HEADER.size, _SEGMENT.size * (len(spans) + 1), 8))
-    return [_SEGMENT.pack(kind, flags, at, at, at, size, size, align) for kind, flags, at, size, align in spans]
-
-
-def _relocate(section: _Section, relocations: _Section, symbols: list[_Symbol]) -> None:
-    for offset, kind, index, addend in _RELOCATION.iter_unpack(relocations.data):
+def _relocate(section: Section, relocations: Section, symbols: Sequence[Symbol]) -> None:
+    for offset, kind, index, addend in elf.RELOCATION.iter_unpack(relocations.data):
         symbol, patch = symbols[index], _PATCHES.get(kind)
         name = symbol.name.decode(errors="replace")
         if symbol.section is None:
             raise CompilationError(f"the kernel refers to `{name}`, which nothing defines")
-        if patch is None or (section.flags & _ALLOCATED and not patch.relative):
+        if patch is None or (section.flags & ALLOCATED and not patch.relative):
             raise CompilationError(f"the kernel needs the loader to supply the address of `{name}` (relocation {kind})")
-        value = symbol.section.address + symbol.value + addend - (section.address + offset if patch.relative else 0)
+        value = symbol.address + addend
+        if patch.relative:
+            value -= section.address + offset
         field = (value >> patch.shift) % 256**patch.size
         section.data[offset : offset + patch.size] = field.to_bytes(patch.size, "little")

@@ -22,7 +22,7 @@ from treadle.targets.amd.emitter import with_true_paths
 from treadle.targets.amd.handlers import HANDLERS
 from treadle.targets.amd.hints import HINTS, check_options, parse_hints
 from treadle.targets.amd.inline import with_texts
-from treadle.targets.amd.linker import link
+from treadle.targets.amd.linker import as_linked, link
 from treadle.targets.amd.ordering import order_instructions
 from treadle.targets.amd.printer import Printer
 from treadle.targets.amd.readback import read_back
@@ -104,7 +104,7 @@ class AmdTarget(Target):
         if printer.inline_assembly:  # the object lacks it, so the driver has the text assembled
             assembly, image = with_texts(assembly, printer.inline_assembly), b""
         else:
-            image = link(relocatable)
+            assembly, image = as_linked(assembly, relocatable), link(relocatable)
         return Code(assembly, image, registers, scratch, reach=reach, listings={"llir": text})
 
     def _attributes(self, threads: Function, warps: int, buffers: Buffers) -> list[str]:
