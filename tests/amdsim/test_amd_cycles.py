@@ -98,3 +98,40 @@ def test_loops_are_found_by_control_flow_and_take_their_longest_way():
     opcodes = [text.split()[0] for text in loop.instructions]
     assert opcodes == ["s_cbranch_scc0", *["v_mov_b32"] * 3, "s_cbranch_vccnz", "s_add_i32"]
     assert [model.cycles for model in model_loops(NESTED, "gfx90a")] == [24]
+
+
+def test_a_branch_too_far_for_an_offset_closes_a_loop():
+    far = ["s_getpc_b64 s[0:1]", ".Lpost_getpc0:", "s_add_u32 s0, s0, (.LBB0_1-.Lpost_getpc0)&4294967295"]
+    (loop,) = innermost_loops("\n".join([".LBB0_1:", ADD, "s_cbranch_scc0 .LBB0_2", *far, "s_setpc_b64 s[0:1]"]))
+    assert (loop.label, len(loop.instructions)) == (".LBB0_1", 5)
+
+
+BY_MASK = "s_movk_i32 s0, 0xff; v_cmp_lt_u32_e64 s[0:1], s0, v0; s_and_saveexec_b64 s[2:3], s[0:1]; s_cbranch_execz"
+BY_SCALAR = "v_readfirstlane_b32 s0, v0; s_lshr_b32 s0, s0, 8; s_cmp_eq_u32 s0, 0; s_cbranch_scc1"
+BY_BIT = "v_readfirstlane_b32 s0, v0; s_bitcmp1_b32 s0, 8; s_cselect_b64 s[0:1], -1, 0; s_and_b64 vcc, exec, s[0:1]; "
+BY_ARGUMENT = "s_cmp_eq_u32 s9, 0; s_cbranch_scc1"
+
+
+@pytest.mark.parametrize(
+    ("skips", "overlaps"),
+    [
+        ([BY_MASK], True),
+        ([BY_SCALAR], True),
+        ([f"{BY_BIT}s_cbranch_vccnz"], True),
+        ([BY_ARGUMENT, BY_SCALAR], True),
+        ([], False),
+        ([BY_ARGUMENT], False),  # all waves pass it, or none
+        ([BY_MASK, f"{BY_BIT}s_cbranch_vccnz"], False),  # each half passes one
+        ([BY_SCALAR.replace("s0, 8", "s0, 9")], False),
+    ],
+)
+def test_waves_that_pass_one_more_barrier_multiply_while_the_others_read(skips, overlaps):
+    lines = []
+    for number, skip in enumerate(skips):
+        lines += [*f"{skip} .LBB1_{number}".split("; "), "s_barrier", f".LBB1_{number}:", "s_mov_b64 exec, -1"]
+    lines += [".LBB0_1:", *[READ] * 4, "s_waitcnt lgkmcnt(0)", "s_barrier", *[MFMA] * 24, "s_barrier"]
+    (loop,) = model_loops("\n".join([*lines, "s_cbranch_scc1 .LBB0_1", "s_endpgm"]), "gfx942", 8)
+    if overlaps:
+        assert loop.cycles == loop.matrix_cycles == 2 * 24 * 16
+    else:
+        assert loop.cycles > loop.matrix_cycles + 2 * 4 * 32  # the LDS serves the reads of all eight waves

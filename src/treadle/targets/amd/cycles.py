@@ -2,7 +2,8 @@
 
 It follows one of a compute unit's four SIMDs, with the block's waves that live on it. The other three are taken to do
 the same, so they use their share of the LDS and of the vector cache. A wave issues in order. The hardware has no
-scoreboard, and neither has the model: only busy units, `s_waitcnt`, `s_nop` and barriers hold a wave.
+scoreboard, and neither has the model: only busy units, `s_waitcnt`, `s_nop` and barriers hold a wave. Waves that have
+passed more barriers before the loop stay that many behind the others.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 from treadle.targets.amd.chips import LANES, SIMDS
 from treadle.targets.amd.loops import innermost_loops
+from treadle.targets.amd.offsets import barriers_before
 from treadle.targets.amd.timing import TIMINGS, Timing, parse_mfma
 
 WARM_UP, MEASURED = 2, 4  # trips
@@ -52,7 +54,7 @@ class _Wave:
     done: int = 0  # instructions
     time: int = 0
     priority: int = 0
-    at_barrier: bool = False
+    barriers: int = 0  # that it waits at, one after the other
     returns: dict[str, deque[int]] = field(default_factory=lambda: defaultdict(lambda: deque(maxlen=64)))
     trip_ends: list[int] = field(default_factory=list)
     stalls: Counter[str] = field(default_factory=Counter)
@@ -60,13 +62,22 @@ class _Wave:
 
 def model_loops(assembly: str, chip: str, waves: int = SIMDS) -> list[LoopModel]:
     """Each innermost loop of a kernel whose blocks have this many `waves`, with one block on a compute unit."""
-    return [LoopModel(*loop, *model_trip(loop.instructions, chip, waves)) for loop in innermost_loops(assembly)]
+    models = []
+    for loop in innermost_loops(assembly):
+        passed = [barriers_before(assembly, loop.line, wave) for wave in range(0, waves, SIMDS)]
+        models.append(LoopModel(*loop, *model_trip(loop.instructions, chip, waves, passed)))
+    return models
 
 
-def model_trip(instructions: Sequence[str], chip: str, waves: int = SIMDS) -> tuple[int, int, dict[str, int]]:
-    """The last three fields of a `LoopModel`."""
+def model_trip(
+    instructions: Sequence[str], chip: str, waves: int = SIMDS, passed: Sequence[int] = ()
+) -> tuple[int, int, dict[str, int]]:
+    """The last three fields of a `LoopModel`. `passed` has the barriers before the loop, for each wave of the SIMD."""
     steps = [_step(text, TIMINGS[chip], min(waves, SIMDS)) for text in instructions]
-    resident = [_Wave() for _ in range(-(-waves // SIMDS))]
+    resident = [_Wave() for _ in range(0, waves, SIMDS)]
+    if any(step.is_barrier for step in steps):  # otherwise nothing keeps an offset
+        for wave, count in zip(resident, passed, strict=False):
+            wave.barriers = count
     _run(steps, resident)
     start, end = (max(wave.trip_ends[trip - 1] for wave in resident) for trip in (WARM_UP, WARM_UP + MEASURED))
     matrix = len(resident) * sum(dict(step.units).get("matrix core", 0) for step in steps)
@@ -90,16 +101,16 @@ def _run(steps: list[_Step], waves: list[_Wave]) -> None:
         wave.time = until
 
     while any(len(wave.trip_ends) < WARM_UP + MEASURED for wave in waves):
-        if all(wave.at_barrier for wave in waves):
+        while all(wave.barriers for wave in waves):
             release = max(wave.time for wave in waves)
             for wave in waves:
                 hold(wave, release, "barrier")
-                wave.at_barrier = False
-        ready = [(earliest(wave), wave) for wave in waves if not wave.at_barrier]
+                wave.barriers -= 1
+        ready = [(earliest(wave), wave) for wave in waves if not wave.barriers]
         (start, cause), wave = min(ready, key=lambda entry: (entry[0][0], -entry[1].priority, entry[1].time))
         step = steps[wave.done % len(steps)]
         hold(wave, start, cause)
-        wave.done, wave.time, wave.at_barrier = wave.done + 1, start + step.issue, step.is_barrier
+        wave.done, wave.time, wave.barriers = wave.done + 1, start + step.issue, int(step.is_barrier)
         wave.priority = wave.priority if step.priority is None else step.priority
         for unit, cycles in step.units:
             free[unit] = start + cycles

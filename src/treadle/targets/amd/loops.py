@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-_ENDS = ("s_branch", "s_endpgm", "s_setpc_b64")  # control never falls through these
+from treadle.targets.amd.blocks import BasicBlock, basic_blocks, predecessors_of
+
+_Edges = dict[BasicBlock, list[BasicBlock]]
 
 
 class Loop(NamedTuple):
@@ -17,41 +18,21 @@ class Loop(NamedTuple):
 
 
 def innermost_loops(assembly: str) -> list[Loop]:
-    blocks = _blocks(assembly)
-    positions = {block.label: position for position, block in enumerate(blocks)}
-    successors: list[list[int]] = []
-    for position, block in enumerate(blocks):
-        opcode, _, target = (block.instructions or ("",))[-1].partition(" ")
-        jumps = [positions[target]] if "branch" in opcode and target in positions else []
-        successors.append(jumps + [position + 1] * (opcode not in _ENDS and position + 1 < len(blocks)))
+    blocks = basic_blocks(assembly)
+    predecessors, latches = predecessors_of(blocks), _back_edges(blocks)
     loops = []
-    for header, latches in sorted(_back_edges(successors).items()):
-        if trip := _longest_trip(header, latches, successors, [len(block.instructions) for block in blocks]):
-            loops.append(blocks[header]._replace(instructions=sum((blocks[at].instructions for at in trip), ())))
+    for header in blocks:
+        if header in latches and (trip := _longest_trip(header, latches[header], predecessors)):
+            loops.append(Loop(header.label, header.line, tuple(trip)))
     return loops
 
 
-def _blocks(assembly: str) -> list[Loop]:
-    """Basic blocks. Labels that only debug information uses start none."""
-    starts: list[tuple[str, int, list[str]]] = [("", 0, [])]
-    for number, line in enumerate(assembly.partition(".amdgpu_metadata")[0].split("\n"), 1):
-        code = " ".join(line.partition(";")[0].split())
-        if code.endswith(":"):
-            if not code.startswith((".Ltmp", ".Lfunc")):
-                starts.append((code[:-1], number, []))
-        elif re.match("[a-z]", code):
-            starts[-1][2].append(code)
-            if code.startswith(("s_cbranch", *_ENDS)):
-                starts.append(("", number + 1, []))
-    return [Loop(label, line, tuple(instructions)) for label, line, instructions in starts]
-
-
-def _back_edges(successors: list[list[int]]) -> dict[int, list[int]]:
+def _back_edges(blocks: list[BasicBlock]) -> _Edges:
     """For each block that a depth-first search comes back to, the blocks that it comes back from."""
-    latches: dict[int, list[int]] = defaultdict(list)
-    seen: set[int] = set()
-    for root in range(len(successors)):
-        path = {} if root in seen else {root: iter(successors[root])}
+    latches: _Edges = defaultdict(list)
+    seen: set[BasicBlock] = set()
+    for root in blocks:
+        path = {} if root in seen else {root: iter(root.successors)}
         while path:
             seen.add(block := next(reversed(path)))
             following = next(path[block], None)
@@ -60,25 +41,24 @@ def _back_edges(successors: list[list[int]]) -> dict[int, list[int]]:
             elif following in path:
                 latches[following].append(block)
             elif following not in seen:
-                path[following] = iter(successors[following])
+                path[following] = iter(following.successors)
     return latches
 
 
-def _longest_trip(header: int, latches: list[int], successors: list[list[int]], sizes: list[int]) -> list[int]:
+def _longest_trip(header: BasicBlock, latches: list[BasicBlock], predecessors: _Edges) -> list[str]:
     """Empty if the loop holds another."""
-    predecessors: dict[int, list[int]] = {header: []}
+    body: _Edges = {header: []}
     waiting = latches.copy()
     while waiting:
-        if (block := waiting.pop()) not in predecessors:
-            predecessors[block] = [other for other, following in enumerate(successors) if block in following]
+        if (block := waiting.pop()) not in body:
+            body[block] = predecessors[block]
             waiting += predecessors[block]
     try:
-        order = list(TopologicalSorter(predecessors).static_order())
+        order = list(TopologicalSorter(body).static_order())
     except CycleError:
         return []
-    trips = {header: (sizes[header], [header])}
+    trips = {header: header.instructions}
     for block in order:
-        if ways := [trips[other] for other in predecessors[block] if other in trips]:
-            length, trip = max(ways)
-            trips[block] = length + sizes[block], [*trip, block]
-    return max(trips[latch] for latch in latches)[1]
+        if ways := [trips[other] for other in body[block] if other in trips]:
+            trips[block] = max(ways, key=len) + block.instructions
+    return max((trips[latch] for latch in latches if latch in trips), key=len)
