@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.ir import OPCODES, Block, DType, Op, Type, Value
-from treadle.ir.types import f16, u32
+from treadle.ir.types import f16, u32, u64
 from treadle.lower.builder import ThreadBuilder, split_constant
 from treadle.targets.amd.instructions import call
 
@@ -28,7 +28,7 @@ class AmdBuilder(ThreadBuilder):
         self.buffers = buffers
         self.descriptors: dict[Value, None] = {}  # the parameters that are accessed as buffers
         self.uniform: set[Value] = set(block.args)  # integers and addresses that are the same in all lanes
-        self._pointers = {value for value in block.args if value.dtype.pointee}
+        self.base: Value | None = None  # the parameter that the next global accesses point into, if they surely do
 
     def pure(self, gives: str, text: str, dtype: DType, *operands: Value, **attrs: Any) -> Value:
         return self.emit("native", *operands, type=dtype.scalar, gives=gives, text=text, **attrs)
@@ -71,14 +71,11 @@ class AmdBuilder(ThreadBuilder):
 
     def _buffer_access(self, opcode: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Op | None:
         """With the attribute {base}, the address is an offset, and the hardware's range check does the masking."""
-        wanted, address, *words = operands
-        terms = self._terms(address)
-        bases = {term: op.operands[0] for term in terms if (op := term.made_by("bitcast"))}
-        bases = {term: source for term, source in bases.items() if source in self._pointers}
-        if len(bases) != 1 or (opcode == "load_global" and self.is_uniform(address)):  # a scalar load is better
+        (wanted, address, *words), base = operands, self.base
+        if base is None or (opcode == "load_global" and self.is_uniform(address)):  # a scalar load is better
             return None
-        ((term, base),) = bases.items()
-        if terms.pop(term) != 1:
+        terms = self._terms(address)
+        if terms.pop(self.bitcast(base, u64), 0) != 1:
             return None
         self.descriptors[base] = None
         offset = self.emit("select", wanted, self._offset(terms), self.const(OUT_OF_RANGE, u32))

@@ -30,6 +30,14 @@ def _labelled(lowering: AmdLowering, op: Op) -> None:
             made.attrs.update({key: op.attrs[key] for key in ("operand", "prefetch") if key in op.attrs})
 
 
+def _access(lowering: AmdLowering, op: Op) -> None:
+    """Only offsets from one parameter stay near it. A pointer that was made of integers may lead anywhere."""
+    flow = lowering.buffers.flow
+    roots = flow.roots(op.operands[0]) or frozenset()
+    lowering.builder.base = flow.params[min(roots)] if len(roots) == 1 else None
+    _labelled(lowering, op)
+
+
 def _directive(lowering: AmdLowering, op: Op) -> None:
     lowering.builder.op("directive", **op.attrs)
 
@@ -58,7 +66,7 @@ def _print(lowering: AmdLowering, op: Op) -> None:
 
 
 HANDLERS: dict[str, Handler] = COMMON_HANDLERS | {
-    **dict.fromkeys(("dot", "load", "to_shared"), _labelled),
+    "dot": _labelled, "to_shared": _labelled, "load": _access, "store": _access,
     "for": _for, "from_shared": _from_shared, "inline_asm": lower_inline_assembly, "assert": _assert,
     "print": _print, "directive": _directive,
 }  # fmt: skip

@@ -14,8 +14,6 @@ _INTRINSICS = {
 }  # fmt: skip
 _OF_F32 = {"exp2": "amdgcn.exp2", "sqrt": "amdgcn.sqrt", "rsqrt": "amdgcn.rsq"}
 SCOPES = {"cta": 'syncscope("workgroup")', "gpu": 'syncscope("agent")', "sys": ""}
-_SC0, _NT, _SC1 = 1, 2, 16  # of a buffer access; on gfx90a the first two are glc and slc, and there is no third
-_CACHE_BITS = {".cg": _SC0 | _NT, ".cs": _SC0 | _NT, ".cv": _SC0 | _SC1, ".wt": _SC0 | _SC1}
 
 
 def type_of(dtype: DType) -> str:
@@ -75,12 +73,6 @@ def _conversion(dtype: DType, source: DType) -> str:
     if dtype.bits <= source.bits:
         return "trunc" if dtype.bits < source.bits else "bitcast"
     return "sext" if source.kind == "int" else "zext"
-
-
-def cache_bits(op: Op, chip: str) -> int:
-    modifier = op.attrs.get("cache", "")
-    bits = 0 if (op.opcode, modifier) == ("store_global", ".cg") else _CACHE_BITS.get(modifier, 0)
-    return bits & ~_SC1 if chip == "gfx90a" else bits
 
 
 def atomic_ordering(op: Op) -> str:

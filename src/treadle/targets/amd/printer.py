@@ -9,7 +9,7 @@ from itertools import groupby
 from treadle.ir import Block, Function, Op, Span, Value
 from treadle.ir.types import i1
 from treadle.lower.builder import split_constant
-from treadle.targets.amd import instructions
+from treadle.targets.amd import caching, instructions
 from treadle.targets.amd.builder import BUFFER_BIAS, OUT_OF_RANGE
 from treadle.targets.amd.emitter import Emitter, bits_of, quoted, vector_of
 from treadle.targets.amd.instructions import SCOPES, call, type_of
@@ -187,18 +187,25 @@ class Printer(Emitter):
         pointer = self.let(f"inttoptr {kind} {self.name(base)} to {space}")
         return f"{space} {self.let(f'getelementptr i8, {space} {pointer}, {kind} {offset}') if offset else pointer}"
 
+    def _access(self, op: Op, operand: str, type: str, address: Value, space: str) -> str:
+        """A load's or a store's text after its opcode. `operand` is the type to load, or the value to store."""
+        volatile = "volatile " if caching.is_coherent(op) else ""
+        streaming = f", !nontemporal {self.node('!{i32 1}')}" if caching.is_streaming(op) else ""
+        return f"{volatile}{operand}, {self.pointer(address, space)}, align {bits_of(type) // 8}{streaming}"
+
     def _load(self, op: Op, address: Value, space: str) -> str:
         type = vector_of(op.results)
-        volatile = "volatile " * bool(op.attrs.get("volatile") or op.attrs.get("cache") == ".cv")
-        return self.let(f"load {volatile}{type}, {self.pointer(address, space)}, align {bits_of(type) // 8}")
+        return self.let(f"load {self._access(op, type, type, address, space)}")
 
     def _buffer(self, op: Op) -> tuple[str, ...]:
         descriptor, offset = self.descriptors[op.attrs["base"]], self.name(op.operands[1])
-        return f"{_DESCRIPTOR} {descriptor}", f"i32 {offset}", "i32 0", f"i32 {instructions.cache_bits(op, self.chip)}"
+        return f"{_DESCRIPTOR} {descriptor}", f"i32 {offset}", "i32 0", f"i32 {caching.buffer_bits(op, self.chip)}"
 
     def print_load_global(self, op: Op) -> None:
         type, (wanted, address, *other) = vector_of(op.results), op.operands
         if "base" in op.attrs:
+            if caching.is_coherent(op):  # LLVM ignores the bits, and would move the load out of a loop that polls
+                self.hold([])
             name = self.let(call(type, "amdgcn.raw.ptr.buffer.load", *self._buffer(op)))
         else:
             name = self.guarded(wanted, lambda: self._load(op, address, _GLOBAL), type, self.gather(other, type))
@@ -213,7 +220,7 @@ class Printer(Emitter):
         if "base" in op.attrs:
             self.do(call("void", "amdgcn.raw.ptr.buffer.store", words, *self._buffer(op)))
         else:
-            self.do(f"store {words}, {self.pointer(op.operands[1], space)}, align {bits_of(type) // 8}")
+            self.do(f"store {self._access(op, words, type, op.operands[1], space)}")
 
     def print_store_shared(self, op: Op) -> None:
         self.print_store_global(op, _LDS)
@@ -233,10 +240,9 @@ class Printer(Emitter):
                 failing = "acquire" if "acq" in ordering else "monotonic"
                 outcome = self.let(f"cmpxchg {pointer}, {values} {ordering} {failing}")
                 return self.let(f"extractvalue {{{type}, i1}} {outcome}, 0")
-            # Without these promises, which memory on the device keeps, LLVM makes a loop of compare-and-swap.
-            promises = ("no.fine.grained.memory", "ignore.denormal.mode") * (op.attrs.get("scope") != "sys")
-            notes = "".join(f", !amdgpu.{promise} {self.node('!{}')}" for promise in promises)
-            return self.let(f"atomicrmw {operation} {pointer}, {values} {ordering}{notes}")
+            # Nothing is promised about the memory, so LLVM makes a loop of compare-and-swap where the chip's own
+            # instruction would miss the host's memory, or flush subnormal numbers.
+            return self.let(f"atomicrmw {operation} {pointer}, {values} {ordering}")
 
         self.scatter(self.guarded(op.operands[0], action, type, "zeroinitializer"), type, op.results)
 
