@@ -18,6 +18,7 @@ _GLOBAL, _CONSTANT, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in 
 _RAW_BUFFER = 0x27000  # a descriptor's last word: 32-bit data, no swizzle
 _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their greatest
 _PARTIAL = 1  # the discriminator of accesses that take bytes beside the wanted ones, which the simulator must allow
+_LONGEST_NOP = 8  # wait states
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
 
@@ -157,6 +158,8 @@ class Printer(Emitter):
     def print_native(self, op: Op) -> None:
         if "hold" in op.attrs:
             self.hold(op.operands)
+        elif "wait" in op.attrs:
+            self._delay(op)
         elif "assembly" in op.attrs:
             self._leave_room(op)
         elif op.results:
@@ -165,6 +168,18 @@ class Printer(Emitter):
             self.do(self.filled(op.attrs["text"], op.operands))
 
     print_native_read = print_native_effect = print_native
+
+    def _delay(self, op: Op) -> None:
+        """The results are the operands, {wait} wait states later. Empty statements tie them to both ends of that."""
+        type = vector_of(op.operands)
+
+        def tied(name: str) -> str:
+            return self.let(f'call {type} asm sideeffect "", "=v,0"({type} {name})')
+
+        before = tied(self.gather(op.operands, type))
+        for left in range(op.attrs["wait"], 0, -_LONGEST_NOP):
+            self.do(call("void", "amdgcn.s.nop", f"i16 {min(left, _LONGEST_NOP) - 1}"))
+        self.scatter(tied(before), type, op.results)
 
     def _leave_room(self, op: Op) -> None:
         """An empty statement for inline assembly. Its number is an operand too, so that LLVM merges no two."""

@@ -14,7 +14,7 @@ from treadle.options import Options
 from treadle.schedule.kernel import KernelSchedule, Plan
 from treadle.schedule.loop import LoopSchedule
 from treadle.schedule.ordering import Ordering
-from treadle.targets.amd import chips, library, llvm, policy
+from treadle.targets.amd import chips, hazards, library, llvm, policy
 from treadle.targets.amd.builder import BUFFER_REACH, AmdBuilder
 from treadle.targets.amd.context import AmdLowering
 from treadle.targets.amd.dots import refine_dots
@@ -78,13 +78,24 @@ class AmdTarget(Target):
         threads = lower_kernel(function, _KernelLowering(builder, self.machine, options, schedule, buffers))
         requests = order_instructions(threads, builder.is_uniform, self.timing)
         attributes = self._attributes(threads, schedule.warps, buffers)
-        # MFMAs work in ordinary registers where 256 of those are enough, which saves moves.
-        code = self._assemble(threads, builder, [*attributes, '"amdgpu-agpr-alloc"="0"'])
-        if code.spills and self.registers > chips.MOST_VECTOR_REGISTERS:
-            code = min(code, self._assemble(threads, builder, attributes), key=lambda code: code.spills)
+        code = self._with_fewest_spills(threads, builder, attributes)
+        if hazards.reads_sums_too_soon(code.assembly, self.timing):
+            hazards.wait_before_chains(threads, self.timing)
+            code = self._with_fewest_spills(threads, builder, attributes)
+            if hazards.reads_sums_too_soon(code.assembly, self.timing):
+                raise CompilationError(
+                    "LLVM puts two kinds of MFMA on one accumulator too close together", threads.span
+                )
         if outcomes := read_back(code.assembly, requests):
             function.decisions += [outcome.decision() for outcome in outcomes]
             code.listings["order"] = "\n".join(map(str, outcomes))
+        return code
+
+    def _with_fewest_spills(self, threads: Function, builder: AmdBuilder, attributes: list[str]) -> Code:
+        """MFMAs work in ordinary registers where 256 of those are enough, which saves moves."""
+        code = self._assemble(threads, builder, [*attributes, '"amdgpu-agpr-alloc"="0"'])
+        if code.spills and self.registers > chips.MOST_VECTOR_REGISTERS:
+            return min(code, self._assemble(threads, builder, attributes), key=lambda code: code.spills)
         return code
 
     def _assemble(self, threads: Function, builder: AmdBuilder, attributes: list[str]) -> Code:
