@@ -233,6 +233,18 @@ def test_without_llvmlite_the_extra_is_named():
         llvm._Worker()
 
 
+def test_an_old_llvmlite_is_blamed_and_not_the_kernel(monkeypatch, tmp_path):
+    (tmp_path / "llvmlite").mkdir()
+    (tmp_path / "llvmlite/__init__.py").write_text("__version__ = '0.44.0'")
+    (tmp_path / "llvmlite/binding.py").write_text(
+        "llvm_version_info = 15, 0, 7\ninitialize_all_targets = initialize_all_asmprinters = lambda: None"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(llvm, "_idle", {})
+    with pytest.raises(TreadleError, match=r"^llvmlite 0.44.0 has LLVM 15, .* 22 or newer: pip install"):
+        multiplied(m=16, k=128)
+
+
 def test_asserting_traps_and_printing_is_refused():
     @treadle.jit
     def kernel(x, PRINTS: tl.constexpr):

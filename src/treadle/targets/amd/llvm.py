@@ -24,6 +24,7 @@ class _Worker:
     def __init__(self) -> None:
         if importlib.util.find_spec("llvmlite") is None:
             raise TreadleError("compiling for AMD's GPUs needs llvmlite: pip install 'treadle[amd]'")
+        self.has_greeted = False  # its first message says whether its llvmlite will do
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
@@ -38,16 +39,22 @@ class _Worker:
             self.process.stdin.flush()
 
     def receive(self) -> Any:
+        if not self.has_greeted and (unfitness := self._read()):
+            raise TreadleError(f"{unfitness}: pip install --upgrade 'treadle[amd]'")
+        self.has_greeted = True
+        succeeded, reply = self._read()
+        if not succeeded:
+            raise LlvmError(reply)
+        return reply
+
+    def _read(self) -> Any:
         assert self.process.stdout
         try:
-            succeeded, reply = pickle.load(self.process.stdout)
+            return pickle.load(self.process.stdout)
         except (EOFError, pickle.UnpicklingError):
             status = self.process.wait()
             self.log.seek(0)
             raise LlvmError(self.log.read(2000).decode(errors="replace") or f"it ended with status {status}") from None
-        if not succeeded:
-            raise LlvmError(reply)
-        return reply
 
     def close(self) -> None:
         self.process.kill()

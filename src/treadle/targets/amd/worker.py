@@ -8,9 +8,22 @@ import signal
 from pathlib import Path
 from typing import Any
 
+import llvmlite  # type: ignore[import-untyped]
 import llvmlite.binding as llvm  # type: ignore[import-untyped]
 
 _TRIPLE = "amdgcn-amd-amdhsa"
+_OLDEST_LLVM = 22  # earlier ones spell a buffer's descriptor differently
+
+
+def _unfitness() -> str:
+    """Why this llvmlite can compile no kernel at all, or nothing."""
+    if (version := llvm.llvm_version_info[0]) < _OLDEST_LLVM:
+        return f"llvmlite {llvmlite.__version__} has LLVM {version}, and AMD's GPUs need {_OLDEST_LLVM} or newer"
+    try:
+        llvm.Target.from_triple(_TRIPLE)
+    except RuntimeError:
+        return f"this build of llvmlite {llvmlite.__version__} lacks LLVM's back end for AMD's GPUs"
+    return ""
 
 
 def _link(module: Any, library: str, machine: Any) -> None:
@@ -42,6 +55,8 @@ def main() -> None:
     os.dup2(2, 1)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    pickle.dump(_unfitness(), replies)
+    replies.flush()
     requests = os.fdopen(0, "rb")
     while requests.peek(1):
         request = pickle.load(requests)
