@@ -18,7 +18,7 @@ EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.0, 3.0, math.inf, -math.inf, math.na
 OWN = (
     "abs ceil floor trunc rint round copysign ldexp fma fmod fdim sqrt rsqrt expm1 log1p exp exp2 log log2 log10 "
     "llround saturatef div_rn clz popc ffs brev mulhi mul24 hadd rhadd sad byte_perm hiloint2double double2hiint "
-    "signbit float_as_int float2int_rd double2ull_ru ll2float_rn"
+    "fast_dividef signbit float_as_int float2int_rd double2ull_ru ll2float_rn"
 )
 FORMS = [(name, types) for name in OWN.split() for types in FUNCTIONS[name]]
 FORMS += [(name, types) for name in ("sin", "cos", "tan", "erf", "tanh", "sinh", "cosh", "pow", "exp10")
@@ -81,6 +81,42 @@ def test_rarer_functions_come_from_ocml(name, monkeypatch):
 def test_the_exponential_of_a_negation(monkeypatch):
     expected, found = both(monkeypatch, "tl.exp(-a)", [np.linspace(-4, 4, 256, dtype=np.float32)], np.float32)
     np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+TINY = np.geomspace(1e-44, 1e-37, 256).astype(np.float32)
+
+
+@pytest.mark.parametrize("chip", ["gfx90a", "gfx950"])
+@pytest.mark.parametrize(
+    ("expression", "a", "exact"),
+    [
+        ("tl.exp(a)", np.log(TINY), np.exp),
+        ("tl.sigmoid(a)", np.linspace(-88.5, -86, 256), lambda a: 1 / (1 + np.exp(-a))),
+        ("tl.extra.libdevice.exp(a)", np.log(TINY), np.exp),
+        ("tl.extra.libdevice.exp2(a)", np.log2(TINY), np.exp2),
+        ("tl.log(a)", TINY, np.log),
+        ("tl.log2(a)", TINY, np.log2),
+        ("tl.sqrt_rn(a)", TINY, np.sqrt),
+        ("tl.extra.libdevice.sqrt(a)", TINY, np.sqrt),
+        ("tl.extra.libdevice.rsqrt(a)", TINY, lambda a: a**-0.5),
+        ("tl.extra.libdevice.tanh(a)", TINY, np.tanh),
+        ("tl.extra.libdevice.pow(a, a * 0 + 1)", TINY, np.abs),
+        ("a / 3", TINY, lambda a: a / 3),
+        ("1e-10 / a", TINY, lambda a: 1e-10 / a),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_subnormal_numbers_are_kept_where_triton_keeps_them(expression, a, exact, chip, monkeypatch):
+    a = a.astype(np.float32)
+    found = both(monkeypatch, expression, [a], np.float32, chip)[1]
+    np.testing.assert_allclose(found, exact(a.astype(np.float64)), rtol=1e-5, atol=2.0**-149)
+
+
+def test_division_is_rounded_correctly(monkeypatch):
+    divisors = np.arange(1, 257, dtype=np.float32)
+    for dividends in divisors, 7 * divisors, divisors[::-1].copy():
+        found = both(monkeypatch, "a / b", [dividends, divisors], np.float32)[1]
+        np.testing.assert_array_equal(found, dividends / divisors)
 
 
 def test_a_missing_ocml_is_named_at_the_line(monkeypatch, tmp_path):

@@ -31,6 +31,7 @@ _OPCODES = {
     "__nv_fast_expf": "exp",
     "__nv_fast_fdividef": "div",
 }
+_APPROXIMATE = ("exp", "exp2", "rsqrt", "div")  # these keep the symbol, since it may treat subnormal numbers otherwise
 
 
 def _function(name: str) -> Callable[..., tensor]:
@@ -38,7 +39,7 @@ def _function(name: str) -> Callable[..., tensor]:
         result = extern_elementwise("", "", args, FUNCTIONS[name])
         op = current().block.ops[-1]
         if opcode := _OPCODES.get(op.attrs["symbol"]):
-            op.opcode, op.attrs = opcode, {}
+            op.opcode, op.attrs = opcode, op.attrs if opcode in _APPROXIMATE else {}
         return result
 
     function.__name__ = function.__qualname__ = name

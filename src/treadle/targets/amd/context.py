@@ -10,12 +10,13 @@ from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i32, integ
 from treadle.lower.arithmetic import portable
 from treadle.lower.context import Lowering
 from treadle.machine import MatrixInstruction
-from treadle.targets.amd import library
+from treadle.targets.amd import elementary, library
 from treadle.targets.amd.builder import AmdBuilder
 from treadle.targets.amd.chips import OWN_FP8
+from treadle.targets.amd.elementary import Number
 from treadle.targets.amd.instructions import SCOPES, call, type_of
 
-_LOG2_E, _QUIET_NAN = float.fromhex("0x1.715476p+0"), 0x7FC00000  # as f32
+_QUIET_NAN = 0x7FC00000  # as f32
 _PACKED_DOTS = {f16: ("fdot2", "<2 x half>"), bf16: ("fdot2.f32.bf16", "<2 x bfloat>"), i8: ("sdot4", "i32")}
 # The controls that, one after the other, fetch from the lane whose number differs by the key.
 _DPP = {1: (0xB1,), 2: (0x4E,), 4: (0x141, 0x1B), 8: (0x128,)}
@@ -39,7 +40,7 @@ class AmdLowering(Lowering):
 
     def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
         builder, source = self.builder, operands[0].dtype if operands else dtype
-        if opcode == "extern":
+        if "symbol" in attrs:
             return library.extern(builder, attrs["symbol"], operands, dtype)
         if opcode == "cast":
             return self._cast(operands[0], dtype, attrs.get("rounding") == "rtz")
@@ -53,10 +54,7 @@ class AmdLowering(Lowering):
             wide = [builder.cast(value, f32) for value in operands]
             return builder.cast(self.compute(opcode, wide, dtype if dtype is i1 else f32, attrs), dtype)
         if opcode == "exp" and source is f32:
-            negation = operands[0].made_by("sub")  # as in a sigmoid. Here the sign of a zero does not matter.
-            if negation and negation.operands[0].constant == 0:
-                return builder.emit("exp2", builder.apply("mul", negation.operands[1], -_LOG2_E))
-            return builder.emit("exp2", builder.apply("mul", operands[0], _LOG2_E))
+            return elementary.exp2_with_subnormals(elementary.in_octaves(Number(builder, operands[0]))).value
         if opcode in ("sin", "cos", "erf") or (source is f64 and opcode in ("exp", "exp2", "log", "log2", "rsqrt")):
             return library.extern(builder, f"__nv_{opcode}{'f' * (source is f32)}", operands, dtype)
         return portable(self, opcode, operands, dtype, attrs)

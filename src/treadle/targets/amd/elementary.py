@@ -128,7 +128,25 @@ def log1p(x: Number) -> Number:
     return (log(rounded) * (x / (rounded - 1))).unless(rounded.do("eq", 1) | x.do("eq", math.inf), x)
 
 
-# On f32.
+# On f32. The chip's own `exp2`, `rsqrt` and `rcp` take subnormal numbers for zero, as operands and as results.
+
+
+def in_octaves(x: Number) -> Number:
+    """`x` over ln 2, for an exponential."""
+    negation = x.value.made_by("sub")  # as in a sigmoid. Here the sign of a zero does not matter.
+    if negation and negation.operands[0].constant == 0:
+        return Number(x.builder, negation.operands[1]) * -math.log2(math.e)
+    return x * math.log2(math.e)
+
+
+def exp2_with_subnormals(x: Number) -> Number:
+    tiny = x < -126
+    return (x + x.like(0).unless(tiny, 64)).do("exp2") * x.like(1).unless(tiny, 2.0**-64)
+
+
+def rsqrt_with_subnormals(x: Number) -> Number:
+    tiny = x < 2.0**-126
+    return (x * x.like(1).unless(tiny, 2.0**24)).do("rsqrt") * x.like(1).unless(tiny, 2.0**12)
 
 
 def sine(x: Number, quarters: int = 0) -> Number:

@@ -62,7 +62,7 @@ class Emitter:
         self.lines: list[str] = []
         self.names: dict[Value, str] = {}
         self.wholes: dict[tuple[Value, ...], tuple[str, str]] = {}  # the type and the name of what they were parts of
-        self.metadata: dict[str, str] = {"!{float 2.5}": "!0"}  # the error of an approximate division, in ulps
+        self.metadata: dict[str, str] = {}
         self.count, self.label, self.location = 0, "entry", ""
 
     def node(self, text: str) -> str:

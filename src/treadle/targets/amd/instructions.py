@@ -12,6 +12,7 @@ _INTRINSICS = {
     "fma": "fma", "abs": "fabs", "min": "minnum", "max": "maxnum", "min_nan": "minimum", "max_nan": "maximum",
     "floor": "floor", "ceil": "ceil", "sqrt": "sqrt", "sqrt_rn": "sqrt", "log": "log", "log2": "log2",
 }  # fmt: skip
+# These flush subnormal numbers, as they do in Triton.
 _OF_F32 = {"exp2": "amdgcn.exp2", "sqrt": "amdgcn.sqrt", "rsqrt": "amdgcn.rsq"}
 SCOPES = {"cta": 'syncscope("workgroup")', "gpu": 'syncscope("agent")', "sys": ""}
 
@@ -49,7 +50,7 @@ def _text(opcode: str, dtype: DType, source: DType, count: int) -> str:
         case "lt" | "le" | "gt" | "ge" | "eq" | "ne":
             return f"icmp {'' if opcode in ('eq', 'ne') else sign}{opcode} {two}"
         case "add" | "sub" | "mul" | "div" | "div_rn" | "rem" if source.is_float:
-            return f"f{opcode[:3]} {two}{', !fpmath !0' * (opcode == 'div' and source is f32)}"
+            return f"f{opcode[:3]} {two}"
         case _ if source.is_float:
             return call(kind, (source is f32 and _OF_F32.get(opcode)) or _INTRINSICS[opcode], *[one] * count)
         case "div" | "rem":

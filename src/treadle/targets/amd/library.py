@@ -77,7 +77,7 @@ _ANY_TYPE: dict[str, Expansion] = {
     "fdim": lambda x, y: (x - y).unless(x.do("le", y), 0),
     "rcp_rn": lambda x: 1 / x,
     "saturatef": lambda x: x.do("max", 0).do("min", 1),
-    "fast_dividef": _opcode("div"),
+    "fast_dividef": lambda x, y: x * y.call("amdgcn.rcp"), "fast_expf": lambda x: elementary.in_octaves(x).do("exp2"),
     "expm1": _in_f64(elementary.expm1), "log1p": _in_f64(elementary.log1p),
     "clz": partial(_flag, intrinsic="ctlz"), "popc": _intrinsic("ctpop"), "brev": _intrinsic("bitreverse"),
     "ffs": lambda x: (_flag(x, "cttz") + 1).unless(x.do("eq", 0), 0),
@@ -92,8 +92,9 @@ _ANY_TYPE: dict[str, Expansion] = {
 }  # fmt: skip
 _BY_TYPE: dict[DType, dict[str, Expansion]] = {
     f32: {
-        **{name: _intrinsic(name) for name in ("exp", "exp2", "exp10", "log", "log2", "log10")},
-        "rsqrt": _opcode("rsqrt"), "erf": elementary.erf, "tanh": elementary.tanh, "pow": elementary.power,
+        **{name: _intrinsic(name) for name in ("exp", "exp10", "log", "log2", "log10")},
+        "exp2": elementary.exp2_with_subnormals, "rsqrt": elementary.rsqrt_with_subnormals,
+        "erf": elementary.erf, "tanh": elementary.tanh, "pow": elementary.power,
         "sin": elementary.sine, "cos": partial(elementary.sine, quarters=1),
         "tan": lambda x: elementary.sine(x) / elementary.sine(x, 1),
         "sinh": _in_f64(lambda x: (elementary.expm1(x) - elementary.expm1(x * -1)) * 0.5),
@@ -108,7 +109,7 @@ _BY_TYPE: dict[DType, dict[str, Expansion]] = {
 
 def extern(builder: AmdBuilder, symbol: str, operands: Sequence[Value], dtype: DType) -> Value:
     name = _NAMES.get(symbol, symbol)
-    if name.startswith("fast_") and name not in _ANY_TYPE:  # fast_expf is exp
+    if name.startswith("fast_") and name not in _ANY_TYPE:  # fast_logf is log
         name = name.removeprefix("fast_").removesuffix("f")
     numbers, source = [Number(builder, value) for value in operands], operands[0].dtype if operands else dtype
     stem, _, mode = name.rpartition("_")
