@@ -16,7 +16,7 @@ class Options:
     maxnreg: int | None = None
     enable_fp_fusion: bool = True
     debug: bool = False
-    sanitize_overflow: bool = False  # with `debug`, assert that the kernel's integer arithmetic does not wrap
+    sanitize_overflow: bool = True  # with `debug`, assert that the kernel's integer arithmetic does not wrap
     launch_cooperative_grid: bool = False
     launch_pdl: bool = False
     schedule_hint: str = "auto"

@@ -201,9 +201,9 @@ def overflow():
     def wrap(x, n):
         tl.store(x, n + n)
 
-    assert run(wrap, 2**30, dtype=np.int64, debug=True)[0][0] == -(2**31)
+    assert run(wrap, 2**30, dtype=np.int64, debug=True, sanitize_overflow=False)[0][0] == -(2**31)
     with pytest.raises(RuntimeError, match="fits in int32"):
-        run(wrap, 2**30, dtype=np.int64, debug=True, sanitize_overflow=True)
+        run(wrap, 2**30, dtype=np.int64, debug=True)
 
 
 @row("Printing")

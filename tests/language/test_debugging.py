@@ -77,11 +77,11 @@ def test_static_print_spells_types_as_triton_does(capsys):
 )
 def test_debug_asserts_that_integers_do_not_wrap(target, expression, dtype, fits, wraps, message):
     launch = kernel(["p"], f"p += tl.arange(0, 2)\nx = tl.load(p)\ntl.store(p, {expression})")[(1,)]
-    launch(np.array([0, fits], dtype), debug=True, sanitize_overflow=True)
+    launch(np.array([0, fits], dtype), debug=True)
     launch(np.array([0, wraps], dtype))
-    launch(np.array([0, wraps], dtype), debug=True)
+    launch(np.array([0, wraps], dtype), debug=True, sanitize_overflow=False)
     with pytest.raises(TreadleError, match=message):
-        launch(np.array([0, wraps], dtype), debug=True, sanitize_overflow=True)
+        launch(np.array([0, wraps], dtype), debug=True)
 
 
 @pytest.mark.parametrize(
@@ -100,5 +100,5 @@ def test_what_may_wrap_or_does_not_is_left_alone(target, expression):
     body = f"p += tl.arange(0, 256)\nx = tl.load(p)\ntl.store(p, {expression})"
     expected = x.copy()
     kernel(["p"], body, plus=plus)[(1,)](expected)
-    kernel(["p"], body, plus=plus)[(1,)](x, debug=True, sanitize_overflow=True)
+    kernel(["p"], body, plus=plus)[(1,)](x, debug=True)
     assert x.tolist() == expected.tolist()

@@ -36,6 +36,17 @@ def three_dots(a, b, c, n, N: tl.constexpr):
     tl.store(c + tile, total)
 
 
+@treadle.jit
+def rectify(a, b, c, n, N: tl.constexpr):
+    """Its file has a row for a cast that only a maximum in f32 needs, and none for the checks of overflow."""
+    for start in range(0, n * N * N, N * N):
+        at = start + tl.arange(0, N * N)
+        negated = -tl.load(a + at)
+        kept = tl.maximum(negated, 0.0).to(tl.float16)
+        tl.device_assert(at + 1 > 0)
+        tl.store(c + at, kept + tl.load(b + at))
+
+
 # By name: the kernel, its operands' type, whether it writes over the first, and its constexprs and options.
 CASES = {
     "multiply-adds": (product, np.float32, False, ("ieee", 0, False, 32), {}),
@@ -45,6 +56,8 @@ CASES = {
     "long-loop": (product, np.float16, False, ("ieee", 0, False, 64), {"num_warps": 8}),
     "three-dots": (three_dots, np.float16, False, (128,), {"num_warps": 8}),
     "sweep": (sweep, np.float32, False, (64,), {}),
+    "rectify-debug": (rectify, np.float16, False, (32,), {"debug": True}),
+    "long-loop-debug": (product, np.float16, False, ("ieee", 0, False, 64), {"num_warps": 8, "debug": True}),
     "in-place": (sweep, np.float32, True, (32,), {}),
 }
 

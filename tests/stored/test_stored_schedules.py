@@ -11,12 +11,14 @@ from treadle.runtime.schedules import schedule_of
 
 pytestmark = pytest.mark.filterwarnings("error::treadle.schedule_file.matching.ScheduleNotUsed")
 
+INCIDENTAL = ("convert", "write shared", "read shared", "cast", "prefetch", "assert")
 
-def places(entry):
-    """Of the ops that no choice of layouts adds or removes: the stage, and how many of them are in earlier clusters."""
+
+def places(entry, names):
+    """Of the ops with these names: the stage, and how many of them are in earlier clusters."""
     found = {}
     for loop in entry.loops:
-        pins = [pin for pin in loop.pins if pin.name.what not in ("convert", "write shared", "read shared", "prefetch")]
+        pins = [pin for pin in loop.pins if pin.name in names]
         found[loop.name] = {pin.name: (pin.stage, sum(other.cluster < pin.cluster for other in pins)) for pin in pins}
     return found
 
@@ -33,4 +35,5 @@ def test_a_file_of_version_1_gives_its_plan_and_its_places(name, target, monkeyp
     (stored,) = (entry for entry in schedule_file.read(path) if entry.target == target)
     applied = schedule_of(kernel)
     assert dict(applied.plan).items() >= dict(stored.plan).items()
-    assert places(applied) == places(stored)
+    lasting = {pin.name for loop in stored.loops for pin in loop.pins if pin.name.what not in INCIDENTAL}
+    assert places(applied, lasting) == places(stored, lasting)

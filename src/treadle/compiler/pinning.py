@@ -22,8 +22,9 @@ from treadle.schedule.overlap import remove_turns
 from treadle.schedule.scheduler import LoopPolicy, Scheduler
 
 _PLAN_FIELDS = {field.name for field in fields(Plan)}
-# Ops that follow from layouts, and hints. A later release may need others, so a file can do without their rows.
-_INCIDENTAL = ("convert", "write shared", "read shared", "prefetch")
+# Ops that follow from layouts and types, hints and checks. A later release may need others, so a file can do without
+# their rows.
+_INCIDENTAL = ("convert", "write shared", "read shared", "cast", "prefetch", "assert")
 _TURN = ("take turn", "give turn")
 _AFTER_A_NEW_PLAN = "After a change to the plan, delete the [[kernel.loop]] tables, and save the schedule again"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from treadle import ir
@@ -70,8 +71,25 @@ def build_function(
 
     A type, of the IR or of the language, stands for a run-time scalar or pointer, and gives one parameter. Tuples and
     descriptors give one for each run-time part, in order. Anything else, a `constexpr` above all, is a constant.
+
+    Types are those of Triton 3.9, unless only those of 3.6 make the kernel valid (`language/widening.py`).
     """
     trace = Inliner(source, options, backend or Backend())
+    try:
+        return _build(trace, arguments)
+    except CompilationError as error:
+        if not trace.releases_differ:
+            raise
+        mistake = error
+    trace = Inliner(source, options, trace.backend)
+    trace.follows_36 = True
+    with suppress(CompilationError):
+        return _build(trace, arguments)
+    raise mistake
+
+
+def _build(trace: Inliner, arguments: Mapping[str, object]) -> ir.Function:
+    source = trace.kernel
     body, span = trace.block, source.span(source.definition)
     trace.span, token = span, ACTIVE.set(trace)
     try:

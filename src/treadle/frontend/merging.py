@@ -38,6 +38,8 @@ def is_number(value: Any) -> bool:
 def same_constant(a: Any, b: Any) -> bool:
     if isinstance(a, tensor) or isinstance(b, tensor):
         return False
+    if isinstance(a, float) and isinstance(b, float):  # 0.0 is not -0.0, and a NaN is itself
+        return a.hex() == b.hex()
     return a is b or (type(a) is type(b) and bool(a == b))
 
 

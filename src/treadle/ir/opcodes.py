@@ -108,6 +108,7 @@ OPCODES: dict[str, Opcode] = {
     **_rows("program_id num_programs", lambda *_: [i32.scalar]),
     # Integer `div` truncates, and `rem` has the dividend's sign (floats too). `shr` follows the type's sign.
     # f32 `div` is approximate and `div_rn` exact. `min` and `max` ignore a NaN; the `_nan` forms return it.
+    # A `div` with {approx} may give 0 for a divisor above 2**126.
     # `mulhi` is the high half of the unsigned product. No arithmetic is done in fp8.
     **_rows("add sub mul div div_rn rem mulhi and or xor shl shr min max min_nan max_nan fma abs", _same, each=True),
     # On f32 and f64. All but `sqrt_rn`, `floor` and `ceil` may be approximate.

@@ -44,8 +44,9 @@ def read(pointer: Any, mask: Any, other: Any, **attrs: Any) -> tensor:
 
 
 def write(pointer: Any, value: Any, mask: Any, **attrs: Any) -> None:
-    type = in_memory(pointee(pointer, writing=True))
-    operands = pointer, _mask(mask, pointer.shape), _value(value, type, pointer.shape)
+    type = pointee(pointer, writing=True)
+    stored = convert(_value(value, type, pointer.shape), in_memory(type))  # a boolean is 1 for any value but 0
+    operands = pointer, _mask(mask, pointer.shape), stored
     current().op("store", [x.handle for x in operands], (), **attrs)
 
 

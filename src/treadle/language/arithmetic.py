@@ -17,10 +17,25 @@ from treadle.language.conversion import (
     promote,
     reinterpret,
     stretched,
+    typed_if_unfit,
 )
-from treadle.language.dtypes import bfloat16, dtype, float16, float32, get_int_dtype, int1, int32, int64, uint32
+from treadle.language.dtypes import (
+    dtype,
+    float8e4b15,
+    float8e4nv,
+    float8e5,
+    float16,
+    float32,
+    get_int_dtype,
+    int1,
+    int32,
+    int64,
+    uint8,
+    uint32,
+)
 from treadle.language.trace import emit, method, operation, warn
 from treadle.language.values import tensor
+from treadle.language.widening import typed_literal, widened_bfloat16
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _ON_BOOLEANS = {"add": "xor", "sub": "xor", "mul": "and", "min": "and", "max": "or", "ne": "xor"}
@@ -31,7 +46,7 @@ class PropagateNan(Enum):
     ALL = 0xFFFF
 
 
-def compute(opcode: str, type: dtype, *values: Any) -> tensor:
+def compute(opcode: str, type: dtype, *values: Any, **attrs: Any) -> tensor:
     """An elementwise op on `values`, each converted to `type`, which the op may only have to emulate."""
     shape, result = common_shape(*values), int1 if opcode in _COMPARISONS else type
     if type is int1:
@@ -41,7 +56,7 @@ def compute(opcode: str, type: dtype, *values: Any) -> tensor:
             return wide if opcode in _COMPARISONS else convert(wide & 1, int1)
     elif type.is_fp8():
         return convert(compute(opcode, float16, *(coerce(x, type, shape) for x in values)), result)
-    return emit(opcode, result, shape, *[coerce(x, type, shape) for x in values])
+    return emit(opcode, result, shape, *[coerce(x, type, shape) for x in values], **attrs)
 
 
 def _is_pointer(x: Any) -> bool:
@@ -79,8 +94,6 @@ def _mul(x: Any, y: Any) -> tensor:
 
 def _truediv(x: Any, y: Any) -> tensor:
     type = promote(x, y, dividing=True)
-    if type.is_fp8():
-        return convert(compute("div", float32, x, y), type)
     return compute("div", float32 if type.is_int() else type, x, y)
 
 
@@ -92,8 +105,16 @@ def _floordiv(x: Any, y: Any) -> tensor:
 
 
 def _mod(x: Any, y: Any) -> tensor:
-    type = promote(x, y, dividing=True)
-    return convert(compute("rem", float32 if type.is_fp8() else type, x, y), type)
+    return compute("rem", promote(x, y, dividing=True), x, y)
+
+
+def _negate(x: tensor) -> tensor:
+    """-0.0 - x has the opposite sign for every float, where 0.0 - x has not for x = 0.0."""
+    if x.dtype in (float8e4nv, float8e5, float8e4b15):  # a way through f16 would saturate an infinity
+        return reinterpret(reinterpret(x, uint8) ^ 0x80, x.dtype)
+    if x.dtype.is_floating():
+        return _sub(-0.0, x)
+    return _sub(False if x.dtype is int1 else 0, x)
 
 
 def _integer_type(x: Any, y: Any) -> dtype:
@@ -116,9 +137,9 @@ def _shift_right(x: Any, y: Any) -> tensor:
 
 
 def compare(opcode: str, x: Any, y: Any) -> tensor:
-    x, y = as_tensor(x), as_tensor(y)
-    if x.dtype.is_ptr() and y.dtype.is_ptr():
+    if _is_pointer(x) and _is_pointer(y):
         x, y = reinterpret(x, int64), reinterpret(y, int64)
+    x, y = typed_if_unfit(x, y)
     return compute(opcode, promote(x, y), x, y)
 
 
@@ -138,7 +159,7 @@ _define_operators({"add": _add, "sub": _sub, "mul": _mul, "truediv": _truediv, "
 _define_operators({name: partial(_bitwise, name) for name in ("and", "or", "xor")})
 _define_operators({"lshift": partial(_bitwise, "shl"), "rshift": _shift_right})
 _define_operators({name: partial(compare, name) for name in _COMPARISONS})
-tensor.__neg__ = lambda x: _sub(False if x.dtype is int1 else 0, x)
+tensor.__neg__ = _negate
 tensor.__pos__ = lambda x: x
 tensor.__invert__ = _invert
 
@@ -160,13 +181,13 @@ def logical_or(x: Any, y: Any) -> tensor:
     return boolean(x, "an operand of `or`") | boolean(y, "an operand of `or`")
 
 
-def widen_bfloat16(x: Any) -> tensor:
-    x = as_tensor(x)
-    return convert(x, float32) if x.dtype is bfloat16 else x
+def _comparable(*values: Any) -> tuple[Any, ...]:
+    """The operands of `minimum`, `maximum` and `clamp`."""
+    return typed_if_unfit(*(widened_bfloat16(typed_literal(value)) for value in values))
 
 
 def _extreme(opcode: str, x: Any, y: Any, propagate_nan: PropagateNan) -> tensor:
-    x, y = widen_bfloat16(x), widen_bfloat16(y)
+    x, y = _comparable(x, y)
     type = promote(x, y)
     keeps_nan = checks.choice(propagate_nan, "`propagate_nan`", *PropagateNan) is PropagateNan.ALL
     return compute(f"{opcode}_nan" if keeps_nan and type.is_floating() else opcode, type, x, y)
@@ -187,7 +208,10 @@ def maximum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> 
 @operation
 def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
     """`x`, held between `min` and `max`."""
-    return minimum(maximum(x, min, propagate_nan), max, propagate_nan)
+    operands = _comparable(x, min, max)
+    type, shape = promote(*operands), common_shape(*operands)
+    x, low, high = (coerce(operand, type, shape) for operand in operands)
+    return minimum(maximum(x, low, propagate_nan), high, propagate_nan)
 
 
 @operation

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,7 +14,9 @@ from treadle.language import checks
 from treadle.language.dtypes import (
     bfloat16,
     dtype,
+    float8e4b8,
     float8e4b15,
+    float8e5b16,
     float16,
     float32,
     float64,
@@ -50,8 +52,6 @@ def literal_type(value: Any) -> dtype:
 
 @lru_cache(maxsize=1024)
 def _nearest(value: float, type: dtype) -> float:
-    if value == 0:  # as in Triton, there is no constant -0.0
-        return 0.0
     if type is float64:
         return value
     if type is float32 and abs(value) <= _F32_RANGE[1]:
@@ -61,13 +61,19 @@ def _nearest(value: float, type: dtype) -> float:
     return round_to(value, type.ir)
 
 
+def _zero(zero: float, type: dtype) -> float:
+    """The fnuz types have only +0.0: the bits of -0.0 are their NaN."""
+    return 0.0 if type in (float8e4b8, float8e5b16) else float(zero)
+
+
 def constant(value: Any, type: dtype, shape: Shape = ()) -> tensor:
     """A tile that holds `value`, converted to `type`, in every element."""
     own = literal_type(value)
     if type.is_ptr() or type is float8e4b15 or (type.is_int() and not math.isfinite(value)):
         return convert(constant(value, own, shape), type)
-    if type.is_floating():
-        return emit("const", type, shape, value=_nearest(float(value), type))
+    if type.is_floating():  # the cache would take -0.0 for 0.0
+        number = _nearest(float(value), type) if value else _zero(value, type)
+        return emit("const", type, shape, value=number)
     return emit("const", type, shape, value=int(bool(value)) if type is int1 else type.ir.wrap(int(value)))
 
 
@@ -122,6 +128,12 @@ def coerce(x: Any, type: dtype, shape: Shape) -> tensor:
     return stretched(convert(x, type), shape) if isinstance(x, tensor) else constant(x, type, shape)
 
 
+def typed_if_unfit(*values: Any) -> tuple[Any, ...]:
+    """The operands of a function that takes any number: `x < 300` of an int8 compares in int32, as in Triton 3.6."""
+    type = common_type(*values)
+    return values if all(fits(value, type) for value in values) else tuple(map(as_tensor, values))
+
+
 def together(values: tuple[Any, ...]) -> list[tensor]:
     """`values` as tensors of one shape, each with its own type."""
     shape = common_shape(*values)
@@ -133,26 +145,41 @@ def promote_integers(a: dtype, b: dtype) -> dtype:
     return max(a, b, key=lambda type: (type.primitive_bitwidth, type.is_int_unsigned()))
 
 
-def promote(x: Any, y: Any, dividing: bool = False) -> dtype:
-    """The type in which an operation on `x` and `y` is done. A number of no higher kind takes the tensor's type."""
-    a, b = (value.dtype if isinstance(value, tensor) else literal_type(value) for value in (x, y))
-    if a.is_ptr() or b.is_ptr():
-        raise CompilationError(f"this operation is not defined between {a} and {b}")
-    if a is b or (isinstance(x, tensor) and not isinstance(y, tensor) and b.kind().value <= a.kind().value):
-        result = a
-    elif isinstance(y, tensor) and not isinstance(x, tensor) and a.kind().value <= b.kind().value:
-        result = b
-    else:
-        result = _promote_unlike(a, b, dividing)
-    if result.is_int():
-        low, high = result.ir.limits
-        for number in (x, y):
-            if not isinstance(number, tensor) and not low <= number <= high:
-                raise CompilationError(f"the constant {number} is out of range for {result}: cast one operand")
-    return float32 if dividing and result in (float16, bfloat16) else result
+def promote(*values: Any, dividing: bool = False) -> dtype:
+    """The type in which an operation on `values` is done. Numbers of no higher kind take the tensors' type."""
+    result = common_type(*values, dividing=dividing)
+    for value in values:
+        if not fits(value, result):
+            raise CompilationError(f"the constant {value} is out of range for {result}: cast one operand")
+    return result
 
 
-def _promote_unlike(a: dtype, b: dtype, dividing: bool) -> dtype:
+def fits(value: Any, type: dtype) -> bool:
+    """False for a number that lies outside an integer type."""
+    if isinstance(value, tensor) or not type.is_int():
+        return True
+    low, high = type.ir.limits
+    return bool(low <= value <= high)
+
+
+def common_type(*values: Any, dividing: bool = False) -> dtype:
+    """`promote`, whether or not the numbers fit."""
+    types = [value.dtype for value in values if isinstance(value, tensor)]
+    literals = [literal_type(value) for value in values if not isinstance(value, tensor)]
+    if any(type.is_ptr() for type in types):
+        raise CompilationError(f"this operation is not defined between {' and '.join(map(str, types + literals))}")
+    wider = partial(_wider, dividing=dividing)
+    result = reduce(wider, types or literals)
+    if literals and (literal := reduce(wider, literals)).kind().value > result.kind().value:
+        return wider(result, literal)
+    return wider(result, result)  # a division widens even a lone f16
+
+
+def _wider(a: dtype, b: dtype, dividing: bool) -> dtype:
+    if dividing and (a.is_floating() or b.is_floating()):
+        return float64 if float64 in (a, b) else float32
+    if a is b:
+        return a
     for candidate, result in ((float64, float64), (float32, float32), (float16, float16), (bfloat16, float32)):
         if a is candidate or b is candidate:
             return result

@@ -8,10 +8,11 @@ from typing import Any
 from treadle.errors import CompilationError
 from treadle.language import checks
 from treadle.language.arithmetic import compute
-from treadle.language.conversion import as_tensor, convert, promote, reinterpret
+from treadle.language.conversion import as_tensor, convert, promote, reinterpret, typed_if_unfit
 from treadle.language.dtypes import dtype, float32, float64, int32, int64, uint8, uint32, uint64
 from treadle.language.trace import emit, method, operation
 from treadle.language.values import tensor
+from treadle.language.widening import follows_36, typed_literal
 
 __all__ = [
     "abs", "ceil", "cos", "div_rn", "erf", "exp", "exp2", "fdiv", "floor", "fma", "log", "log2", "rsqrt", "sin", "sqrt",
@@ -64,19 +65,26 @@ def abs(x: Any) -> tensor:
 @operation
 def umulhi(x: Any, y: Any) -> tensor:
     """The high half of the unsigned product."""
-    x, y = (_among("umulhi", value, int32, int64, uint32, uint64) for value in (x, y))
+    x, y = typed_if_unfit(typed_literal(x), typed_literal(y))
+    for value in x, y:
+        _among("umulhi", value, int32, int64, uint32, uint64)
     return compute("mulhi", promote(x, y), x, y)
 
 
 @operation
 def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> tensor:
-    """x / y on floats: approximate in f32, unless `ieee_rounding` is set."""
-    type = promote(as_tensor(x), as_tensor(y))
+    """x / y on floats. In f32 it is approximate, unless `ieee_rounding` is set; `approx` also narrows the range."""
+    exact, fast = checks.flag(ieee_rounding, "`ieee_rounding`"), checks.flag(approx, "`approx`")
+    type = promote(x, y, dividing=True)
     if not type.is_floating():
         raise CompilationError(f"tl.fdiv needs floats, but got {type}")
-    if type is float64:
-        return compute("div", type, x, y)
-    return convert(compute("div_rn" if checks.flag(ieee_rounding, "`ieee_rounding`") else "div", float32, x, y), type)
+    if fast and (exact or type is not float32):
+        raise CompilationError("`approx` is for f32, and cannot go with `ieee_rounding`")
+    if fast:
+        return compute("div", type, x, y, approx=True)
+    quotient = compute("div_rn" if exact and type is float32 else "div", type, x, y)
+    alike = isinstance(x, tensor) and isinstance(y, tensor) and x.dtype is y.dtype
+    return convert(quotient, x.dtype) if alike and x.dtype is not type and follows_36() else quotient
 
 
 @operation
@@ -89,6 +97,6 @@ def div_rn(x: Any, y: Any) -> tensor:
 @operation
 def fma(x: Any, y: Any, z: Any) -> tensor:
     """x * y + z, rounded once."""
-    x, y, z = map(as_tensor, (x, y, z))
-    type = promote(convert(x, promote(x, y)), z)
+    x, y, z = typed_if_unfit(*map(typed_literal, (x, y, z)))
+    type = promote(x, y, z)
     return compute("fma", type, x, y, z) if type.is_floating() else compute("mul", type, x, y) + z

@@ -77,7 +77,7 @@ def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> ten
     cube, (count,) = _Cube(x, dim), checks.shape(checks.integer(k, "`k`"))
     if count > 1 << cube.bits:
         raise CompilationError(f"an axis of extent {1 << cube.bits} has no top {count}")
-    selects = count < 1 << cube.bits
+    selects = count == 1 or count < 1 << cube.bits
     top = cube.sort(count.bit_length() - 1, checks.flag(descending, "`descending`"))
     return at_least_32_bits(top) if selects else top
 

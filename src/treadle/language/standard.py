@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.language import checks, math
-from treadle.language.arithmetic import compare, maximum, minimum, where, widen_bfloat16
+from treadle.language.arithmetic import compare, maximum, minimum, where
 from treadle.language.combining import associative_scan, reduce
 from treadle.language.conversion import as_tensor, at_least_32_bits, convert, literal_type, reshaped, stretched
 from treadle.language.dtypes import int32, uint32
@@ -14,6 +14,7 @@ from treadle.language.shapes import arange, interleave, ravel, zeros, zeros_like
 from treadle.language.sorting import bitonic_merge, flip, sort, topk, xor_combine
 from treadle.language.trace import method, operation
 from treadle.language.values import tensor, tensors_in
+from treadle.language.widening import follows_36, widened_bfloat16
 
 __all__ = [
     "argmax", "argmin", "bitonic_merge", "cdiv", "cumprod", "cumsum", "flip", "interleave", "max", "min", "ravel",
@@ -89,9 +90,10 @@ def _extreme(name: str, combine: Callable[..., tensor], better: str) -> tuple[Ca
         keep_dims: bool = False,
     ) -> Any:
         """The extreme along `axis`, ignoring NaN, in at least 32 bits; or the pair of it and its index."""
-        x = widen_bfloat16(input)
+        x = as_tensor(input)
         if checks.flag(return_indices, "`return_indices`"):
-            return _with_index(x, axis, better, checks.flag(return_indices_tie_break_left, "the tie rule"), keep_dims)
+            leftmost = checks.flag(return_indices_tie_break_left, "the tie rule")
+            return _with_index(widened_bfloat16(x), axis, better, leftmost, keep_dims)
         return reduce(at_least_32_bits(x), axis, combine, keep_dims)
 
     def index(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> Any:
@@ -132,12 +134,13 @@ def reduce_or(input: Any, axis: int | None = None, keep_dims: bool = False) -> A
 
 @method
 def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) -> Any:
-    """Running sums, with the types of `sum`, except that bf16 widens to f32."""
-    return associative_scan(_summand(widen_bfloat16(input), dtype), axis, _sum_combine, reverse)
+    """Running sums, with the types of `sum`."""
+    return associative_scan(_summand(widened_bfloat16(as_tensor(input)), dtype), axis, _sum_combine, reverse)
 
 
 @method
 def cumprod(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) -> Any:
-    """Running products, in `dtype`. By default bf16 widens to f32."""
-    x = widen_bfloat16(input)
-    return associative_scan(x if dtype is None else _summand(x, dtype), axis, _prod_combine, reverse)
+    """Running products, with the types of `sum`."""
+    x = widened_bfloat16(as_tensor(input))
+    keeps_integers = dtype is None and x.dtype.is_int() and follows_36()
+    return associative_scan(x if keeps_integers else _summand(x, dtype), axis, _prod_combine, reverse)

@@ -36,6 +36,8 @@ class Trace(ir.Builder, ABC):
         super().__init__()
         self.options, self.backend = options, backend
         self.size = 0
+        self.follows_36 = False  # whether types are Triton 3.6's, and not 3.9's: see `widening`
+        self.releases_differ = False  # whether that may have mattered so far
 
     def grow(self) -> None:
         """Count one op, statement or turn of an unrolled loop, so that no kernel can exhaust time or memory."""

@@ -34,6 +34,8 @@ def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ())
     }
     chosen.setdefault("enable_fp_fusion", knobs.language.default_fp_fusion)
     chosen["debug"] = bool(chosen.get("debug")) or knobs.runtime.debug
+    if not chosen["debug"]:  # it then has no effect, and must not tell specialisations apart
+        chosen.pop("sanitize_overflow", None)
     chosen["without"] = _mechanisms(chosen.get("without", ()), knobs.runtime.without)
     if (path := chosen.pop("schedule", knobs.runtime.schedule)) != "":
         from treadle import schedule_file
