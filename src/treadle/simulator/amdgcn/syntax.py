@@ -101,7 +101,7 @@ class _Parser:
         if name in (".text", ".data", ".bss", ".section"):
             self.section = rest.strip('"') or name
         elif name == ".amdgcn_target":
-            self.module.chip = rest.strip('"').partition("--")[2].partition(":")[0]
+            self.module.chip = rest.strip('"').partition(":")[0].rpartition("-")[2]
         elif name == ".amdhsa_kernel":
             self.descriptor = self.module.descriptors[rest.strip('"')] = {}
         elif name.startswith(".amdhsa_"):
