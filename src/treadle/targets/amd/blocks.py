@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 _ENDS = ("s_branch", "s_endpgm", "s_setpc_b64")  # control never falls through these
+_REGISTERS = re.compile(r"\b([sva])(?:(\d+)\b|\[(\d+):(\d+)\])")
 _FAR_TARGET = re.compile(r"\((\.LBB\w+)-\.Lpost_getpc")  # a branch too far for an offset adds this to the counter
 
 
@@ -14,6 +15,7 @@ class BasicBlock:
     label: str  # empty if it is only fallen into
     line: int  # of its start, counted from 1
     instructions: list[str] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)  # of those
     target: BasicBlock | None = None  # of the branch that ends it
     following: BasicBlock | None = None  # unless control never falls through
 
@@ -32,6 +34,14 @@ def parts_of(instruction: str) -> tuple[str, list[str]]:
     return opcode, [operand.split()[0] for operand in operands.split(",") if operand.strip()]
 
 
+def registers_in(text: str) -> list[str]:
+    """The numbered registers that `text` names: "v[2:3], s0" has v2, v3 and s0."""
+    names = []
+    for file, single, first, last in _REGISTERS.findall(text):
+        names += [f"{file}{number}" for number in range(int(single or first), int(single or last) + 1)]
+    return names
+
+
 def basic_blocks(assembly: str) -> list[BasicBlock]:
     """In the order of the text. Labels that no branch uses, such as those of debug information, start none."""
     blocks = [BasicBlock("", 0)]
@@ -42,6 +52,7 @@ def basic_blocks(assembly: str) -> list[BasicBlock]:
                 blocks.append(BasicBlock(code[:-1], number))
         elif re.match("[a-z]", code):
             blocks[-1].instructions.append(code)
+            blocks[-1].lines.append(number)
             if code.startswith(("s_cbranch", *_ENDS)):
                 blocks.append(BasicBlock("", number + 1))
     by_label = {block.label: block for block in blocks if block.label}

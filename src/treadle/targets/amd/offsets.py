@@ -20,7 +20,7 @@ import operator
 import re
 from collections.abc import Callable
 
-from treadle.targets.amd.blocks import BasicBlock, basic_blocks, parts_of, predecessors_of
+from treadle.targets.amd.blocks import BasicBlock, basic_blocks, parts_of, predecessors_of, registers_in
 from treadle.targets.amd.chips import LANES
 
 _OPERATIONS: dict[str, Callable[..., int]] = {
@@ -34,7 +34,6 @@ _OPERATIONS: dict[str, Callable[..., int]] = {
     "cmp_lt": operator.lt, "cmp_le": operator.le, "cmp_gt": operator.gt, "cmp_ge": operator.ge,
 }  # fmt: skip
 _OPCODE = re.compile(r"[sv]_(\w+?)_[biu](?:32|64)(?:_e32|_e64)?")
-_REGISTERS = re.compile(r"([sv])\[(\d+):(\d+)\]")
 _BRANCHES = {
     "s_cbranch_execz": ("exec", False), "s_cbranch_execnz": ("exec", True), "s_cbranch_vccz": ("vcc", False),
     "s_cbranch_vccnz": ("vcc", True), "s_cbranch_scc0": ("scc", False), "s_cbranch_scc1": ("scc", True),
@@ -71,9 +70,7 @@ def _distances_to(header: BasicBlock, blocks: list[BasicBlock]) -> dict[BasicBlo
 
 
 def _registers(operand: str) -> list[str]:
-    if found := _REGISTERS.fullmatch(operand):
-        return [f"{found[1]}{number}" for number in range(int(found[2]), int(found[3]) + 1)]
-    return [operand]
+    return registers_in(operand) or [operand]
 
 
 class _Lane:

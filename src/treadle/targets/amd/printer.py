@@ -9,7 +9,7 @@ from itertools import groupby
 from treadle.ir import Block, Function, Op, Span, Value
 from treadle.ir.types import i1
 from treadle.lower.builder import split_constant
-from treadle.targets.amd import caching, instructions
+from treadle.targets.amd import caching, hazards, instructions
 from treadle.targets.amd.builder import BUFFER_BIAS, OUT_OF_RANGE
 from treadle.targets.amd.emitter import Emitter, bits_of, quoted, vector_of
 from treadle.targets.amd.instructions import SCOPES, call, type_of
@@ -18,7 +18,6 @@ _GLOBAL, _CONSTANT, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in 
 _RAW_BUFFER = 0x27000  # a descriptor's last word: 32-bit data, no swizzle
 _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their greatest
 _PARTIAL = 1  # the discriminator of accesses that take bytes beside the wanted ones, which the simulator must allow
-_LONGEST_NOP = 8  # wait states
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
 
@@ -177,8 +176,8 @@ class Printer(Emitter):
             return self.let(f'call {type} asm sideeffect "", "=v,0"({type} {name})')
 
         before = tied(self.gather(op.operands, type))
-        for left in range(op.attrs["wait"], 0, -_LONGEST_NOP):
-            self.do(call("void", "amdgcn.s.nop", f"i16 {min(left, _LONGEST_NOP) - 1}"))
+        for operand in hazards.nop_operands(op.attrs["wait"]):
+            self.do(call("void", "amdgcn.s.nop", f"i16 {operand}"))
         self.scatter(tied(before), type, op.results)
 
     def _leave_room(self, op: Op) -> None:

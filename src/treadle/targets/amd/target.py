@@ -113,7 +113,7 @@ class AmdTarget(Target):
         )
         reach = tuple((threads.params.index(value), BUFFER_REACH) for value in builder.descriptors)
         if printer.inline_assembly:  # the object lacks it, so the driver has the text assembled
-            assembly, image = with_texts(assembly, printer.inline_assembly), b""
+            assembly, image = hazards.with_waits_around_statements(with_texts(assembly, printer.inline_assembly)), b""
         else:
             assembly, image = as_linked(assembly, relocatable), link(relocatable)
         return Code(assembly, image, registers, scratch, reach=reach, listings={"llir": text})
