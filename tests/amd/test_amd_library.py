@@ -135,7 +135,8 @@ def assert_same_numbers(found, expected):
 @pytest.mark.parametrize("chip", ["gfx942", "gfx950"])
 @pytest.mark.parametrize(
     "expression",
-    ["a.to(tl.bfloat16)", "(a * b).to(tl.bfloat16)", "a.to(tl.bfloat16, 'rtz')", "a.to(tl.float16, 'rtz')",
+    ["(a * (tl.minimum(tl.num_programs(0), 5) < 6).to(tl.float32)).to(tl.bfloat16)",  # only LLVM sees that this is 1
+     "a.to(tl.bfloat16)", "(a * b).to(tl.bfloat16)", "a.to(tl.bfloat16, 'rtz')", "a.to(tl.float16, 'rtz')",
      "tl.maximum(a, b)", "tl.minimum(a, b, tl.PropagateNan.ALL)"],
 )  # fmt: skip
 def test_ties_and_every_kind_of_nan(expression, chip, monkeypatch):

@@ -56,8 +56,8 @@ def _unfused(a: Array, b: Array, c: Array) -> Array:
 
 
 def extremum(choose: np.ufunc, a: Array, b: Array) -> Array:
-    """`choose`, with -0 below +0."""
-    return np.where(a == b, np.where(np.signbit(a) == (choose in (np.fmin, np.minimum)), a, b), choose(a, b))
+    """`choose`, with -0 below +0. The addition makes a NaN quiet, as LLVM expects of `v_max`."""
+    return np.where(a == b, np.where(np.signbit(a) == (choose in (np.fmin, np.minimum)), a, b), choose(a, b) + -0.0)
 
 
 minimum, maximum = partial(extremum, np.fmin), partial(extremum, np.fmax)

@@ -98,10 +98,12 @@ class AmdLowering(Lowering):
     def _quiet_to_bf16(self, value: Value) -> Value:
         """Rounds in integers. A quiet NaN survives that once its payload is capped, which takes no comparison."""
         builder = self.builder
+        # Safe because this makes every NaN quiet. LLVM drops it where it can prove that they are.
+        quiet = builder.pure("float", call("float", "canonicalize", "{float}"), f32, value, free=True)
         if value.made_by("exp2"):  # never negative
-            bits = builder.apply("min", builder.bitcast(value, u32), _QUIET_NAN)
+            bits = builder.apply("min", builder.bitcast(quiet, u32), _QUIET_NAN)
         else:
-            signed = builder.apply("min", builder.bitcast(value, i32), _QUIET_NAN)
+            signed = builder.apply("min", builder.bitcast(quiet, i32), _QUIET_NAN)
             bits = builder.apply("min", builder.bitcast(signed, u32), _QUIET_NAN | 1 << 31)
         odd = builder.pure("i32", call("i32", "amdgcn.ubfe", "{i32}", "i32 16", "i32 1"), u32, bits)
         return builder.unpack(builder.apply("add", builder.emit("add", bits, odd), 0x7FFF), bf16)[1]
@@ -149,6 +151,5 @@ def _fp8_name(dtype: DType) -> str:
 
 
 def _is_quiet(value: Value) -> bool:
-    """Whether `value` comes from an instruction that gives no signalling NaN, and that LLVM will not fold away."""
-    op = value.made_by("add", "sub", "mul", "div", "fma", "exp2")
-    return op is not None and all(operand.constant not in (-1, 0, 1) for operand in op.operands)
+    """Whether `value` comes from an instruction that gives no signalling NaN, unless LLVM folds it away."""
+    return value.made_by("add", "sub", "mul", "div", "fma", "exp2") is not None

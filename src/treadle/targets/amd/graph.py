@@ -25,7 +25,7 @@ def class_of(op: Op, is_uniform: Callable[[Value], bool]) -> int:
         return _CLASSES[op.opcode]
     if "mfma" in op.attrs or op.attrs.get("crossbar"):
         return MFMA if "mfma" in op.attrs else DS
-    if op.opcode == "pack" and op.operands[0].dtype.bits >= 32:
+    if op.attrs.get("free") or (op.opcode == "pack" and op.operands[0].dtype.bits >= 32):
         return 0
     if op.opcode in _TRANSCENDENTAL and op.result.dtype.bits == 32:
         return TRANS
