@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from treadle.outline import Pinned
 
 MECHANISMS = ("roles", "tma", "persistent", "overlap", "prefetch", "realign")
+
+
+class ExternLibrary(NamedTuple):
+    """A file of LLVM IR, which kernels may call."""
+
+    name: str
+    path: str
+    digest: str  # of its bytes, so that the cache tells two versions apart
 
 
 @dataclass(frozen=True)
@@ -15,6 +24,9 @@ class Options:
     num_stages: int = 3
     maxnreg: int | None = None
     enable_fp_fusion: bool = True
+    enable_reflect_ftz: bool = True  # whether NVIDIA's libdevice may flush subnormal f32 numbers to zero
+    max_num_imprecise_acc_default: int | None = None  # for the fp8 dots that give no `max_num_imprecise_acc`
+    extern_libs: tuple[ExternLibrary, ...] = ()
     debug: bool = False
     sanitize_overflow: bool = True  # with `debug`, assert that the kernel's integer arithmetic does not wrap
     launch_cooperative_grid: bool = False

@@ -124,9 +124,11 @@ OPCODES: dict[str, Opcode] = {
     # {multiple_of, contiguous, constancy}, each optional, a number per axis (one for a scalar): the author's
     # promise about the operand, which it returns. A pointer's multiple is in bytes. {nonnegative} is our own.
     **_rows("hint", _same, each=True),
-    # {symbol}: a function of the vendor's device library, by its libdevice name, such as "__nv_tanhf".
+    # {symbol}: a function of the vendor's device library, by its libdevice name, such as "__nv_tanhf". Another
+    # op has a {symbol} if it stands for such a function, and may be as inexact as that.
     **_rows("extern", None, each=True),
     # {text, constraints, pack, pure}. Operands and results share one shape. Impure assembly is a fence.
+    # With a {symbol}, the text calls that function of the option `extern_libs`.
     **_rows("inline_asm", None, each=True),
     # {pack}: the block takes `pack` scalars of each operand in turn, and yields `pack` of each result.
     **_rows("map", None, each=True),

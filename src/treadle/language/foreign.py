@@ -60,7 +60,7 @@ def extern_elementwise(
     arg_type_symbol_dict: Mapping[tuple[dtype, ...], tuple[str, dtype]],
     is_pure: bool = True,
 ) -> tensor:
-    """Call the function of libdevice that is listed, with its result type, for the types of `args`."""
+    """Call the function of libdevice, or of the option `extern_libs`, that is listed for the types of `args`."""
     tiles = together(checks.sequence(args))
     types = tuple(x.dtype for x in tiles)
     if not isinstance(arg_type_symbol_dict, Mapping):
@@ -69,6 +69,26 @@ def extern_elementwise(
         accepted = " or ".join(f"({', '.join(map(str, each))})" for each in arg_type_symbol_dict)
         raise CompilationError(f"the arguments must be {accepted}, but are ({', '.join(map(str, types))})")
     symbol, result = arg_type_symbol_dict[types]
-    if not symbol.startswith("__nv_"):
-        raise CompilationError(f"{symbol} is not in libdevice, and other libraries cannot be linked")
-    return emit("extern", result, tiles[0].shape if tiles else (), *tiles, symbol=symbol)
+    if symbol.startswith("__nv_"):
+        return emit("extern", result, tiles[0].shape if tiles else (), *tiles, symbol=symbol)
+    return _call_linked(symbol, tiles, result, is_pure)
+
+
+def _call_linked(symbol: str, tiles: list[tensor], result: dtype, is_pure: bool) -> tensor:
+    """A call in inline PTX, which like the function may have effects."""
+    trace = current()
+    if not trace.options.extern_libs or not re.fullmatch(r"[A-Za-z_]\w*", symbol):
+        raise CompilationError(f"{symbol} is not in libdevice, nor in a file that the option `extern_libs` names")
+    if trace.backend.backend != "cuda":
+        raise CompilationError(f"{symbol} is from `extern_libs`, which needs an NVIDIA target, such as sm90")
+    widths = [type.primitive_bitwidth for type in (result, *(x.dtype for x in tiles))]
+    if min(widths) < 32:
+        raise CompilationError(f"{symbol} is from `extern_libs`, so its arguments and result need 32 or 64 bits")
+    slots = [f"{symbol}_slot{at}" for at in range(len(widths))]
+    lines = [f".param .b{bits} {slot};" for bits, slot in zip(widths, slots, strict=True)]
+    lines += [f"st.param.b{widths[at]} [{slots[at]}], ${at};" for at in range(1, len(slots))]
+    lines += [f"call ({slots[0]}), {symbol}, ({', '.join(slots[1:])});", f"ld.param.b{widths[0]} $0, [{slots[0]}];"]
+    constraints = "=" + ",".join("r" if bits == 32 else "l" for bits in widths)
+    value: tensor = inline_asm_elementwise("\n".join(lines), constraints, tuple(tiles), result, is_pure, 1)
+    trace.block.ops[-1].attrs["symbol"] = symbol
+    return value

@@ -118,11 +118,17 @@ def dot(
         return (_compensated_product if precision in _CORRECTIONS else _product)(a, b, acc, precision)
     if float8e4b15 in (a.dtype, b.dtype):
         a, b = convert(a, float16), convert(b, float16)
-    if max_num_imprecise_acc is None or not a.dtype.is_fp8():
-        return _product(a, b, acc, "ieee")
-    if checks.integer(max_num_imprecise_acc, "`max_num_imprecise_acc`") > a.shape[-1]:
-        raise CompilationError(f"max_num_imprecise_acc ({max_num_imprecise_acc}) must be <= K ({a.shape[-1]})")
-    return _product(a, b, acc, "ieee", imprecise=max_num_imprecise_acc)
+    return _product(a, b, acc, "ieee", **(_coarse_sums(max_num_imprecise_acc, a.shape[-1]) if a.dtype.is_fp8() else {}))
+
+
+def _coarse_sums(limit: Any, depth: int) -> dict[str, int]:
+    """The attribute that limits how many fp8 products may be added with fewer bits than f32 has."""
+    if limit is None:
+        default = current().options.max_num_imprecise_acc_default
+        return {} if default is None or default > depth else {"imprecise": default}
+    if checks.integer(limit, "`max_num_imprecise_acc`") > depth:
+        raise CompilationError(f"max_num_imprecise_acc ({limit}) must be <= K ({depth})")
+    return {"imprecise": limit}
 
 
 def _unpack_e2m1(packed: tensor) -> tensor:

@@ -11,6 +11,7 @@ from treadle.outline import Setting, Settings
 from treadle.runtime.arguments import Constant, Kind, Parameter, spelling_of
 
 _DEFAULTS = {name: value for name, value in vars(Options()).items() if name not in ("num_warps", "num_stages")}
+_PATHS = ("schedule", "extern_libs")  # these differ from machine to machine
 
 
 def facts_of(parameters: Sequence[Parameter], kinds: Sequence[Kind], options: Options) -> Settings:
@@ -20,7 +21,7 @@ def facts_of(parameters: Sequence[Parameter], kinds: Sequence[Kind], options: Op
         for parameter, kind in zip(parameters, kinds, strict=True)
     }
     for name, value in vars(options).items():
-        if name != "schedule" and _DEFAULTS.get(name) != value:
+        if name not in _PATHS and _DEFAULTS.get(name) != value:
             facts.setdefault(name, _plain(value))
     return tuple(facts.items())
 

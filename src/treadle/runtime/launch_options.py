@@ -10,13 +10,14 @@ from typing import Any
 from treadle.options import MECHANISMS, Options
 from treadle.runtime import knobs
 from treadle.runtime.errors import ArgumentError, BrokenRule, UnknownKeyword
+from treadle.runtime.extern_libs import libraries_named
 
 OURS = tuple(field.name for field in dataclasses.fields(Options))
 
 # Triton's options that ask for nothing which a result depends on. Clusters (`num_ctas`) only split a program's work.
 IGNORED = (
-    "num_ctas", "enable_reflect_ftz", "allow_flush_denorm", "max_num_imprecise_acc_default",
-    "ptx_version", "ptx_options", "instrumentation_mode", "extern_libs", "arch", "warp_size", "backend_name",
+    "num_ctas", "allow_flush_denorm", "ptx_version", "ptx_options", "instrumentation_mode", "arch", "warp_size",
+    "backend_name",
 )  # fmt: skip
 
 
@@ -36,16 +37,23 @@ def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ())
     chosen["debug"] = bool(chosen.get("debug")) or knobs.runtime.debug
     if not chosen["debug"]:  # it then has no effect, and must not tell specialisations apart
         chosen.pop("sanitize_overflow", None)
+    chosen["extern_libs"] = libraries_named(chosen.get("extern_libs", ()))
     chosen["without"] = _mechanisms(chosen.get("without", ()), knobs.runtime.without)
     if (path := chosen.pop("schedule", knobs.runtime.schedule)) != "":
         from treadle import schedule_file
 
         chosen["schedule"] = schedule_file.read(path)
-    options = Options(**chosen)
+    return _checked(Options(**chosen))
+
+
+def _checked(options: Options) -> Options:
     if not isinstance(options.num_warps, int) or options.num_warps < 1 or options.num_warps.bit_count() != 1:
         raise BrokenRule(f"num_warps must be a power of 2, not {options.num_warps!r}")
     if not isinstance(options.num_stages, int) or options.num_stages < 0:
         raise BrokenRule(f"num_stages must be an integer from 0 up, not {options.num_stages!r}")
+    imprecise = options.max_num_imprecise_acc_default
+    if imprecise is not None and (not isinstance(imprecise, int) or imprecise < 0):
+        raise BrokenRule(f"max_num_imprecise_acc_default must be an integer from 0 up, not {imprecise!r}")
     return options
 
 

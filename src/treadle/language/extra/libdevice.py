@@ -31,7 +31,8 @@ _OPCODES = {
     "__nv_fast_expf": "exp",
     "__nv_fast_fdividef": "div",
 }
-_APPROXIMATE = ("exp", "exp2", "rsqrt", "div")  # these keep the symbol, since it may treat subnormal numbers otherwise
+# These keep the symbol, since it may round, or treat subnormal numbers, otherwise.
+_APPROXIMATE = ("exp", "exp2", "rsqrt", "sqrt_rn", "div", "div_rn")
 
 
 def _function(name: str) -> Callable[..., tensor]:

@@ -20,7 +20,7 @@ from treadle.options import Options
 from treadle.passes.queries import behind
 from treadle.schedule.kernel import KernelSchedule
 from treadle.targets.base import Budget
-from treadle.targets.nvidia import libdevice
+from treadle.targets.nvidia import libdevice, subnormals
 from treadle.targets.nvidia.builder import PtxBuilder
 
 SHARED_SYMBOL = "shared_memory"
@@ -57,6 +57,7 @@ class PtxLowering(Lowering):
         super().__init__(builder, machine, options, schedule, buffers)
         self.capability, self.budget = builder.capability, budget
         self.symbols: dict[str, None] = {}  # of the device library
+        self.linkage = libdevice.Linkage(bool(options.enable_reflect_ftz), options.extern_libs)
         self.strings: dict[str, str] = {}  # constants in global memory, by their text
         self.tensor_maps: list[TensorMapRecipe] = []
         self.read_in_flight: dict[int, list[Value]] = {}  # the registers that a dot reads, by its tag
@@ -88,18 +89,19 @@ class PtxLowering(Lowering):
         text = f"red.relaxed.{scope}.global.add.{form} [$0], {register_list(1, len(words))};"
         self.builder.effect(text, address, *words, when=wanted)
 
-    def library(self, symbol: str, operands: Sequence[Value], dtype: DType) -> Value:
+    def link(self, symbol: str, flush: bool = True) -> str:
+        """Have the module declare what a function needs. Returns the text of one that is expanded in place."""
         try:
-            text = libdevice.expansion(symbol).text
+            text = libdevice.expansion(symbol, self.linkage if flush else self.linkage._replace(flush=False)).text
         except TreadleError as error:
             raise CompilationError(str(error), self.builder.span) from None
         self.symbols[symbol] = None
-        return self.builder.pure(text, dtype, *operands)
+        return text
 
     def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
         builder, source = self.builder, operands[0].dtype if operands else dtype
         if opcode == "extern":
-            return self.library(attrs["symbol"], operands, dtype)
+            return builder.pure(self.link(attrs["symbol"]), dtype, *operands)
         if opcode == "cast":
             return self._cast(operands[0], dtype, attrs)
         if opcode in ("min", "max") and dtype in (i32, u32) and any(map(_is_negation, operands)):
@@ -108,19 +110,27 @@ class PtxLowering(Lowering):
             return builder.emit("select", first, *operands)
         if opcode in ("select", "bitcast", "abs") or not source.is_float or source.bits == 8:
             return portable(self, opcode, operands, dtype, attrs)
-        if source.bits == 16 and not (opcode in ("add", "sub", "mul", "fma") and builder.has_arithmetic(source)):
-            if opcode == "fma":
-                return builder.emit(opcode, *operands)
-            wide = self.compute(
-                opcode, [builder.cast(value, f32) for value in operands], dtype if dtype is i1 else f32, attrs
-            )
-            return builder.cast(wide, dtype)
+        if source.bits > 16:
+            return self._of_wide_floats(opcode, operands, dtype, attrs)
+        if opcode == "fma" or (opcode in ("add", "sub", "mul") and builder.has_arithmetic(source)):
+            return builder.emit(opcode, *operands)
+        widened = [builder.cast(value, f32) for value in operands]
+        return builder.cast(self.compute(opcode, widened, dtype if dtype is i1 else f32, attrs), dtype)
+
+    def _of_wide_floats(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+        builder, source = self.builder, operands[0].dtype
         if opcode in _FROM_LIBRARY or (source is f64 and opcode in ("exp", "exp2", "rsqrt")):
-            return self.library(f"__nv_{_FROM_LIBRARY.get(opcode, opcode)}{'f' * (source is f32)}", operands, dtype)
+            name = _FROM_LIBRARY.get(opcode, opcode)
+            # Triton's `%` is not libdevice's, and keeps subnormal numbers.
+            text = self.link(f"__nv_{name}f" if source is f32 else f"__nv_{name}", flush=opcode != "rem")
+            return builder.pure(text, dtype, *operands)
+        if source is f32 and (instruction := subnormals.instruction_for(opcode, attrs, self.linkage.flush)):
+            if opcode == "exp":
+                operands = [builder.apply("mul", operands[0], math.log2(math.e))]
+            names = ", ".join(f"${index}" for index in range(len(operands) + 1))
+            return builder.pure(f"{instruction} {names};", dtype, *operands)
         if opcode == "div" and source is f32 and operands[1].constant is None:
             return self._divide(*operands)
-        if opcode == "exp":
-            return builder.emit("exp2", builder.apply("mul", operands[0], math.log2(math.e)))
         if opcode in ("min_nan", "max_nan") and source is f64:
             unordered = builder.emit("or", *(builder.emit("ne", value, value) for value in operands))
             return builder.emit("select", unordered, builder.const(math.nan, f64), builder.emit(opcode[:3], *operands))

@@ -32,6 +32,9 @@ def _inline_asm(lowering: PtxLowering, op: Op) -> None:
     if pack > 1 and any(value.dtype is i1 for value in (*op.operands, *op.results)):
         raise CompilationError("booleans cannot share a register: cast them to int8, or use pack=1", op.span)
 
+    if "symbol" in op.attrs:
+        lowering.link(op.attrs["symbol"])
+
     def sharing(dtype: DType) -> int:
         return elements_per_register(dtype, pack)
 

@@ -14,10 +14,7 @@ _SPECIAL = {
     "num_blocks": "%nctaid",
     "thread_id": "%tid",
 }
-_OF_F32 = {
-    "div": "div.full", "exp2": "ex2.approx.ftz", "sqrt": "sqrt.approx.ftz", "rsqrt": "rsqrt.approx.ftz",
-    "min_nan": "min.NaN", "max_nan": "max.NaN",
-}  # fmt: skip
+_OF_F32 = {"div": "div.full", "min_nan": "min.NaN", "max_nan": "max.NaN"}
 _OF_FLOATS = {"div_rn": "div.rn", "sqrt_rn": "sqrt.rn", "min": "min", "max": "max", "abs": "abs"}
 _CACHE_POLICIES = {"evict_first": ".L1::evict_first", "evict_last": ".L1::evict_last"}
 
@@ -41,6 +38,8 @@ def scalar_text(op: Op) -> str:
     detail = op.attrs.get("index", op.attrs.get("rounding"))
     if op.opcode == "mul" and op.operands[1].constant == -1 and op.result.dtype in (f32, f64):
         return f"neg.{op.result.dtype} $0, $1;"
+    if op.opcode == "sub" and str(op.operands[0].constant) == "-0.0" and op.result.dtype in (f32, f64):
+        return f"neg.{op.result.dtype} $0, $2;"
     return _text(
         op.opcode, op.result.dtype, op.operands[-1 if op.opcode == "select" else 0].dtype, len(op.operands), detail
     )

@@ -1,26 +1,48 @@
-"""Functions of NVIDIA's device library as PTX, compiled by libnvvm from the installed bitcode."""
+"""Functions of NVIDIA's device library, and of the option `extern_libs`, as PTX."""
 
 from __future__ import annotations
 
-import ctypes
+import codecs
 import re
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from treadle.errors import TreadleError
+from treadle.options import ExternLibrary
+from treadle.targets.nvidia import nvvm
 from treadle.targets.nvidia.assembler import LIBDEVICE, LIBNVVM, installed
 
-# Naming a function in `llvm.used` keeps it, with its own signature, whatever type it is declared with here.
-_KEEPER = """
+# libnvvm wants these lines in every text. The number is one that no other node is likely to have.
+_HEADER = b"""
 target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64-\
 v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
 target triple = "nvptx64-nvidia-cuda"
+!nvvmir.version = !{!999999}
+!999999 = !{i32 2, i32 0}
+"""
+# Naming a function in `llvm.used` keeps it, with its own signature, whatever type it is declared with here.
+# `nvvm.reflection` answers the library's questions as Triton does. The option `-ftz=1` would give the same answer, but
+# also flush in the steps that ask nothing, such as the one by which `log` scales a subnormal argument.
+_KEEPER = """
 declare void @SYMBOL()
 @llvm.used = appending global [1 x i8*] [i8* bitcast (void ()* @SYMBOL to i8*)], section "llvm.metadata"
-!nvvmir.version = !{!0}
-!0 = !{i32 2, i32 0}
+!nvvm.reflection = !{!1, !2, !3}
+!1 = !{!"__CUDA_FTZ", i32 FLUSH}
+!2 = !{!"__CUDA_PREC_DIV", i32 0}
+!3 = !{!"__CUDA_PREC_SQRT", i32 0}
 """
+
+
+class Linkage(NamedTuple):
+    """The options that a function's code depends on."""
+
+    flush: bool = True
+    libraries: tuple[ExternLibrary, ...] = ()
+
+
+_DEFAULT = Linkage()
 
 
 class Expansion(NamedTuple):
@@ -31,11 +53,15 @@ class Expansion(NamedTuple):
 
 
 @cache
-def expansion(symbol: str) -> Expansion:
-    items = _items(_compile(symbol))
+def expansion(symbol: str, linkage: Linkage = _DEFAULT) -> Expansion:
+    """A function of another library than libdevice is called, so it is all declarations."""
+    items = _items(_compile(symbol, linkage))
     own = [item for item in items if re.match(rf"[^{{]*\b{symbol}\s*\([^;]*\{{", item)]
     if not own:
-        raise TreadleError(f"libdevice has no function {symbol}")
+        others = "".join(f", nor has {library.path}" for library in linkage.libraries)
+        raise TreadleError(f"libdevice has no function {symbol}{others}")
+    if not symbol.startswith("__nv_"):
+        return Expansion("", tuple(items))
     body = own[0][own[0].index("{") + 1 : own[0].rindex("}")]
     # Private names must not hide the caller's registers, which stand in for the operands.
     body = re.sub(r"%(rd|rs|fd|r|f|p)(?=[<\d])", r"%_\1", body).replace("$L__", "_L")
@@ -50,10 +76,11 @@ def expansion(symbol: str) -> Expansion:
     return Expansion(text, tuple(item for item in items if not re.match(rf"[^{{]*\b{symbol}\b", item)))
 
 
-def declarations(symbols: Iterable[str]) -> str:
+def declarations(symbols: Iterable[str], linkage: Linkage = _DEFAULT) -> str:
     """What a module that expands these functions must hold before its kernel."""
     # Two copies of a helper differ in their labels, so they are told apart by their headers.
-    by_header = {item.partition("{")[0]: item for symbol in symbols for item in expansion(symbol).declarations}
+    items = [item for symbol in symbols for item in expansion(symbol, linkage).declarations]
+    by_header = {item.partition("{")[0]: item for item in items}
     return "\n".join(by_header.values())
 
 
@@ -69,24 +96,27 @@ def _items(ptx: str) -> list[str]:
     return items
 
 
-def _compile(symbol: str) -> str:
+def _compile(symbol: str, linkage: Linkage) -> str:
     """PTX for the oldest chip that treadle supports, which every later one accepts."""
-    nvvm = ctypes.CDLL(str(installed(*LIBNVVM)))
-    library = installed(*LIBDEVICE).read_bytes()
-    keeper = _KEEPER.replace("SYMBOL", symbol).encode()
-    options = [b"-arch=compute_80", b"-ftz=1"]  # Triton, too, lets the library flush subnormals
-    program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    nvvm.nvvmCreateProgram(ctypes.byref(program))
-    try:
-        nvvm.nvvmAddModuleToProgram(program, keeper, ctypes.c_size_t(len(keeper)), b"keeper")
-        nvvm.nvvmLazyAddModuleToProgram(program, library, ctypes.c_size_t(len(library)), b"libdevice")
-        failed = nvvm.nvvmCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
-        getter = "nvvmGetProgramLog" if failed else "nvvmGetCompiledResult"
-        nvvm[f"{getter}Size"](program, ctypes.byref(size))
-        text = ctypes.create_string_buffer(size.value)
-        nvvm[getter](program, text)
-    finally:
-        nvvm.nvvmDestroyProgram(ctypes.byref(program))
-    if failed:
-        raise TreadleError(f"libnvvm cannot compile {symbol}: {text.value.decode()}")
-    return text.value.decode()
+    libnvvm = str(installed(*LIBNVVM))
+    keeper = _KEEPER.replace("FLUSH", str(int(linkage.flush))).replace("SYMBOL", symbol)
+    modules = [_HEADER + keeper.encode(), *(_read(library.path) for library in linkage.libraries)]
+    if all(library.name != "libdevice" for library in linkage.libraries):
+        modules.append(installed(*LIBDEVICE).read_bytes())
+    compile = nvvm.compile_apart if linkage.libraries else nvvm.compile_here
+    compiled, text = compile(libnvvm, modules, "compute_80")
+    if not compiled and linkage.libraries:  # libnvvm reads IR that is newer than LLVM 7's only for Blackwell
+        compiled, text = compile(libnvvm, modules, "compute_100")
+    if not compiled:
+        files = "".join(f" with {library.path}" for library in linkage.libraries)
+        raise TreadleError(f"libnvvm cannot compile {symbol}{files}: {text.strip()}")
+    return text
+
+
+def _read(path: str) -> bytes:
+    """A text gets our header in place of its own, on one line so that errors keep their lines' numbers."""
+    module = Path(path).read_bytes()
+    if nvvm.is_bitcode(module):
+        return module
+    text = re.sub(rb"(?m)^[ \t]*(target|!nvvmir\.version) .*", b"", module.removeprefix(codecs.BOM_UTF8))
+    return _HEADER.replace(b"\n", b" ") + text

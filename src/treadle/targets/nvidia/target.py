@@ -17,7 +17,7 @@ from treadle.passes.dead_code import remove_dead_code
 from treadle.schedule.grid import GRID_PARAMETERS
 from treadle.schedule.kernel import KernelSchedule
 from treadle.targets.base import Budget, Code, Target
-from treadle.targets.nvidia import assembler, copies, foreign, libdevice, rings, wgmma
+from treadle.targets.nvidia import assembler, copies, foreign, libdevice, rings, subnormals, wgmma
 from treadle.targets.nvidia.builder import PtxBuilder
 from treadle.targets.nvidia.chips import machine_of
 from treadle.targets.nvidia.context import SHARED_SYMBOL, PtxLowering
@@ -77,6 +77,7 @@ class NvidiaTarget(Target):
         threads = lower_kernel(function, lowering)
         fold_offsets(threads)
         remove_dead_code(threads.body)
+        subnormals.flush_unseen(threads)
         code = Code(self._module(threads, lowering), tensor_maps=tuple(lowering.tensor_maps))
         try:
             return self._assembled(code) if assembler.available() else code
@@ -109,7 +110,7 @@ class NvidiaTarget(Target):
             f".version {'8.4' if self.capability <= 90 else '9.0'}", f".target {self.arch}", ".address_size 64",
             *(text for name, text in foreign.DECLARATIONS.items() if f" {name}, (" in body),
             *(f".global .align 1 .b8 {name}[{len(data)}] = {{{', '.join(map(str, data))}}};" for name, data in strings),
-            libdevice.declarations(lowering.symbols),
+            libdevice.declarations(lowering.symbols, lowering.linkage),
             f".extern .shared .align {SWIZZLE_PERIOD} .b8 {SHARED_SYMBOL}[];",
             f".visible .entry {function.name}(", ",\n".join(params), ")",
             f".reqntid {lowering.schedule.warps * self.machine.lanes}",
