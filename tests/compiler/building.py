@@ -9,7 +9,6 @@ from treadle.frontend import Backend, build_function
 from treadle.interpreter import interpret
 from treadle.ir import types, verify
 from treadle.options import Options
-from treadle.passes.accesses import apply_widths
 from treadle.regions import Region
 from treadle.simulator import simulate
 from treadle.targets import target_named
@@ -41,11 +40,10 @@ class Built:
         self.program = Program(self.source, self.options)
         verify(self.program.function)
         numbers = [16 if isinstance(a, np.ndarray) else a for a in arguments]
-        self.widths = self.program.access_widths([-1 if n < 0 else min(n & -n, 16) or 16 for n in numbers])
+        self.widths = self.program.variants([min(n & -n, 16) or 16 for n in numbers]).choose(numbers, (64, 64, 64))
 
     def compilation(self, target="sm90"):
-        function = self.program.function.clone()
-        apply_widths(function, self.widths[len(self.program.measured) :])
+        function = self.program.specialised(self.widths)
         compilation = Compilation(function, target_named(target), self.options, cautious=False)
         verify(compilation.function)
         return compilation

@@ -12,7 +12,6 @@ import treadle.language as tl
 from treadle.ir import Block, Value
 from treadle.ir.types import i32, i64, u32, u64
 from treadle.lower.builder import ThreadBuilder
-from treadle.passes.accesses import Access
 
 
 def _quotient(a, b):
@@ -80,7 +79,7 @@ def gathered(x, out, n, shift, INDEX: tl.constexpr):
         index = at // 64 * n + at % 64
     elif INDEX == "promised":
         index = at + tl.multiple_of(shift, 8)
-    tl.store(out + at, tl.load(x + index, mask=at != 5000))
+    tl.store(out + at, tl.load(x + index, mask=at < 5008))
 
 
 @pytest.mark.parametrize(
@@ -93,10 +92,10 @@ def gathered(x, out, n, shift, INDEX: tl.constexpr):
 def test_the_width_that_an_address_allows(index, n, shift, aligned):
     x = np.arange(2048).astype(np.float16)
     built = Built(gathered, x, x[:1024], n, shift, INDEX=index)
-    assert Access(*built.widths[: len(Access._fields)]).aligned == aligned
+    assert built.widths.accesses[0].aligned == aligned
     assert built.run(built.binary()) == built.run(built.source)
 
 
 def test_a_promise_stands_in_for_what_the_launch_cannot_show():
     x = np.zeros(8, np.float16)
-    assert Access(*Built(gathered, x, x, 0, 1, INDEX="promised").widths[: len(Access._fields)]).aligned == 8
+    assert Built(gathered, x, x, 0, 1, INDEX="promised").widths.accesses[0].aligned == 8

@@ -134,7 +134,7 @@ def test_registers_that_the_mask_always_drops_are_not_loaded(monkeypatch):
 def test_attention_over_every_length_takes_no_more_variants_than_tritons_three():
     half, single = normal(8), normal(8, dtype=np.float32)
     program = Built(kernels.attention, *[half] * 4, single, 256, 1, D=128, CAUSAL=True, BM=128, BN=64).program
-    variants = {program.access_widths([16] * 5 + [min(s & -s, 16), 1]) for s in range(2, 34)}
+    variants = {program.variants([16] * 5 + [min(s & -s, 16), 1]).choose() for s in range(2, 34)}
     assert len(variants) + 1 <= 3  # a length of 1 is a constexpr
 
 

@@ -55,15 +55,15 @@ def test_a_buffer_lives_as_long_as_its_transpose_is_used():
 
 
 @treadle.jit
-def row_sums(x, out, ROWS: tl.constexpr, COLS: tl.constexpr):
+def row_sums(x, ROWS: tl.constexpr, COLS: tl.constexpr):
     rows = tl.arange(0, ROWS)
-    tl.store(out + rows, tl.sum(tl.load(x + rows[:, None] * COLS + tl.arange(0, COLS)[None, :]), 1))
+    tl.store(x + ROWS * COLS + rows, tl.sum(tl.load(x + rows[:, None] * COLS + tl.arange(0, COLS)[None, :]), 1))
 
 
 @pytest.mark.parametrize("rows, cols, scratch, barriers", [(8, 128, 0, 0), (1, 1024, 16, 1)])
 def test_a_reduction_inside_warps_takes_no_scratch_and_no_barrier(rows, cols, scratch, barriers):
     x = normal(8, dtype=np.float32)
-    binary = Built(row_sums, x, x, ROWS=rows, COLS=cols).binary()
+    binary = Built(row_sums, x, ROWS=rows, COLS=cols).binary()
     assert (binary.shared_bytes, binary.assembly.count("bar.sync")) == (scratch, barriers)
 
 

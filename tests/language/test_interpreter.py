@@ -61,8 +61,9 @@ def test_assertions_are_live_only_with_debug():
     assert "`too far` failed (in program (0, 0, 0), at index [3]" in fault(body, x, 3, debug=True)[1]
 
 
-def test_a_step_that_is_negative_at_run_time_is_reported_with_debug():
-    assert "is positive" in fault("for i in range(4, 0, n): tl.store(p, i)", np.zeros(1, "i4"), -1, debug=True)[1]
+def test_a_step_that_is_0_at_run_time_is_reported():
+    assert "never ends" in fault("for i in range(0, 4, n): tl.store(p, i)", np.zeros(1, "i4"), 0)[1]
+    assert "is not 0" in fault("for i in range(4, 0, n): tl.store(p, i)", np.zeros(1, "i4"), 0, debug=True)[1]
 
 
 BARRIERS = """

@@ -137,7 +137,6 @@ def test_the_key_covers_all_that_decides_the_code(monkeypatch, tmp_path):
         return dataclasses.replace(BINARY, target=target)
 
     monkeypatch.setattr(Program, "compile", fake)
-    monkeypatch.setattr(Program, "access_widths", lambda program, divisors: tuple(divisors))
 
     def is_compiled(step=1, body="x + STEP", dtype=torch.float32, n=16, target="sm90", **options):
         """Each call defines the kernel anew, as a new process would."""
@@ -149,7 +148,7 @@ def test_the_key_covers_all_that_decides_the_code(monkeypatch, tmp_path):
 
         @treadle.jit
         def kernel(x, n):
-            tl.store(x + n, helper(tl.load(x)))
+            tl.store(x + n + tl.arange(0, 4), helper(tl.load(x)))
 
         helper._unsafe_update_src(helper.src.replace("x + STEP", body))
         monkeypatch.setenv("TREADLE_TARGET", target)
@@ -157,7 +156,7 @@ def test_the_key_covers_all_that_decides_the_code(monkeypatch, tmp_path):
         kernel.warmup(dtype, n, grid=None, **options)
         return bool(compiled)
 
-    changes = [{}, {"step": 2}, {"body": "x - STEP"}, {"dtype": torch.float16}, {"n": 8}, {"target": "sm80"}]
+    changes = [{}, {"step": 2}, {"body": "x - STEP"}, {"dtype": torch.float16}, {"n": 3}, {"target": "sm80"}]
     changes += [{"num_warps": 8}, {"enable_fp_fusion": False}, {"without": "tma"}]
     assert all(is_compiled(**change) for change in changes)
     assert not any(is_compiled(**change) for change in changes)

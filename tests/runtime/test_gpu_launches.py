@@ -44,6 +44,9 @@ def gpu(monkeypatch):
                 library.binaries.append(made)
             return replace(made, image=b"%d" % library.binaries.index(made))
 
+    def variants(divisors, unspecialised):
+        return SimpleNamespace(choose=lambda values, grid: divisors, positions=(), reads_grid=False)
+
     def launch(*args, original=treadle.JITFunction.launch, **kwargs):
         library.general += 1
         return original(*args, **kwargs)
@@ -55,7 +58,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(drivers, "torch_queries", lambda: queries)
     monkeypatch.setattr(assembler, "version", lambda: "13.0.88")
     monkeypatch.setattr(Specialization, "binary", binary)
-    monkeypatch.setattr(Specialization, "program", SimpleNamespace(access_widths=tuple, measured=()))
+    monkeypatch.setattr(Specialization, "program", SimpleNamespace(variants=variants))
     monkeypatch.setattr(treadle.JITFunction, "launch", launch)
     return library
 
@@ -81,7 +84,7 @@ def test_a_launch_reaches_the_driver_and_its_repeat_takes_the_shortcut(gpu, kern
     started = gpu.launches[1]
     assert (started.grid, started.block, started.shared, started.stream) == ((2, 3, 1), (256, 1, 1), 256, 7 << 32)
     assert started.values == [x.data_ptr(), y.data_ptr(), 48, 1]
-    assert first.asm["ptx"] == "(16, 16, 16, -1)"
+    assert first.asm["ptx"] == "(16, 16, 16, 1)"
 
 
 def test_the_shortcut_always_agrees_with_the_general_path(gpu, kernel):
@@ -142,11 +145,14 @@ def test_a_persistent_kernel_gets_the_grid_as_parameters(gpu, kernel):
         kernel[-1, -1](floats(), None)
 
 
-def test_the_length_of_a_row_chooses_the_variant(gpu, kernel):
-    Specialization.program.measured = ((1, 128), (2, 128))
-    x = floats()
-    variants = [kernel[(1,)](x, 1, n, 600).asm["ptx"] for n in (16, 528, 512, 640, 4096)]
-    assert variants == [f"(16, 16, -1, {eighths}, 0)" for eighths in (4, 5, 4, 5, 9)] and gpu.general == 1
+def test_values_and_the_grid_may_choose_the_variant(gpu, kernel):
+    def choose(values, grid):
+        return values[1] // 128, grid[0] > 2
+
+    Specialization.program.variants = lambda *_, **__: SimpleNamespace(choose=choose, positions=(1,), reads_grid=True)
+    x, launches = floats(), [(1, 16), (1, 528), (3, 528), (2, 16)]
+    variants = [kernel[(programs,)](x, 1, n, 600).asm["ptx"] for programs, n in launches]
+    assert variants == ["(0, False)", "(4, False)", "(4, True)", "(0, False)"] and gpu.general == 1
 
 
 def test_launch_attributes(gpu, kernel):
@@ -348,7 +354,7 @@ def test_a_compiled_kernel_chooses_its_variant_anew(gpu, kernel):
     for values in (x, None, 6, 1, 16), (x, None, 6, 1), (x, None, 6, 1, 16):
         compiled[(5,)](*values, stream=3)
         started = gpu.launches[-1]
-        assert (started.binary.assembly, started.stream, started.values[1:]) == ("(16, 2, -1)", 3, [6, 1])
+        assert (started.binary.assembly, started.stream, started.values[1:]) == ("(16, 2, 1)", 3, [6, 1])
 
 
 def test_gpu_arguments_never_fall_back_to_the_cpu(gpu, kernel, monkeypatch):

@@ -38,7 +38,7 @@ def completed(draft: Draft, machine: Machine, cautious: bool) -> Draft | None:
             return None
         draft.blocks, draft.budget = shares
     _enlarge_staging(draft, machine, threads)
-    insert_barriers(draft.function, draft.buffers, cautious)
+    insert_barriers(draft.function, draft.buffers, None if cautious else draft.schedule.disjoint)
     return draft
 
 

@@ -18,6 +18,8 @@ from treadle.passes.trips import likely_most_trips
 from treadle.schedule.kernel import Plan
 from treadle.schedule.scheduler import FEWEST_TRIPS_FOR_ROLES
 
+_MAX_DEPTH = 16  # slots: each one lengthens the prologue, and more hide no more latency
+
 
 def allowed(machine: Machine, options: Options) -> Plan:
     """Every mechanism that the chip has, and that the launch's options leave on."""
@@ -25,7 +27,8 @@ def allowed(machine: Machine, options: Options) -> Plan:
     room = (options.num_warps + machine.group) * machine.lanes <= machine.most_threads
     synchronised = options.launch_cooperative_grid or options.launch_pdl
     return Plan(
-        depth=options.num_stages, roles=machine.roles and room and not options.maxnreg and "roles" not in off,
+        depth=min(options.num_stages, _MAX_DEPTH),
+        roles=machine.roles and room and not options.maxnreg and "roles" not in off,
         persistent="persistent" not in off and not synchronised, tma=machine.copy_engine and "tma" not in off,
         overlap="overlap" not in off, turns="overlap" not in off, prefetch="prefetch" not in off,
     )  # fmt: skip

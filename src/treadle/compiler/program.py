@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 
 from treadle.binary import Binary
+from treadle.compiler.variants import Variants, Widths
 from treadle.ir import Function
 from treadle.options import Options
-from treadle.passes.accesses import access_widths, apply_widths, load_repeats_once
+from treadle.passes.accesses import apply_widths
 from treadle.passes.prepare import name_printing_programs, prepare
 from treadle.passes.row_lengths import measured_parameters, value_range
-from treadle.passes.simplify import simplify
 from treadle.targets import target_named
 
 
@@ -29,36 +29,30 @@ def _collector_paused() -> Iterator[None]:
 
 
 class Program:
-    """One kernel for one signature and one set of constexprs. The interpreter runs `function`."""
+    """One kernel for one signature and one set of constexprs."""
 
     def __init__(self, function: Function, options: Options) -> None:
         self.function, self.options = function.clone(), options
         prepare(self.function, options.enable_fp_fusion)
-        if load_repeats_once(self.function):
-            simplify(self.function)
-        self.measured = measured_parameters(self.function)
 
-    def access_widths(self, divisors: Sequence[int]) -> tuple[int, ...]:
-        """What the accesses may assume, given a power of two up to 16 that divides each parameter.
+    def variants(self, divisors: Sequence[int], unspecialised: Container[int] = ()) -> Variants:
+        return Variants(self.function, divisors, unspecialised)
 
-        A pointer's divisor is in bytes, and -1 stands for an integer that may be negative. After the divisors
-        may come the steps of each of `measured` (see `value_range`). Launches with equal answers share one variant.
-        """
-        count = len(self.function.params)
-        parts = tuple(divisors[count:]) or (0,) * len(self.measured)
-        return parts + access_widths(self.function, divisors[:count])
+    def specialised(self, widths: Widths) -> Function:
+        function = self.function.clone()
+        function.ranges = {
+            position: value_range(function.params[position], step, parts)
+            for (position, step), parts in zip(measured_parameters(function), widths.row_parts, strict=True)
+        }
+        apply_widths(function, widths.accesses)
+        name_printing_programs(function)
+        return function
 
-    def compile(self, target: str, widths: tuple[int, ...], cautious: bool = False) -> Binary:
+    def compile(self, target: str, widths: Widths, cautious: bool = False) -> Binary:
         """A `cautious` variant asks nothing of a launch: it has no tensor maps and no disjoint pairs."""
         from treadle.compiler.pipeline import Compilation
 
-        function = self.function.clone()
+        function = self.specialised(widths)
         function.name = target_named(target).entry_name(function.name)
-        function.ranges = {
-            position: value_range(function.params[position], step, parts)
-            for (position, step), parts in zip(self.measured, widths, strict=False)
-        }
-        apply_widths(function, widths[len(self.measured) :])
-        name_printing_programs(function)
         with _collector_paused():
             return Compilation(function, target_named(target), self.options, cautious).run()

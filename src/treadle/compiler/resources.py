@@ -11,6 +11,7 @@ from treadle.layout.rules import registers_of
 from treadle.machine import Machine
 from treadle.options import Options
 from treadle.passes.queries import behind
+from treadle.passes.threads import counts_computing_warps
 from treadle.schedule.kernel import KernelSchedule
 from treadle.targets.base import Budget
 
@@ -67,8 +68,7 @@ def overflow(function: Function, machine: Machine, options: Options) -> int:
     This looks at no schedule, so switching a mechanism off cannot change the layouts, and with them the results.
     Loads count only where there are no dots, whose operands may well never pass through registers.
     """
-    counts_threads = any("tid" in op.attrs["text"] for op in function.walk() if op.opcode == "inline_asm")
-    if not has_room_to_double(machine, options) or counts_threads or options.maxnreg:
+    if not has_room_to_double(machine, options) or counts_computing_warps(function) or options.maxnreg:
         return 0
     needed = registers_at_dots(function.body) or fullest(function.body, "load")[0]
     return needed if needed > machine.most_registers else 0

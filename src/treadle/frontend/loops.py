@@ -71,18 +71,16 @@ class Loops(Statements):
         known_step = bounds[2].handle.constant
         if known_step == 0:
             raise CompilationError("the step of a loop must not be 0")
-        downward = known_step is not None and known_step < 0
-        if downward:  # count up over the same interval, and mirror the index
-            bounds = [bounds[1], bounds[0], as_tensor(-known_step)]
-        lower, upper, step = (convert(bound, type) for bound in bounds)
+        lower, upper = (convert(bound, type) for bound in bounds[:2])
+        signed_type = int64 if type.primitive_bitwidth == 64 else int32
+        step = convert(bounds[2], signed_type if bounds[2].dtype.is_int_signed() else type)
         if known_step is None and self.trace.options.debug:
-            device_assert(step > 0, "a step that is not a constant is positive")
+            device_assert(step.__ne__(0), "the step of a loop is not 0")
         counter = ir.Value(type.ir.scalar)
 
         def body() -> None:
             self.at(node.iter)
-            index = tensor(counter, type)
-            self.bind(node.target, upper - (index - lower) if downward else index)
+            self.bind(node.target, tensor(counter, type))
             self.run(iter(node.body))
 
         index_names = _assigned([node.target])

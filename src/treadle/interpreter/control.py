@@ -27,13 +27,10 @@ def _for(op: Op) -> Step:
 
     def step(frame: Frame) -> None:
         lower, upper, stride, *carried = [frame[x] for x in op.operands]
-        if lower < upper:
-            if stride <= 0:
-                raise KernelFault(
-                    f"the step is {stride}, so this loop never ends: only a constant may be negative", op.span
-                )
-            for index in range(int(lower), int(upper), int(stride)):
-                carried = body(frame, (number(index), *carried))
+        if stride == 0 and lower < upper:
+            raise KernelFault("the step is 0, so this loop never ends", op.span)
+        for index in range(int(lower), int(upper), int(stride) or 1):
+            carried = body(frame, (number(index), *carried))
         frame.update(zip(op.results, carried, strict=True))
 
     return step

@@ -38,9 +38,9 @@ def _sample(op: Op) -> Kernel:
     return lambda tile: tile[index]
 
 
-@computes("convert", "to_shared", "from_shared")
-def _moved(op: Op) -> Kernel:
-    return lambda tile: tile
+@computes("convert", "to_shared", "from_shared", "in_range")
+def _unchanged(op: Op) -> Kernel:
+    return lambda value, *_: value
 
 
 @computes("dot_wait", "turn_take", "turn_give", "sync")

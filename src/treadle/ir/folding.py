@@ -13,13 +13,13 @@ from treadle.ir.opcodes import OPCODES
 from treadle.ir.types import DType, Shape, Type, tile
 
 
-def _quotient(a: int, b: int) -> int:
+def truncated_quotient(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
 _ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": _quotient,
-    "rem": lambda a, b: a - _quotient(a, b) * b, "and": operator.and_, "or": operator.or_, "xor": operator.xor,
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": truncated_quotient,
+    "rem": lambda a, b: a - truncated_quotient(a, b) * b, "and": operator.and_, "or": operator.or_, "xor": operator.xor,
     "shl": operator.lshift, "shr": operator.rshift, "min": min, "max": max, "lt": operator.lt, "le": operator.le,
     "gt": operator.gt, "ge": operator.ge, "eq": operator.eq, "ne": operator.ne,
 }  # fmt: skip
@@ -124,6 +124,8 @@ class FoldingBuilder(Builder):
         if opcode == "select":
             if number is not None or operands[1] is operands[2]:
                 return operands[1 if number else 2]
+        elif opcode in ("in_range", "copy"):
+            return first if number is not None else None
         elif opcode == "addptr":
             return first if operands[1].constant == 0 else None
         elif opcode in ("cast", "bitcast"):

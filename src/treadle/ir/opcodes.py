@@ -122,7 +122,7 @@ OPCODES: dict[str, Opcode] = {
     # (pointer, offset): the offset counts elements, and is widened by its own sign.
     **_rows("addptr", _addptr, each=True),
     # {multiple_of, contiguous, constancy}, each optional, a number per axis (one for a scalar): the author's
-    # promise about the operand, which it returns. A pointer's multiple is in bytes. {nonnegative} is our own.
+    # promise about the operand, which it returns. A pointer's multiple is in bytes.
     **_rows("hint", _same, each=True),
     # {symbol}: a function of the vendor's device library, by its libdevice name, such as "__nv_tanhf". Another
     # op has a {symbol} if it stands for such a function, and may be as inexact as that.
@@ -161,8 +161,9 @@ OPCODES: dict[str, Opcode] = {
     **_rows("directive", _nothing, Effect.LOCAL),
     # (*values) {prefix, hex}; (condition) {message}
     **_rows("print assert", _nothing, Effect.LOCAL),
-    # (lower, upper, step, *initial) with the block (index, *carried), run while index < upper. The step is
-    # positive. {num_stages} is optional. A loop that counts its trips keeps the author's constant {step}.
+    # (lower, upper, step, *initial) with the block (index, *carried), run as Python's `range`. The step may
+    # be signed where the index is not. {num_stages} is optional. A loop that counts its trips keeps the size of the
+    # author's constant {step}.
     **_rows("for", lambda types, _: list(types[3:])),
     # (*initial) with two blocks over the carried values: one yields the condition, the other the next values.
     **_rows("while", lambda types, _: list(types)),
@@ -173,6 +174,8 @@ OPCODES: dict[str, Opcode] = {
 
 # What the passes after the front end add, still on whole tiles.
 OPCODES |= {
+    # (index, lower, upper, step): the index, which is one of those that a loop with these bounds takes.
+    **_rows("in_range", lambda types, _: [types[0]], each=True),
     # {axis, step}: every step-th element of an index tile.
     **_rows("sample", None),
     # The same tile in another layout; in a buffer of shared memory; and back in registers. Writes with one
@@ -202,7 +205,7 @@ OPCODES |= {
     **_rows("turn_take turn_give", _nothing, Effect.LOCAL),
     # The position of a resident block, and their number, in a persistent grid.
     **_rows("block_id num_blocks", lambda *_: [i32.scalar]),
-    # A barrier among the warps of a role. With {publish}, asynchronous readers then see what was written.
+    # A barrier among the warps of a role. Asynchronous readers then see what was written to the spaces {fences}.
     **_rows("sync", _nothing, Effect.LOCAL),
 }
 
@@ -211,6 +214,8 @@ OPCODES |= {
 # one value of 8 or 16 bits, or up to four u32. They are predicated on their first operand.
 OPCODES |= {
     **_rows("thread_id", lambda *_: [i32.scalar]),
+    # The same number as a new value, of which more may be known.
+    **_rows("copy", _same),
     # Joins values into an unsigned integer, the first in the low bits; and gives its {index}-th part.
     **_rows("pack unpack", None),
     # (low, high, bits): the low word of the pair, shifted right by less than 32 bits.

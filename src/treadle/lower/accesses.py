@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from treadle.ir import Op, Value
-from treadle.ir.types import bf16, f16, f32, i32, u32, u64
+from treadle.ir.types import bf16, f16, f32, i32, u32
 from treadle.layout.linear import Layout, axis_bits, log2, span
 from treadle.lower import shared
 from treadle.lower.context import Handler, Lowering, Reader, Tile, thread_type
@@ -60,8 +60,11 @@ class _Access:
     def load(self) -> None:
         builder, tile = self.builder, {}
         made: dict[tuple[Value, ...], Sequence[Value]] = {}
+        once = self.op in self.lowering.buffers.of
+        takes_part = self.lowering.is_first_copy(self.layout.threads if self.layout else None) if once else builder.true
         for offsets in self.vectors:
-            operands = (self.mask(offsets[0]), self.pointer(offsets[0]), *self.words(self.data[0], offsets))
+            wanted = builder.emit("and", self.mask(offsets[0]), takes_part)
+            operands = (wanted, self.pointer(offsets[0]), *self.words(self.data[0], offsets))
             if operands[0].constant == 0:
                 made[operands] = operands[2:]
             elif self.ragged and self.access.aligned < self.access.run:
@@ -76,7 +79,16 @@ class _Access:
             dropped = self.mask(offsets[0]).constant == 0
             values = map(self.data[0], offsets) if dropped else builder.from_words(tile[offsets[0]], self.dtype)
             elements.update(zip(offsets, values, strict=True))
-        self.lowering.define(self.op.result, elements.__getitem__)
+        self.lowering.define(self.op.result, (self._told_to_copies(elements) if once else elements).__getitem__)
+
+    def _told_to_copies(self, tile: Tile) -> Tile:
+        """Pass what the first holder of each element got to the others."""
+        lowering, result = self.lowering, self.op.result
+        layout = self.layout or Layout((), (0,) * log2(lowering.machine.lanes), (0,) * log2(lowering.role.warps))
+        place = shared.row_major(result.type), lowering.scratch(self.op)
+        shared.write(lowering, tile.__getitem__, layout, *place)
+        lowering.sync()
+        return shared.read(lowering, self.dtype, layout, *place)
 
     def _realigned(self, offsets: list[int], wanted: Value, address: Value) -> list[Value]:
         """Load the one or two aligned vectors that hold any wanted element, and shift those elements into place."""
@@ -165,14 +177,7 @@ class _Access:
         if fenced and sem in ("acquire", "acq_rel"):
             lowering.fence(attrs.get("scope", "gpu"))
         if op in lowering.buffers.of:
-            threads = (0,) * log2(lowering.machine.lanes), (0,) * log2(lowering.role.warps)
-            layout, place = (
-                self.layout or Layout((), *threads),
-                (shared.row_major(op.result.type), lowering.scratch(op)),
-            )
-            shared.write(lowering, tile.__getitem__, layout, *place)
-            lowering.sync()
-            tile = shared.read(lowering, u64 if op.result.dtype.pointee else self.dtype, layout, *place)
+            tile = self._told_to_copies(tile)
         if not attrs["unused"]:
             lowering.define(op.result, tile.__getitem__)
 

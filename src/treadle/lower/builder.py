@@ -59,6 +59,21 @@ class ThreadBuilder(FoldingBuilder):
         self._bits[value] = self.bits(value) & mask
         return value
 
+    def loop_index(self, index: Value, lower: Value, upper: Value, step: Value) -> Value:
+        """`index`, known not to be negative if its loop counts up from a number that is not.
+
+        Safe because that is said of a copy. `index` itself may be any older value, such as the step. And a copy
+        that is made for an iteration which the loop does not have reaches nothing that has an effect.
+        """
+        if index.dtype.kind != "int" or not self.is_nonnegative(lower) or not self.is_nonnegative(step):
+            return index
+        if self.is_nonnegative(index) or index.constant is not None:
+            return index
+        return self.assume_bits(self.emit("copy", index), self.bits(index) & index.dtype.limits[1])
+
+    def is_nonnegative(self, value: Value) -> bool:
+        return self.bits(value) <= value.dtype.limits[1]
+
     def bits(self, value: Value) -> int:
         """The bits that may be set."""
         found = self._bits.get(value)
@@ -175,7 +190,7 @@ class ThreadBuilder(FoldingBuilder):
             return self.apply("mul", inner.operands[0], inner.operands[1].constant * number)
         possible = self.bits(left)
         if opcode in ("div", "rem") and number > 1:
-            never_negative = possible <= dtype.limits[1]
+            never_negative = self.is_nonnegative(left)
             if opcode == "rem" and never_negative and not number & (number - 1):
                 return self.apply("and", left, number - 1)
             whole = quotient(self, left, number, never_negative)

@@ -114,10 +114,10 @@ class Lowering(ABC):
     def scratch(self, owner: Any) -> Value:
         return self.builder.apply("add", self.shared, self.buffers.of[owner].offset)
 
-    def sync(self, publish: bool = False) -> None:
+    def sync(self, fences: tuple[str, ...] = ()) -> None:
         role = self.role
         self.builder.op(
-            "sync", role=self.schedule.roles.index(role), threads=role.warps * self.machine.lanes, publish=publish
+            "sync", role=self.schedule.roles.index(role), threads=role.warps * self.machine.lanes, fences=fences
         )
 
     def thread_part(self, columns: Columns) -> Value:
@@ -222,7 +222,9 @@ class Lowering(ABC):
                 builder.apply("mul", self.compute("cast", operands[1:], u64, {}), dtype.pointee.bytes),
             )
         if op.opcode == "hint":
-            return builder.assume_bits(operands[0], dtype.limits[1]) if op.attrs.get("nonnegative") else operands[0]
+            return operands[0]
+        if op.opcode == "in_range":
+            return builder.loop_index(*operands)
         return self.compute(op.opcode, operands, thread_type(dtype), op.attrs)
 
     def shuffle(self, value: Value, mask: int) -> Value:

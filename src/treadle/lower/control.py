@@ -94,5 +94,5 @@ HANDLERS: dict[str, Handler] = {
     "if": _if,
     "roles": _roles,
     "barrier": lambda lowering, _: lowering.sync(),
-    "sync": lambda lowering, op: lowering.sync(op.attrs["publish"]),
+    "sync": lambda lowering, op: lowering.sync(op.attrs["fences"]),
 }

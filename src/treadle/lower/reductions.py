@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from treadle.ir import Op, Value
+from treadle.ir import Block, Effect, Op, Value, effect_of
 from treadle.ir.types import i1
 from treadle.layout.linear import Columns, Layout, SharedLayout, apply, axis_bits, deletion, log2, union
 from treadle.layout.reduction import ReductionPlan, plan_of
@@ -16,7 +16,30 @@ from treadle.passes.dead_code import has_effect
 
 Item = list[Value]  # one element of each operand
 Items = dict[int, Item]
+_SYMMETRIC = frozenset(("add", "mul", "and", "or", "xor", "min", "max", "min_nan", "max_nan", "eq", "ne"))
 _MOST_READ_DIRECTLY = 2  # bits: more partial results than that are spread over lanes, and shuffled again
+
+
+def _commutes(block: Block) -> bool:
+    """Whether swapping a combiner's left and right arguments plainly gives the same expressions."""
+    if any(op.blocks or len(op.results) > 1 or effect_of(op) is not Effect.NONE for op in block.ops):
+        return False
+    numbers: dict[object, int] = {}
+
+    def results(arguments: list[Value]) -> list[int]:
+        known = {
+            value: numbers.setdefault(given, len(numbers)) for value, given in zip(block.args, arguments, strict=True)
+        }
+        for op in block.ops[:-1]:
+            operands = [known.get(value, -id(value)) for value in op.operands]
+            if op.opcode in _SYMMETRIC:
+                operands.sort()
+            key = (op.opcode, op.result.type, *operands, repr(op.attrs))
+            known[op.result] = numbers.setdefault(key, len(numbers))
+        return [known.get(value, -id(value)) for value in block.yielded]
+
+    half = len(block.args) // 2
+    return results(block.args) == results(block.args[half:] + block.args[:half])
 
 
 class _Combiner:
@@ -36,10 +59,8 @@ class _Combiner:
         return self._combined[key]
 
     def combine_pair(self, is_late: Value, own: Item, other: Item) -> Item:
-        """In the order of the axis, unless the order makes no difference."""
-        (block,) = self.op.blocks
-        step = block.yielded[0].made_by("add", "mul", "and", "or", "xor")
-        if step and set(step.operands) == set(block.args):
+        """In the order of the axis, so that both lanes of a pair get the same bits."""
+        if _commutes(self.op.blocks[0]):
             return self.combine(own, other)
         return self.combine(self.choose(is_late, other, own), self.choose(is_late, own, other))
 
@@ -73,7 +94,9 @@ class _Combiner:
                 items = {at: self.combine(item, items[at | bit]) for at, item in items.items() if not at & bit}
         for bit in bits:
             if bit in layout.lanes:
-                items = {at: self.combine(item, self.neighbour(item, layout, bit)) for at, item in items.items()}
+                is_late = self.lowering.thread_bit(layout.lanes.index(bit))
+                others = {at: self.neighbour(item, layout, bit) for at, item in items.items()}
+                items = {at: self.combine_pair(is_late, item, others[at]) for at, item in items.items()}
         return items
 
 

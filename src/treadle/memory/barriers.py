@@ -1,144 +1,147 @@
-"""Places barriers, by one dataflow over the accesses that no barrier has yet separated from what follows.
+"""Places barriers and proxy fences, by one dataflow over the accesses that nothing yet separates from what follows.
 
-It covers shared memory by byte range, and global memory by parameter. Rings order their own slots, so they only
-take part where they share bytes with something else.
+Two accesses through different parameters may meet too, since one tensor can be passed twice. Outside loops they get
+a barrier, which costs less than a test in every launch. In a loop, the launch is asked to check that the two do
+not overlap.
 """
 
 from __future__ import annotations
 
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from treadle.ir import Block, Function, Op, Value
+from treadle.ir import Block, Effect, Function, Op, Value, effect_of
 from treadle.ir.opcodes import LOOPS
-from treadle.layout.linear import Columns
-from treadle.memory.buffers import Buffer, Buffers
-from treadle.passes.queries import ACCESSES
-
-
-class _Own(NamedTuple):
-    """Accesses in which each thread keeps to the same addresses."""
-
-    pointer: Value
-    threads: Columns
-
-
-class Touch(NamedTuple):
-    place: Buffer | frozenset[int] | None  # a buffer, or the parameters pointed into (None: any)
-    writes: bool
-    owner: object = None  # touches with one owner order themselves: a ring, or threads that keep to their own bytes
-    background: bool = False  # made by the matrix unit or the copy engine, which see writes only once published
-    writers: object = None  # of global memory: equal where each element of a tile is written by the same thread
+from treadle.memory.buffers import Buffers
+from treadle.memory.hazards import (
+    WRITES_OF_OTHERS,
+    Access,
+    Accesses,
+    GlobalAccess,
+    SharedAccess,
+    conflict,
+    parameters_to_keep_apart,
+)
+from treadle.schedule.grid import is_over_programs
+from treadle.schedule.ordering import Pairs
 
 
 class State(NamedTuple):
-    pending: frozenset[Touch] = frozenset()
-    unpublished: frozenset[Touch] = frozenset()
+    pending: frozenset[Access] = frozenset()  # since the last barrier
+    unfenced: frozenset[Access] = frozenset()  # writes by threads, since the last proxy fence that covers them
 
     def merged(self, other: State) -> State:
-        return State(self.pending | other.pending, self.unpublished | other.unpublished)
+        return State(self.pending | other.pending, self.unfenced | other.unfenced)
 
-    def disowning(self, pointers: set[Value]) -> State:
-        """In another trip, a thread has other addresses in these pointers."""
-        moved = {touch for touch in self.pending if isinstance(touch.owner, _Own) and touch.owner.pointer in pointers}
-        return self._replace(pending=self.pending - moved | {touch._replace(owner=None) for touch in moved})
+    def without(self, other: State) -> State:
+        return State(self.pending - other.pending, self.unfenced - other.unfenced)
 
-    def synchronised(self, publish: bool) -> State:
-        return State(frozenset(), frozenset() if publish else self.unpublished)
+    def forgetting(self, changed: Container[Value]) -> State:
+        def forgotten(accesses: Iterable[Access]) -> frozenset[Access]:
+            return frozenset(a.forgetting(changed) if isinstance(a, GlobalAccess) else a for a in accesses)
 
+        return State(*map(forgotten, self))
 
-def _collide(earlier: Touch, later: Touch) -> bool:
-    if earlier.owner is not None and earlier.owner == later.owner:
-        return False
-    a, b = earlier.place, later.place
-    if isinstance(a, Buffer) or isinstance(b, Buffer):
-        return isinstance(a, Buffer) and isinstance(b, Buffer) and (earlier.writes or later.writes) and a.overlaps(b)
-    # Two tiles that are stored alike meet only if one is shifted against the other, which is the kernel's own race.
-    matters = earlier.writes != later.writes or (earlier.writes and earlier.writers != later.writers)
-    return matters and (a is None or b is None or bool(a & b))
+    def only_shared(self) -> State:
+        return State(*(frozenset(a for a in accesses if isinstance(a, SharedAccess)) for accesses in self))
+
+    def synchronised(self, fences: Container[str] = ()) -> State:
+        return State(frozenset(), frozenset(access for access in self.unfenced if _space(access) not in fences))
 
 
-def insert_barriers(function: Function, buffers: Buffers, cautious: bool) -> None:
-    """A `cautious` variant runs when parameters overlap, so any two accesses may meet."""
+def _space(access: Access) -> str:
+    return "global" if isinstance(access, GlobalAccess) else "shared"
+
+
+def insert_barriers(function: Function, buffers: Buffers, disjoint: Pairs | None) -> None:
+    """`disjoint` has the parameters that a launch keeps apart, and may get more. It is None if any may overlap."""
     roles = [block for op in function.body.ops if op.opcode == "roles" for block in op.blocks]
+    accesses = Accesses(function, buffers)
     for body in roles or [function.body]:
-        _Placer(buffers, cautious).visit(body, State())
+        _Placer(accesses, disjoint).visit(body, State())
 
 
 class _Placer:
-    def __init__(self, buffers: Buffers, cautious: bool) -> None:
-        self.buffers, self.cautious = buffers, cautious
-        self.rings = {buffer: ring for ring, buffer in buffers.of.items() if not isinstance(ring, Op)}
-        self._touches: dict[Op, list[Touch]] = {}
-
-    def touches(self, op: Op) -> list[Touch]:
-        """What `op` does before any barrier of its own."""
-        if op not in self._touches:
-            self._touches[op] = self._find_touches(op)
-        return self._touches[op]
-
-    def _find_touches(self, op: Op) -> list[Touch]:
-        buffers, found = self.buffers, []
-        if op.opcode in ("from_shared", "gather", "dot_start", "dot_wait"):
-            found += [Touch(b, False, self.rings.get(b), op.opcode == "dot_start") for b in buffers.read_by(op)]
-        if op.opcode == "ring_push":
-            found.append(Touch(buffers.of[op.attrs["ring"]], True, op.attrs["ring"], "box" in op.attrs))
-        elif op in buffers.of:
-            found.append(Touch(buffers.of[op], True, buffers.of[op] if self._keeps_to_warps(op) else None))
-        if op.opcode in (*ACCESSES, "ring_push", "copy_out"):
-            layout = op.attrs.get("layout")
-            alone = layout is not None and 0 not in layout.threads and op.opcode in ACCESSES
-            owner = _Own(op.operands[0], layout.threads) if layout and alone else None
-            roots = None if self.cautious else buffers.flow.roots(op.operands[0])
-            writers = op.operands[0].shape, layout and layout.threads
-            found.append(Touch(roots, op.opcode not in ("load", "ring_push"), owner, writers=writers))
-        return found
-
-    def _keeps_to_warps(self, op: Op) -> bool:
-        return op.opcode == "copy_out" or (op.opcode == "convert" and bool(op.attrs["plan"].within_warps))
-
-    def _needed(self, ops: list[Op], state: State) -> Op | None:
-        """The barrier that must come between `state` and `ops`, if any."""
-        touches = [touch for op in ops for touch in self.touches(op)]
-        publish = any(_collide(old, new) for new in touches if new.background for old in state.unpublished)
-        releases = any(op.attrs.get("sem") in ("release", "acq_rel") for op in ops)
-        unreleased = releases and any(old.writes and not isinstance(old.place, Buffer) for old in state.pending)
-        if publish or unreleased or any(_collide(old, new) for new in touches for old in state.pending):
-            return Op("sync", attrs={"publish": publish}, span=ops[0].span)
-        return None
+    def __init__(self, accesses: Accesses, disjoint: Pairs | None) -> None:
+        self.accesses, self.buffers, self.disjoint = accesses, accesses.buffers, disjoint
+        self._left_by_loop: dict[Op, State] = {}
 
     def visit(self, block: Block, state: State) -> State:
         ops = []
         for op in block.ops:
-            # What a loop needs only on entry is done once, before it.
-            sync = self._needed(list(op.walk()) if op.opcode in LOOPS else [op], state)
-            if sync is not None:
+            if sync := self._barrier_before(op, state):
                 ops.append(sync)
-                state = state.synchronised(sync.attrs["publish"])
+                state = self._after(sync, state)
             ops.append(op)
             state = self._after(op, state)
         block.ops = ops
         return state
 
+    def _barrier_before(self, op: Op, state: State) -> Op | None:
+        # What a loop needs only on entry is done once, before it. Where threads may part, it can only be done there.
+        as_one = op.opcode in LOOPS or op in self.buffers.divergent
+        coming = [access for inner in (op.walk() if as_one else [op]) for access in self.accesses.of(inner)]
+        if not coming:
+            return None
+        around = self.buffers.nesting[op]
+        if not self.buffers.divergent.isdisjoint(around):  # the author's assembly orders these threads
+            coming = [access for access in coming if isinstance(access, SharedAccess)]
+        unordered = [(old, new) for new in coming for old in state.pending if conflict(old, new)]
+        unseen = [(old, new) for new in coming if new.asynchronous for old in state.unfenced if conflict(old, new)]
+        unordered, unseen = self._not_kept_apart(unordered), self._not_kept_apart(unseen)
+        if not unordered and not unseen:
+            return None
+        repeats = any(outer.opcode in LOOPS and not is_over_programs(outer) for outer in around)
+        if repeats and self._leave_to_the_launch(unordered + unseen):
+            return None
+        return Op("sync", attrs={"fences": tuple(sorted({_space(old) for old, _ in unseen}))}, span=op.span)
+
+    def _not_kept_apart(self, conflicts: list[tuple[Access, Access]]) -> list[tuple[Access, Access]]:
+        def is_settled(earlier: Access, later: Access) -> bool:
+            pairs = parameters_to_keep_apart(earlier, later)
+            return pairs is not None and self.disjoint is not None and pairs <= self.disjoint
+
+        return [pair for pair in conflicts if not is_settled(*pair)]
+
+    def _leave_to_the_launch(self, conflicts: list[tuple[Access, Access]]) -> bool:
+        """Safe because each launch compares the storage of these pairs, and on overlap runs another variant."""
+        needed = [parameters_to_keep_apart(*pair) for pair in conflicts]
+        if self.disjoint is None or None in needed:
+            return False
+        self.disjoint.update(*filter(None, needed))
+        return True
+
     def _after(self, op: Op, state: State) -> State:
         if op.opcode in ("sync", "barrier"):
-            return state.synchronised(op.attrs.get("publish", False))
+            return state.synchronised(op.attrs.get("fences", ()))
         if op.opcode == "if":
             then, otherwise = (self.visit(block, state) for block in op.blocks)
             return then.merged(otherwise)
         if op.opcode in LOOPS:
-            changing = {value for inner in op.walk() for value in inner.results}
-            changing.update(value for inner in op.walk() for block in inner.blocks for value in block.args)
-            while True:
-                reached = state
-                for block in op.blocks:
-                    reached = reached.merged(self.visit(block, reached).disowning(changing))
-                if reached == state:
-                    return state
-                state = reached
-        touches = self.touches(op)
-        written = {t for t in touches if t.writes and isinstance(t.place, Buffer) and not t.background}
-        state = State(state.pending | set(touches), state.unpublished | written)
-        if op in self.buffers.of and op.opcode != "to_shared" and not self._keeps_to_warps(op):
-            # It writes its scratch, waits for all warps, and reads.
-            return State(frozenset([Touch(self.buffers.of[op], False)]), state.unpublished)
+            return self._after_loop(op, state)
+        made = self.accesses.of(op)
+        if op.opcode in ("ring_push", "copy_out"):
+            # A push is waited for before any access that it could meet, and nothing but itself meets a copy_out.
+            made = [access for access in made if isinstance(access, SharedAccess)]
+        written = {access for access in made if access.writes and not access.asynchronous}
+        if Effect.FENCE in effect_of(op):
+            written.add(WRITES_OF_OTHERS)
+        state = state.merged(State(frozenset(made), frozenset(written)))
+        if self.accesses.has_own_barrier(op):
+            return State(frozenset([SharedAccess(self.buffers.of[op], writes=False)]), state.unfenced)
         return state
+
+    def _after_loop(self, loop: Op, entry: State) -> State:
+        changing = {value for op in loop.walk() for value in op.results}
+        changing.update(value for op in loop.walk() for block in op.blocks for value in block.args)
+        # Going on from the last visit keeps nested loops from taking exponential time.
+        state = entry.merged(self._left_by_loop.get(loop, State()))
+        while True:
+            reached = state
+            for block in loop.blocks:
+                left = self.visit(block, reached).forgetting(changing)
+                reached = reached.merged(left.only_shared() if is_over_programs(loop) else left)
+            if reached == state:
+                self._left_by_loop[loop] = state.without(entry)
+                return state
+            state = reached

@@ -10,6 +10,7 @@ from treadle.layout.reduction import plan_of
 from treadle.layout.transfer import plan_conversion, stays_in_thread
 from treadle.machine import Machine
 from treadle.passes.queries import Flow, nesting_in, users_in
+from treadle.passes.threads import divergent_ops
 from treadle.schedule.kernel import Ring
 
 SWIZZLE_PERIOD = 1024  # the hardware swizzles by address, so a swizzled buffer starts at a multiple of this
@@ -49,6 +50,7 @@ class Buffers:
         self.machine, self.frugal = machine, frugal
         self.flow, self.nesting, self.users = Flow(function.body), nesting_in(function.body), users_in(function.body)
         self.position = {op: index for index, op in enumerate(self.nesting)}
+        self.divergent = divergent_ops(function, self.flow)
         self.warps = warps_by_op(function, warps)
         self.of: dict[Op | Ring, Buffer] = {}
         self.barriers: dict[Ring, Buffer] = {}  # a full one and an empty one for each slot
@@ -94,11 +96,19 @@ class Buffers:
                 return plan_of(op).scratch_bytes
             case "histogram":
                 return op.result.type.size * 4
-            case "atomic" if self.users[op.result] and (not op.result.shape or 0 in op.attrs["layout"].threads):
-                return op.result.type.bytes  # one thread makes it, and tells the others
+            case "atomic" | "load" if self._is_made_once(op):
+                return op.result.type.bytes
             case "copy_out":
                 return int(op.attrs["pieces"].bytes * op.attrs["buffers"] * self.warps[op])
         return 0
+
+    def _is_made_once(self, access: Op) -> bool:
+        """Whether one thread makes it and tells those that hold copies, which could otherwise see other values."""
+        if access.opcode == "load":
+            parted = not self.divergent.isdisjoint(self.nesting[access])
+            if parted or not access.attrs.get("volatile"):
+                return False
+        return bool(self.users[access.result]) and (not access.result.shape or 0 in access.attrs["layout"].threads)
 
     def _allocate(self, op: Op) -> None:
         here, ring = self.position[op], op.attrs.get("ring")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from treadle.binary import Formula
 from treadle.ir import Block, Op, Value
+from treadle.ir.types import i64
 from treadle.passes.box import Box
 from treadle.passes.index_reader import UNBOUNDED, IndexReader, NotABox
 from treadle.passes.polynomial import Atom, Polynomial
@@ -29,13 +30,15 @@ class AffineAnalysis:
             return 0, 2**31 - 1 if op.attrs["axis"] == 0 else 2**16 - 1
         if value in self.loops and (trips := most_trips(self.loops[value])):
             return 0, trips - 1
-        return value.dtype.limits
+        return (i64 if value.dtype.bits == 64 else value.dtype).limits  # as the kernel's test reads it
 
     def box(self, access: Op, inner_axis: int, granule_bytes: int) -> Box:
         """The box of a load or store, whose innermost coordinate must be a multiple of `granule_bytes`."""
         pointer, mask = access.operands[:2]
         reader = IndexReader(self, pointer.shape)
         base, offset = reader.address(pointer, reader.point)
+        if base not in self.params:
+            raise NotABox("its pointer is not one of the kernel's arguments plus an offset")
         rank, size = len(pointer.shape), access.operands[2].dtype.bytes
         linear = offset.linear(rank)
         if linear is None:
@@ -69,7 +72,11 @@ class AffineAnalysis:
         )  # fmt: skip
 
     def _unobserved(self, load: Op, reader: IndexReader) -> list[Polynomial]:
-        """Take from `reader` the conditions that only fail for elements that no store writes. They serve as masks."""
+        """Take from `reader` the conditions that only fail for elements that no store writes. They serve as masks.
+
+        Safe because each store's mask is read under conditions that stay, and that the kernel goes on testing. A mask
+        on wrapped rows equals the condition only where that holds, and so says nothing of where it fails.
+        """
         taken = []
         for axis, extent in enumerate(reader.shape if load.opcode == "load" else ()):
             sinks = self.axis_flow.sinks(load.result, axis) if extent > 1 else None
@@ -77,10 +84,11 @@ class AffineAnalysis:
                 continue
             varying = {v for loop in sinks.loops for op in loop.walk() for b in op.blocks for v in b.args}
             varying.update(value for loop in sinks.loops for op in loop.walk() for value in op.results)
-            masks = [reader.margins_along(axis, store, own) for store, own in sinks.stores]
-            for condition in [condition for condition, at_edge in reader.required.items() if at_edge]:
-                steady = not any(atom.value in varying for atom in condition.atoms)
-                if steady and all(condition in margins for margins in masks):
+            steady = [c for c in reader.required if varying.isdisjoint(atom.value for atom in c.atoms)]
+            staying = {condition for condition in steady if not reader.required[condition]}
+            masks = [reader.margins_along(axis, store, own, staying) for store, own in sinks.stores]
+            for condition in steady:
+                if condition not in staying and all(condition in margins for margins in masks):
                     del reader.required[condition]
                     taken.append(condition)
         return taken

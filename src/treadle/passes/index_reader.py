@@ -7,10 +7,12 @@ conditions, each a polynomial that must not be negative anywhere in the tile, un
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from treadle.ir import Op, Shape, Value
+from treadle.ir.types import i64
 from treadle.passes.box import Condition
 from treadle.passes.polynomial import Atom, Polynomial, coordinate
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 UNBOUNDED = 2**31 - 1  # the extent of an axis that no mask cuts
 _MOST_TERMS = 32
+_LARGEST_ORDERED = 2**62 - 1
 _ZERO = Polynomial()
 Point = tuple[Polynomial, ...]
 
@@ -42,7 +45,8 @@ class IndexReader:
         )
 
     def require(self, polynomial: Polynomial, edge: bool = False) -> None:
-        if self._bounds(polynomial)[0] < 0:
+        low, high = self._bounds(polynomial)
+        if low < 0 or high >= 2**63:  # the kernel reckons in 64 bits
             self.required[polynomial] = self.required.get(polynomial, False) or edge
 
     def require_between(self, polynomial: Polynomial, low: int, high: int) -> None:
@@ -90,7 +94,7 @@ class IndexReader:
             return tuple(point[op.attrs["order"].index(axis)] for axis in range(len(old)))
         if op.opcode == "sample":
             return tuple(p * op.attrs["step"] if axis == op.attrs["axis"] else p for axis, p in enumerate(point))
-        if op.opcode == "hint":
+        if op.opcode in ("hint", "in_range"):
             return point
         if op.opcode == "broadcast":
             return tuple(point[axis] if n > 1 else _ZERO for axis, n in enumerate(old))
@@ -105,7 +109,7 @@ class IndexReader:
         return tuple(source)
 
     def _behind_views(self, value: Value, point: Point) -> tuple[Value, Point]:
-        while op := value.made_by("broadcast", "reshape", "permute", "sample", "hint"):
+        while op := value.made_by("broadcast", "reshape", "permute", "sample", "hint", "in_range"):
             value, point = op.operands[0], self._source(op, point)
         return value, point
 
@@ -113,16 +117,23 @@ class IndexReader:
         value, point = self._behind_views(value, point)
         if op := value.made_by("addptr"):
             base, offset = self.address(op.operands[0], point)
-            return base, offset + self.exact(op.operands[1], point)
-        if value not in self.analysis.params:
+            return base, offset + self.widened(op.operands[1], point)
+        if value.shape:
             raise NotABox("its pointer is not one of the kernel's arguments plus an offset")
         return value, _ZERO
 
-    def exact(self, value: Value, point: Point) -> Polynomial:
-        """The element itself. 64-bit arithmetic wraps as addresses do, so it needs no condition."""
+    def widened(self, value: Value, point: Point) -> Polynomial:
+        """The element, as 64 bits hold it. Arithmetic of that width wraps as addresses do, so needs no condition."""
         polynomial = self.modular(value, point)
         if value.dtype.bits < 64:
             self.require_between(polynomial, *value.dtype.limits)
+        return polynomial
+
+    def ordered(self, value: Value, point: Point) -> Polynomial:
+        """The element as a whole number, which can be compared, and whose difference from another does not wrap."""
+        polynomial = self.widened(value, point)
+        if value.dtype.bits == 64:
+            self.require_between(polynomial, max(value.dtype.limits[0], -_LARGEST_ORDERED), _LARGEST_ORDERED)
         return polynomial
 
     def modular(self, value: Value, point: Point) -> Polynomial:
@@ -140,7 +151,7 @@ class IndexReader:
     def _expanded(self, op: Op, point: Point) -> Polynomial | None:
         opcode, operands = op.opcode, op.operands
         if opcode == "const":
-            return Polynomial.of(op.attrs["value"])
+            return Polynomial.of(i64.wrap(op.attrs["value"]))
         if opcode == "arange":
             return point[0] + int(op.attrs["start"])
         if opcode in ("add", "sub", "mul"):
@@ -149,11 +160,12 @@ class IndexReader:
         if opcode == "shl" and 0 <= (operands[1].constant or -1) < 32:
             return self.modular(operands[0], point) * (1 << int(operands[1].constant))
         if opcode == "cast" and operands[0].dtype.is_integer:
-            return (self.exact if op.result.dtype.bits > operands[0].dtype.bits else self.modular)(operands[0], point)
+            widens = op.result.dtype.bits > operands[0].dtype.bits
+            return self.widened(operands[0], point) if widens else self.modular(operands[0], point)
         if not op.results[0].shape:
             return None
         if opcode in ("rem", "min", "max"):  # each is its tile operand, in the tiles that it leaves alone
-            a, b = (self.exact(value, point) for value in operands)
+            a, b = (self.ordered(value, point) for value in operands)
             if opcode == "rem":
                 self.require(a)
             elif not any(atom.value is None for atom in a.atoms):
@@ -161,7 +173,7 @@ class IndexReader:
             self.require(a - b if opcode == "max" else b - a - (opcode == "rem"), edge=True)
             return a
         if opcode == "div" and (operands[1].constant or 0) > 0:
-            quotient, rest = self.exact(operands[0], point).divide(Polynomial.of(operands[1].constant))
+            quotient, rest = self.ordered(operands[0], point).divide(Polynomial.of(operands[1].constant))
             return None if rest else quotient
         if opcode == "select":  # where(i < n, i, 0)
             for margin in self.margins(operands[0], point):
@@ -179,28 +191,28 @@ class IndexReader:
         if not mask.shape:
             return [Polynomial.of(Atom(self.analysis.order[mask], mask)) - 1]
         op = mask.made_by("lt", "le", "gt", "ge")
-        if op is None or op.operands[0].dtype.kind not in ("int", "uint") or op.operands[0].dtype.name == "u64":
+        if op is None or op.operands[0].dtype.kind not in ("int", "uint"):
             raise NotABox("its mask is not made of comparisons of integers joined by &")
-        a, b = (self.exact(value, point) for value in op.operands)
+        a, b = (self.ordered(value, point) for value in op.operands)
         return [(b - a if op.opcode in ("lt", "le") else a - b) - (op.opcode in ("lt", "gt"))]
 
-    def margins_along(self, axis: int, store: Op, own_axis: int) -> list[Polynomial]:
-        """The margins of a store's mask along `own_axis`, as along our `axis`, if they need no condition but ours."""
+    def margins_along(self, axis: int, store: Op, own_axis: int, sure: Set[Polynomial]) -> list[Polynomial]:
+        """The margins of a store's mask along `own_axis`, as along our `axis`, if they need only `sure` conditions."""
         shape = store.operands[0].shape
-        order = [other for other in range(len(shape)) if other != own_axis]
-        reader = IndexReader(self.analysis, self.shape + tuple(shape[other] for other in order))
-        point = list(reader.point[len(self.shape) :])
+        others = tuple(extent for other, extent in enumerate(shape) if other != own_axis)
+        point = list(IndexReader(self.analysis, self.shape + others).point[len(self.shape) :])
         point.insert(own_axis, self.point[axis])
         found, masks = [], [(store.operands[1], tuple(point))]
         for mask, at in masks:
-            mask, at = self._behind_views(mask, at)
-            if op := mask.made_by("and"):
-                masks += [(operand, at) for operand in op.operands]
-                continue
-            reader = IndexReader(self.analysis, reader.shape)
+            reader = IndexReader(self.analysis, self.shape + others)
             with suppress(NotABox):
+                mask, at = self._behind_views(mask, at)
+                if op := mask.made_by("and"):
+                    masks += [(operand, at) for operand in op.operands]
+                    continue
                 margins = reader.margins(mask, at)
-                found += margins if reader.required.keys() <= self.required.keys() else []
+                if reader.required.keys() <= sure:
+                    found += margins
         return found
 
     def cuts(

@@ -25,11 +25,16 @@ def count_loops(function: Function) -> None:
 
 
 def _trips(builder: Builder, lower: Value, upper: Value, step: Value) -> Value:
+    """The length of `range(lower, upper, step)`, which only an unsigned number can always hold."""
     unsigned = integer(lower.dtype.bits)
-    one = builder.const(1, unsigned)
-    last = builder.emit("sub", builder.cast(builder.emit("sub", upper, lower), unsigned), one)
-    count = builder.emit("add", builder.emit("div", last, builder.cast(step, unsigned)), one)
-    count = builder.emit("select", builder.emit("lt", lower, upper), count, builder.const(0, unsigned))
+    one, zero = builder.const(1, unsigned), builder.const(0, step.dtype)
+    downward = builder.emit("lt", step, zero)
+    first, end = builder.emit("select", downward, upper, lower), builder.emit("select", downward, lower, upper)
+    stride = builder.cast(builder.emit("select", downward, builder.emit("sub", zero, step), step), unsigned)
+    last = builder.emit("sub", builder.cast(builder.emit("sub", end, first), unsigned), one)
+    count = builder.emit("add", builder.emit("div", last, stride), one)
+    runs = builder.emit("and", builder.emit("lt", first, end), builder.emit("ne", step, zero))
+    count = builder.emit("select", runs, count, builder.const(0, unsigned))
     return builder.cast(count, integer(max(unsigned.bits, 32)))
 
 
@@ -52,7 +57,7 @@ def _advanced(builder: Builder, start: Value, amount: Value) -> Value:
 def _count_loop(builder: Builder, loop: Op) -> dict[Value, Value]:
     """Append `loop`, rewritten, and return what replaces its results."""
     (body,) = loop.blocks
-    lower, _, step = loop.operands[:3]
+    lower, upper, step = loop.operands[:3]
     trips = _trips(builder, *loop.operands[:3])
     counter = Value(trips.type, name="trip")
     head, tail, after = (Builder(Block(), loop.span) for _ in range(3))
@@ -75,8 +80,8 @@ def _count_loop(builder: Builder, loop: Op) -> dict[Value, Value]:
     def times(at: Builder, amount: Value, count: Value) -> Value:
         return at.emit("mul", at.broadcast(at.cast(count, amount.dtype), amount.shape), amount)
 
-    index = head.emit("add", lower, times(head, step, counter))
-    inside = {body.args[0]: head.emit("hint", index, nonnegative=True) if lower.constant == 0 else index}
+    index = head.emit("add", lower, times(head, head.cast(step, lower.dtype), counter))
+    inside = {body.args[0]: head.emit("in_range", index, lower, upper, step)}
     outside: dict[Value, Value] = {}
     for slot, (argument, result) in enumerate(zip(body.args[1:], list(loop.results), strict=True)):
         steps = _steps(argument, body.yielded[slot])
@@ -98,7 +103,7 @@ def _count_loop(builder: Builder, loop: Op) -> dict[Value, Value]:
             loop.operands[3 + slot], body.yielded[slot] = builder.const(0, wide), total
             loop.results[slot] = Value(wide.scalar, loop)
             outside[result] = _advanced(after, start, loop.results[slot])
-    body.args[0], loop.attrs["step"] = counter, step.constant or 1
+    body.args[0], loop.attrs["step"] = counter, abs(step.constant or 1)
     body.ops = [*head.block.ops, *body.ops[:-1], *tail.block.ops, body.ops[-1]]
     body.substitute(inside)
     loop.operands[:3] = [builder.const(0, trips.dtype), trips, builder.const(1, trips.dtype)]

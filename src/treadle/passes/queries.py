@@ -47,6 +47,14 @@ def behind(value: Value, *opcodes: str) -> Value:
     return value
 
 
+def acquires(op: Op) -> bool:
+    return op.attrs.get("sem") in ("acquire", "acq_rel")
+
+
+def releases(op: Op) -> bool:
+    return op.attrs.get("sem") in ("release", "acq_rel")
+
+
 def holds_dot(op: Op) -> bool:
     return any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
 

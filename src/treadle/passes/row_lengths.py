@@ -25,7 +25,19 @@ def measured_parameters(function: Function) -> tuple[tuple[int, int], ...]:
     return tuple(steps.items())
 
 
+def parts_of(length: int, step: int) -> int:
+    """How many steps a row has. Up to half of the block is one case, and more than all of it another."""
+    return min(max(-(-length // step), _FEWEST_PARTS), _PARTS + 1)
+
+
 def value_range(parameter: Value, step: int, parts: int) -> tuple[int, int]:
-    """What `parameter` lies in, if it is `parts` steps when rounded up. That is clamped to 4..9, and 0 if unknown."""
+    """What `parameter` lies in, given `parts_of` it, or 0 if that is unknown.
+
+    Safe because each launch works out `parts` from its argument, and gets the variant for that.
+    """
     low, high = parameter.dtype.limits
-    return (parts - 1) * step + 1 if parts > _FEWEST_PARTS else low, parts * step if 0 < parts <= _PARTS else high
+    if parts > _FEWEST_PARTS:
+        low = (parts - 1) * step + 1
+    if 0 < parts <= _PARTS:
+        high = parts * step
+    return low, high

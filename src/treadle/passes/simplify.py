@@ -23,7 +23,10 @@ def uniform_part(builder: FoldingBuilder, value: Value) -> Value | None:
 
 def _few_trips(lower: int | None, upper: int | None, step: int | None) -> int | None:
     """0 or 1, for a loop that is none."""
-    return None if lower is None or upper is None or step is None or upper > lower + step else int(upper > lower)
+    if lower is None or upper is None or not step:
+        return None
+    trips = len(range(lower, upper, step)[:2])
+    return trips if trips < 2 else None
 
 
 class _TileBuilder(FoldingBuilder):

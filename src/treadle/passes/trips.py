@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from treadle.ir import Op, Value
+from treadle.passes.queries import behind
 
 _ANYTHING = (-math.inf, math.inf)
 
@@ -23,6 +24,7 @@ def likely_most_trips(loop: Op) -> float:
 
 
 def _likely_range(value: Value, depth: int = 16) -> tuple[float, float]:
+    value = behind(value, "in_range")
     op = value.op
     if value.constant is not None:
         number = value.constant - (value.constant >= 2**31 and value.dtype.kind == "uint") * 2**value.dtype.bits

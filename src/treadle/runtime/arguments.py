@@ -170,13 +170,15 @@ def slots_of(leaves: Iterable[Leaf]) -> list[object]:
 
 
 def divisors_of(leaves: Iterable[Leaf]) -> tuple[int, ...]:
-    """-1 stands for a negative integer, of which nothing is assumed."""
     integers = (value if isinstance(value, int) else 1 for value in values_of(leaves))
-    return tuple(DIVISORS[value & 15] if value >= 0 else -1 for value in integers)
+    return tuple(DIVISORS[value & 15] for value in integers)
 
 
 def divisor_bounds(kind: Kind, parameter: Parameter) -> list[tuple[int, int]]:
-    """For each leaf, the divisor that goes without saying, and the greatest that a variant may assume."""
+    """For each leaf, the divisor that goes without saying, and the greatest that a variant may assume.
+
+    That is 0 where it may assume nothing else of the value either.
+    """
     if isinstance(kind, Group):
         return [bounds for item in kind.items for bounds in divisor_bounds(item, parameter)]
     if isinstance(kind, Descriptor):
@@ -185,7 +187,7 @@ def divisor_bounds(kind: Kind, parameter: Parameter) -> list[tuple[int, int]]:
     if isinstance(kind, Constant):
         return []
     if kind.is_int_signed() and parameter.do_not_specialize:
-        return [(-1, -1)]
+        return [(1, 0)]
     least = kind.ir.pointee.bytes if kind.ir.pointee else 1
     free = not (parameter.do_not_specialize or parameter.do_not_specialize_on_alignment or kind.ir.is_float)
     return [(least, 16 if free and kind is not tl.int1 else least)]

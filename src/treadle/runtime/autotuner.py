@@ -15,6 +15,7 @@ from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 
+from treadle.compiler import Widths
 from treadle.errors import CompileTimeAssertionFailure, OutOfResources, TreadleError
 from treadle.runtime import knobs, store, targets, timing
 from treadle.runtime.arrays import as_array
@@ -24,7 +25,7 @@ from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, shown_plainly
 from treadle.runtime.jit import JITFunction, KernelInterface
 from treadle.runtime.launcher import Memo, define
-from treadle.runtime.specialization import Specialization, Widths
+from treadle.runtime.specialization import Specialization
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]

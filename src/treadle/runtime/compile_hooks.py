@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.runtime import drivers, knobs, preloading
 from treadle.runtime.aot import ASTSource
-from treadle.runtime.specialization import Specialization, Widths
+from treadle.runtime.specialization import Specialization
 
 if TYPE_CHECKING:
     from treadle.runtime.compiled import CompiledKernel
@@ -49,7 +50,7 @@ def _keywords(
     options = {name: getattr(specialization.options, name) for name in _REPORTED} | {"num_ctas": 1}
     settings = ", ".join(f"{name}={value}" for name, value in options.items())
     types = ", ".join(f"{name}: {spelling}" for name, spelling in src.signature.items())
-    divisors, _ = specialization.examples[widths]
+    divisors = specialization.examples[widths].divisors
     pairs = zip(src.leaf_paths(), divisors, specialization.bounds, strict=True)
     aligned = {path: [["tt.divisibility", 16]] for path, divisor, (_, most) in pairs if min(divisor, most) == 16}
     return {

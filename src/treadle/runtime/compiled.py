@@ -9,6 +9,7 @@ from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from treadle import launching
+from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.ir import format_function
 from treadle.launching import Grid
@@ -20,7 +21,7 @@ from treadle.runtime.dispatch import Dispatcher, Outcome
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launcher import Launcher, make_chooser, make_launcher, overlap
-from treadle.runtime.specialization import Specialization, Widths
+from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
 
 
@@ -171,7 +172,7 @@ class CompiledKernel:
         if self.binary is None or not knobs.runtime.simulate:
             from treadle.interpreter import interpret
 
-            return interpret(self.specialization.program.function, grid, values, regions)
+            return interpret(function, grid, values, regions)
         from treadle.simulator import simulate
 
         return simulate(self.binary, grid, values, reachable_regions(function, regions))
@@ -206,17 +207,18 @@ class CompiledKernel:
         return launcher
 
     def _repeater(self, device: Device, leaves: Sequence[Leaf], ignored: Sequence[int]) -> Launcher:
-        """The launcher for arguments with the divisors of these leaves. Some rows' lengths may choose the variant."""
+        """The launcher for arguments with the divisors of these leaves. Their values may choose the variant."""
         specialization, divisors = self.specialization, arguments.divisors_of(leaves)
-        positions = [at for at, _ in specialization.program.measured]
-        if not positions or self.binary is None:
+        variants = specialization.variants_for(divisors) if self.binary else None
+        if self.binary is None or variants is None or not (variants.positions or variants.reads_grid):
             return self.launcher(device, ignored)
 
-        def choose(lengths: tuple[int, ...]) -> Launcher:
-            widths = specialization.widths(divisors, dict(zip(positions, lengths, strict=True)))
+        def choose(key: tuple[int, ...]) -> Launcher:
+            values, grid = dict(zip(variants.positions, key, strict=False)), key[len(variants.positions) :]
+            widths = specialization.widths(divisors, values, grid or None)
             return variant(specialization, self.src, widths).launcher(device, ignored)
 
-        return make_chooser(self.binary, ignored, positions, choose)
+        return make_chooser(self.binary, ignored, variants.positions, variants.reads_grid, choose)
 
     # Launching a compiled kernel directly. Its callers know only of Triton's coarser specialisation, so the
     # variant is chosen anew from the arguments.
@@ -228,10 +230,11 @@ class CompiledKernel:
     def launch(self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object]) -> Outcome:
         specialization = self.specialization
         leaves = arguments.all_leaves(values, specialization.kinds)
-        widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves))
+        grid = arguments.grid_of(grid, (), ())
+        widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
         kernel = self if widths == self.widths and not self.cautious else variant(specialization, self.src, widths)
         device = targets.device_for(arguments.arrays_of(leaves))
-        return kernel.start(arguments.grid_of(grid, (), ()), stream, values, leaves, device)
+        return kernel.start(grid, stream, values, leaves, device)
 
     @cached_property
     def run(self) -> Callable[..., None]:

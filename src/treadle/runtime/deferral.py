@@ -8,8 +8,9 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from treadle.compiler import Widths
 from treadle.errors import TreadleError
-from treadle.runtime.specialization import Specialization, Widths
+from treadle.runtime.specialization import Specialization
 
 Taker = Callable[[Specialization, Widths, Callable[[], Any]], Any]
 """Takes a variant, and the call that finishes it. `warmup` returns whatever this does."""

@@ -179,4 +179,4 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
 
 def _rare(number: int) -> Hashable:
     """An integer's part of the key, outside the range that the generated code handles."""
-    return number and (DIVISORS[number & 15], number < 0, arguments.integer_type(number))
+    return number and (DIVISORS[number & 15], arguments.integer_type(number))

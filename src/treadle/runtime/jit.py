@@ -101,10 +101,10 @@ class JITFunction(KernelSource, KernelInterface):
     @shown_plainly
     def preload(self, specialization_data: str) -> CompiledKernel | None:
         """Compile the variant that a compile hook was told of, for this process's target."""
-        kinds, options, divisors, lengths, cautious = preloading.read(self, specialization_data)
+        kinds, options, example, cautious = preloading.read(self, specialization_data)
         specialization, src = self._specialized(kinds, options, targets.target_for(targets.default_device()))
         with suppress(Declined):
-            return variant(specialization, src, specialization.widths(divisors, lengths), cautious, warmup=True)
+            return variant(specialization, src, specialization.widths(*example), cautious, warmup=True)
         return None
 
     def variants(self) -> dict[str, CompiledKernel]:
@@ -196,12 +196,14 @@ class JITFunction(KernelSource, KernelInterface):
         leaves = arguments.all_leaves(values, kinds)
         device = targets.device_for(arguments.arrays_of(leaves))
         specialization, src = self._specialized(kinds, options, targets.target_for(device))
-        widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves))
-        if warmup:
+        divisors, numbers = arguments.divisors_of(leaves), arguments.values_of(leaves)
+        if warmup:  # its grid is often a dummy
+            widths = specialization.widths(divisors, numbers)
             finish, take = partial(variant, specialization, src, widths, warmup=True), deferral.taker.get()
             return Outcome(take(specialization, widths, finish) if take else finish())
-        kernel = variant(specialization, src, widths)
-        return kernel.start(arguments.grid_of(grid, self.arg_names, values), stream, values, leaves, device)
+        grid = arguments.grid_of(grid, self.arg_names, values)
+        kernel = variant(specialization, src, specialization.widths(divisors, numbers, grid))
+        return kernel.start(grid, stream, values, leaves, device)
 
     def _specialized(
         self, kinds: list[Kind], keywords: dict[str, Any], target: str

@@ -13,11 +13,12 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import treadle.language as tl
+from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.frontend import KernelSource
 from treadle.runtime.arguments import Constant, Descriptor, Group, Kind, spelling_of
 from treadle.runtime.arrays import type_spelled
-from treadle.runtime.specialization import Specialization, Widths
+from treadle.runtime.specialization import Example, Specialization
 
 FORMAT = "treadle 1"
 
@@ -29,17 +30,17 @@ class PreloadError(TreadleError, RuntimeError):
 class Description(NamedTuple):
     kinds: list[Kind]
     options: dict[str, Any]
-    divisors: list[int]
-    lengths: dict[int, int]  # of rows, by the parameter's position
+    example: Example
     cautious: bool
 
 
 def describe(source: KernelSource, specialization: Specialization, widths: Widths, cautious: bool) -> str:
     options = {name: value for name, value in vars(specialization.options).items() if name != "schedule"}
-    divisors, lengths = specialization.examples[widths]
+    divisors, values, grid = specialization.examples[widths]
     return json.dumps({
         "format": FORMAT, "name": _name_of(source), "kinds": [_encoded(kind) for kind in specialization.kinds],
-        "options": options, "divisors": divisors, "lengths": list(lengths.items()), "cautious": cautious,
+        "options": options, "divisors": divisors, "lengths": list((values or {}).items()), "grid": grid,
+        "cautious": cautious,
     })  # fmt: skip
 
 
@@ -51,7 +52,8 @@ def read(source: KernelSource, text: str) -> Description:
         if data["format"] != FORMAT or len(data["kinds"]) != len(source.arg_names):
             raise ValueError
         kinds, lengths = [_decoded(kind) for kind in data["kinds"]], defaultdict(int, data["lengths"])
-        return Description(kinds, data["options"], data["divisors"], lengths, data["cautious"])
+        example = Example(data["divisors"], lengths if lengths or data.get("grid") else None, data.get("grid"))
+        return Description(kinds, data["options"], example, data["cautious"])
     except (ValueError, TypeError, KeyError):
         raise PreloadError(f"this is not what treadle's compile hooks give for {source.__name__}") from None
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from treadle.binary import Binary
-from treadle.compiler import Program
+from treadle.compiler import Program, Variants, Widths
 from treadle.frontend import Backend, KernelSource, build_function
 from treadle.ir import Function, format_function, serialize
 from treadle.options import Options
@@ -21,7 +21,15 @@ from treadle.runtime.facts import facts_of
 from treadle.runtime.launcher import Memo
 from treadle.runtime.targets import GPUTarget, family_of
 
-Widths = tuple[int, ...]
+NO_WIDTHS = Widths((), ())  # the interpreter has one variant
+
+
+class Example(NamedTuple):
+    """What a launch knew of its arguments when it chose a variant."""
+
+    divisors: Sequence[int]
+    values: Mapping[int, int] | None = None  # of the parameters that had a say, by position
+    grid: Sequence[int] | None = None
 
 
 class Specialization:
@@ -66,8 +74,9 @@ class Specialization:
         return store.digest(text, self.options, self.target, store.source_digest(), family_of(self.target).tools())
 
     @cached_property
-    def _widths(self) -> Memo:
-        return Memo(self.program.access_widths)
+    def _variants_by_divisors(self) -> Memo:
+        unspecialised = {at for at, (_, most) in enumerate(self.bounds) if not most}
+        return Memo(partial(self.program.variants, unspecialised=unspecialised))
 
     @cached_property
     def _jobs(self) -> dict[tuple[int, Widths], Future[Binary | None]]:
@@ -75,8 +84,8 @@ class Specialization:
         return {}
 
     @cached_property
-    def examples(self) -> dict[Widths, tuple[Sequence[int], dict[int, int]]]:
-        """By widths, the first divisors and rows' lengths that gave them."""
+    def examples(self) -> dict[Widths, Example]:
+        """By widths, the first launch that gave them."""
         return {}
 
     @cached_property
@@ -84,19 +93,21 @@ class Specialization:
         """The compiled kernels, by widths and by whether they are cautious."""
         return {}
 
-    def widths(self, divisors: Sequence[int], values: Any = None) -> Widths:
-        """`values` has the parameters' values by position, if they are known. Only those of rows' lengths are read."""
-        widths: Widths = ()
-        lengths = {}
+    def variants_for(self, divisors: Sequence[int]) -> Variants:
+        pairs = zip(divisors, self.bounds, strict=True)
+        usable = tuple(max(least, min(divisor, most)) for divisor, (least, most) in pairs)
+        variants: Variants = self._variants_by_divisors[usable]
+        return variants
+
+    def widths(self, divisors: Sequence[int], values: Any = None, grid: Sequence[int] | None = None) -> Widths:
+        """`values` has the parameters' values by position. It and the grid are None where they are not known."""
+        widths, positions = NO_WIDTHS, tuple[int, ...]()
         if self.target != "cpu":
-            pairs = zip(divisors, self.bounds, strict=True)
-            facts = [d if d < 0 else max(least, min(d, most)) for d, (least, most) in pairs]
-            for at, eighth in self.program.measured if values is not None else ():
-                lengths[at], (_, most) = values[at], self.bounds[at]
-                # Up to half of the block is one case, and more than all of it another. 0 is `do_not_specialize`.
-                facts.append(min(max(-(-lengths[at] // eighth), 4), 9) if most > 0 else 0)
-            widths = self._widths[tuple(facts)]
-        self.examples.setdefault(widths, (divisors, lengths))
+            variants = self.variants_for(divisors)
+            widths, positions = variants.choose(values, grid), variants.positions
+        if widths not in self.examples:
+            read = None if values is None else {at: values[at] for at in positions}
+            self.examples[widths] = Example(divisors, read, grid)
         return widths
 
     def key(self, widths: Widths, cautious: bool) -> str:

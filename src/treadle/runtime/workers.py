@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 
 from treadle.binary import Binary
-from treadle.compiler import Program
+from treadle.compiler import Program, Widths
 from treadle.errors import TreadleError
 from treadle.ir import Function, serialize
 from treadle.options import Options
@@ -27,7 +27,7 @@ from treadle.runtime import knobs
 _own = threading.local()  # each thread of the pool talks to a process of its own
 
 
-def submit(function: Function, options: Options, target: str, widths: tuple[int, ...]) -> Future[Binary | None]:
+def submit(function: Function, options: Options, target: str, widths: Widths) -> Future[Binary | None]:
     """The future raises what is wrong with the kernel. It gives None if the worker failed in any other way, so
     that the caller compiles for itself, and a fault of the compiler shows with its traceback."""
     return _pool(os.getpid()).submit(_ask, pickle.dumps((serialize.flatten(function), options, target, widths)))

@@ -71,7 +71,7 @@ class Boxes:
             value, later = conversion.operands[0], ordering.after(op)
             # A later barrier or releasing atomic tells others that the store is done, so it must not be in flight.
             signals = any(other.opcode == "atomic" or Effect.FENCE in ordering.effects[other] for other in later)
-            earlier_writes = [other for other in ordering.before(op) if Effect.WRITE in ordering.effects[other]]
+            earlier_writes = [other for other in ordering.before(op) if _may_write(other, ordering)]
             pieces = _pieces(value.shape, op.attrs["access"].axis, value.layout, value.dtype.bytes)
             if pieces and not signals and not ordering.obstacle(op, later + earlier_writes) and (box := self.of(op)):
                 pairs |= ordering.passing(op, later + earlier_writes)
@@ -83,6 +83,11 @@ class Boxes:
                     len(pieces.bits),
                 )  # stores that are alike take turns in it
         return pairs
+
+
+def _may_write(op: Op, ordering: Ordering) -> bool:
+    """Whether it writes, or may be how the program learns of what others have written."""
+    return op.opcode != "barrier" and bool(ordering.effects[op] & (Effect.WRITE | Effect.FENCE))
 
 
 def _pieces(shape: tuple[int, ...], axis: int, layout: Layout, size: int) -> Pieces | None:

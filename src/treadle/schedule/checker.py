@@ -9,7 +9,7 @@ from typing import NamedTuple
 from treadle.errors import CompilationError
 from treadle.ir import Op, Value
 from treadle.layout.reduction import plan_of
-from treadle.passes.queries import ACCESSES
+from treadle.passes.queries import ACCESSES, releases
 from treadle.schedule.loop import LoopSchedule
 from treadle.schedule.ordering import Ordering, Pairs
 
@@ -60,9 +60,9 @@ def check(schedule: LoopSchedule, ordering: Ordering) -> Pairs:
     ]
     accesses.sort(key=lambda pair: schedule.ops.index(pair[0]))
     for (first, early), (second, late) in combinations(accesses, 2):
-        for order in ((first, second, 0), (second, first, 1)):
+        for order, overtaking in (((first, second, 0), late), ((second, first, 1), early)):
             if first is not second and not holds(*order):
-                pairs = ordering.swap(early, late)
+                pairs = None if releases(overtaking) else ordering.swap(early, late)
                 if pairs is None:
                     raise IllegalSchedule(Dependence(*order, "they may touch the same memory, or one is a fence"))
                 needed |= pairs
@@ -124,7 +124,9 @@ def _joining_warps(schedule: LoopSchedule) -> list[Op]:
     opcodes = ("barrier", "histogram", "convert", "to_shared", *(*ACCESSES, "copy_out") * stores)
 
     def joins(op: Op) -> bool:
-        return bool(plan_of(op).warps) if op.opcode in ("reduce", "scan") else op.opcode in opcodes
+        if op.opcode in ("reduce", "scan"):
+            return bool(plan_of(op).warps)
+        return op.opcode in opcodes or bool(op.attrs.get("volatile"))
 
     return [op for op in schedule.ops if any(map(joins, op.walk()))]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.ir import Block, Builder, Function, Op, Value
 from treadle.ir.types import i32, u32
 from treadle.passes.queries import Flow, holds_dot, users_in
+from treadle.passes.threads import reads_position
 from treadle.passes.trips import most_trips
 
 GRID_PARAMETERS = 3
@@ -18,7 +19,7 @@ def obstacle_to_reordering(function: Function) -> str:
             return f"the {op.opcode} at {op.span} may be how programs wait for each other"
         if op.opcode == "while":
             return f"the loop at {op.span} may be how programs wait for each other"
-        if op.opcode == "inline_asm" and "ctaid" in op.attrs["text"]:
+        if reads_position(op):
             return f"the assembly at {op.span} asks which block it is in"
     return ""
 
@@ -64,7 +65,13 @@ def _growth(value: Value, axis: int, depth: int = 16) -> int:
         return 0
     if op.opcode == "program_id":
         return int(op.attrs["axis"] == axis)
-    operands = op.operands[1:] if op.opcode == "select" else op.operands[:1] if op.opcode == "div" else op.operands
+    operands = (
+        op.operands[1:]
+        if op.opcode == "select"
+        else op.operands[:1]
+        if op.opcode in ("div", "in_range")
+        else op.operands
+    )
     signs = [_growth(operand, axis, depth - 1) for operand in operands] if op.opcode != "rem" else []
     total = signs[0] - signs[1] if op.opcode == "sub" else sum(signs)
     return (total > 0) - (total < 0)

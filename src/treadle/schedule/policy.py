@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from treadle.ir import Op, Value
-from treadle.passes.queries import behind
+from treadle.passes.queries import behind, is_innermost_loop
 from treadle.schedule.checker import IllegalSchedule, check, last_readers
 from treadle.schedule.kernel import Plan
 from treadle.schedule.lookahead import early_loads, into_registers
@@ -149,6 +149,7 @@ def _place_loads(schedule: LoopSchedule, stage: int, plan: Plan, ordering: Order
     for load in into_registers(schedule.loop, early):
         if schedule.places[load].stage > 0:
             place(load, schedule.places[load].stage - 1, front)
-    for op in schedule.ops:
+    # An outer loop's hints are those of its inner loops' prologues, and are early enough already.
+    for op in schedule.ops if is_innermost_loop(schedule.loop) else ():
         if op.opcode == "prefetch":
             place(op, stage - _TRIPS_AHEAD_IN_CACHE, back)

@@ -7,7 +7,7 @@ from treadle.ir.opcodes import CONTROL
 from treadle.layout.conversions import assign_layouts
 from treadle.machine import Machine
 from treadle.passes.dead_code import has_effect, remove_dead_code
-from treadle.passes.queries import blocks_in, deciders_of, is_arithmetic
+from treadle.passes.queries import blocks_in, deciders_of, is_arithmetic, releases
 from treadle.schedule.kernel import Role
 from treadle.schedule.ordering import Ordering, Pairs
 
@@ -24,7 +24,8 @@ def producible(load: Op, ordering: Ordering) -> tuple[Pairs, set[Op]] | str:
     for op in {value.op: None for value in ordering.flow.upstream([*load.operands, *deciders]) if value.op}:
         if op.opcode == "load" and effect_of(op) is Effect.READ:
             writes = [other for other, effect in ordering.effects.items() if effect is not Effect.READ]
-            if blocker := ordering.obstacle(op, writes):
+            # The producer may make it late, when a release has already told others that it is done.
+            if blocker := ordering.obstacle(op, writes) or next(filter(releases, ordering.after(op)), None):
                 return f"its address comes from a load that cannot pass the {blocker.opcode} at {blocker.span}"
             pairs |= ordering.passing(op, writes)
             repeated.add(op)

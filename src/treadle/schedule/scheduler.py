@@ -10,6 +10,7 @@ from treadle.machine import Machine
 from treadle.passes.box import Box
 from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.queries import blocks_in, holds_dot, index_tiles, users_in
+from treadle.passes.threads import counts_warps
 from treadle.passes.trips import most_trips
 from treadle.schedule import grid, lookahead, overlap, policy
 from treadle.schedule.asynchronous import split_dots
@@ -98,6 +99,9 @@ class Scheduler:
         return depths
 
     def _loads_for_producer(self, ordering: Ordering) -> dict[Op, int]:
+        if assembly := counts_warps(self.function):
+            self.function.decide(assembly, "plan", "no producer", "this assembly would see the producer's warps")
+            return {}
         depths, pairs, repeated = {}, set(), set()
         for load, depth in self._ring_depths(ordering).items():
             outcome = producible(load, ordering)

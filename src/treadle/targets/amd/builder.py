@@ -17,7 +17,7 @@ BUFFER_REACH = BUFFER_BIAS - 2**13  # leaves room for an instruction's constant 
 OUT_OF_RANGE = 2**32 - 16  # a descriptor's length, and the offset of a masked lane
 _MOST_TERMS = 200  # of an address that is taken apart; sums that share their parts would give exponentially many
 _PER_PROGRAM = frozenset(("const", "program_id", "num_programs"))
-_FROM_OPERANDS = frozenset(name for name, row in OPCODES.items() if row.elementwise)
+_FROM_OPERANDS = frozenset(name for name, row in OPCODES.items() if row.elementwise) | {"copy"}
 
 
 class AmdBuilder(ThreadBuilder):

@@ -13,7 +13,7 @@ from treadle.targets.amd.solver import ancestors_of
 _CLASSES = {
     "load_global": VMEM_READ, "store_global": VMEM_WRITE, "atomic_global": VMEM_WRITE, "load_shared": DS_READ,
     "store_shared": DS_WRITE, "add_shared": DS_WRITE, "exp2": TRANS,
-    **dict.fromkeys(("const", "bitcast", "unpack", "directive", "sync", "warp_sync", "if", "for", "while"), 0),
+    **dict.fromkeys(("const", "bitcast", "copy", "unpack", "directive", "sync", "warp_sync", "if", "for", "while"), 0),
 }  # fmt: skip
 _TRANSCENDENTAL = ("log", "log2", "sqrt", "rsqrt")
 _FENCES = ("sync", "warp_sync", "native_effect", "atomic_global")

@@ -41,8 +41,8 @@ def _text(opcode: str, dtype: DType, source: DType, count: int) -> str:
     one, two = f"{{{given}}}", f"{{{given}}}, {{={given}}}"
     sign = "s" if source.kind == "int" else "u"
     match opcode:
-        case "cast" | "bitcast":
-            return f"{_conversion(dtype, source) if opcode == 'cast' else opcode} {one} to {kind}"
+        case "cast" | "bitcast" | "copy":
+            return f"{_conversion(dtype, source) if opcode == 'cast' else 'bitcast'} {one} to {kind}"
         case "select":
             return f"select {{i1}}, {{{kind}}}, {{{kind}}}"
         case "lt" | "le" | "gt" | "ge" | "eq" | "ne" if source.is_float:

@@ -172,22 +172,23 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
             buffer, tensor_map, *_shifted(lowering, op, corner, origins(start)), when=lowering.leader(),
         )  # fmt: skip
 
+    def by_threads(start: int, buffer: Value) -> None:
+        _each_vector(lowering, op, pieces.shape, origins(start), (buffer, own), 1, 0, store)
+        if op.attrs["ordered"]:
+            builder.effect("fence.proxy.async.global;")
+
+    if op.attrs["ordered"]:  # any warp's part of this store, from the iteration before, may be for the same addresses
+        builder.effect("cp.async.bulk.wait_group 0;")
+        lowering.sync()
     for number, start in enumerate(span(pieces.bits)):
         buffer = builder.apply("add", staging, number % count * pieces.bytes)
-        # The same store, from the iteration before, may be for the same addresses: then it must be complete.
-        wait = (
-            "cp.async.bulk.wait_group 0;"
-            if op.attrs["ordered"] and not number
-            else f"cp.async.bulk.wait_group.read {count - 1};"
-        )
-        builder.effect(wait)
+        builder.effect(f"cp.async.bulk.wait_group.read {count - 1};")
         builder.op("warp_sync")
         held = without(layout, pieces.bits + layout.warps)
         shared.write(lowering, shared.beyond(element, start), held, pieces.shared, buffer, every_warp=True)
         builder.effect("fence.proxy.async.shared::cta;")
         builder.op("warp_sync")
-        by_threads = partial(_each_vector, lowering, op, pieces.shape, origins(start), (buffer, own), 1, 0, store)
-        builder.branch(exact, partial(send, start, buffer), by_threads, rare=(False, True))
+        builder.branch(exact, partial(send, start, buffer), partial(by_threads, start, buffer), rare=(False, True))
         builder.effect("cp.async.bulk.commit_group;")
 
 

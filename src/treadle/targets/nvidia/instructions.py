@@ -51,7 +51,7 @@ def _text(opcode: str, dtype: DType, source: DType, count: int, detail: object) 
     match opcode:
         case "cast":
             return _cast(dtype, source, detail == "rtz")
-        case "bitcast":
+        case "bitcast" | "copy":
             return f"{move(dtype)} $0, $1;"
         case "pack":
             return _pack(source.bits, count)

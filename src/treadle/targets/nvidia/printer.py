@@ -13,6 +13,7 @@ from treadle.targets.nvidia.coalescing import Coalescer
 from treadle.targets.nvidia.instructions import access_suffix, atomic_text, move, register_bits, scalar_text, type_name
 
 _CLASSES = {1: ("%p", ".pred"), 16: ("%h", ".b16"), 32: ("%r", ".b32"), 64: ("%d", ".b64")}
+PROXY_FENCES = {"shared": "fence.proxy.async.shared::cta;", "global": "fence.proxy.async.global;"}
 _ADDRESSED = {"load_global": 1, "store_global": 1, "load_shared": 0, "store_shared": 1}
 
 
@@ -173,8 +174,7 @@ class Printer:
         self.lines.append(f"mov.b32 %{op.attrs['variable']}, {self.operand(op.operands[0])};")
 
     def print_sync(self, op: Op) -> None:
-        if op.attrs["publish"]:
-            self.lines.append("fence.proxy.async.shared::cta;")
+        self.lines += [PROXY_FENCES[space] for space in op.attrs["fences"]]
         if op.attrs["threads"] == 32:
             self.print_warp_sync(op)
         else:

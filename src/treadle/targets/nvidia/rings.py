@@ -69,7 +69,8 @@ def initialise(lowering: PtxLowering) -> None:
                     builder.effect(f"mbarrier.init.shared.b64 [$0], {role.warps};", barrier)
 
     builder.branch(builder.apply("eq", lowering.thread, 0), set_up)
-    builder.op("sync", role=-1, threads=schedule.warps * lowering.machine.lanes, publish=lowering.machine.copy_engine)
+    fences = ("shared",) if lowering.machine.copy_engine else ()
+    builder.op("sync", role=-1, threads=schedule.warps * lowering.machine.lanes, fences=fences)
     for ring in schedule.rings:
         for end in ("push", "wait"):
             builder.op("set", [builder.index(0)], variable=_variable(lowering, ring, end, "slot"))

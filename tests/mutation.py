@@ -1,6 +1,6 @@
 """Mutates valid kernels at random. Each mutant must build and run, or give an error at a line of its own.
 
-python tests/language/mutation.py COUNT   runs a long sweep.
+python tests/mutation.py COUNT   runs a long sweep.
 """
 
 import ast
@@ -52,7 +52,7 @@ def assorted(x, out, N, BM: tl.constexpr):
     tl.atomic_max(out.to(tl.pointer_type(tl.float32)) + i, tl.gather(noise, i // 2, 0), i < N, "relaxed")
     tl.store(out + tl.arange(0, 8), tl.interleave(top, tl.cumsum(top)), cache_modifier=".cg")
 """
-YARDSTICK = (Path(__file__).parents[2] / "benchmarks/yardstick/kernels.py").read_text()
+YARDSTICK = (Path(__file__).parents[1] / "benchmarks/yardstick/kernels.py").read_text()
 TREE = ast.parse(YARDSTICK.replace("triton.jit", "jit") + EXTRA)
 FUNCTIONS = {node.name: node for node in TREE.body if isinstance(node, ast.FunctionDef)}
 HELPERS = {"tile_position": "matmul", "attend": "attention", "pick": "assorted"}  # and a kernel that calls each

@@ -1,0 +1,59 @@
+"""Which variant of a kernel a launch gets. Launches that allow the same accesses share one."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from treadle.ir import Function
+from treadle.passes.accesses import Access, AccessAnalysis
+from treadle.passes.integers.alignment import Claim
+from treadle.passes.integers.claims import LaunchTest, ordinary_launch
+from treadle.passes.row_lengths import measured_parameters, parts_of
+
+Values = Mapping[int, int] | Sequence[int]  # of the parameters, by position
+
+
+class Widths(NamedTuple):
+    row_parts: tuple[int, ...]  # for each parameter that bounds a long row: see `row_lengths.value_range`
+    accesses: tuple[Access, ...]
+
+
+class Variants:
+    """Those for launches in which these powers of two divide the parameters (in bytes, for a pointer)."""
+
+    def __init__(self, function: Function, divisors: Sequence[int], unspecialised: Container[int] = ()) -> None:
+        self._analysis = AccessAnalysis(function, divisors)
+        self._measured, self._unspecialised = measured_parameters(function), unspecialised
+        hoped, claims = self._claims_that_help(function)
+        self._accesses = {frozenset[Claim](): hoped}  # by the claims that a launch fails to prove
+        self._test = LaunchTest(function, claims) if claims else None
+        positions = {at for at, _ in self._measured if at not in unspecialised}
+        self.positions = tuple(sorted(positions.union(self._test.positions if self._test else ())))
+        self.reads_grid = self._test is not None
+
+    def _claims_that_help(self, function: Function) -> tuple[tuple[Access, ...], list[Claim]]:
+        certain, asked = self._analysis.decide(lambda claim: False)
+        if not asked:
+            return certain, []
+        ordinary = ordinary_launch(function)
+
+        def is_likely(claim: Claim) -> bool:
+            return claim.need.is_met(claim.value, ordinary[claim.value])
+
+        hoped, asked = self._analysis.decide(is_likely)
+        return hoped, list(filter(is_likely, asked)) if hoped != certain else []
+
+    def choose(self, values: Values | None = None, grid: Sequence[int] | None = None) -> Widths:
+        """Only the values at `positions` are read. Without them or the grid, it is that of an ordinary launch."""
+        parts = tuple(
+            0 if values is None or at in self._unspecialised else parts_of(values[at], step)
+            for at, step in self._measured
+        )
+        refuted = frozenset[Claim]()
+        if self._test and values is not None and grid is not None:
+            refuted = self._test.refuted(values, grid)
+            if refuted not in self._accesses:
+                proved = set(self._test.claims) - refuted
+                self._accesses[refuted], _ = self._analysis.decide(proved.__contains__)
+        return Widths(parts, self._accesses[refuted])

@@ -1,0 +1,140 @@
+"""What each op does to memory, and which two such accesses a barrier must separate.
+
+A tile op acts as if all of its elements were done before the next op starts. Threads keep that promise with no
+barrier only where they are proved to keep to their own addresses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from treadle.ir import Function, Op, Value
+from treadle.memory.buffers import Buffer, Buffers
+from treadle.passes.affine import AffineAnalysis
+from treadle.passes.footprints import Footprint, are_apart, footprint_of, meet_only_at_equal_indices
+from treadle.passes.queries import ACCESSES, acquires, releases
+
+_ONE_THREAD = "the first thread"
+_COMMUTING = ("add", "and", "or", "xor", "min", "max")
+
+
+class SharedAccess(NamedTuple):
+    buffer: Buffer
+    writes: bool
+    owner: object = None  # accesses with one owner order themselves: a ring, or warps that keep to their own bytes
+    asynchronous: bool = False  # made by the tensor cores or by TMA, which see writes only after a proxy fence
+
+
+class GlobalAccess(NamedTuple):
+    roots: frozenset[int] | None  # the parameters that it may point into; None for any memory
+    writes: bool
+    footprint: Footprint | None = None
+    threads: object = None  # equal where the same one thread takes each element; None where several may
+    update: str = ""  # the kind of an atomic whose order among its like nothing can see
+    acquires: bool = False
+    releases: bool = False
+    asynchronous: bool = False
+
+    def forgetting(self, changed: Container[Value]) -> GlobalAccess:
+        return self._replace(footprint=self.footprint and self.footprint.forgetting(changed))
+
+
+Access = SharedAccess | GlobalAccess
+WRITES_OF_OTHERS = GlobalAccess(None, writes=True)  # what another program, or inline assembly, may have written
+
+
+def conflict(earlier: Access, later: Access) -> bool:
+    """Whether threads could see the two in the wrong order, if all pointers may overlap."""
+    if isinstance(earlier, SharedAccess) and isinstance(later, SharedAccess):
+        same_owner = earlier.owner is not None and earlier.owner == later.owner
+        return (earlier.writes or later.writes) and not same_owner and earlier.buffer.overlaps(later.buffer)
+    if isinstance(earlier, GlobalAccess) and isinstance(later, GlobalAccess):
+        return _global_conflict(earlier, later)
+    return False
+
+
+def _global_conflict(earlier: GlobalAccess, later: GlobalAccess) -> bool:
+    if earlier.threads == later.threads == _ONE_THREAD:
+        return False
+    if earlier.acquires or later.releases:  # one thread's atomic speaks for the whole program
+        return True
+    if not (earlier.writes or later.writes) or (earlier.update and earlier.update == later.update):
+        return False
+    if earlier.footprint is None or later.footprint is None:
+        return True
+    same_threads = earlier.threads is not None and earlier.threads == later.threads
+    if same_threads and meet_only_at_equal_indices(earlier.footprint, later.footprint):
+        return False
+    return not are_apart(earlier.footprint, later.footprint)
+
+
+def parameters_to_keep_apart(earlier: Access, later: Access) -> set[tuple[int, int]] | None:
+    """The pairs that must not overlap for a conflict to go away, or None if that cannot help."""
+    if not isinstance(earlier, GlobalAccess) or not isinstance(later, GlobalAccess):
+        return None
+    if earlier.acquires or later.releases or earlier.roots is None or later.roots is None:
+        return None
+    if earlier.roots & later.roots:
+        return None
+    return {(min(a, b), max(a, b)) for a in earlier.roots for b in later.roots}
+
+
+class Accesses:
+    """`of(op)` is what an op does to memory before any barrier of its own."""
+
+    def __init__(self, function: Function, buffers: Buffers) -> None:
+        self.buffers, self.affine = buffers, AffineAnalysis(function.body)
+        self.rings = {buffer: ring for ring, buffer in buffers.of.items() if not isinstance(ring, Op)}
+        self._known: dict[Op, list[Access]] = {}
+
+    def of(self, op: Op) -> list[Access]:
+        if op not in self._known:
+            self._known[op] = [*self._shared(op), *self._global(op)]
+        return self._known[op]
+
+    def has_own_barrier(self, op: Op) -> bool:
+        """Whether it writes its scratch, waits for all warps, and reads."""
+        return op in self.buffers.of and op.opcode != "to_shared" and not self._keeps_to_warps(op)
+
+    def _keeps_to_warps(self, op: Op) -> bool:
+        return op.opcode == "copy_out" or (op.opcode == "convert" and bool(op.attrs["plan"].within_warps))
+
+    def _shared(self, op: Op) -> list[SharedAccess]:
+        buffers, found = self.buffers, []
+        if op.opcode in ("from_shared", "gather", "dot_start", "dot_wait"):
+            for buffer in buffers.read_by(op):
+                found.append(SharedAccess(buffer, False, self.rings.get(buffer), op.opcode == "dot_start"))
+        if op.opcode == "ring_push":
+            ring = op.attrs["ring"]
+            found.append(SharedAccess(buffers.of[ring], True, ring, "box" in op.attrs))
+        elif op in buffers.of:
+            found.append(SharedAccess(buffers.of[op], True, buffers.of[op] if self._keeps_to_warps(op) else None))
+        return found
+
+    def _global(self, op: Op) -> list[GlobalAccess]:
+        if op.opcode not in (*ACCESSES, "ring_push", "copy_out"):
+            return []
+        pointer = op.operands[0]
+        is_blind = op.opcode == "atomic" and op.attrs["kind"] in _COMMUTING and not self.buffers.users[op.result]
+        access = GlobalAccess(
+            roots=self.buffers.flow.roots(pointer),
+            writes=op.opcode not in ("load", "ring_push"),
+            footprint=footprint_of(pointer, self.affine),
+            threads=self._threads(op),
+            update=op.attrs["kind"] if is_blind else "",
+            acquires=acquires(op),
+            releases=releases(op),
+            asynchronous="box" in op.attrs,
+        )
+        return [access]
+
+    def _threads(self, op: Op) -> object:
+        """Of the threads that hold copies of an element, all load it, but only the first writes it."""
+        if op.opcode not in ACCESSES:
+            return None
+        layout = op.attrs.get("layout")
+        columns = layout.threads if layout else (0,)
+        if op.opcode == "load" and 0 in columns:
+            return None
+        return columns if any(columns) else _ONE_THREAD

@@ -1,0 +1,154 @@
+"""Each fact that the integer analysis claims, against the values themselves, in random programs that wrap freely."""
+
+import random
+
+import numpy as np
+import pytest
+
+from treadle.interpreter.machine import HANDLERS, Frame
+from treadle.ir import Block, Builder, Function, Value, tile
+from treadle.ir.types import i1, i8, i16, i32, i64, pointer_to, u8, u32, u64
+from treadle.numerics import numpy_type
+from treadle.passes.affine import AffineAnalysis
+from treadle.passes.footprints import are_apart, footprint_of, meet_only_at_equal_indices
+from treadle.passes.integers import bounds
+from treadle.passes.integers.alignment import Alignment
+from treadle.passes.integers.dataflow import BoundsAnalysis
+
+TYPES = [i32, i32, i32, i64, u32, u64, i16, i8, u8]
+ARITHMETIC = ["add"] * 6 + ["sub", "sub", "mul", "mul", "div", "rem", "rem", "min", "max", "and", "or", "xor"]
+SHAPE = (4, 16)
+
+
+def awkward_number(chance, dtype):
+    low, high = dtype.limits
+    near = chance.choice([0, 0, 0, 0, low, high + 1])
+    return dtype.wrap(near + chance.choice([1, 1, 4, 16, 64]) * chance.randrange(-9, 10))
+
+
+class Program:
+    """Straight-line arithmetic on tiles of one shape, from four parameters and the indices."""
+
+    def __init__(self, chance, opcodes=ARITHMETIC, others=0.35, length=14):
+        self.chance = chance
+        self.builder = b = Builder(Block([Value(i32.scalar) for _ in range(4)]))
+        self.arguments = [awkward_number(chance, i32) for _ in range(4)]
+        rows, columns = (b.emit("arange", type=tile(i32, (n,)), start=chance.choice([0, 0, 16, -8, 3])) for n in SHAPE)
+        self.pool = [b.broadcast(value, SHAPE) for value in (*b.block.args, b.reshape(rows, (4, 1)))]
+        self.pool.append(b.broadcast(b.reshape(columns, (1, 16)), SHAPE))
+        for _ in range(length):
+            self.pool.append(self.other() if chance.random() < others else self.binary(chance.choice(opcodes)))
+
+    def recent(self):
+        return self.chance.choice(self.pool[-2:] * 3 + self.pool[5:6] + self.pool)
+
+    def like(self, value):
+        if self.chance.random() < 0.4:
+            return self.builder.const(awkward_number(self.chance, value.dtype), value.dtype, SHAPE)
+        return self.builder.cast(self.chance.choice(self.pool[:6] + self.pool), value.dtype)
+
+    def binary(self, opcode):
+        left = self.recent()
+        right = self.like(left)
+        if opcode in ("div", "rem"):  # the language leaves division by zero undefined
+            zero, other = (self.builder.const(n, left.dtype, SHAPE) for n in (0, 16))
+            right = self.builder.emit("select", self.builder.emit("eq", right, zero), other, right)
+        return self.builder.emit(opcode, left, right)
+
+    def other(self):
+        b, chance, value = self.builder, self.chance, self.recent()
+        match chance.choice(["cast", "cast", "shift", "select", "select", "abs", "view"]):
+            case "cast":
+                return b.cast(value, chance.choice(TYPES))
+            case "shift":
+                return b.emit(chance.choice(["shl", "shr"]), value, b.const(chance.randrange(7), value.dtype, SHAPE))
+            case "select":
+                test = b.emit(chance.choice(["lt", "le", "gt", "ge", "eq", "ne"]), value, self.like(value))
+                return b.emit("select", test, value, self.like(value))
+            case "abs":
+                return b.emit("abs", value)
+        folded = b.reshape(value, chance.choice([(16, 4), (8, 8), (2, 32)]))
+        return b.reshape(b.emit("permute", folded, order=(1, 0)) if chance.random() < 0.5 else folded, SHAPE)
+
+    def pointers(self, offsets):
+        base = Value(pointer_to(i16).scalar)
+        self.builder.block.args.append(base)
+        self.arguments.append(1 << 40)
+        return [self.builder.emit("addptr", self.builder.broadcast(base, SHAPE), offset) for offset in offsets]
+
+    def run(self):
+        """The function, and the elements of each value as Python's integers."""
+        block, frame = self.builder.block, Frame(None, (0, 0, 0))
+        frame.update(
+            {p: numpy_type(p.dtype).type(number) for p, number in zip(block.args, self.arguments, strict=True)}
+        )
+        with np.errstate(all="ignore"):
+            for op in block.ops:
+                HANDLERS[op.opcode](op)(frame)
+        self.builder.op("yield")
+        exact = {v: np.asarray(x, "u1" if v.dtype is i1 else None).astype(object) for v, x in frame.items()}
+        return Function("random", block), {v: x % 2**64 if v.dtype.pointee else x for v, x in exact.items()}
+
+
+def assert_within(known, elements, dtype):
+    assert all(known.low <= x <= known.high and not x % 2**dtype.bits & ~known.bits for x in np.ravel(elements))
+
+
+def assert_runs(facts, elements, dtype):
+    for axis, (contiguity, constancy, _) in enumerate(facts.axes):
+        lines = np.moveaxis(elements, axis, -1)
+        runs, groups = lines.reshape(-1, contiguity), lines.reshape(-1, constancy)
+        assert not ((runs - runs[:, :1] - np.arange(contiguity) * facts.unit) % 2**dtype.bits).any()
+        assert not (runs[:, 0] % facts.divisibility(axis, contiguity)).any()
+        assert (groups == groups[:, :1]).all()
+        aligned = lines.reshape(-1, facts.aligned_run(axis))
+        assert (np.diff(aligned) == facts.unit).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_range_divisor_and_run_is_true(seed):
+    chance, longest = random.Random(seed), 0
+    for _ in range(60):
+        program = Program(chance)
+        program.pointers(program.pool[-4:])
+        function, elements = program.run()
+        given = {p: bounds.exactly(p.dtype, n) for p, n in zip(function.params, program.arguments, strict=True)}
+        launch = BoundsAnalysis(function.body, given)
+        divisors = [min(bounds.lowest_bit(number), 16) for number in program.arguments]
+        alignment = Alignment(function, divisors, lambda c, launch=launch: c.need.is_met(c.value, launch[c.value]))
+        for value, found in elements.items():
+            assert_within(launch[value], found, value.dtype)
+            assert_within(alignment[value].bounds, found, value.dtype)
+            assert_runs(alignment[value], found, value.dtype)
+        longest += any(alignment[value].axes[1].contiguity > 1 for value in program.pool[10:])
+    assert longest > 10
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_footprints_that_are_said_not_to_meet_do_not(seed):
+    chance, proofs = random.Random(seed), 0
+    for _ in range(150):
+        program = Program(chance, ["add", "add", "sub", "mul"], others=0.05, length=2)
+        b, (first, second, _, _, rows, columns) = program.builder, program.pool[:6]
+
+        def times(value, numbers, b=b):
+            return b.emit("mul", value, b.const(chance.choice(numbers), i32, SHAPE))
+
+        place = b.emit("add", times(rows, [16, 16, 32, 8, -16, 0]), times(columns, [1, 1, 1, -1, 2]))
+        start = b.emit("add", place, times(b.cast(program.pool[-1], i32), [0, 0, 1]))
+        moves = [b.emit("add", times(value, [0, 64, 128, 96]), times(b.const(1, i32, SHAPE), [0, 0, 1, 64, -70]))
+                 for value in (first, second)]  # fmt: skip
+        pointers = program.pointers([b.emit("add", start, move) for move in moves])
+        function, elements = program.run()
+        footprints = [footprint_of(pointer, AffineAnalysis(function.body)) for pointer in pointers]
+        if None in footprints:
+            continue
+        shared = elements[pointers[0]].reshape(-1, 1) == elements[pointers[1]].reshape(1, -1)
+        if are_apart(*footprints):
+            assert not shared.any()
+        elif meet_only_at_equal_indices(*footprints):
+            assert not (shared & ~np.eye(len(shared), dtype=bool)).any()
+        else:
+            continue
+        proofs += 1
+    assert proofs > 10
