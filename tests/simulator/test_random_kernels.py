@@ -2,16 +2,20 @@
 
 import os
 import re
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 from click.testing import CliRunner
 
 from treadle import simulator
+from treadle.compiler import program
 from treadle.fuzz import trial
 from treadle.fuzz.__main__ import main
 from treadle.fuzz.generator import generate
+from treadle.fuzz.kernel import Feature
 from treadle.fuzz.shrink import shrink
 from treadle.fuzz.workers import DIED, NO_ANSWER, Workers, _Child
 
@@ -25,8 +29,26 @@ def restored_environment(monkeypatch):
 def test_a_short_run_agrees_with_the_interpreter(tmp_path):
     result = CliRunner().invoke(main, ["--count", "16", "--jobs", "1", "--shrink", "0", "--save", str(tmp_path)])
     assert result.exit_code == 0, result.output
-    for feature in trial.FEATURES:
-        assert int(re.search(rf"{feature} (\d+)", result.output)[1]) >= 16 / 5
+    for feature in Feature.PIPELINED, Feature.TENSOR_CORES, Feature.CONVERSION:
+        assert int(re.search(rf"(\d+) {feature}", result.output)[1]) >= 16 / 5
+
+
+def test_every_kind_of_index_value_and_protocol_is_drawn():
+    drawn = Counter(feature for seed in range(300) for feature in generate(seed).features)
+    assert set(Feature) - set(drawn) == {Feature.PIPELINED, Feature.TENSOR_CORES, Feature.CONVERSION}
+    assert min(drawn.values()) >= 6
+
+
+def test_a_broken_pass_is_found_since_the_reference_runs_none(tmp_path, monkeypatch):
+    def broken(function, fuses, original=program.prepare):
+        original(function, fuses)
+        for op in function.walk():
+            op.opcode = "or" if op.opcode == "xor" else op.opcode
+
+    monkeypatch.setattr(program, "prepare", broken)
+    monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
+    kernels = (kernel for kernel in map(generate, range(400)) if re.search(r"v\d+ = .* \^ ", kernel.script()))
+    assert any(trial.attempt(kernel, tmp_path, "sm80").fault == trial.MISMATCH for kernel in islice(kernels, 6))
 
 
 def test_a_seed_always_gives_the_same_kernel():
@@ -71,7 +93,7 @@ def test_a_child_that_dies_or_hangs_is_replaced(tmp_path):
         workers.seconds = 100
         assert workers.attempt(generate(1), "sm80").fault == ""
         workers.started[-1].process.kill()
-        assert workers.attempt(generate(1), "sm80") == (DIED, "its status is -9", ())
+        assert workers.attempt(generate(1), "sm80") == (DIED, "its status is -9", frozenset())
         assert workers.idle.empty()
 
 

@@ -18,9 +18,9 @@ from rich.progress import track
 
 from treadle.errors import TreadleError
 from treadle.fuzz.generator import generate
-from treadle.fuzz.kernel import RandomKernel
+from treadle.fuzz.kernel import Feature, RandomKernel
 from treadle.fuzz.shrink import shrink
-from treadle.fuzz.trial import FEATURES, MISMATCH, Outcome
+from treadle.fuzz.trial import MISMATCH, Outcome
 from treadle.fuzz.workers import NO_ANSWER, Workers
 from treadle.runtime import drivers
 from treadle.targets import target_named
@@ -116,9 +116,10 @@ def main(
         for text in threads.map(report, _failing_alike(outcomes)):
             click.echo(text)
     failed = sum(bool(outcome.fault) for outcome in outcomes.values())
-    shares = ", ".join(f"{name} {sum(name in each.features for each in outcomes.values())}" for name in FEATURES)
     where = f"{' and '.join(targets)}, {'on the GPU' if gpu else 'simulated'}"
-    click.echo(f"{len(outcomes)} kernels for {where}: {failed} failed; {shares}")
+    click.echo(f"{len(outcomes)} kernels for {where}: {failed} failed")
+    for feature in Feature:
+        click.echo(f"{sum(feature in outcome.features for outcome in outcomes.values()):6} {feature}")
     sys.exit(bool(failed))
 
 

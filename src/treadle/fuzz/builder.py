@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 import random
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from treadle.fuzz.kernel import (
     BF16,
@@ -27,6 +28,7 @@ from treadle.fuzz.kernel import (
     U32,
     U64,
     Buffer,
+    Feature,
     Kind,
     Statement,
     Value,
@@ -48,6 +50,14 @@ class Index(NamedTuple):
     ascends: bool = True
 
 
+class Workspace(NamedTuple):
+    """An array that a program both reads and writes."""
+
+    views: tuple[str, ...]  # where the program's part starts, through each of the arguments that share the array
+    kind: Kind
+    tile: int  # the most elements of an access
+
+
 @dataclass
 class Scope:
     index: Index | None = None  # if this is the body of a loop
@@ -66,6 +76,9 @@ class Builder:
         self.options: dict[str, int | str] = {"num_warps": self.warps}
         self.scopes = [Scope()]
         self.mentioned: set[str] = set()
+        self.workspaces: list[Workspace] = []
+        self.features: set[Feature] = set()
+        self._spellings: dict[int, str] = {}
         self._numbers = itertools.count()
 
     def pick(self, *choices: T) -> T:
@@ -82,9 +95,27 @@ class Builder:
         self.arguments[name] = argument
         return name
 
+    def change_buffer(self, name: str, **changes: Any) -> None:
+        buffer = self.arguments[name]
+        assert isinstance(buffer, Buffer)
+        self.arguments[name] = buffer._replace(**changes)
+
     def number(self, number: int) -> str:
-        """As a constant, or as an argument that the compiler cannot see into."""
-        return str(number) if self.chance(0.5) else self.argument("n", number)
+        """As a constant, or as an argument that the compiler cannot see into. As in real kernels, names recur."""
+        if number not in self._spellings or self.chance(0.25):
+            self._spellings[number] = str(number) if self.chance(0.5) else self.argument("n", number)
+        return self._spellings[number]
+
+    def computed(self, number: int) -> str:
+        """A small number as a scalar that the kernel works out, or loads."""
+        match self.pick("quotient", "remainder", "difference", "loaded"):
+            case "quotient":
+                return f"({self.argument('n', number * 3)} // {self.number(3)})"
+            case "remainder":
+                return f"({self.argument('n', number - 9 if number < 0 else number + 9)} % {self.number(9)})"
+            case "difference":
+                return f"({self.argument('n', number + 5)} - {self.number(5)})"
+        return f"tl.load({self.argument('x', Buffer('int32', 1, 0, contents=(number,)))})"
 
     def shape(self) -> Shape:
         sides = [self.pick(*self.sides) for _ in range(self.pick(1, 1, 2, 2, 2, 2, 2, 3))]
@@ -112,9 +143,13 @@ class Builder:
         self.mentioned.update(set(names_in(statement.text)) - {value.text for value in statement.defines})
         (scope or self.scopes[-1]).statements.append(statement)
 
-    def define(self, value: Value) -> Value:
+    def emit_lines(self, *texts: str, defines: tuple[Value, ...] = ()) -> None:
+        """As one statement, so that a kernel shrinks by all of them or by none."""
+        self.emit(Statement("\n".join(textwrap.dedent(text).strip() for text in texts if text), defines))
+
+    def define(self, value: Value, then: str = "") -> Value:
         named = value._replace(text=self.name("v"))
-        self.emit(Statement(f"{named} = {value}", (named,)))
+        self.emit_lines(f"{named} = {value}", then, defines=(named,))
         self.scopes[-1].values.append(named)
         return named
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from treadle.fuzz.accesses import store
+from treadle.fuzz import idioms, protocols, workspaces
+from treadle.fuzz.accesses import load, store
 from treadle.fuzz.builder import ARITHMETIC, Builder, Index, cast, numeric, tame
-from treadle.fuzz.kernel import BOOL, I32, Launch, RandomKernel, Statement, Value
+from treadle.fuzz.extremes import extremes
+from treadle.fuzz.kernel import BF16, BOOL, F16, I32, Feature, Launch, RandomKernel, Statement, Value
 from treadle.fuzz.operations import operand, operate
 from treadle.fuzz.products import FLAVOURS, can_chain, chain, product, result_shape
+from treadle.fuzz.windows import own_part
+from treadle.options import MECHANISMS
 
-DEEPEST = 3  # blocks within each other
+DEEPEST = 5  # blocks within each other
 # Options that change the code and never the result, on the targets that read them.
 HINTS: dict[str, tuple[int | str, ...]] = {
     "schedule_hint": ("none", "local-prefetch", "attention", "small-gemm"),
@@ -19,22 +23,55 @@ HINTS: dict[str, tuple[int | str, ...]] = {
     "waves_per_eu": (2, 4),
 }
 
+_IDIOMS = (idioms.matmul_with_moved_rows, idioms.matmul_with_moved_rows, idioms.loop_with_signed_step)
+
 Update = Callable[[], str]
 """Draws, inside a block, the new value of a variable that outlives it."""
 
 
 def generate(seed: int) -> RandomKernel:
     b = Builder(seed)
-    if b.grid[0] > 1 and b.chance(0.04):
-        b.emit(Statement(f"if row == {b.number(0)}:\n    return"))
-    _steps(b, b.pick(0, 0, 1, 2))
-    main = b.pick(_dot_loop, _dot_loop, _dot_loop, _dot_loop, _loop, _loop, _dot, _branch, operate, operate)
+    _opening(b)
+    main = b.pick(*[_dot_loop] * 8, *[_loop] * 4, _dot, _dot, _branch, _branch, *[operate] * 3, *_IDIOMS)
     main(b)
-    _steps(b, b.pick(0, 1, 2, 3) if main in (_dot_loop, _loop) else b.pick(2, 3, 5, 8))
+    _steps(b, b.pick(2, 3, 5, 8) if main in (_dot, _branch, operate) else b.pick(0, 1, 2, 3))
+    _ending(b)
     _store_unused(b)
     options = b.options | {"num_stages": b.pick(1, 2, 2, 3, 3, 3, 4, 5)}
     options |= {name: b.pick(*values) for name, values in HINTS.items() if b.chance(0.3)}
-    return RandomKernel(seed, tuple(b.scopes[0].statements), Launch(b.grid, options, b.arguments))
+    launch = Launch(b.grid, options, b.arguments, _other_plan(b) if b.chance(0.25) else None)
+    return RandomKernel(seed, tuple(b.scopes[0].statements), launch, frozenset(b.features))
+
+
+def _opening(b: Builder) -> None:
+    if b.chance(0.05):
+        protocols.take_tickets(b)
+    if b.grid[0] > 1 and b.chance(0.04):
+        b.emit(Statement(f"if row == {b.number(0)}:\n    return"))
+    if b.chance(0.08):  # later dots may read this back
+        kind = b.pick(F16, BF16)
+        workspaces.write(b, load(b, (min(b.most_elements, 4096),), kind), kind)
+    _steps(b, b.pick(0, 0, 1, 2))
+
+
+def _ending(b: Builder) -> None:
+    if b.visible and b.chance(0.08):
+        b.pick(protocols.sum_in_last_program, protocols.clear_after_all_have_read)(b, b.recent(b.visible))
+    if b.chance(0.15):
+        extremes(b)
+    has_long_row = b.warps == 1 and b.chance(0.08)
+    if has_long_row:
+        idioms.long_row(b)
+    if b.chance(0.5 if has_long_row else 0.04):
+        idioms.count_threads(b)
+
+
+def _other_plan(b: Builder) -> dict[str, int | str]:
+    """Options that may change no bit."""
+    b.features.add(Feature.TWO_PLANS)
+    without = b.random.sample(MECHANISMS, b.pick(1, 2, 3, len(MECHANISMS)))
+    hint = b.pick("auto", *HINTS["schedule_hint"])
+    return {"without": ",".join(without), "num_stages": b.pick(1, 2, 4), "schedule_hint": hint}
 
 
 def _steps(b: Builder, count: int) -> None:
@@ -115,38 +152,63 @@ def _outlive(b: Builder, variables: list[tuple[Value, Update]]) -> None:
 
 
 def _loop(b: Builder, accumulators: int = 0) -> None:
-    trips = b.pick(1, 2, 3, 3, 4, 5, 7) if len(b.scopes) == 1 else b.pick(1, 2, 3)
+    trips = b.pick(1, 2, 3, 3, 4, 5, 7) if len(b.scopes) == 1 else b.pick(1, 2, 3 if len(b.scopes) == 2 else 2)
     variables = [_accumulator(b, trips) for _ in range(accumulators)]
     variables += [_carried(b, trips) for _ in range(b.pick(0, 0, 0, 1) if accumulators else b.pick(1, 1, 2))]
-    name = b.name("i")
-    # The count may differ between programs, and may be zero.
-    count = f"({b.number(trips)} - row)" if b.chance(0.15) else b.number(trips)
-    step, stages = b.pick(2, 32), b.pick(2, 3, 4)
-    header, text = b.pick(
-        *[(f"for {name} in range({count}):", name)] * 4,
-        *[(f"for {name} in tl.range({count}, num_stages={stages}):", name)] * (1 if accumulators else 4),
-        (f"for {name} in range(0, {count} * {step}, {step}):", f"({name} // {step})"),
-        (f"for {name} in range({count} - 1, -1, -1):", name),
-        (f"{name} = -1\nwhile {name} + 1 < {count}:\n    {name} += 1", name),
-    )
-    with b.nested(Index(text, trips, ascends="-1):" not in header)) as scope:
+    if b.loop_indices:
+        b.features.add(Feature.NESTED)
+    header, index = _loop_header(b, trips, has_dots=bool(accumulators))
+    with b.nested(index) as scope:
         if b.chance(0.2):
-            scope.values.append(Value(text, I32, (), trips))
-            b.mentioned.add(text)
+            scope.values.append(Value(index.text, I32, (), trips))
+            b.mentioned.add(index.text)
+        if not accumulators and len(b.scopes) < DEEPEST and b.chance(0.3):
+            b.pick(_loop, _loop, _dot_loop)(b)
         body = _body(b, variables, b.pick(0, 0, 0, 1, 2) if accumulators else b.pick(0, 1, 2, 4))
     b.emit(Statement(header, body=body))
     _outlive(b, variables)
+
+
+def _loop_header(b: Builder, trips: int, has_dots: bool) -> tuple[str, Index]:
+    name, step = b.name("i"), b.pick(2, 32)
+    # The count may differ between programs, and may be zero.
+    count = f"({b.number(trips)} - row)" if b.chance(0.15) else b.number(trips)
+    staged = ["staged"] * (1 if has_dots else 3)
+    match b.pick(*["plain"] * 5, *staged, "strided", "downward", "while", "cursor"):
+        case "staged":
+            return f"for {name} in tl.range({count}, num_stages={b.pick(2, 3, 4)}):", Index(name, trips)
+        case "strided":
+            return f"for {name} in range(0, {count} * {step}, {b.number(step)}):", Index(f"({name} // {step})", trips)
+        case "downward":
+            b.features.add(Feature.NEGATIVE_STEPS)
+            return f"for {name} in range({count} - 1, -1, {b.number(-1)}):", Index(name, trips, ascends=False)
+        case "while":
+            return f"{name} = -1\nwhile {name} + 1 < {count}:\n    {name} += 1", Index(name, trips)
+        case "cursor" if not b.loop_indices:
+            b.features.add(Feature.TICKETS)
+            cursor = own_part(protocols.counter(b, b.grid[0] * b.grid[1]), b.grid, 1)
+            return f"for _ in range({count}):\n    {name} = tl.atomic_add({cursor}, 1)", Index(name, trips)
+    return f"for {name} in range({count}):", Index(name, trips)
 
 
 def _dot_loop(b: Builder) -> None:
     _loop(b, b.pick(1, 1, 1, 1, 2))
 
 
+def _condition(b: Builder) -> str:
+    indices = b.program_indices + b.loop_indices
+    if b.chance(0.35):
+        b.features.add(Feature.REDUCED_BRANCHES)
+        row = operand(b, b.shape()[:1], I32, 3)  # so few numbers tie
+        return b.pick(f"tl.argmax({row}, 0) % 2 == 0", f"tl.sum({row}) > 0", f"tl.max({row}) > tl.min({row})")
+    if indices and b.chance(0.7):
+        return f"{b.pick(*indices).text} % 2 == {b.pick(0, 1)}"
+    return str(cast(operand(b, (), I32), BOOL))
+
+
 def _branch(b: Builder) -> None:
     variables = [_accumulator(b, 1) if b.chance(0.2) else _carried(b, 1) for _ in range(b.pick(1, 1, 2))]
-    conditions = [f"{index.text} % 2 == {b.pick(0, 1)}" for index in b.program_indices + b.loop_indices]
-    condition = b.pick(*conditions) if conditions and b.chance(0.7) else str(cast(operand(b, (), I32), BOOL))
-    arms = []
+    condition, arms = _condition(b), []
     for _ in range(b.pick(1, 2)):
         with b.nested():
             arms.append(_body(b, variables, b.pick(0, 1, 2)))

@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 from treadle.ir.types import Shape
@@ -61,8 +62,44 @@ class Buffer(NamedTuple):
     type: str
     size: int
     bound: int
-    offset: int = 0  # in elements, from an address that is well aligned
+    offset: int = 0  # how many elements its storage has before it. That starts at an address that is well aligned.
     tolerance: float = 0.0  # for an output that an approximate function has made
+    storage: str = ""  # arguments that name the same one are views of it
+    contents: Sequence[int] = ()  # what fills it instead, over and over
+    modulus: int = 0  # of those contents
+    is_extreme: bool = False  # it holds NaN, infinities and the like, and even the sign of a zero is compared
+    is_law: bool = False  # it must stay zero, whatever the reference says
+    is_scratch: bool = False  # it is not compared
+    sums_in_any_order: bool = False  # atomics add floats in it
+
+    def __repr__(self) -> str:
+        given = (
+            f"{name}={value!r}" for name, value in self._asdict().items() if value != self._field_defaults.get(name)
+        )
+        return f"Buffer({', '.join(given)})"
+
+
+class Feature(StrEnum):
+    """What a run counts, to show what it covered."""
+
+    WRAPPED = "wrapped indices"
+    CLAMPED = "clamped indices"
+    GATHERED = "gathered indices"
+    NEGATIVE_OFFSETS = "negative offsets"
+    NEGATIVE_STEPS = "negative steps"
+    NEGATIVE_STRIDES = "negative strides"
+    ALIASED = "aliased arguments"
+    EXTREMES = "ties, NaN, infinities and subnormals"
+    REDUCED_BRANCHES = "branches on reduced values"
+    HINTS = "hints"
+    NESTED = "nested loops"
+    LOCKS = "locks"
+    TICKETS = "tickets"
+    ASSEMBLY = "inline PTX"
+    TWO_PLANS = "real numbers under two plans"
+    PIPELINED = "pipelined"
+    TENSOR_CORES = "tensor cores"
+    CONVERSION = "layout conversion"
 
 
 class Statement(NamedTuple):
@@ -76,6 +113,7 @@ class Launch(NamedTuple):
     grid: tuple[int, int]
     options: dict[str, int | str]
     arguments: dict[str, Buffer | int]
+    other_plan: dict[str, int | str] | None = None  # options under which real numbers must give the same bits
 
 
 def names_in(text: str) -> list[str]:
@@ -135,6 +173,7 @@ class RandomKernel:
     seed: int
     body: tuple[Statement, ...]
     launch: Launch
+    features: frozenset[Feature] = frozenset()
 
     def script(self) -> str:
         body = "\n".join(_lines(self.body))
@@ -142,5 +181,8 @@ class RandomKernel:
         arguments = {name: argument for name, argument in self.launch.arguments.items() if name in used}
         launch = self.launch._replace(arguments=arguments)
         return _SCRIPT.format(
-            seed=self.seed, parameters=", ".join(arguments), body=textwrap.indent(body, "    "), launch=launch
+            seed=self.seed,
+            parameters=", ".join([*arguments, "PTX: tl.constexpr"]),
+            body=textwrap.indent(body, "    "),
+            launch=launch,
         )

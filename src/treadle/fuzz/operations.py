@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from treadle.fuzz.accesses import in_place, load, round_trip
+from treadle.fuzz import protocols, workspaces
+from treadle.fuzz.accesses import load
 from treadle.fuzz.builder import ARITHMETIC, STORAGE, Builder, along, cast, numeric, result, tame
 from treadle.fuzz.kernel import BOOL, F32, F64, I32, Kind, Value
 from treadle.ir.types import Shape
@@ -159,9 +160,9 @@ _ON_TILES: list[Operation] = [*[_reduce] * 4, _scan, _scan, *[_permute] * 3, _re
 def operate(b: Builder) -> None:
     """Add one operation to the innermost block."""
     x = b.recent(b.visible) if b.visible and b.chance(0.9) else load(b, b.shape(), b.pick(*STORAGE))
-    if b.chance(0.02):
-        round_trip(b, x)
-    elif b.chance(0.1 if b.loop_indices else 0.02):
-        in_place(b, x)
+    if b.chance(0.14 if b.loop_indices else 0.06):
+        workspaces.exchange(b, x)
+    elif b.chance(0.02):
+        protocols.add_under_lock(b, x)
     else:
         b.define(b.pick(*_ON_ANY, *(_ON_TILES if x.shape else ()))(b, x))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from treadle.fuzz import workspaces
 from treadle.fuzz.accesses import load, scalar_condition, store
 from treadle.fuzz.builder import Builder, along, cast
 from treadle.fuzz.kernel import BF16, E4M3, E5M2, F16, F32, F64, I8, I32, Kind, Statement, Value
@@ -69,6 +70,8 @@ def _factor(b: Builder, shape: Shape, kind: Kind, limit: int, k_axis: int, depth
         return b.define(cast(inner, kind, limit))
     if b.chance(0.15):
         return b.define(operand(b, shape, kind, limit))
+    if any(space.kind == kind for space in b.workspaces) and b.chance(0.6):
+        return cast(workspaces.read(b, shape, kind), kind, limit)
     bound = min(limit, 7)
     if len(shape) == 2 and b.chance(0.25):
         stored = load(b, shape[::-1], kind, bound, 1 - k_axis)

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from treadle.fuzz.accesses import offsets, own_part
 from treadle.fuzz.kernel import BOOL, I32, NOT_A_NUMBER, Buffer, RandomKernel, Statement, Value, names_in
+from treadle.fuzz.windows import offsets, own_part
 
 Block = tuple[Statement, ...]
 
@@ -71,7 +71,7 @@ def _candidates(kernel: RandomKernel) -> Iterator[RandomKernel]:
         others = {other: value for other, value in launch.options.items() if other != name}
         plain = {"num_stages": 1} if name == "num_stages" else {}  # for the rest, the default is plain
         yield replace(kernel, launch=launch._replace(options=others | plain))
-    yield replace(kernel, launch=launch._replace(grid=(1, 1)))
+    yield replace(kernel, launch=launch._replace(other_plan=None))
 
 
 def _numbers(statement: Statement) -> list[Value]:

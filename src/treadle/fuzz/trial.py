@@ -1,4 +1,7 @@
-"""Runs one kernel in the interpreter and on a target, and compares every array."""
+"""Runs one kernel in the interpreter and on a target, and compares every array.
+
+The interpreter runs the kernel as the front end built it, so it shares no pass with the compiler.
+"""
 
 from __future__ import annotations
 
@@ -10,56 +13,62 @@ import traceback
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-import treadle.language as tl
 from treadle.binary import Binary
 from treadle.errors import TreadleError
-from treadle.fuzz.device import DeviceArray
-from treadle.fuzz.kernel import Buffer, Launch, RandomKernel
-from treadle.numerics import numpy_type
+from treadle.fuzz.arrays import difference, make_storages, storage_name
+from treadle.fuzz.device import DeviceStorage
+from treadle.fuzz.kernel import Buffer, Feature, Launch, RandomKernel
+from treadle.numerics import Array
 from treadle.simulator import SimulationError
-from treadle.simulator.code import Array
-from treadle.simulator.memory import host_buffer
 from treadle.targets.dialects import dialect_of
 
-FEATURES = ("pipelined", "tensor cores", "layout conversion")
-MISMATCH = "mismatch"
+MISMATCH, PLANS_DIFFER = "mismatch", "two plans give other bits"
 
 
 class Outcome(NamedTuple):
     fault: str = ""  # the same for kernels that fail in the same way; empty if all is well
     detail: str = ""
-    features: tuple[str, ...] = ()
+    features: frozenset[Feature] = frozenset()
 
     def __str__(self) -> str:
         return f"{self.fault}\n{self.detail}" if self.fault else "the results agree"
 
 
-def _filled(name: str, buffer: Buffer) -> Array:
-    """The numbers depend on the name alone, so they stay the same while a kernel is shrunk."""
-    dtype = numpy_type(getattr(tl, buffer.type).ir)
-    low = 0 if dtype.kind == "u" else -buffer.bound
-    values = np.random.default_rng(list(name.encode())).integers(low, buffer.bound + 1, buffer.offset + buffer.size)
-    return host_buffer(name, values.astype(dtype).tobytes())[1].view(dtype)[buffer.offset :]
+class _Trial:
+    def __init__(self, kernel: Any, launch: Launch) -> None:
+        self.kernel, self.launch = kernel, launch
+        self.buffers = {name: buffer for name, buffer in launch.arguments.items() if isinstance(buffer, Buffer)}
+
+    def run(
+        self, target: str, on_gpu: bool = False, real_numbers: bool = False, **options: int | str
+    ) -> tuple[dict[str, Array], Binary]:
+        """The storages afterwards, and the code that ran."""
+        os.environ["TREADLE_TARGET"] = target
+        storages = make_storages(self.buffers, real_numbers)
+        copies = {name: DeviceStorage(storage) for name, storage in storages.items() if on_gpu}
+        views = {name: (copies or storages)[storage_name(name, b)][b.offset :] for name, b in self.buffers.items()}
+        arguments = self.launch.arguments | views | self.launch.options | options
+        compiled = self.kernel[self.launch.grid](**arguments, PTX=target.startswith("sm"))
+        for copy in copies.values():
+            copy.retrieve()
+        return storages, compiled.binary
+
+    def first_difference(self, found: dict[str, Array], expected: dict[str, Array], to_the_bit: bool = False) -> str:
+        for name, buffer in self.buffers.items():
+            storage = storage_name(name, buffer)
+            if text := difference(name, buffer, found[storage], expected[storage], to_the_bit):
+                return text
+        return ""
 
 
-def _run(kernel: Any, launch: Launch, target: str, on_gpu: bool) -> tuple[dict[str, Array], Binary]:
-    os.environ["TREADLE_TARGET"] = target
-    arrays = {name: _filled(name, buffer) for name, buffer in launch.arguments.items() if isinstance(buffer, Buffer)}
-    copies = {name: DeviceArray(array) for name, array in arrays.items() if on_gpu}
-    compiled = kernel[launch.grid](**(launch.arguments | arrays | copies), **launch.options)
-    for copy in copies.values():
-        copy.retrieve()
-    return arrays, compiled.binary
-
-
-def features_of(binary: Binary) -> tuple[str, ...]:
-    choices = {topic: [d.choice for d in binary.decisions if d.topic == topic] for topic in ("pipeline", "conversion")}
-    pipelined = any(not choice.startswith("not") for choice in choices["pipeline"])
-    multiplies = "matrix" in map(dialect_of(binary.target).kind_of, binary.assembly.split())
-    has = pipelined, multiplies, choices["conversion"]
-    return tuple(feature for feature, present in zip(FEATURES, has, strict=True) if present)
+def features_of(binary: Binary) -> frozenset[Feature]:
+    topics = {decision.topic for decision in binary.decisions if not decision.choice.startswith("not")}
+    has = {
+        Feature.PIPELINED: "pipeline" in topics,
+        Feature.TENSOR_CORES: "matrix" in map(dialect_of(binary.target).kind_of, binary.assembly.split()),
+        Feature.CONVERSION: "conversion" in topics,
+    }
+    return frozenset(feature for feature, present in has.items() if present)
 
 
 def _describe(error: Exception) -> str:
@@ -75,31 +84,24 @@ def _describe(error: Exception) -> str:
     return f"{where}: {gist[:100]}"
 
 
-def _difference(name: str, buffer: Buffer, found: Array, expected: Array) -> str:
-    """Empty if there is none."""
-    if "float" in buffer.type:
-        found, expected = found.astype(np.float64), expected.astype(np.float64)
-    wrong = np.flatnonzero(~np.isclose(found, expected, buffer.tolerance, 0) if buffer.tolerance else found != expected)
-    if not len(wrong):
-        return ""
-    first = wrong[:6]
-    return f"{len(wrong)} of {buffer.size} in {name}: at {first}, {found[first]} and not {expected[first]}"
-
-
 def compare(kernel: Any, launch: Launch, target: str, on_gpu: bool = False, seed: int = 0) -> Outcome:
     """This sets TREADLE_TARGET and TREADLE_SIM_SEED for the process."""
     os.environ["TREADLE_SIM_SEED"] = str(seed)
-    stage = "the interpreter: "
+    trial, stage = _Trial(kernel, launch), "the interpreter: "
     try:
-        expected, _ = _run(kernel, launch, "cpu", False)
+        expected, _ = trial.run("cpu")
         stage = ""
-        found, binary = _run(kernel, launch, target, on_gpu)
+        found, binary = trial.run(target, on_gpu)
+        if detail := trial.first_difference(found, expected):
+            return Outcome(MISMATCH, detail, features_of(binary))
+        if launch.other_plan:
+            first, _ = trial.run(target, on_gpu, True)
+            second, _ = trial.run(target, on_gpu, True, **launch.other_plan)
+            if detail := trial.first_difference(second, first, to_the_bit=True):
+                return Outcome(PLANS_DIFFER, detail, features_of(binary))
     except Exception as error:
         detail = str(error) if isinstance(error, TreadleError) else traceback.format_exc(-8)
         return Outcome(stage + _describe(error), detail)
-    for name, buffer in launch.arguments.items():
-        if isinstance(buffer, Buffer) and (detail := _difference(name, buffer, found[name], expected[name])):
-            return Outcome(MISMATCH, detail, features_of(binary))
     return Outcome(features=features_of(binary))
 
 
@@ -109,4 +111,6 @@ def attempt(kernel: RandomKernel, folder: Path, target: str, on_gpu: bool = Fals
     path.write_text(kernel.script(), encoding="utf-8")
     linecache.clearcache()
     script = runpy.run_path(str(path))
-    return compare(script["kernel"], script["LAUNCH"], target, on_gpu, kernel.seed)
+    outcome = compare(script["kernel"], script["LAUNCH"], target, on_gpu, kernel.seed)
+    drawn = kernel.features if target.startswith("sm") else kernel.features - {Feature.ASSEMBLY}
+    return outcome._replace(features=outcome.features | drawn)

@@ -1,0 +1,92 @@
+"""Draws whole pieces of real kernels, whose parts must agree with each other. All stand at a kernel's top level."""
+
+from __future__ import annotations
+
+import math
+
+from treadle.fuzz import indices
+from treadle.fuzz.builder import Builder
+from treadle.fuzz.extremes import law_store, result_store
+from treadle.fuzz.kernel import BF16, F16, Buffer, Feature
+from treadle.fuzz.windows import Axis, own_part
+
+
+def matmul_with_moved_rows(b: Builder) -> None:
+    """Rows beyond the matrix are wrapped or clamped, and the store may use either the moved rows or the plain ones.
+
+    A moved row repeats another, so it does not matter which of the two a store writes last.
+    """
+    kind, (m, n, k) = b.pick(F16, BF16), (b.pick(32, 64, 64, 128), b.pick(16, 32, 64), b.pick(16, 32, 64))
+    axis = Axis(m, b.program_indices)
+    axis.extent, depth = axis.cover - b.pick(0, 1, 8, m // 2, m - 1), k * b.pick(1, 3, 4)
+    left = b.argument("x", Buffer(kind.name, axis.extent * depth, 3))
+    right = b.argument("x", Buffer(kind.name, depth * n, 3))
+    result = b.argument("x", Buffer("float32", axis.extent * n, 3))
+    moved, total, step = b.name("t"), b.name("t"), b.name("t")
+    plain, stride = axis.position(), b.number(depth)
+    stored, masked = b.pick((plain, plain), (moved, plain), (moved, moved))
+    ks, columns = f"({step} + tl.arange(0, {k}))", f"tl.arange(0, {n})[None, :]"
+    text = f"""
+        {moved} = {b.pick(indices.wrapped, indices.wrapped, indices.clamped)(b, axis)}
+        {total} = tl.zeros(({m}, {n}), tl.float32)
+        for {step} in range(0, {b.argument("n", depth)}, {k}):
+            {total} += tl.dot(
+                tl.load({left} + {moved}[:, None] * {stride} + {ks}[None, :]),
+                tl.load({right} + {ks}[:, None] * {n} + {columns}),
+            )
+    """
+    mask = f"{masked}[:, None] < {b.number(axis.extent)}"
+    store = f"tl.store({result} + {stored}[:, None] * {n} + {columns}, {total}, mask={mask})"
+    b.emit_lines(text, store)
+
+
+def loop_with_signed_step(b: Builder) -> None:
+    """A sweep whose step is known only at run time, and which a test of that step may guard."""
+    b.features.add(Feature.NEGATIVE_STEPS)
+    side, count = b.pick(32, 128, 512), b.pick(0, 2, 5)
+    step = b.pick(-1, -1, 1) * b.pick(3, 6, side)
+    source = b.argument("x", Buffer("float32", count * abs(step) + side, 7, count * abs(step)))
+    name, stop = b.argument("n", step), b.argument("n", count * step)
+    total, trips, index = b.name("t"), b.name("t"), b.name("t")
+    is_guarded = b.chance(0.5)
+    text = f"""
+        {total}, {trips} = tl.zeros(({side},), tl.float32), 0
+        if {f"{name} > 0" if is_guarded else "True"}:
+            for {index} in range(0, {stop}, {name}):
+                {total} += tl.load({source} + {index} + tl.arange(0, {side}))
+                {trips} += 1
+    """
+    later = b.pick(f"{name} // 4", f"{name} % 4", f"({name} < 0)", f"({name} >> 1)")
+    law = law_store(b, f"{trips} == {0 if is_guarded and step < 0 else count}")
+    result = result_store(b, f"{total} + {later}", (side,), Buffer("float32", 0, 0))
+    b.emit_lines(text, law, result)
+
+
+def long_row(b: Builder) -> None:
+    """A row that is too long for the registers of a few warps."""
+    side = 8192 * b.warps
+    length = b.pick(side, side - 16, side // 2 + 5)
+    array, row = b.argument("x", Buffer("float32", length * math.prod(b.grid), 100)), b.name("t")
+    pointers = f"{own_part(array, b.grid, length)} + tl.arange(0, {side})"
+    mask = f"tl.arange(0, {side}) < {b.number(length)}"
+    load = f"{row} = tl.load({pointers}, mask={mask}, other=0.0)"
+    b.emit_lines(load, f"tl.store({pointers}, {row} - tl.max({row}), mask={mask})")
+
+
+def count_threads(b: Builder) -> None:
+    """Inline PTX finds as many threads as the launch asked for."""
+    b.features.add(Feature.ASSEMBLY)
+    seen, threads = b.name("t"), 32 * b.warps
+    tally = own_part(b.argument("x", Buffer("int32", math.prod(b.grid), 0, is_scratch=True)), b.grid, 1)
+    by_register = f"""
+        if PTX:
+            {seen} = tl.inline_asm_elementwise("mov.u32 $0, %ntid.x;", "=r", [], tl.int32, True, 1)
+    """
+    by_effect = f"""
+        if PTX:
+            text: tl.constexpr = "red.global.add.u32 [$1], 1; mov.u32 $0, 0;"
+            tl.inline_asm_elementwise(text, "=r,l", [{tally}], tl.int32, False, 1)
+            tl.debug_barrier()
+            {seen} = tl.load({tally}, volatile=True)
+    """
+    b.emit_lines(f"{seen} = row * 0 + {threads}", b.pick(by_register, by_effect), law_store(b, f"{seen} == {threads}"))
