@@ -59,3 +59,34 @@ def test_dependent_launch_starts_with_hopper(target, count, monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", target)
     launched = kernel([], "tl.extra.cuda.gdc.gdc_wait()\ntl.extra.cuda.gdc_launch_dependents()")[(1,)]()
     assert launched.asm["ptx"].count("griddepcontrol") == count
+
+
+def read_special(register, size, grid=(1,), **options):
+    """What each element of a tile of `size` reads in each program, by z, y and x."""
+    call = assembly(f"mov.u32 $0, {register};", "=r,r", "at", "tl.int32")
+    body = f"""
+        at = tl.arange(0, {size})
+        program = (tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(0) + tl.program_id(0)
+        tl.store(out + program * {size} + at, {call})
+    """
+    out = np.full((*reversed(grid), size), -1, "i4")
+    kernel(["out"], body)[grid](out, **options)
+    return out
+
+
+@pytest.mark.parametrize("warps", [1, 8])
+def test_assembly_sees_the_warps_of_the_launch(target, warps):
+    threads = np.arange(32 * warps)
+    expected = {"%tid.x": threads, "%warpid": threads // 32, "%laneid": threads % 32, "%tid.y": [0]}
+    expected |= {"%ntid.x": [32 * warps], "%ntid.z": [1], "%cluster_nctarank": [1]}
+    for register, values in expected.items():
+        assert set(read_special(register, 512, num_warps=warps).flat) == set(values), register
+
+
+@pytest.mark.parametrize("name", ["ctaid", "clusterid"])
+def test_assembly_sees_its_program_and_the_grid(target, name):
+    grid = (3, 2, 4)
+    positions = np.indices(grid[::-1])[::-1]
+    for axis, extent, position in zip("xyz", grid, positions, strict=True):
+        assert (read_special(f"%{name}.{axis}", 256, grid) == position[..., None]).all()
+        assert (read_special(f"%n{name}.{axis}", 256, grid) == extent).all()

@@ -1,4 +1,4 @@
-"""Inline PTX, which the simulator runs: each group of `pack` elements is one of its lanes."""
+"""Inline PTX, which the simulator runs. The program's threads take the groups of `pack` elements in turn."""
 
 from __future__ import annotations
 
@@ -19,6 +19,17 @@ def _register_type(value: Value, pack: int) -> np.dtype[np.unsignedinteger]:
     return np.dtype(f"u{value.dtype.bytes * elements_per_register(value.dtype, pack)}")
 
 
+def _special_registers(frame: Frame) -> dict[str, int]:
+    """Those that the simulator cannot know, as on a GPU with one multiprocessor. A cluster is one program."""
+    now = time.time_ns()
+    registers = {"%smid": 0, "%nsmid": 1, "%globaltimer": now, "%clock64": now}
+    registers |= {"%globaltimer_lo": now % 2**32, "%globaltimer_hi": now >> 32, "%clock": now % 2**32}
+    for axis, position, extent in zip("xyz", frame.program, frame.launch.grid, strict=True):
+        registers |= {f"%ctaid.{axis}": position, f"%clusterid.{axis}": position}
+        registers |= {f"%nctaid.{axis}": extent, f"%nclusterid.{axis}": extent}
+    return registers
+
+
 @handles("inline_asm")
 def _inline_asm(op: Op) -> Step:
     from treadle.simulator.ptx.snippet import run_inline_ptx  # large, and few kernels need it
@@ -33,10 +44,14 @@ def _inline_asm(op: Op) -> Step:
         inputs: list[Array] = []
         for value in op.operands:
             inputs += list(np.resize(bits_of(frame[value]), (lanes, pack)).view(_register_type(value, pack)).T)
-        text = op.attrs["text"].replace("%globaltimer;", f"{time.time_ns()};")
+        launch, text = frame.launch, op.attrs["text"]
         try:
             inputs = [x.astype(width) for x, width in zip(inputs, widths, strict=True)]
-            outputs = iter(run_inline_ptx(text, constraints, inputs, lanes, frame.launch.memory.regions))
+            outputs = iter(
+                run_inline_ptx(
+                    text, constraints, inputs, lanes, launch.memory.regions, launch.warps, _special_registers(frame)
+                )
+            )
         except TreadleError as error:
             why = getattr(error, "message", error)
             raise InterpreterError(f"this assembly cannot run on the CPU, which reads PTX: {why}", op.span) from None

@@ -35,8 +35,10 @@ def _scalar(parameter: Value, argument: Any) -> Any:
 class Launch:
     """Programs run one at a time, in order. One that waits for another gives way, and keeps a thread to resume on."""
 
-    def __init__(self, function: Function, grid: Sequence[int], arguments: Sequence[Any], regions: Sequence[Region]):
-        self.grid = (*grid, 1, 1, 1)[:3]
+    def __init__(
+        self, function: Function, grid: Sequence[int], arguments: Sequence[Any], regions: Sequence[Region], warps: int
+    ) -> None:
+        self.grid, self.warps = (*grid, 1, 1, 1)[:3], warps
         self.memory = RegionMap(reachable_regions(function, regions))
         self.has_large_arguments = any(region.size >= 2**31 for region in regions)
         self._body = compile_block(function.body)
@@ -93,7 +95,12 @@ class Launch:
         self._waiting.popleft()
 
 
-def interpret(function: Function, grid: Sequence[int], arguments: Sequence[Any], regions: Sequence[Region]) -> None:
-    """Run `function` over `grid`. Pointers among `arguments` are host addresses, and must stay inside `regions`."""
+def interpret(
+    function: Function, grid: Sequence[int], arguments: Sequence[Any], regions: Sequence[Region], warps: int = 4
+) -> None:
+    """Run `function` over `grid`. Pointers among `arguments` are host addresses, and must stay inside `regions`.
+
+    Only inline assembly sees `warps`.
+    """
     with np.errstate(all="ignore"):
-        Launch(function, grid, arguments, regions).run()
+        Launch(function, grid, arguments, regions, warps).run()

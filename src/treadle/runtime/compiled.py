@@ -172,7 +172,7 @@ class CompiledKernel:
         if self.binary is None or not knobs.runtime.simulate:
             from treadle.interpreter import interpret
 
-            return interpret(function, grid, values, regions)
+            return interpret(function, grid, values, regions, self.specialization.options.num_warps)
         from treadle.simulator import simulate
 
         return simulate(self.binary, grid, values, reachable_regions(function, regions))

@@ -28,6 +28,10 @@ def _special_registers() -> dict[str, Callable[[Warp], int | Array]]:
             f"%ntid.{name}": lambda warp: 1 if axis else warp.block.launch.threads,
             f"%ctaid.{name}": lambda warp: warp.block.position[axis],
             f"%nctaid.{name}": lambda warp: warp.block.launch.grid[axis],
+            f"%clusterid.{name}": lambda warp: warp.block.position[axis],  # each block is a cluster
+            f"%nclusterid.{name}": lambda warp: warp.block.launch.grid[axis],
+            f"%cluster_ctaid.{name}": lambda warp: 0,
+            f"%cluster_nctaid.{name}": lambda warp: 1,
         }
 
     return {
@@ -36,6 +40,9 @@ def _special_registers() -> dict[str, Callable[[Warp], int | Array]]:
         **along(2),
         "%laneid": lambda warp: _LANE,
         "%warpid": lambda warp: warp.index,
+        "%nwarpid": lambda warp: 64,
+        "%cluster_ctarank": lambda warp: 0,
+        "%cluster_nctarank": lambda warp: 1,
         "%smid": lambda warp: warp.block.position[0] % warp.block.settings.multiprocessors,
         "%nsmid": lambda warp: warp.block.settings.multiprocessors,
         "%dynamic_smem_size": lambda warp: warp.block.launch.shared_bytes,
