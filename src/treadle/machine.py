@@ -63,6 +63,8 @@ class Machine:
     # (input, result) -> the elements of k that one scalar instruction takes. Other pairs are widened, and take 1.
     packed_dots: tuple[tuple[DType, DType, int], ...] = ()
     most_threads: int = 1024
+    threads_per_processor: int = 2048  # that are resident at once
+    blocks_per_processor: int = 32
     vector_atomics: bool = False  # whether one instruction can add 16 bytes of floats to global memory
     swaps_operands: bool = False  # whether its lowering takes a transposed instruction
     matrix_loads: bool = False  # whether a warp can move 8x8 matrices from shared memory

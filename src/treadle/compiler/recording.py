@@ -23,8 +23,6 @@ from treadle.targets.base import Code
 if TYPE_CHECKING:
     from treadle.compiler.drafts import Draft
 
-_MOST_RESIDENT_BLOCKS = 32
-
 
 def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...], hint: str) -> Outline:
     function, schedule, buffers, shared_bytes = draft.function, draft.schedule, draft.buffers, draft.shared_bytes
@@ -34,7 +32,7 @@ def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...],
     slots = {buffer: owner.depth for owner, buffer in buffers.of.items() if isinstance(owner, Ring)}
     registers = draft.budget.by_role or (code.registers,) * len(schedule.roles)
     threads = schedule.warps * machine.lanes
-    blocks = {"threads": min(resources.blocks_by_memory(machine, 0, threads), _MOST_RESIDENT_BLOCKS)}
+    blocks = {"threads": min(resources.blocks_by_memory(machine, 0, threads), machine.blocks_per_processor)}
     if shared_bytes:
         blocks["shared memory"] = resources.blocks_by_memory(machine, shared_bytes, threads)
     if code.registers:

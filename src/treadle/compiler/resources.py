@@ -20,7 +20,7 @@ _LEAST_FOR_SCALARS, _FOR_SCALARS = 16, 32
 _FOR_OPERANDS = 64  # of dots that take them from registers
 _PRODUCER, _PER_COPY, _MOST_FOR_PRODUCER = 40, 8, 120
 _MOST_AFTER_HANDOVER, _STEP = 240, 8
-_MOST_BLOCKS_WITH_ROLES, _MOST_RESIDENT_THREADS = 8, 2048
+_MOST_BLOCKS_WITH_ROLES = 8
 _AMPLE_BLOCKS, _AMPLE_THREADS = 3, 1024  # on a processor: more seldom hide more
 
 
@@ -89,7 +89,7 @@ def memory_of_each(machine: Machine, blocks: int) -> int:
 def blocks_by_memory(machine: Machine, shared_bytes: int, threads: int) -> int:
     overhead = machine.shared_per_processor - machine.shared_per_block
     by_memory = machine.shared_per_processor // max(shared_bytes + overhead, 1)
-    return max(min(by_memory, _MOST_RESIDENT_THREADS // threads), 1)
+    return max(min(by_memory, machine.threads_per_processor // threads), 1)
 
 
 def blocks_by_registers(machine: Machine, registers: int, warps: int) -> int:

@@ -68,6 +68,19 @@ def version() -> str:
     return str(re.findall(r"V(\d+\.\d+\.\d+)", banner)[0])
 
 
+def release() -> tuple[int, int]:
+    """Such as (13, 0). With no ptxas, that of the extra `cuda`."""
+    major, minor, _ = version().split(".") if available() else (13, 0, 0)
+    return int(major), int(minor)
+
+
+@cache
+def architectures() -> frozenset[str]:
+    """The names that ptxas takes, such as "sm_90a"."""
+    manual = subprocess.run([installed(*PTXAS), "--help"], capture_output=True, text=True, check=True).stdout
+    return frozenset(re.findall(r"'(sm_\d+[af]?)'", manual))
+
+
 def identity() -> tuple[object, ...]:
     """For the cache's key. The library and its compiler come in a wheel of their own, and state no version."""
     found = (_find(*places) for places in (LIBNVVM, LIBDEVICE))

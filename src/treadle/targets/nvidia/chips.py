@@ -2,14 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
+from typing import NamedTuple
 
 from treadle.errors import TreadleError
 from treadle.ir import DType
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i8, i32, u8
 from treadle.machine import Fragment, Machine, MatrixInstruction
 
-_SHARED_KILOBYTES = {80: 164, 86: 100, 87: 164, 89: 100, 90: 228, 100: 228, 103: 228, 110: 228}
+
+class _Processor(NamedTuple):
+    """What one multiprocessor holds at once. ptxas checks each of these against a kernel's directives."""
+
+    shared_kilobytes: int
+    threads: int
+    blocks: int
+
+
+_PROCESSORS = {
+    80: _Processor(164, 2048, 32),
+    86: _Processor(100, 1536, 16),
+    87: _Processor(164, 1536, 16),
+    88: _Processor(100, 1536, 16),
+    89: _Processor(100, 1536, 24),
+    90: _Processor(228, 2048, 32),
+    100: _Processor(228, 2048, 32),
+    103: _Processor(228, 2048, 32),
+    107: _Processor(228, 1024, 16),
+    110: _Processor(228, 1536, 24),
+    120: _Processor(100, 1536, 24),
+    121: _Processor(100, 1536, 24),
+}
+_LEAST = _Processor(100, 1024, 16)  # for a chip that is not listed
+_TEGRA = (87, 101, 110)  # these share binaries with no other chip
 _RESERVED_SHARED = 1024  # the system's, in each block
 
 
@@ -41,13 +67,33 @@ def machine_of(capability: int) -> Machine:
     hopper = capability == 90
     # Hopper's own fp8 is in wgmma alone: its mma.sync would widen the operands, as we do.
     warp_level = (*_EVERYWHERE, _F64, *([_FP8] if capability >= 89 and not hopper else []))
-    shared = _SHARED_KILOBYTES.get(capability, 100) * 1024
+    processor = _PROCESSORS.get(capability, _LEAST)
+    shared = processor.shared_kilobytes * 1024
     return Machine(
         name=f"sm{capability}", lanes=32, shared_per_block=shared - _RESERVED_SHARED, shared_per_processor=shared,
         registers_per_processor=65536, most_registers=255, matrix_instructions=(*_WGMMA * hopper, *warp_level),
+        threads_per_processor=processor.threads, blocks_per_processor=processor.blocks,
         packed_dots=((i8, i32, 4),), swaps_operands=True,
         vector_atomics=capability >= 90,
         matrix_loads=True, matrix_stores=capability >= 90, cache_hints=True,
         rings=True,
         copy_engine=hopper, roles=hopper, group=4,
     )  # fmt: skip
+
+
+def own_architecture(capability: int) -> str:
+    """The suffix `a` allows the instructions that only this chip has, which inline PTX may use."""
+    return f"sm_{capability}a" if capability >= 90 else f"sm_{capability}"
+
+
+def architecture_of(capability: int, known: Container[str]) -> str | None:
+    """The best of the `known` architectures whose code the chip runs.
+
+    Code runs on later chips of the same major version, unless it has the suffix `a`. With `f`, it may use what that
+    whole family has. So sm107 gets sm_107a, or else sm_103f, or from an assembler with no families sm_100.
+    """
+    names = [own_architecture(capability)]
+    if capability not in _TEGRA:
+        earlier = [number for number in range(capability - 1, capability // 10 * 10 - 1, -1) if number not in _TEGRA]
+        names += [f"sm_{number}{suffix}" for number in earlier for suffix in ("f", "")]
+    return next((name for name in names if name in known), None)

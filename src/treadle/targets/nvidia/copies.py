@@ -17,6 +17,7 @@ from treadle.lower.builder import split_constant
 from treadle.lower.context import Handler, Point
 from treadle.passes.box import Box
 from treadle.schedule.boxes import LONGEST_SIDE, Pieces
+from treadle.targets.nvidia import caching
 from treadle.targets.nvidia.context import PtxLowering, register_list
 
 _VECTORS_AT_ONCE = 2  # bits: of a copy that ordinary launches make, but seldom
@@ -68,12 +69,12 @@ def load_boxes(lowering: PtxLowering, op: Op, corner: list[Value], slot: Value, 
         layout.row_bytes // op.operands[2].dtype.bytes if axis == layout.axis else min(n, LONGEST_SIDE)
         for axis, n in enumerate(shape)
     )
-    tensor_map = _tensor_map(lowering, op, sides, layout)
+    tensor_map, hint = _tensor_map(lowering, op, sides, layout), caching.of_second_level(op.attrs)
     for start in product(*(range(0, extent, side) for extent, side in zip(shape, sides, strict=True))):
         index = sum(at * bits[0] for at, bits in zip(start, axis_bits(shape), strict=True) if at)
         lowering.builder.effect(
-            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes "
-            f"[$0+{layout.offset(index)}], [$1, {register_list(3, rank)}], [$2];",
+            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{hint.qualifiers} "
+            f"[$0+{layout.offset(index)}], [$1, {register_list(3, rank)}], [$2]{hint.operand};",
             slot, tensor_map, barrier, *_shifted(lowering, op, corner, start),
         )  # fmt: skip
 
@@ -125,16 +126,16 @@ def load_vectors(lowering: PtxLowering, op: Op, slot: Value) -> None:
         size = width * data.dtype.bytes
         if size < 4:
             zero = builder.const(0, shared.word_types(size)[0].dtype)
-            builder.op(
-                "store_shared", [builder.true, address, *builder.op("load_global", [mask, pointer, zero]).results]
-            )
+            loaded = builder.op("load_global", [mask, pointer, zero], **caching.attributes(op.attrs)).result
+            builder.op("store_shared", [builder.true, address, loaded])
             return
         (target, near), (source, far) = split_constant(address), split_constant(pointer)
         if far >= 2**31:
             source, far = pointer, 0
-        text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0+{near}], [$1+{far}], {size}"
+        hint = caching.of_copy(op.attrs, size)
+        text = f"cp.async{hint.qualifiers} [$0+{near}], [$1+{far}], {size}"
         wanted = [] if mask.constant else [builder.emit("select", mask, builder.index(size), builder.index(0))]
-        builder.effect(f"{text}{', $2' * len(wanted)};", target, source, *wanted)
+        builder.effect(f"{text}{', $2' * len(wanted)}{hint.operand};", target, source, *wanted)
 
     if op.operands[0].layout is None and op.operands[1].layout is None:
         box, origin = op.attrs.get("box"), (builder.index(0),) * len(data.shape)
@@ -164,11 +165,13 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
 
     def store(pointer: Value, mask: Value, address: Value) -> None:
         words = builder.op("load_shared", [address], shared.word_types(16)).results
-        builder.op("store_global", [mask, pointer, *words])
+        builder.op("store_global", [mask, pointer, *words], **caching.attributes(op.attrs))
 
     def send(start: int, buffer: Value) -> None:
+        hint = caching.of_second_level(op.attrs)
         builder.effect(
-            f"cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [$1, {register_list(2, rank)}], [$0];",
+            f"cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group{hint.qualifiers} "
+            f"[$1, {register_list(2, rank)}], [$0]{hint.operand};",
             buffer, tensor_map, *_shifted(lowering, op, corner, origins(start)), when=lowering.leader(),
         )  # fmt: skip
 

@@ -6,6 +6,7 @@ from functools import cache
 
 from treadle.ir import DType, Op
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1
+from treadle.targets.nvidia import caching
 
 _SPECIAL = {
     "program_id": "%ctaid",
@@ -16,7 +17,6 @@ _SPECIAL = {
 }
 _OF_F32 = {"div": "div.full", "min_nan": "min.NaN", "max_nan": "max.NaN"}
 _OF_FLOATS = {"div_rn": "div.rn", "sqrt_rn": "sqrt.rn", "min": "min", "max": "max", "abs": "abs"}
-_CACHE_POLICIES = {"evict_first": ".L1::evict_first", "evict_last": ".L1::evict_last"}
 
 
 def register_bits(dtype: DType) -> int:
@@ -122,8 +122,7 @@ def _unpack(whole: int, bits: int, index: int) -> str:
 def access_suffix(op: Op, words: int, bits: int) -> str:
     """Of `ld` or `st`, in global or shared memory."""
     attrs, space = op.attrs, op.opcode.partition("_")[2]
-    policy = attrs.get("cache") or _CACHE_POLICIES.get(attrs.get("eviction", ""), "")
-    qualifiers = f".volatile.{space}" if attrs.get("volatile") else f".{space}{policy}"
+    qualifiers = f".volatile.{space}" if attrs.get("volatile") else f".{space}{caching.of_access(attrs).qualifiers}"
     return f"{qualifiers}{f'.v{words}' * (words > 1)}.{'u' if bits == 8 else 'b'}{bits}"
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from treadle.ir import OPCODES, Block, Function, Op, Span, Value
 from treadle.ir.types import f32, f64, i1
 from treadle.lower.builder import bit_pattern, split_constant
+from treadle.targets.nvidia import caching
 from treadle.targets.nvidia.coalescing import Coalescer
 from treadle.targets.nvidia.instructions import access_suffix, atomic_text, move, register_bits, scalar_text, type_name
 
@@ -58,7 +59,8 @@ class Printer:
         self.block(self.function.body)
         declarations = [f".reg {kind} {prefix}<{self.counts[bits] + 1}>;" for bits, (prefix, kind) in _CLASSES.items()]
         declarations += [f".reg .b32 %{name};" for name in self.variables]
-        return "\n".join([*declarations, *self.constants, *self.lines, "ret;"])
+        code = "\n".join(self.lines)
+        return "\n".join([*declarations, *caching.policies_for(code), *self.constants, code, "ret;"])
 
     def fresh(self, bits: int) -> str:
         self.counts[bits] += 1
@@ -148,7 +150,8 @@ class Printer:
         if not op.operands[0].constant:
             self.copy(op.results, op.operands[2:])
         note = " // partial" * op.attrs.get("partial", False)
-        self.lines.append(f"{self.guard(op.operands[0])}ld{suffix} {words}, {address};{note}")
+        policy = caching.of_access(op.attrs).operand
+        self.lines.append(f"{self.guard(op.operands[0])}ld{suffix} {words}, {address}{policy};{note}")
 
     def print_load_shared(self, op: Op) -> None:
         suffix, address, words = self.access(op, op.results)
@@ -156,7 +159,8 @@ class Printer:
 
     def print_store_global(self, op: Op) -> None:
         suffix, address, words = self.access(op, op.operands[2:])
-        self.lines.append(f"{self.guard(op.operands[0])}st{suffix} {address}, {words};")
+        policy = caching.of_access(op.attrs).operand
+        self.lines.append(f"{self.guard(op.operands[0])}st{suffix} {address}, {words}{policy};")
 
     print_store_shared = print_store_global
 

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from typing import ClassVar
 
-from treadle.errors import CompilationError, PTXASError
+from treadle.errors import CompilationError, PTXASError, TreadleError
 from treadle.ir import Block, Function
 from treadle.lower.context import Handler
 from treadle.lower.kernel import COMMON_HANDLERS, lower_kernel
@@ -19,7 +19,7 @@ from treadle.schedule.kernel import KernelSchedule
 from treadle.targets.base import Budget, Code, Target
 from treadle.targets.nvidia import assembler, copies, foreign, libdevice, rings, subnormals, wgmma
 from treadle.targets.nvidia.builder import PtxBuilder
-from treadle.targets.nvidia.chips import machine_of
+from treadle.targets.nvidia.chips import architecture_of, machine_of, own_architecture
 from treadle.targets.nvidia.context import SHARED_SYMBOL, PtxLowering
 from treadle.targets.nvidia.printer import Printer, fold_offsets
 
@@ -67,7 +67,21 @@ class NvidiaTarget(Target):
     def __init__(self, capability: int) -> None:
         super().__init__(machine_of(capability))
         self.capability = capability
-        self.arch = f"sm_{capability}{'a' * (capability == 90)}"
+
+    @property
+    def arch(self) -> str:
+        if not assembler.available():
+            return own_architecture(self.capability)
+        if name := architecture_of(self.capability, assembler.architectures()):
+            return name
+        raise TreadleError(f"ptxas {assembler.version()} has no architecture that runs on {self.machine.name}")
+
+    def _ptx_version(self) -> str:
+        """The newest that the assembler reads, since later chips and inline PTX may need it."""
+        major, minor = assembler.release()
+        if major >= 13:
+            return f"{major - 4}.{minor}"
+        return {8: "8.7", 9: "8.8"}.get(minor, "8.4") if major == 12 else "8.4"
 
     def generate(
         self, function: Function, schedule: KernelSchedule, buffers: Buffers, options: Options, budget: Budget
@@ -107,7 +121,7 @@ class NvidiaTarget(Target):
         params[own:own] = maps
         strings = ((name, [*text.encode(errors="surrogateescape"), 0]) for text, name in lowering.strings.items())
         return "\n".join([
-            f".version {'8.4' if self.capability <= 90 else '9.0'}", f".target {self.arch}", ".address_size 64",
+            f".version {self._ptx_version()}", f".target {self.arch}", ".address_size 64",
             *(text for name, text in foreign.DECLARATIONS.items() if f" {name}, (" in body),
             *(f".global .align 1 .b8 {name}[{len(data)}] = {{{', '.join(map(str, data))}}};" for name, data in strings),
             libdevice.declarations(lowering.symbols, lowering.linkage),
