@@ -138,6 +138,16 @@ def test_exact_equals_brute_force_and_is_never_worse_than_greedy():
     assert gains >= 10
 
 
+def test_any_anchors_give_a_legal_order():
+    generator = random.Random(3)
+    for _ in range(200):
+        problem = random_problem(generator, 9)
+        nodes = list(range(len(problem.classes)))
+        order = linearised(solve(problem, cutoff=0).ancestors, generator.sample(nodes, len(nodes)))
+        assert sorted(order) == nodes
+        assert all(order.index(s) < order.index(n) for n, sources in enumerate(problem.predecessors) for s in sources)
+
+
 @pytest.mark.parametrize("cheapest_first", [False, True])
 def test_leaving_an_instruction_out_can_be_cheapest(cheapest_first):
     """Five reads depend on the MFMA that is asked to follow them."""

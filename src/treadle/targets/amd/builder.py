@@ -1,4 +1,8 @@
-"""Builds thread IR with LLVM's instructions in it, and turns global accesses into buffer accesses."""
+"""Builds thread IR with LLVM's instructions in it, and turns global accesses into buffer accesses.
+
+A buffer access has a descriptor and a 32-bit offset. For `p + 4 * (row * stride - 3)`, the descriptor starts at
+p - 2**31, and the offset is 2**31 + 4 * row * stride - 12, modulo 2**32. A masked lane gets an offset past its end.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,9 @@ class AmdBuilder(ThreadBuilder):
         super().__init__(block)
         self.buffers = buffers
         self.descriptors: dict[Value, None] = {}  # the parameters that are accessed as buffers
-        self.uniform: set[Value] = set(block.args)  # integers and addresses that are the same in all lanes
+        # Integers and addresses that are the same in all lanes. Safe because this only chooses between forms that are
+        # both right, and orders sums: which values are really in scalar registers is LLVM's own proof.
+        self.uniform: set[Value] = set(block.args)
         self.base: Value | None = None  # the parameter that the next global accesses point into, if they surely do
 
     def pure(self, gives: str, text: str, dtype: DType, *operands: Value, **attrs: Any) -> Value:
@@ -49,6 +55,8 @@ class AmdBuilder(ThreadBuilder):
         low, high = (value.made_by("add", "sub", "mul", "fma") for value in operands)
         if low is None or high is None or low.opcode != high.opcode:
             return None
+        # Safe because the packed instructions round each half as the single ones do, and keep a zero's sign
+        # (test_zero_minus_zero_is_positive_in_pairs_of_halves).
         return self.on_halves(low.opcode, *(self.pack(pair) for pair in zip(low.operands, high.operands, strict=True)))
 
     def on_halves(self, opcode: str, *words: Value) -> Value:
@@ -72,12 +80,22 @@ class AmdBuilder(ThreadBuilder):
     def _buffer_access(self, opcode: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Op | None:
         """With the attribute {base}, the address is an offset, and the hardware's range check does the masking."""
         (wanted, address, *words), base = operands, self.base
-        if base is None or (opcode == "load_global" and self.is_uniform(address)):  # a scalar load is better
+        if base is None:
+            return None
+        # A scalar load is better, though its cache sees no store of this launch. Safe because LLVM makes one only where
+        # it proves that no store, atomic or volatile load can come first, and because a later store to the same bytes
+        # gets a barrier, which waits for it (test_a_scalar_is_loaded_afresh_after_a_store_or_an_atomic).
+        if opcode == "load_global" and self.is_uniform(address):
             return None
         terms = self._terms(address)
         if terms.pop(self.bitcast(base, u64), 0) != 1:
             return None
+        # Safe because the launch checks that the storage of each of `descriptors` has at most BUFFER_REACH bytes, and
+        # else runs a variant without buffers. Wherever `base` lies in it, every other byte of it is then within 2**31
+        # (test_buffers_reach_from_either_end_of_a_storage_to_the_other). Triton too cuts such an offset to 32 bits.
         self.descriptors[base] = None
+        # Safe because the choice comes last, so no constant is added to OUT_OF_RANGE; and the hardware reads zeros and
+        # drops stores there (test_masked_lanes_touch_nothing_wherever_they_point).
         offset = self.emit("select", wanted, self._offset(terms), self.const(OUT_OF_RANGE, u32))
         if opcode == "store_global":
             return super().op(opcode, [self.true, offset, *words], **attrs, base=base)
@@ -91,6 +109,8 @@ class AmdBuilder(ThreadBuilder):
 
     def _terms(self, address: Value) -> Counter[Value]:
         """`address` as a sum of multiples of values, in its low 32 bits. There, widening changes nothing."""
+        # Safe because sums and products modulo 2**32 obey the usual laws, whether or not they wrap, and every value
+        # that is taken apart has 32 bits or more. Narrower ones stay whole (test_offsets_wrap_in_their_own_type).
         terms: Counter[Value] = Counter()
         work = [(address, 1)]
         for value, factor in work:
@@ -124,7 +144,8 @@ class AmdBuilder(ThreadBuilder):
         for term in sorted(terms, key=lambda term: self._level.get(term, 0)):
             part = self.apply("mul", self._low_word(term), terms[term])
             sums[self.is_uniform(term)] = self.emit("add", sums[self.is_uniform(term)], part)
-        # Hidden from the folding of constants, which would move the bias out again.
+        # Hidden from the folding of constants, which would move the bias out again. LLVM may move up to 4,095 of
+        # `number` into the instruction, where the addition must not carry. Safe because BUFFER_REACH leaves that room.
         biased = self.pure("i32", f"add {{i32}}, {BUFFER_BIAS}", u32, sums[False])
         return self.apply("add", self.emit("add", biased, sums[True]), number)
 

@@ -35,6 +35,8 @@ def _mfma(row: _Row, side: int) -> MatrixInstruction:
 
     They are then in the layout of the next dot's a, and can be stored as vectors.
     """
+    # Safe because each of these is tested in the simulator (test_each_type_has_its_mfma), where Triton's code for it
+    # gives exact products too (benchmarks/amd_triton_dots.py).
     inputs, result, k, ending = row
     k = k * 16 // side
     own, across = log2(k * side // LANES), range(log2(side))

@@ -27,13 +27,15 @@ class AmdLowering(Lowering):
 
     def uniform(self, value: Value) -> Value:
         builder = self.builder
+        # Safe because it is asked for a wave's own number, and for an operand whose author wrote the constraint `s`.
         text = call("i32", "amdgcn.readfirstlane", "{i32}")
         first = builder.op("native_read", [value], [value.type], gives="i32", text=text)
         builder.uniform.add(first.result)
         return builder.assume_bits(first.result, builder.bits(value))
 
     def shared_base(self) -> Value:
-        return self.builder.index(0)  # the LDS is all dynamic
+        # Safe because the LDS is all dynamic: `AmdTarget` refuses code for which LLVM has taken any.
+        return self.builder.index(0)
 
     def fence(self, scope: str) -> None:
         self.builder.op("native_effect", [], [], text=f"fence {SCOPES[scope]} acq_rel")
@@ -128,6 +130,7 @@ class AmdLowering(Lowering):
 
     def shuffle_word(self, word: Value, mask: int) -> Value:
         """Within 16 lanes, the ALU moves it. Further moves take the LDS's crossbar, but none of its memory."""
+        # Safe because all lanes are active: branches around a shuffle are on scalars, and a block has whole waves.
         builder = self.builder
 
         def move(text: str, *operands: Value) -> Value:

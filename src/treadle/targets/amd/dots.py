@@ -65,4 +65,6 @@ def refine_dots(function: Function, kpack: int) -> None:
                 places = given
         rest = iter(position for position in range(count) if position not in places)
         order = tuple(places[lanes.index(bit)] if bit in lanes else next(rest) for bit in range(count))
+        # Safe because a and b share the order, so the same products are summed. It follows from no schedule or hint,
+        # so none of those changes a bit (test_no_hint_changes_a_bit).
         op.attrs["plan"] = MfmaPlan(instruction, plan.extents, plan.warps, order)

@@ -68,6 +68,9 @@ class Graph:
             self.predecessors[node] += (u for u in self.uses_in_next_trip(node) if u < node and self.classes[u] == VALU)
 
     def _order_accesses(self) -> None:
+        # Safe because nothing is assumed of addresses: only two loads ever change places within global memory or the
+        # LDS, and nothing in either passes a barrier, a fence, an atomic, a volatile load, a trap or impure assembly.
+        # All else is pure (test_no_order_moves_a_load_past_the_store_that_feeds_it).
         writer: dict[object, int] = {}
         readers: dict[object, list[int]] = defaultdict(list)
         for node, op in enumerate(self.ops):

@@ -32,6 +32,8 @@ def _labelled(lowering: AmdLowering, op: Op) -> None:
 
 def _access(lowering: AmdLowering, op: Op) -> None:
     """Only offsets from one parameter stay near it. A pointer that was made of integers may lead anywhere."""
+    # Safe because `roots` proves the pointer's origin at compile time
+    # (test_a_pointer_made_of_integers_reaches_other_memory).
     flow = lowering.buffers.flow
     roots = flow.roots(op.operands[0]) or frozenset()
     lowering.builder.base = flow.params[min(roots)] if len(roots) == 1 else None
@@ -44,9 +46,11 @@ def _directive(lowering: AmdLowering, op: Op) -> None:
 
 def _from_shared(lowering: AmdLowering, op: Op) -> None:
     view, *prefetched = op.operands
-    if len(buffers := lowering.buffers.behind(view)) == 1:  # even if it came round a loop, its address is a constant
+    # Even if it came round a loop, its address is a constant. Safe because `behind` gives every buffer that it can be.
+    if len(buffers := lowering.buffers.behind(view)) == 1:
         lowering.scalars[view] = lowering.builder.index(buffers.pop().offset)
     _labelled(lowering, op)
+    # Safe because both reads are of one view, in one layout, and the checker keeps the next write after both.
     for early in prefetched:  # the reads that this leaves unused are removed as dead code
         tile = lowering.tiles[early]
         lowering.tiles[op.result].update({at: value for at, value in tile.items() if not at & op.attrs["rest"]})

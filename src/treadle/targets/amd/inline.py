@@ -58,6 +58,8 @@ def lower_inline_assembly(lowering: AmdLowering, op: Op) -> None:
     given, taken = ([_word_types(thread_type(v.dtype), pack) for v in values] for values in (op.results, op.operands))
     types, outputs = [u64 if word is u64 else u32 for words in given + taken for word in words], sum(map(len, given))
     asked = [each.lstrip("=&") for each in operand_constraints(op.attrs["constraints"])]
+    # Safe because LLVM is told of each of these registers, and they lie above all that the text names. What it cannot
+    # know, the wait states, `hazards.py` adds.
     registers = _registers(op, asked, types, outputs)
     constraints = [f"{'=' * (at < outputs)}{{{register}}}" for at, register in enumerate(registers)]
     clobbers = re.findall(r"~[^,]*", op.attrs["constraints"]) + ["~{memory}"] * (not op.attrs["pure"])

@@ -107,6 +107,8 @@ _BY_TYPE: dict[DType, dict[str, Expansion]] = {
 }  # fmt: skip
 
 
+# Where Triton calls `ocml.bc`, these tables may have a formula. Safe because each formula is held to 3 ulps of the
+# interpreter, at infinities, NaN and zeros too (test_common_functions_need_no_rocm).
 def extern(builder: AmdBuilder, symbol: str, operands: Sequence[Value], dtype: DType) -> Value:
     name = _NAMES.get(symbol, symbol)
     if name.startswith("fast_") and name not in _ANY_TYPE:  # fast_logf is log

@@ -83,6 +83,8 @@ def generate(text: str, chip: str, library: str = "") -> tuple[str, bytes]:
 
     llvmlite cannot assemble the text, so each takes its own run of the code generator, side by side.
     """
+    # Safe because the generator is deterministic: the simulated text assembles to the object's very bytes
+    # (test_lld_makes_the_same_of_the_assembly).
     idle = _idle.setdefault(os.getpid(), [])
     workers = _take(idle), _take(idle)
     try:

@@ -43,6 +43,8 @@ def order_instructions(function: Function, is_uniform: Callable[[Value], bool], 
             label = owner.attrs["label"] = f"ordered{len(requests)}"
         problem = problem_of(graph, recipe, timing)
         solution = solve(problem)
+        # Safe because the solver only adds edges, and none that closes a cycle, and `linearised` puts each op after its
+        # ancestors whatever the anchors ask (test_any_anchors_give_a_legal_order). LLVM counts the waits afterwards.
         order = linearised(solution.ancestors, _anchors(graph, problem, solution))
         _pin(block, graph, order, solution)
         span = directives[0].span if directives else (owner or function).span

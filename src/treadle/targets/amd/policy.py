@@ -21,6 +21,7 @@ def propose(loop: Op, ordering: Ordering, overlap: bool) -> LoopSchedule:
     if loop.attrs["recipe"] != "attention":
         return _Proposal(loop, ordering).one_half()
     if overlap and (skewed := _Proposal(loop, ordering)).can_skew():
+        # Safe because the loop has no effect but loads, and `check` proves that every value is ready in time.
         schedule = skewed.two_halves(skew=True)
         try:
             check(schedule, ordering)
@@ -36,6 +37,9 @@ class _Proposal:
         self.schedule = schedule = LoopSchedule(loop)
         self.dots = [op for op in schedule.ops if op.opcode == "dot"]
         loads = [op for op in schedule.ops if op.opcode == "load" and loop.attrs["pipelined"]]
+        # Safe because an obstacle is any store, atomic or volatile access of the loop that the load might meet. Other
+        # parameters are taken to be apart only if the launch checks that, and `check` proves the whole schedule again
+        # (test_no_order_moves_a_load_past_the_store_that_feeds_it). For a trip that the loop lacks, it is masked off.
         self.early = [load for load in loads if not obstacle_to_loading_early(schedule, load, ordering)]
         writes = (op for op in schedule.ops if "buffer" in op.attrs)
         self.writes = {op: load for op in writes if (load := op.operands[0].op) and load in self.early}
@@ -44,6 +48,9 @@ class _Proposal:
         self, write: Op, stage: int, cluster: Cluster, reads: tuple[int, Cluster], ahead: Cluster
     ) -> None:
         """Prefetching reads go with the write, into the cluster `ahead`."""
+        # The write and its reads run for trips that the loop lacks too. Safe because the buffer is this write's alone,
+        # the checker puts each write after the reads of the trip before, and the expander passes on nothing that such
+        # a trip computes (test_trips_that_a_loop_lacks_leave_no_trace).
         self.schedule.insert(write, stage, cluster)
         write.attrs["speculative"] = True
         for read in self.schedule.ops:

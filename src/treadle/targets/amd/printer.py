@@ -57,6 +57,7 @@ class Printer(Emitter):
         self.locate(None)
         params = [self._parameter(value, f"%p{index}") for index, value in enumerate(self.function.params)]
         for value in buffers:
+            # Safe because a descriptor's start need not be mapped: only the sum with an offset in range is accessed.
             start = self.let(f"inttoptr i64 {self.let(f'sub i64 {self.name(value)}, {BUFFER_BIAS}')} to {_GLOBAL}")
             fields = f"{_GLOBAL} {start}", "i16 0", f"i64 {OUT_OF_RANGE}", f"i32 {_RAW_BUFFER}"
             self.descriptors[value] = self.let(call(_DESCRIPTOR, "amdgcn.make.buffer.rsrc", *fields))
@@ -150,6 +151,7 @@ class Printer(Emitter):
         self.names[op.result] = self.let(call("i32", "fshr", high, low, bits))
 
     def print_num_programs(self, op: Op) -> None:
+        # Safe because HIP fills in the hidden arguments that the metadata lists, and this op makes LLVM list them.
         hidden = self.let(call(_CONSTANT, "amdgcn.implicitarg.ptr"))  # they start with the grid
         address = self.let(f"getelementptr i32, {_CONSTANT} {hidden}, i32 {op.attrs['axis']}")
         self.names[op.result] = self.let(f"load i32, {_CONSTANT} {address}, align 4")
@@ -274,11 +276,14 @@ class Printer(Emitter):
         self.do(f'call void asm sideeffect "", "{"v," * len(values)}~{{memory}}"({arguments})')
 
     def print_sync(self, op: Op) -> None:
-        # LLVM drops the fence's own wait if the accesses that it is for come round a loop.
+        # LLVM drops the fence's own wait if the accesses that it is for come round a loop. This is the only wait that
+        # we write. Safe because it covers the LDS and scalar loads, and a block's waves share one vector cache, which
+        # keeps their global accesses in order; Triton's barrier is the same. The simulator checks every wait count.
         self.do(call("void", "amdgcn.s.waitcnt", f"i32 {_UNTIL_LDS_IS_DONE}"))
         self._barrier(SCOPES["cta"], "amdgcn.s.barrier")
 
     def print_warp_sync(self, op: Op) -> None:
+        # Safe because the LDS serves one wave's accesses in order, so only LLVM must be kept from moving them.
         self._barrier('syncscope("wavefront")', "amdgcn.wave.barrier")
 
     # Control flow.

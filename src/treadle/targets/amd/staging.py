@@ -93,6 +93,8 @@ class Stager:
         for load, needs in wanted.items():
             tile = load.result
             small = sum(extent > 1 for extent in tile.shape) < 2 or tile.type.size < 1 << len(tile.layout.threads)
+            # Safe because the load keeps its pointers, mask and `other`, and only its result takes another way. The
+            # barriers around each write and read come from the usual dataflow, and the simulator checks them.
             if not small and effect_of(load) is Effect.READ and load.result not in addresses:
                 reads |= self._stage_load(body, load, needs, users[load.result])
         return reads
@@ -104,6 +106,7 @@ class Stager:
         converts = [user for user in users if user.opcode == "convert" and user.result in needs]
         if len(converts) < len(users):
             needs.setdefault(old, (0, 0))
+        # Safe because its operands are computed for any layout, and its vectors grow no wider than was proved.
         if all(value.layout is None for value in load.operands):
             loaded.layout = load.attrs["layout"] = self._loading_layout(load, [value.layout for value in needs])
         builder, reads, replaced, view = Builder(Block(), load.span), {}, {}, None

@@ -30,7 +30,8 @@ from treadle.targets.amd.staging import Stager
 from treadle.targets.amd.timing import TIMINGS
 from treadle.targets.base import Budget, Code, Target
 
-# What a launch need not set up, because no kernel reads it.
+# What a launch need not set up. Safe because the printer emits nothing that reads these, `ocml.bc` is arithmetic
+# alone, and blocks have one dimension.
 _NEVER_READ = (
     "dispatch-ptr", "dispatch-id", "queue-ptr", "heap-ptr", "hostcall-ptr", "default-queue", "completion-action",
     "multigrid-sync-arg", "lds-kernel-id", "flat-scratch-init", "workitem-id-y", "workitem-id-z", "cluster-id-x",
@@ -51,7 +52,8 @@ class AmdTarget(Target):
         check_options(self.options)
         self.hints, self.timing = parse_hints(self.options.schedule_hint), TIMINGS[chip]
         # The waves that must fit on a SIMD together, and the registers that this leaves to each. The compiler may
-        # raise `num_warps`, but never beyond one for each SIMD.
+        # raise `num_warps`. Safe because it never does so beyond one for each SIMD (`has_room_to_double`), and the
+        # launch and the block size that LLVM is told both follow the schedule's warps (test_added_warps_count_once).
         self.waves = max(self.options.num_warps // chips.SIMDS, self.options.waves_per_eu, 1)
         self.registers = chips.REGISTERS_PER_SIMD // self.waves
         super().__init__(chips.machine_of(chip, self.options.matrix_instr_nonkdim or 16))
@@ -107,10 +109,12 @@ class AmdTarget(Target):
         except llvm.LlvmError as error:
             raise CompilationError(f"LLVM refuses this kernel:\n{error}", threads.span) from None
         assembly = with_true_paths(assembly)
-        registers, scratch = (
+        registers, scratch, static_lds = (
             int(re.findall(rf"\.{field}:\s+(\d+)", assembly)[-1])
-            for field in ("vgpr_count", "private_segment_fixed_size")
+            for field in ("vgpr_count", "private_segment_fixed_size", "group_segment_fixed_size")
         )
+        if static_lds:
+            raise CompilationError(f"LLVM takes {static_lds} bytes of the LDS, where tiles would lie", threads.span)
         reach = tuple((threads.params.index(value), BUFFER_REACH) for value in builder.descriptors)
         if printer.inline_assembly:  # the object lacks it, so the driver has the text assembled
             assembly, image = hazards.with_waits_around_statements(with_texts(assembly, printer.inline_assembly)), b""
