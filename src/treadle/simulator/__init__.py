@@ -23,6 +23,7 @@ from treadle.simulator.code import Kernel
 from treadle.simulator.counters import Counters, Report, Traffic
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import GlobalMemory, host_buffer
+from treadle.simulator.scheduler import run_launch
 from treadle.simulator.settings import Settings
 
 __all__ = ["Report", "Settings", "SimulationError", "Traffic", "simulate"]
@@ -61,7 +62,7 @@ def simulate(
             programs_per_block=-(-x * y * z // math.prod(blocks)),
         )
         with np.errstate(all="ignore"):
-            launch.run()
+            run_launch(launch)
     return report
 
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from treadle.simulator.clocks import ASYNC, CAUSAL, GENERIC, Agent, Clock, new_clock
-from treadle.simulator.code import Array, Instruction, Mask
+from treadle.simulator.clocks import ASYNC, CAUSAL, GENERIC, Actor, Agent, Clock, Timeline, new_clock
+from treadle.simulator.code import Array, Instruction
 from treadle.simulator.faults import SimulationError, Site
 from treadle.simulator.queues import Queue
-from treadle.simulator.warp import Wait, Warp
-
-if TYPE_CHECKING:
-    from treadle.simulator.block import Block
+from treadle.simulator.waiting import Activity, Wait
 
 PHASE_LIMIT = 2**20  # arrivals and bytes
 
@@ -26,19 +23,19 @@ class Meeting:
 
     expected: int | None  # warps; None for all that have not exited
     clock: Clock = field(default_factory=new_clock)
-    arrivals: dict[Warp, Instruction] = field(default_factory=dict)
+    arrivals: dict[Actor, Instruction] = field(default_factory=dict)
     votes: list[Any] = field(default_factory=list)  # for barriers that reduce
     released: bool = False
 
 
 class CountingBarrier:
-    def __init__(self, block: Block, name: str) -> None:
-        self.block, self.name = block, name
+    def __init__(self, activity: Activity, name: str) -> None:
+        self.activity, self.name = activity, name
         self.meeting: Meeting | None = None
 
-    def arrive(self, warp: Warp, expected: int | None) -> Meeting:
+    def arrive(self, warp: Actor, expected: int | None) -> Meeting:
         """Count `warp` in, without holding it."""
-        everybody = len(self.block.warps)
+        everybody = self.activity.warps
         meeting = self.meeting = self.meeting or Meeting(expected)
         if warp in meeting.arrivals:
             site = meeting.arrivals[warp].site("its first arrival")
@@ -49,11 +46,11 @@ class CountingBarrier:
             raise SimulationError("undefined", message, [instruction.site(other.agent.name)])
         meeting.arrivals[warp] = warp.instruction
         np.maximum(meeting.clock, warp.clock, out=meeting.clock)
-        self.block.progress += 1
+        self.activity.progress += 1
         self.release_if_complete()
         return meeting
 
-    def wait(self, warp: Warp, meeting: Meeting, mask: Mask, then: Callable[[], None] = lambda: None) -> bool:
+    def wait(self, warp: Actor, meeting: Meeting, then: Callable[[], None] = lambda: None) -> Wait:
         def ready() -> bool:
             if meeting.released:
                 np.maximum(warp.clock, meeting.clock, out=warp.clock)
@@ -64,22 +61,32 @@ class CountingBarrier:
             come = ", ".join(str(index) for index in sorted(other.index for other in meeting.arrivals))
             return f"{self.name}, which needs {self._needed(meeting)} warps and has only these: {come}"
 
-        return warp.wait(Wait(ready, describe), mask)
+        return Wait(ready, describe)
 
     def release_if_complete(self) -> None:
         if self.meeting is not None and len(self.meeting.arrivals) >= self._needed(self.meeting):
             self.meeting.released, self.meeting = True, None
 
     def _needed(self, meeting: Meeting) -> int:
-        return meeting.expected or len(self.block.living)
+        return meeting.expected or self.activity.living
+
+
+class Host(Protocol):
+    """A block, as far as its phase barriers need to know it."""
+
+    activity: Activity
+    timeline: Timeline
+    checks: bool
+    phase_barriers: dict[int, PhaseBarrier]
 
 
 class PhaseBarrier:
     """A phase completes when its arrivals have come and the bytes that it expects have landed."""
 
-    def __init__(self, block: Block, name: str, address: int, count: int, created: int) -> None:
+    def __init__(self, block: Host, name: str, address: int, count: int, created: int) -> None:
         previous = block.phase_barriers.get(address)
-        self.block, self.address, self.name = block, address, f"the {name} at {address:#x}"
+        self.activity, self.timeline, self.checks = block.activity, block.timeline, block.checks
+        self.address, self.name = address, f"the {name} at {address:#x}"
         if not 0 < count < PHASE_LIMIT:
             raise SimulationError("undefined", f"{self.name} is set up for {count} arrivals")
         self.count, self.missing, self.bytes, self.phase = count, count, 0, 0
@@ -94,11 +101,11 @@ class PhaseBarrier:
     def copies(self) -> Queue:
         """The bulk copies that report to this barrier."""
         if self._copies is None:
-            agent = self.block.timeline.agent(f"a copy for {self.name}", ASYNC, asynchronous=True, ordered=False)
-            self._copies = Queue(self.block, agent)
+            agent = self.timeline.agent(f"a copy for {self.name}", ASYNC, asynchronous=True, ordered=False)
+            self._copies = Queue(self.activity, agent)
         return self._copies
 
-    def follow(self, warp: Warp, releasing: Array | None = None) -> None:
+    def follow(self, warp: Actor, releasing: Array | None = None) -> None:
         """This phase ends after what `warp` has done so far, and makes visible what the `releasing` lanes know of."""
         np.maximum(self.gathering[CAUSAL], warp.clock[CAUSAL], out=self.gathering[CAUSAL])
         if releasing is not None:
@@ -110,7 +117,7 @@ class PhaseBarrier:
         agent.record(self.gathering, stamp)
 
     def arrive(self, instruction: Instruction, count: int = 1) -> None:
-        if self.unseen is not None and self.block.settings.checks:
+        if self.unseen is not None and self.checks:
             message = f"an arrival begins phase {self.phase} of {self.name} before any wait has seen the last one end"
             raise SimulationError("race", message, [instruction.site("the arrival"), self.unseen.site("ended")])
         if count > self.missing:
@@ -121,14 +128,14 @@ class PhaseBarrier:
 
     def expect(self, instruction: Instruction, size: int) -> None:
         """Add to the bytes that this phase waits for; bytes that land count as negative."""
-        self.block.progress += 1
+        self.activity.progress += 1
         self.bytes += size
         if abs(self.bytes) >= PHASE_LIMIT:
             raise SimulationError("undefined", f"{self.name} cannot count {self.bytes} bytes")
         if self.missing == 0 and self.bytes == 0:
             self.phase, self.missing, self.unseen = self.phase + 1, self.count, instruction
             self.completed = self.gathering.copy()
-            if self.block.settings.checks:
+            if self.checks:
                 self._require_timely(instruction.site("the phase ends"))
             self.watchers.clear()
             self.raisers.clear()
@@ -138,13 +145,13 @@ class PhaseBarrier:
         for agent, stamp in self.watchers.items():
             if stamp > self.completed[CAUSAL, agent.index]:
                 message = f"{self.name} can run a phase ahead of {agent.name}, which would then wait for ever"
-                raise SimulationError("deadlock", message, [self.block.timeline.site(stamp, "waited for"), end])
+                raise SimulationError("deadlock", message, [self.timeline.site(stamp, "waited for"), end])
         for agent, stamp in self.raisers.items():
             if stamp > self.completed[GENERIC, agent.index]:
                 message = f"a phase of {self.name} can end before it is told to wait for a copy"
-                raise SimulationError("race", message, [self.block.timeline.site(stamp, "told"), end])
+                raise SimulationError("race", message, [self.timeline.site(stamp, "told"), end])
 
-    def test(self, warp: Warp, parity: int, acquires: bool) -> bool:
+    def test(self, warp: Actor, parity: int, acquires: bool) -> bool:
         """Whether the last phase of this parity is over. If so, `warp` comes after all that arrived in it."""
         if self.phase % 2 == parity:
             return False
@@ -152,16 +159,16 @@ class PhaseBarrier:
         np.maximum(warp.clock[rows], self.completed[rows], out=warp.clock[rows])
         if acquires:
             warp.private.share(self.completed)
-        stamp = self.block.timeline.stamp(warp.agent, warp.instruction)
+        stamp = self.timeline.stamp(warp.agent, warp.instruction)
         self.watchers[warp.agent] = warp.clock[CAUSAL, warp.agent.index] = stamp
         if self.unseen is not None:
             self.unseen = None
-            for agent in self.block.timeline.agents:
+            for agent in self.timeline.agents:
                 if agent.asynchronous:
                     agent.finished = max(agent.finished, int(self.completed[agent.proxy, agent.index]))
         return True
 
-    def poll(self, warp: Warp, mask: Mask) -> bool:
+    def poll(self) -> Wait:
         """After a failed `test`: going round a loop changes nothing, so hold the lanes until the phase ends."""
         phase = self.phase
 
@@ -170,4 +177,4 @@ class PhaseBarrier:
                 f"phase {phase} of {self.name}: {self.missing} of {self.count} arrivals and {self.bytes} bytes are due"
             )
 
-        return warp.wait(Wait(lambda: self.phase != phase, describe, "poll"), mask)
+        return Wait(lambda: self.phase != phase, describe, "poll")

@@ -19,6 +19,7 @@ marked as `Private`: it counts only for those lanes.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -78,6 +79,16 @@ class Private:
             if lanes is None or np.count_nonzero(knowing[lanes]) < np.count_nonzero(knowing):
                 rows[..., index] = np.minimum(rows[..., index], common)
         return rows
+
+
+class Actor(Protocol):
+    """A warp, as far as the checks need to know it."""
+
+    index: int
+    agent: Agent
+    instruction: Instruction  # the one that it is executing
+    clock: Clock
+    private: Private
 
 
 class Timeline:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -13,9 +13,6 @@ from treadle.launching import TensorMap
 from treadle.regions import Region
 from treadle.simulator.faults import Site
 
-if TYPE_CHECKING:
-    from treadle.simulator.warp import Warp
-
 Array = NDArray[Any]
 Mask = Array | None
 """The lanes that take part, as booleans. None, the fast case, stands for all of them."""
@@ -23,13 +20,10 @@ Mask = Array | None
 Lanewise = Callable[..., Any]
 """From arrays with one element for each lane to the same."""
 
-Run = Callable[["Warp", Mask], bool | None]
-"""Executes one instruction. It returns True to end the warp's turn, as it must after `wait` or `exit`."""
-
 
 @dataclass(slots=True, eq=False)
 class Instruction:
-    run: Run
+    run: Callable[[Any, Mask], bool | None]  # a `warp.Run`
     text: str
     assembly_line: int
     span: Span | None = None
@@ -60,7 +54,7 @@ class Kernel:
     # Every warp starts from a copy of this list. A register is an array with one element per lane, and is
     # replaced, never changed in place, so that constants and moves can share arrays.
     registers: list[Any]
-    start: Callable[[Warp], None]  # fills in what differs between warps, such as thread and block indices
+    start: Callable[[Any], None]  # fills in what differs between warps, such as thread and block indices
     pack: Callable[[Sequence[int | TensorMap]], bytes]  # lays out a launch's arguments
     shared_start: int = 0  # the lowest valid address
     dynamic_shared_start: int = 0  # the launch's shared memory follows the kernel's own

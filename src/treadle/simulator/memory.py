@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from treadle.regions import BadAddress, Region, RegionMap
-from treadle.simulator.clocks import GENERIC, Agent, Timeline
+from treadle.simulator.clocks import GENERIC, Actor, Agent, Timeline
 from treadle.simulator.code import Array
 from treadle.simulator.faults import SimulationError, Site
 from treadle.simulator.races import Access, Shadow
-
-if TYPE_CHECKING:
-    from treadle.simulator.warp import Warp
 
 POISON = 0xFF  # what unwritten memory holds: a NaN in every float format
 WIDEST = 32  # bytes in one access
@@ -119,7 +115,7 @@ class SharedMemory:
 
     def touch(
         self,
-        warp: Warp,
+        warp: Actor,
         access: Access,
         addresses: Array,
         size: int,

@@ -8,16 +8,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
-from treadle.simulator.clocks import Agent
+from treadle.simulator.clocks import Actor, Agent, Timeline
 from treadle.simulator.code import Array, Mask
-
-if TYPE_CHECKING:
-    from treadle.simulator.block import Block
-    from treadle.simulator.warp import Warp
+from treadle.simulator.waiting import Activity
 
 
 @dataclass(slots=True, eq=False)
@@ -28,22 +25,30 @@ class Operation:
     writes: frozenset[int] = frozenset()  # registers that nothing may touch until then
 
 
+class Issuer(Actor, Protocol):
+    """A warp, as far as its queues need to know it."""
+
+    everyone: Array
+    being_read: dict[int, Operation]
+    being_written: dict[int, Operation]
+
+
 class Queue:
     """Operations that have yet to land."""
 
-    def __init__(self, block: Block, agent: Agent) -> None:
-        self.block, self.agent = block, agent
+    def __init__(self, activity: Activity, agent: Agent) -> None:
+        self.activity, self.agent = activity, agent
         self.flying: deque[Operation] = deque()
 
     def launch(self, operation: Operation) -> None:
         if not self.flying:
-            self.block.busy_queues.append(self)
+            self.activity.busy_queues.append(self)
         self.flying.append(operation)
 
     def land_next(self) -> None:
         operation = self.flying.popleft()
         if not self.flying:
-            self.block.busy_queues.remove(self)
+            self.activity.busy_queues.remove(self)
         effect, operation.effect = operation.effect, None
         assert effect is not None
         effect()
@@ -68,21 +73,21 @@ class WarpQueue(Queue):
     A hardware counter of outstanding operations is the same thing with a `commit` after every `issue`.
     """
 
-    def __init__(self, warp: Warp, agent: Agent) -> None:
-        super().__init__(warp.block, agent)
-        self.warp = warp
-        self.committed = np.zeros(len(warp.lanes), np.int64)
+    def __init__(self, warp: Issuer, agent: Agent, activity: Activity, timeline: Timeline, checks: bool) -> None:
+        super().__init__(activity, agent)
+        self.warp, self.timeline, self.checks = warp, timeline, checks
+        self.committed = np.zeros(len(warp.everyone), np.int64)
         self.pending: deque[_Pending] = deque()
 
     def stamp(self) -> int:
         """For an operation that gets none from touching shared memory."""
-        return self.block.timeline.stamp(self.agent, self.warp.instruction)
+        return self.timeline.stamp(self.agent, self.warp.instruction)
 
     def issue(self, operation: Operation, mask: Mask = None) -> None:
         lanes = self.warp.everyone if mask is None else mask
         self.launch(operation)
         self.pending.append(_Pending(operation, self.committed, lanes, lanes, lanes))
-        if self.block.settings.checks:
+        if self.checks:
             self.warp.being_read.update(dict.fromkeys(operation.reads, operation))
             self.warp.being_written.update(dict.fromkeys(operation.writes, operation))
 

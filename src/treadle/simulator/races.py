@@ -6,7 +6,7 @@ Its size depends on the block's shared memory and warps, never on how long the k
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, NoReturn
+from typing import Literal, NoReturn
 
 import numpy as np
 
@@ -16,15 +16,13 @@ from treadle.simulator.clocks import (
     INSTRUCTION_MASK,
     LANE_MASK,
     LANE_SHIFT,
+    Actor,
     Agent,
     Clock,
     Timeline,
 )
 from treadle.simulator.code import Array
 from treadle.simulator.faults import SimulationError
-
-if TYPE_CHECKING:
-    from treadle.simulator.warp import Warp
 
 Access = Literal["read", "written", "updated"]  # an update is atomic, so two of them do not race
 
@@ -41,7 +39,7 @@ class Shadow:
 
     def access(
         self,
-        warp: Warp,
+        warp: Actor,
         access: Access,
         addresses: Array,
         size: int,

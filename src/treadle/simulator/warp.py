@@ -4,30 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 
+from treadle.simulator.block import Block
 from treadle.simulator.clocks import ASYNC, GENERIC, Private, new_clock
 from treadle.simulator.code import Array, Instruction, Mask
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import LocalMemory
 from treadle.simulator.queues import Operation, WarpQueue
+from treadle.simulator.waiting import Wait
 
-if TYPE_CHECKING:
-    from treadle.simulator.block import Block
-
-
-@dataclass(slots=True)
-class Wait:
-    """Why a path cannot go on.
-
-    When nothing else can happen, a "poll" times out, and a wait for "other blocks" lets those run first.
-    """
-
-    ready: Callable[[], bool]
-    describe: Callable[[], str]
-    kind: Literal["block", "poll", "other blocks", "lanes"] = "block"
+Run = Callable[["Warp", Mask], bool | None]
+"""Executes one instruction. It returns True to end the warp's turn, as it must after `wait` or `exit`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -125,7 +115,7 @@ class Warp:
 
     def exit(self, mask: Mask) -> bool:
         self.alive = self.alive & ~self._leave(mask)
-        self.block.progress += 1
+        self.block.activity.progress += 1
         return True
 
     def converge(self, members: Array, mask: Mask) -> bool:
@@ -150,8 +140,9 @@ class Warp:
 
     def queue(self, name: str, proxy: int = GENERIC, ordered: bool = False) -> WarpQueue:
         if name not in self.queues:
-            agent = self.block.timeline.agent(f"warp {self.index}'s {name}", proxy, asynchronous=True, ordered=ordered)
-            self.queues[name] = WarpQueue(self, agent)
+            block = self.block
+            agent = block.timeline.agent(f"warp {self.index}'s {name}", proxy, asynchronous=True, ordered=ordered)
+            self.queues[name] = WarpQueue(self, agent, block.activity, block.timeline, block.checks)
         return self.queues[name]
 
     def time(self) -> int:

@@ -13,9 +13,9 @@ from treadle.simulator.amdgcn.decoding import Decoding, Reader, family
 from treadle.simulator.amdgcn.registers import LANES, WORD, Registers, executing_lanes, pair
 from treadle.simulator.amdgcn.transfers import Form, atomic_update, in_pieces, loaded, stored
 from treadle.simulator.atomics import update_in_turn
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.faults import SimulationError
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 PER_LANE = 1 << 23  # ADD_TID_ENABLE, in a descriptor's last word: only the one for scratch has it
 _DATA_FORMAT = 0xF << 15  # in the same word; with none, a descriptor reaches nothing

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from treadle.simulator.amdgcn.decoding import Decoding, decodes, family
 from treadle.simulator.amdgcn.registers import MODE, Registers
-from treadle.simulator.code import Mask, Run
+from treadle.simulator.code import Mask
 from treadle.simulator.decoding import Unknown, trap
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.queues import Operation, WarpQueue
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 # The wave's queues. The first is counted by vmcnt. The other two share lgkmcnt, and scalar loads return in any order.
 VECTOR_MEMORY, LDS, SCALAR_MEMORY = "memory access", "LDS access", "scalar load"
@@ -96,7 +96,7 @@ def _trap(d: Decoding) -> Run:
 def _barrier(d: Decoding) -> Run:
     def run(warp: Warp, _: Mask) -> bool:
         barrier = warp.block.barrier(0)
-        return barrier.wait(warp, barrier.arrive(warp, None), None)
+        return warp.wait(barrier.wait(warp, barrier.arrive(warp, None)), None)
 
     return run
 

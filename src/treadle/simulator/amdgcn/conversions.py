@@ -11,9 +11,10 @@ from treadle.simulator.amdgcn.control import FP16_OVERFLOW
 from treadle.simulator.amdgcn.decoding import Decoding, family
 from treadle.simulator.amdgcn.registers import MODE
 from treadle.simulator.amdgcn.vectors import define, dtype_of, join, running, source, target
-from treadle.simulator.code import Array, Run
+from treadle.simulator.code import Array
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.rounding import BF16, E4M3, E5M2, F16, F32, Direction, Format
+from treadle.simulator.warp import Run
 
 _DIRECTIONS: tuple[Direction, ...] = ("even", "up", "down", "zero")
 _EIGHT_BITS = {

@@ -12,8 +12,9 @@ import numpy as np
 from treadle.simulator.amdgcn import registers as reg
 from treadle.simulator.amdgcn.registers import VGPRS, WORD, Registers, spread
 from treadle.simulator.amdgcn.syntax import Module, Statement
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
+from treadle.simulator.warp import Run
 
 Reader = Callable[[Registers], Array]
 ScalarReader = Callable[[Registers], int]

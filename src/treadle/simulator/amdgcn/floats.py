@@ -21,8 +21,9 @@ from treadle.simulator.amdgcn.vectors import (
     source,
     target,
 )
-from treadle.simulator.code import Array, Lanewise, Run
+from treadle.simulator.code import Array, Lanewise
 from treadle.simulator.rounding import BF16, F16, F32, exactly, fma64, odd_sum
+from treadle.simulator.warp import Run
 
 _APPROXIMATE: dict[str, Lanewise] = {
     "exp": np.exp2,

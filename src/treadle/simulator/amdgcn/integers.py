@@ -10,8 +10,9 @@ from treadle.simulator.amdgcn.decoding import Decoding, family
 from treadle.simulator.amdgcn.registers import LANE, spread
 from treadle.simulator.amdgcn.scalars import RELATIONS
 from treadle.simulator.amdgcn.vectors import define, dtype_of, join, lanewise, operation
-from treadle.simulator.code import Array, Lanewise, Run
+from treadle.simulator.code import Array, Lanewise
 from treadle.simulator.decoding import by_truth_table
+from treadle.simulator.warp import Run
 
 _LANES_BELOW = (np.uint64(1) << LANE.astype(np.uint64)) - np.uint64(1)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from treadle.simulator.amdgcn.decoding import Decoding, Reader, decodes, family
 from treadle.simulator.amdgcn.registers import LANE, LANES, Registers, executing, executing_lanes
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 _ROW, _COLUMN = LANE & ~15, LANE & 15
 _NOBODY = -1

@@ -12,10 +12,10 @@ from treadle.simulator.amdgcn.lanes import swizzle_origins
 from treadle.simulator.amdgcn.registers import LANE, LANES, Registers, executing_lanes
 from treadle.simulator.amdgcn.transfers import Form, atomic_update, in_pieces, loaded, stored
 from treadle.simulator.atomics import update_in_turn
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.races import Access
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 # The order in which the banks serve a 16-byte read, in groups of four lanes; the upper 32 lanes follow alike.
 _WIDE_READ_ORDER = {32: (0, 5, 1, 4, 2, 7, 3, 6), 64: (0, 3, 5, 6, 1, 2, 4, 7)}

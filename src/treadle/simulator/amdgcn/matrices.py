@@ -11,9 +11,9 @@ from treadle.simulator.amdgcn.conversions import eight_bit_format
 from treadle.simulator.amdgcn.decoding import Decoding, family, span_of
 from treadle.simulator.amdgcn.floats import widener
 from treadle.simulator.amdgcn.registers import LANES, Registers, rows
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 _BYTES = {"f64": 8, "f32": 4, "i32": 4, "xf32": 4, "f16": 2, "bf16": 2, "i8": 1, "fp8": 1, "bf8": 1}
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from treadle.simulator.amdgcn.decoding import DECODERS, Decoding, ScalarReader, family
 from treadle.simulator.amdgcn.registers import SCC, WORD, signed
-from treadle.simulator.code import Mask, Run
-from treadle.simulator.warp import Warp
+from treadle.simulator.code import Mask
+from treadle.simulator.warp import Run, Warp
 
 Condition = Callable[..., object]
 """From the exact result and the sources, to SCC."""

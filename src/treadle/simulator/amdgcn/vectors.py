@@ -12,9 +12,9 @@ import numpy as np
 from treadle.simulator.amdgcn.decoding import DECODERS, Decoding, Reader, family
 from treadle.simulator.amdgcn.lanes import data_parallel
 from treadle.simulator.amdgcn.registers import MODE, WORD, Registers, bits_of, executing, lanes_of, spread
-from treadle.simulator.code import Array, Lanewise, Mask, Run
+from treadle.simulator.code import Array, Lanewise, Mask
 from treadle.simulator.decoding import Unknown
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 Writer = Callable[[Registers, Array, Mask], None]
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.bits import interleave
 from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.symbols import LANES, storage
 from treadle.simulator.ptx.syntax import Group, Name, Operand, width
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 # Where each state space lies among generic addresses. Global addresses are the host's, far below.
 WINDOWS = {"shared": 1 << 60, "local": 2 << 60}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from treadle.simulator.atomics import UPDATES, compare_and_swap, exchange, update_in_turn
-from treadle.simulator.code import Array, Lanewise, Mask, Run
+from treadle.simulator.code import Array, Lanewise, Mask
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.accesses import (
     CACHE_HINTS,
@@ -23,7 +23,7 @@ from treadle.simulator.ptx.integers import signed_as
 from treadle.simulator.ptx.symbols import storage
 from treadle.simulator.ptx.syntax import width
 from treadle.simulator.rounding import F32
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 _ON_INTEGERS: dict[str, Lanewise] = UPDATES | {"exch": exchange, "cas": compare_and_swap}
 

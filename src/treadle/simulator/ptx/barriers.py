@@ -7,14 +7,14 @@ from collections import Counter
 import numpy as np
 
 from treadle.simulator.barriers import PhaseBarrier
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.accesses import SCOPES, shared_address, state_space
 from treadle.simulator.ptx.decoding import Decoding, decodes
 from treadle.simulator.ptx.symbols import LANES, storage
 from treadle.simulator.ptx.warpwide import among_members
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 NAMED_BARRIERS = 16
 
@@ -41,7 +41,7 @@ def _named_barrier(d: Decoding) -> Run:
         barrier = warp.block.barrier(number)
         meeting = barrier.arrive(warp, threads and threads // LANES)
         if action != "red":
-            return action == "arrive" or barrier.wait(warp, meeting, mask)
+            return action == "arrive" or warp.wait(barrier.wait(warp, meeting), mask)
         meeting.votes += vote(warp)[warp.active(mask)].tolist()
 
         def reduce() -> None:
@@ -49,7 +49,7 @@ def _named_barrier(d: Decoding) -> Run:
             result = sum(votes) if reduction == "popc" else all(votes) if reduction == "and" else any(votes)
             write(warp, np.full(LANES, result, storage(type)), mask)
 
-        return barrier.wait(warp, meeting, mask, reduce)
+        return warp.wait(barrier.wait(warp, meeting, reduce), mask)
 
     return run
 
@@ -157,6 +157,6 @@ def _wait(d: Decoding) -> Run:
             else:
                 unfinished.append(barrier)
         write(warp, over, mask)
-        return bool(unfinished) and unfinished[0].poll(warp, warp.mask)
+        return bool(unfinished) and warp.wait(unfinished[0].poll(), warp.mask)
 
     return run

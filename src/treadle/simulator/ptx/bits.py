@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown, by_truth_table
 from treadle.simulator.ptx.decoding import Decoding, decodes, integers, listed, plain
 from treadle.simulator.ptx.symbols import LANES, storage
 from treadle.simulator.ptx.syntax import width
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 TIMERS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from treadle.simulator.code import Array, Lanewise, Mask, Run
+from treadle.simulator.code import Array, Lanewise, Mask
 from treadle.simulator.ptx.decoding import Decoding, decodes, integers, is_float, listed
 from treadle.simulator.ptx.floats import format_of
 from treadle.simulator.ptx.symbols import storage
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 _ORDERED: dict[str, Lanewise] = {
     "eq": np.equal,

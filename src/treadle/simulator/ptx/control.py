@@ -9,14 +9,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from treadle.simulator.code import Mask, Run
+from treadle.simulator.code import Mask
 from treadle.simulator.decoding import Unknown, trap
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.accesses import load
 from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.symbols import LANES
 from treadle.simulator.ptx.syntax import Function, Name, Operand, Variable
-from treadle.simulator.warp import Wait, Warp
+from treadle.simulator.waiting import Wait
+from treadle.simulator.warp import Run, Warp
 
 REGISTER_FILE = 65536
 _CONVERSION = re.compile(rb"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z)?([a-zA-Z%])")

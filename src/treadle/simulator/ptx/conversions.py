@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from treadle.simulator.code import Array, Lanewise, Run
+from treadle.simulator.code import Array, Lanewise
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.ptx.bits import interleave
 from treadle.simulator.ptx.decoding import Decoding, decodes, integers, is_float
 from treadle.simulator.ptx.floats import DIRECTIONS, canonical_nan, clamping, flush_bits, format_of
 from treadle.simulator.ptx.symbols import storage
 from treadle.simulator.rounding import BF16, F16, F32, F64, TF32, TO_INTEGER, odd_integer
+from treadle.simulator.warp import Run
 
 _TO_WHOLE = ("rni", "rzi", "rmi", "rpi")
 

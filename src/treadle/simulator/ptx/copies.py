@@ -9,7 +9,7 @@ import numpy as np
 from treadle.launching import TensorMap
 from treadle.simulator.barriers import PhaseBarrier
 from treadle.simulator.clocks import ASYNC, Agent
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import require_aligned
@@ -19,7 +19,7 @@ from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.syntax import Operand
 from treadle.simulator.ptx.tensor_maps import CHUNK, Box, box_addresses, fetch
 from treadle.simulator.queues import Operation, WarpQueue
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 Transfers = Callable[[Warp, Mask], Iterator[tuple[int, Box, Array]]]
 """For each active lane: its number, its box, and the shared addresses of that box's chunks."""
@@ -201,7 +201,7 @@ def _begin(warp: Warp, lane: int, box: Box, chunks: Array, loads: bool, agent: A
     stamp = block.shared.touch(warp, "written" if loads else "read", chunks, CHUNK, agent, lanes=np.array([lane]))
 
     def require_finished() -> None:
-        if block.settings.checks and stamp > agent.finished:
+        if block.checks and stamp > agent.finished:
             site = block.timeline.site(stamp, "written" if loads else "read")
             raise SimulationError("in flight", "the block ends while a bulk copy still uses its shared memory", [site])
 

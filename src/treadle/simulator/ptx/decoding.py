@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from treadle.simulator.code import Array, Lanewise, Mask, Run
+from treadle.simulator.code import Array, Lanewise, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.symbols import SPECIAL_REGISTERS, Symbols, storage
 from treadle.simulator.ptx.syntax import Function, Group, Name, Operand, Statement, is_type, literal_bits, width
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 
 class Decoding:

@@ -8,11 +8,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from treadle.simulator.code import Array, Lanewise, Run
+from treadle.simulator.code import Array, Lanewise
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.ptx.decoding import Decoding, decodes
 from treadle.simulator.ptx.symbols import storage
 from treadle.simulator.rounding import BF16, E4M3, E5M2, F16, F32, F64, TF32, Direction, Format, exactly, fma64, odd_sum
+from treadle.simulator.warp import Run
 
 FORMATS = {"f16": F16, "bf16": BF16, "f32": F32, "f64": F64, "tf32": TF32, "e4m3": E4M3, "e5m2": E5M2}
 DIRECTIONS: dict[str, Direction] = {"rn": "even", "rna": "away", "rz": "zero", "rm": "down", "rp": "up"}

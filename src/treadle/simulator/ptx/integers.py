@@ -6,12 +6,12 @@ import operator
 
 import numpy as np
 
-from treadle.simulator.code import Array, Lanewise, Mask, Run
+from treadle.simulator.code import Array, Lanewise, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.ptx.decoding import Decoding, decodes, integers
 from treadle.simulator.ptx.symbols import storage
 from treadle.simulator.ptx.syntax import width
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 
 def signed_as(type: str, function: Lanewise) -> Lanewise:

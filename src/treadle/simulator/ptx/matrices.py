@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.ptx.accesses import shared_address, state_space
 from treadle.simulator.ptx.decoding import Decoding, decodes, integers, is_float, listed
@@ -22,7 +22,7 @@ from treadle.simulator.ptx.symbols import LANES
 from treadle.simulator.ptx.syntax import Operand, width
 from treadle.simulator.ptx.warpwide import aligned
 from treadle.simulator.rounding import fma64
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 ROW_BYTES = 16
 

@@ -7,12 +7,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from treadle.simulator.code import Array, Mask, Run
+from treadle.simulator.code import Array, Mask
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.decoding import Decoding, decodes, integers, listed, plain
 from treadle.simulator.ptx.symbols import LANES
 from treadle.simulator.ptx.syntax import Operand
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 _LANE = np.arange(LANES, dtype=np.uint32)
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from treadle.simulator.clocks import ASYNC
-from treadle.simulator.code import Array, Instruction, Mask, Run
+from treadle.simulator.code import Array, Instruction, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import SharedMemory
@@ -17,7 +17,7 @@ from treadle.simulator.ptx.syntax import width
 from treadle.simulator.ptx.tensor_maps import CHUNK, swizzle
 from treadle.simulator.ptx.warpwide import aligned
 from treadle.simulator.queues import Operation, WarpQueue
-from treadle.simulator.warp import Warp
+from treadle.simulator.warp import Run, Warp
 
 ROWS_PER_WARP = 16
 DEPTH_BYTES = 32  # of one instruction, along K
@@ -87,9 +87,9 @@ def _multiply(d: Decoding) -> Run:
 
     def run(warp: Warp, mask: Mask) -> None:
         shared, queue, accumulates = warp.block.shared, _queue(warp), keeps(warp, mask)
-        if warp.index // 4 * 4 + 4 > len(warp.block.warps):
+        if warp.index // 4 * 4 + 4 > warp.block.activity.warps:
             raise SimulationError("undefined", "the warp is not in a whole warpgroup")
-        if warp.block.settings.checks:
+        if warp.block.checks:
             _require_ordered(warp, writes, reads)
         b_chunks = chunks = operand_chunks(b_of(warp, mask), n, b_mn_major)
         if a_of is not None:
