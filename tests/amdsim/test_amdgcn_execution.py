@@ -279,7 +279,7 @@ def test_arguments_and_the_grid_arrive_as_the_metadata_lays_them_out(chip, inreg
         body += f"%p{n} = getelementptr i32, ptr addrspace(1) %out, i32 {n}\nstore i32 %v{n}, ptr addrspace(1) %p{n}\n"
     out = np.zeros(6, np.int32)
     text = compiled(chip, f"ptr addrspace(1) {inreg} %out, i8 {inreg} %a, i64 {inreg} %b, i16 %c", body)
-    launch(text, chip, [out], grid=(2, 3, 4), threads=128, scalars=(-5, 77 << 32, -300))
+    launch(text, chip, [out], grid=(2, 3, 4), threads=128, scalars=(-5, 77 << 32, -300), checks=False)  # the last wins
     assert out.tolist() == [3, 256, 3, -5, 77, -300]
 
 

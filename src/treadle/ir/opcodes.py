@@ -221,7 +221,7 @@ OPCODES |= {
     # (low, high, bits): the low word of the pair, shifted right by less than 32 bits.
     **_rows("funnel", _same),
     # (predicate, address, *other) and (predicate, address, *words), with the attributes of `load` and `store`.
-    # A {partial} load may take bytes beside the wanted ones.
+    # A {partial} load may take bytes beside the wanted ones. The parts of one tile's store share a {store} number.
     **_rows("load_global", lambda types, _: list(types[2:]), Effect.READ),
     **_rows("store_global", _nothing, Effect.WRITE),
     # (predicate, address, *values), with the attributes of `atomic`. {packed} is the type of a u32's two halves,

@@ -129,6 +129,7 @@ class _Access:
 
     def store(self) -> None:
         builder, first = self.builder, self.lowering.is_first_copy(self.layout.threads if self.layout else None)
+        self.attrs["store"] = next(self.lowering.store_numbers)
 
         def emit(wanted: Value, address: Value, words: list[Value]) -> None:
             builder.op("store_global", [builder.emit("and", wanted, first), address, *words], **self.attrs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -45,6 +46,7 @@ class Lowering(ABC):
         )
         self.scalars: dict[Value, Value] = {}  # a tile in shared memory stands here too, as its address
         self.tiles: dict[Value, Tile] = {}
+        self.store_numbers = itertools.count()  # these tell the simulator which instructions make up one store
         self.role = schedule.roles[0]
         self.thread = builder.assume_bits(
             builder.emit("thread_id"), (1 << (schedule.warps * machine.lanes - 1).bit_length()) - 1

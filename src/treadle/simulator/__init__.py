@@ -6,7 +6,7 @@ The modules here know no vendor. Each subpackage is a decoder, which turns text 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from importlib import import_module
 
@@ -22,7 +22,8 @@ from treadle.simulator.block import Launch
 from treadle.simulator.code import Kernel
 from treadle.simulator.counters import Counters, Report, Traffic
 from treadle.simulator.faults import SimulationError
-from treadle.simulator.memory import GlobalMemory, host_buffer
+from treadle.simulator.global_races import GlobalRaces
+from treadle.simulator.memory import GlobalMemory, Pointer, host_buffer
 from treadle.simulator.scheduler import run_launch
 from treadle.simulator.settings import Settings
 
@@ -47,7 +48,8 @@ def simulate(
     x, y, z = (*grid, 1, 1)[:3]
     blocks = blocks_to_launch(binary, (x, y, z), chosen.multiprocessors)
     parameters, _storage = host_buffer("parameters", kernel.pack(_entry_arguments(binary, (x, y, z), arguments)))
-    memory = GlobalMemory([*regions, parameters, *(region for region, _ in kernel.variables)])
+    own_regions = [parameters, *(region for region, _ in kernel.variables)]
+    memory = GlobalMemory([*regions, *own_regions], _pointers(binary, arguments))
     report = Report(binary.name)
     if x * y * z:
         launch = Launch(
@@ -60,6 +62,7 @@ def simulate(
             Counters(report, kernel.machine),
             chosen,
             programs_per_block=-(-x * y * z // math.prod(blocks)),
+            races=GlobalRaces(memory) if chosen.checks else None,
         )
         with np.errstate(all="ignore"):
             run_launch(launch)
@@ -73,6 +76,12 @@ def _decode(target: str, assembly: str, entry: str) -> Kernel:
             kernel: Kernel = import_module(f"{__name__}.{package}").decode(assembly, entry)
             return kernel
     raise TreadleError(f"there is no simulator for the target {target!r}")
+
+
+def _pointers(binary: Binary, arguments: Sequence[float | TensorMap]) -> Iterator[Pointer]:
+    for argument, type in zip(arguments, binary.parameters, strict=True):
+        if not isinstance(argument, TensorMap) and (pointee := dtype_named(type).pointee):
+            yield Pointer(int(argument), pointee.bytes)
 
 
 def _entry_arguments(binary: Binary, grid: Grid, arguments: Sequence[float | TensorMap]) -> list[int | TensorMap]:

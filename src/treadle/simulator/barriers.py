@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from treadle.simulator.clocks import ASYNC, CAUSAL, GENERIC, Actor, Agent, Clock, Timeline, new_clock
+from treadle.simulator.clocks import ASYNC, CAUSAL, GENERIC, Actor, Agent, Clock, Timeline
 from treadle.simulator.code import Array, Instruction
 from treadle.simulator.faults import SimulationError, Site
 from treadle.simulator.queues import Queue
@@ -22,7 +22,7 @@ class Meeting:
     """One use of a hardware barrier, from the first arrival to the release."""
 
     expected: int | None  # warps; None for all that have not exited
-    clock: Clock = field(default_factory=new_clock)
+    clock: Clock = field(default_factory=Clock)
     arrivals: dict[Actor, Instruction] = field(default_factory=dict)
     votes: list[Any] = field(default_factory=list)  # for barriers that reduce
     released: bool = False
@@ -45,7 +45,7 @@ class CountingBarrier:
             message = f"{self.name} is used for {expected or everybody} warps and for {meeting.expected or everybody}"
             raise SimulationError("undefined", message, [instruction.site(other.agent.name)])
         meeting.arrivals[warp] = warp.instruction
-        np.maximum(meeting.clock, warp.clock, out=meeting.clock)
+        meeting.clock.join(warp.clock)
         self.activity.progress += 1
         self.release_if_complete()
         return meeting
@@ -53,7 +53,7 @@ class CountingBarrier:
     def wait(self, warp: Actor, meeting: Meeting, then: Callable[[], None] = lambda: None) -> Wait:
         def ready() -> bool:
             if meeting.released:
-                np.maximum(warp.clock, meeting.clock, out=warp.clock)
+                warp.clock.join(meeting.clock)
                 then()
             return meeting.released
 
@@ -91,7 +91,7 @@ class PhaseBarrier:
             raise SimulationError("undefined", f"{self.name} is set up for {count} arrivals")
         self.count, self.missing, self.bytes, self.phase = count, count, 0, 0
         self.valid, self.created = True, created  # the stamp of the write that set it up
-        self.gathering, self.completed = new_clock(), new_clock()
+        self.gathering, self.completed = Clock(), Clock()
         self.unseen: Instruction | None = None  # what completed the last phase, until a wait has seen that
         self.watchers: dict[Agent, int] = {}  # the stamps of the waits that have seen it
         self.raisers: dict[Agent, int] = {}  # the stamps of whatever has given this phase more to wait for
@@ -107,10 +107,12 @@ class PhaseBarrier:
 
     def follow(self, warp: Actor, releasing: Array | None = None) -> None:
         """This phase ends after what `warp` has done so far, and makes visible what the `releasing` lanes know of."""
-        np.maximum(self.gathering[CAUSAL], warp.clock[CAUSAL], out=self.gathering[CAUSAL])
+        self.gathering.join_causally(warp.clock)
         if releasing is not None:
-            known = warp.private.known_to(releasing, warp.clock[:CAUSAL])
-            np.maximum(self.gathering[:CAUSAL], known, out=self.gathering[:CAUSAL])
+            rows = self.gathering.stamps[:CAUSAL]
+            np.maximum(rows, warp.private.known_to(releasing, warp.clock.stamps[:CAUSAL]), out=rows)
+            self.gathering.releases |= warp.private.releases_known_to(releasing, warp.clock)
+            self.gathering.fenced |= warp.clock.fenced
 
     def vouch(self, agent: Agent, stamp: int) -> None:
         """Whoever sees this phase complete comes after `agent`'s operations up to `stamp`."""
@@ -134,7 +136,7 @@ class PhaseBarrier:
             raise SimulationError("undefined", f"{self.name} cannot count {self.bytes} bytes")
         if self.missing == 0 and self.bytes == 0:
             self.phase, self.missing, self.unseen = self.phase + 1, self.count, instruction
-            self.completed = self.gathering.copy()
+            self.completed.join(self.gathering)
             if self.checks:
                 self._require_timely(instruction.site("the phase ends"))
             self.watchers.clear()
@@ -143,11 +145,11 @@ class PhaseBarrier:
     def _require_timely(self, end: Site) -> None:
         """In this run the phase has ended late enough. In every other order of the warps, it must do so too."""
         for agent, stamp in self.watchers.items():
-            if stamp > self.completed[CAUSAL, agent.index]:
+            if stamp > self.completed.stamps[CAUSAL, agent.index]:
                 message = f"{self.name} can run a phase ahead of {agent.name}, which would then wait for ever"
                 raise SimulationError("deadlock", message, [self.timeline.site(stamp, "waited for"), end])
         for agent, stamp in self.raisers.items():
-            if stamp > self.completed[GENERIC, agent.index]:
+            if stamp > self.completed.stamps[GENERIC, agent.index]:
                 message = f"a phase of {self.name} can end before it is told to wait for a copy"
                 raise SimulationError("race", message, [self.timeline.site(stamp, "told"), end])
 
@@ -155,17 +157,18 @@ class PhaseBarrier:
         """Whether the last phase of this parity is over. If so, `warp` comes after all that arrived in it."""
         if self.phase % 2 == parity:
             return False
-        rows = slice(None) if acquires else CAUSAL
-        np.maximum(warp.clock[rows], self.completed[rows], out=warp.clock[rows])
         if acquires:
+            warp.clock.join(self.completed)
             warp.private.share(self.completed)
+        else:
+            warp.clock.join_causally(self.completed)
         stamp = self.timeline.stamp(warp.agent, warp.instruction)
-        self.watchers[warp.agent] = warp.clock[CAUSAL, warp.agent.index] = stamp
+        self.watchers[warp.agent] = warp.clock.stamps[CAUSAL, warp.agent.index] = stamp
         if self.unseen is not None:
             self.unseen = None
             for agent in self.timeline.agents:
                 if agent.asynchronous:
-                    agent.finished = max(agent.finished, int(self.completed[agent.proxy, agent.index]))
+                    agent.finished = max(agent.finished, int(self.completed.stamps[agent.proxy, agent.index]))
         return True
 
     def poll(self) -> Wait:

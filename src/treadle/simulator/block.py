@@ -11,7 +11,9 @@ from treadle.simulator.barriers import CountingBarrier, PhaseBarrier
 from treadle.simulator.clocks import Timeline
 from treadle.simulator.code import Kernel
 from treadle.simulator.counters import Counters
+from treadle.simulator.global_races import GlobalRaces
 from treadle.simulator.memory import GlobalMemory, SharedMemory
+from treadle.simulator.releases import Program
 from treadle.simulator.settings import Settings
 from treadle.simulator.waiting import Activity
 
@@ -27,6 +29,7 @@ class Launch:
     counters: Counters
     settings: Settings
     programs_per_block: int = 1
+    races: GlobalRaces | None = None  # none if they are not checked
 
 
 class Block:
@@ -36,6 +39,7 @@ class Block:
         self.memory, self.counters = launch.memory, launch.counters
         self.checks = settings.checks
         self.timeline = Timeline(kernel.instructions)
+        self.program, self.races = Program(f"block {position}", self.timeline), launch.races
         end = kernel.dynamic_shared_start + launch.shared_bytes
         self.shared = SharedMemory(kernel.shared_start, end, self.timeline, settings.checks)
         self.barriers: dict[int, CountingBarrier] = {}

@@ -8,9 +8,10 @@ me?" is `clock[stamps & AGENT_MASK] >= stamps`, and a stamp alone says what to b
 
 A clock has a row for each proxy. Ordinary accesses are held against GENERIC. Accesses by an engine that bypasses
 the ordinary path are held against ASYNC, which learns of ordinary accesses only when a proxy fence copies GENERIC to
-it. Both rows travel through every barrier, so the fence may stand anywhere between the two accesses.
+it. A fence may cover shared or global memory alone, so ASYNC_GLOBAL is the same for global memory. The rows travel
+through every barrier, so the fence may stand anywhere between the two accesses.
 
-A third row, CAUSAL, holds the waits on phase barriers. It also follows signals that make no memory visible.
+The last row, CAUSAL, holds the waits on phase barriers. It also follows signals that make no memory visible.
 
 A warp has one clock. What single lanes have done or waited for since the warp last converged is in it too, but is
 marked as `Private`: it counts only for those lanes.
@@ -18,7 +19,9 @@ marked as `Private`: it counts only for those lanes.
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
@@ -26,17 +29,29 @@ import numpy as np
 from treadle.simulator.code import Array, Instruction
 from treadle.simulator.faults import SimulationError, Site
 
-GENERIC, ASYNC, CAUSAL = 0, 1, 2
+GENERIC, ASYNC, ASYNC_GLOBAL, CAUSAL = range(4)
 LANE_SHIFT, INSTRUCTION_SHIFT, TIME_SHIFT = 8, 15, 34
 AGENT_MASK = (1 << LANE_SHIFT) - 1
 LANE_MASK = (1 << INSTRUCTION_SHIFT) - (1 << LANE_SHIFT)  # all ones: the whole warp, which is later than any lane
 INSTRUCTION_MASK = (1 << TIME_SHIFT) - (1 << INSTRUCTION_SHIFT)
 
-Clock = Array
 
+class Clock:
+    __slots__ = ("fenced", "releases", "stamps")
 
-def new_clock() -> Clock:
-    return np.zeros((3, AGENT_MASK + 1), np.int64)
+    def __init__(self) -> None:
+        self.stamps = np.zeros((CAUSAL + 1, AGENT_MASK + 1), np.int64)
+        self.releases = 0  # those of other programs that its owner comes after, as bits: see `releases.py`
+        self.fenced = 0  # those that a proxy fence for global memory has followed
+
+    def join(self, other: Clock) -> None:
+        np.maximum(self.stamps, other.stamps, out=self.stamps)
+        self.releases |= other.releases
+        self.fenced |= other.fenced
+
+    def join_causally(self, other: Clock) -> None:
+        """Come after `other` in time, without seeing its memory."""
+        np.maximum(self.stamps[CAUSAL], other.stamps[CAUSAL], out=self.stamps[CAUSAL])
 
 
 @dataclass(slots=True, eq=False)
@@ -50,27 +65,44 @@ class Agent:
 
     def record(self, clock: Clock, stamp: int) -> None:
         """Make `clock` come after this agent's accesses up to `stamp`."""
-        rows = clock[: self.proxy + 1, self.index]
+        rows = clock.stamps[: GENERIC + 1 if self.proxy == GENERIC else CAUSAL, self.index]
         np.maximum(rows, stamp, out=rows)
 
 
 class Private:
-    """For some of a warp's own agents: the last stamp that all its lanes know of, and the lanes that know more."""
+    """What only some lanes of a warp know. In `lockstep`, the lanes of a warp know everything together."""
 
-    def __init__(self, width: int) -> None:
-        self.width = width
+    def __init__(self, width: int, lockstep: bool) -> None:
+        self.width, self.lockstep, self.everyone = width, lockstep, np.ones(width, bool)
+        # For some of the warp's own agents: the last stamp that all lanes know of, and the lanes that know more.
         self.agents: dict[int, tuple[int, Array]] = {}
+        self.releases: Array | None = None  # those that each lane has acquired
 
     def add(self, agent: Agent, clock: Clock, lanes: Array) -> None:
         """Call this before `clock` learns what only `lanes` know."""
+        if self.lockstep:
+            return
         if agent.index not in self.agents:
-            self.agents[agent.index] = int(clock[GENERIC, agent.index]), np.zeros(self.width, bool)
+            self.agents[agent.index] = int(clock.stamps[GENERIC, agent.index]), np.zeros(self.width, bool)
         self.agents[agent.index][1][lanes] = True
+
+    def acquire(self, clock: Clock, lanes: Array, releases: Array) -> None:
+        """Each of `lanes` learns of its own set of `releases`."""
+        if self.releases is None:
+            self.releases = np.zeros(self.width, object)
+        np.bitwise_or.at(self.releases, lanes, releases)
+        if self.lockstep:
+            self.converge(clock)
+
+    def converge(self, clock: Clock) -> None:
+        self.agents.clear()
+        if self.releases is not None:
+            clock.releases, self.releases = self.releases_known_to(self.everyone, clock), None
 
     def share(self, clock: Clock) -> None:
         """All lanes have learnt `clock`."""
         for index, (common, lanes) in self.agents.items():
-            self.agents[index] = max(common, int(clock[GENERIC, index])), lanes
+            self.agents[index] = max(common, int(clock.stamps[GENERIC, index])), lanes
 
     def known_to(self, lanes: Array | None, rows: Array) -> Array:
         """The proxies' `rows` of the warp's clock, as far as these lanes know them together. None is no lane."""
@@ -79,6 +111,20 @@ class Private:
             if lanes is None or np.count_nonzero(knowing[lanes]) < np.count_nonzero(knowing):
                 rows[..., index] = np.minimum(rows[..., index], common)
         return rows
+
+    def is_common(self, agent: int, stamp: int) -> bool:
+        """Whether all lanes know of an access that the warp's clock has."""
+        return agent not in self.agents or stamp <= self.agents[agent][0]
+
+    def releases_known_to(self, lanes: Array, clock: Clock) -> int:
+        """To any of these lanes."""
+        acquired = [] if self.releases is None else self.releases[lanes].tolist()
+        return reduce(operator.or_, acquired, clock.releases)
+
+    def lanes_knowing(self, release: int, clock: Clock) -> Array | bool:
+        if clock.releases >> release & 1:
+            return True
+        return self.releases is not None and (self.releases >> release & 1).astype(bool)
 
 
 class Actor(Protocol):

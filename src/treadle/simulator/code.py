@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ class Instruction:
     writes: frozenset[int] = frozenset()
     guard: int | None = None  # a register of booleans: only the lanes where it differs from `negated` execute
     negated: bool = False
+    store: Hashable = None  # of a store to global memory: equal for the instructions of one store of the source
     index: int = 0  # set by `Kernel`
 
     def site(self, role: str) -> Site:
@@ -41,6 +42,7 @@ class Machine(NamedTuple):
     lanes: int
     banks: int = 32  # of shared memory, four bytes wide
     sector_bytes: int = 32
+    lockstep: bool = False  # each instruction of a warp is done, for all lanes, before its next
 
 
 @dataclass

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,11 +46,19 @@ def _cell(size: int) -> np.dtype[np.void]:
     return np.dtype((np.void, size))
 
 
+class Pointer(NamedTuple):
+    """An argument of the launch."""
+
+    address: int
+    element_bytes: int
+
+
 class GlobalMemory:
     """The process's own memory, of which a kernel may touch only the regions that it was given."""
 
-    def __init__(self, regions: Iterable[Region]) -> None:
+    def __init__(self, regions: Sequence[Region], pointers: Iterable[Pointer] = ()) -> None:
         self.map = RegionMap(regions)
+        self.regions, self.pointers = regions, list(pointers)
 
     def load(self, addresses: Array, size: int) -> Array:
         try:
@@ -96,6 +105,18 @@ class GlobalMemory:
             text.append(byte)
         return bytes(text)
 
+    def describe(self, address: int) -> str:
+        """As an element of each argument that it is in. Regions and pointers are taken to be in one order."""
+        holding = [region for region in self.regions if region.address <= address < region.end]
+        elements = []
+        for start, element_bytes in self.pointers:
+            if region := next((region for region in holding if region.address <= start < region.end), None):
+                holding.remove(region)
+                elements.append(f"element {(address - start) // element_bytes} of `{region.name}`")
+        if len(elements) > 1:
+            return f"{elements[0]} (which is also {' and '.join(elements[1:])})"
+        return elements[0] if elements else f"global address {address:#x}"
+
     def _stray(self, address: int, size: int) -> SimulationError:
         near = min(self.map.regions, key=lambda region: max(region.address - address, address + 1 - region.end))
         relative = f"byte {address - near.address} of `{near.name}`, which has {near.size}"
@@ -136,7 +157,7 @@ class SharedMemory:
         if agent is None:
             if lanes is not None:
                 warp.private.add(warp.agent, warp.clock, lanes)
-            warp.clock[GENERIC, warp.agent.index] = stamp
+            warp.clock.stamps[GENERIC, warp.agent.index] = stamp
         return stamp
 
     def overwritten(self, address: int, stamp: int) -> Site | None:

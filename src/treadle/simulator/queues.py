@@ -112,7 +112,7 @@ class WarpQueue(Queue):
     def signal(self, mask: Mask, effect: Callable[[int], None]) -> None:
         """Call `effect` once all earlier operations have landed, with the last stamp that these lanes vouch for."""
         # What a barrier has told the warp needs no `wait`, and must not pile up.
-        known = self.warp.clock[self.agent.proxy, self.agent.index]
+        known = self.warp.clock.stamps[self.agent.proxy, self.agent.index]
         stamp = self._retire(lambda entry: entry.operation.stamp <= known)
         covered = True
         for entry in self.pending:
@@ -134,4 +134,4 @@ class WarpQueue(Queue):
         if operation is not None:
             self.agent.record(warp.clock, operation.stamp)
             self.agent.finished = max(self.agent.finished, operation.stamp)
-        return int(warp.clock[self.agent.proxy, self.agent.index])
+        return int(warp.clock.stamps[self.agent.proxy, self.agent.index])

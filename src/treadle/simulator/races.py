@@ -56,7 +56,7 @@ class Shadow:
             self.writes, self.uses = self.writes.repeat(factor), self.uses.repeat(factor, axis=1)
         agent = self.timeline.author(stamp)
         row = None if access == "written" else self._row(agent, access)
-        known = warp.clock[agent.proxy]
+        known = warp.clock.stamps[agent.proxy]
         if agent.asynchronous and agent.ordered:
             known = known.copy()
             known[agent.index] = stamp
@@ -113,10 +113,10 @@ class Shadow:
     def _report(self, access: Access, other: Access, stamp: int, address: int, clock: Clock, proxy: int) -> NoReturn:
         author, sites = self.timeline.author(stamp), [self.timeline.site(stamp, other)]
         what = f"shared address {address:#x} is {access}"
-        if stamp <= clock[proxy, author.index]:
+        if stamp <= clock.stamps[proxy, author.index]:
             message = f"{what}, with no warp barrier since it was {other} for another lane"
             raise SimulationError("race", message, sites)
-        if stamp <= clock[GENERIC, author.index]:
+        if stamp <= clock.stamps[GENERIC, author.index]:
             message = f"{what} through the async proxy, with no proxy fence since it was {other} in the ordinary way"
             raise SimulationError("proxy fence", message, sites)
         if author.asynchronous and stamp > author.finished:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from treadle.simulator.barriers import CountingBarrier, Meeting
 from treadle.simulator.block import Block
-from treadle.simulator.clocks import ASYNC, GENERIC, Private, new_clock
+from treadle.simulator.clocks import ASYNC, ASYNC_GLOBAL, GENERIC, Clock, Private
 from treadle.simulator.code import Array, Instruction, Mask
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import LocalMemory
 from treadle.simulator.queues import Operation, WarpQueue
+from treadle.simulator.releases import Fences
 from treadle.simulator.waiting import Wait
 
 Run = Callable[["Warp", Mask], bool | None]
@@ -49,7 +51,10 @@ class Warp:
         self.parked = [Path(kernel.entry, self.alive)]
         self.instruction = kernel.instructions[kernel.entry]
         self.agent = block.timeline.agent(f"warp {index}")
-        self.clock, self.private = new_clock(), Private(len(self.lanes))
+        self.global_agent = block.timeline.agent(f"warp {index}")  # apart, as other lanes may know of its accesses
+        self.clock, self.private = Clock(), Private(len(self.lanes), kernel.machine.lockstep)
+        self.program, self.fences = block.program, Fences(len(self.lanes))
+        self.stores: dict[Instruction, int] = {}  # how often it has come to each global store since its last barrier
         self.queues: dict[str, WarpQueue] = {}
         self.being_read: dict[int, Operation] = {}
         self.being_written: dict[int, Operation] = {}
@@ -74,6 +79,8 @@ class Warp:
                 mask = chosen if mask is None else mask & chosen
                 if (active := int(np.count_nonzero(mask))) == width:
                     mask = None
+            if instruction.store is not None:
+                self.stores[instruction] = self.stores.get(instruction, 0) + 1
             if active:
                 if being_written or being_read:
                     self._require_landed(instruction)
@@ -121,7 +128,7 @@ class Warp:
     def converge(self, members: Array, mask: Mask) -> bool:
         """Hold the lanes in `mask` if some living `members` are elsewhere, and say whether it did."""
         if mask is None or not np.count_nonzero(missing := members & self.alive & ~mask):
-            self.private.agents.clear()
+            self.private.converge(self.clock)
             return False
         pc, arrived = self.pc - 1, mask
 
@@ -150,8 +157,21 @@ class Warp:
         self._time = max(self._time, self.block.steps) + 1000
         return self._time
 
-    def fence_proxies(self) -> None:
-        self.clock[ASYNC] = self.clock[GENERIC]
+    def fence_shared_proxies(self) -> None:
+        self.clock.stamps[ASYNC] = self.clock.stamps[GENERIC]
+
+    def fence_global_proxies(self, lanes: Array) -> None:
+        row = self.clock.stamps[ASYNC_GLOBAL]
+        np.maximum(row, self.private.known_to(lanes, self.clock.stamps[GENERIC]), out=row)
+        self.clock.fenced |= self.private.releases_known_to(lanes, self.clock)
+
+    def store_operation(self) -> Hashable:
+        """Which store of the source this instruction belongs to, and which trip. All warps of a role agree on that."""
+        return self.program, self.instruction.store, self.stores.get(self.instruction)
+
+    def arrive(self, barrier: CountingBarrier, expected: int | None) -> Meeting:
+        self.stores.clear()
+        return barrier.arrive(self, expected)
 
     def _running_lanes(self) -> Array:
         return self.everyone if self.mask is None else self.mask

@@ -23,13 +23,14 @@ def decode(text: str, entry_name: str) -> Kernel:
     module = parse(text)
     dispatch, variables = Dispatch(module, entry_name), host_buffer("the kernel's constants", bytes(module.data))
     addresses = module.labels | {name: variables[0].address + offset for name, offset in module.variables.items()}
-    instructions = [_instruction(statement, module, addresses) for statement in module.statements]
+    guesses = accesses.first_guesses(module.statements)
+    instructions = [_instruction(each, module, addresses, each.line in guesses) for each in module.statements]
     entry = module.labels[entry_name]
     if dispatch.preloaded:  # firmware that preloads arguments skips the prologue that would fetch them
         entry = next(module.labels[s.operands[0]] for s in module.statements[entry:] if s.opcode == "s_branch")
     return Kernel(
         entry_name,
-        Machine(LANES, banks=64 if module.chip == "gfx950" else 32, sector_bytes=64),
+        Machine(LANES, banks=64 if module.chip == "gfx950" else 32, sector_bytes=64, lockstep=True),
         [*instructions, Instruction(_past_the_end, "(the end of the code)", text.count("\n"))],
         entry,
         fresh(),
@@ -41,14 +42,15 @@ def decode(text: str, entry_name: str) -> Kernel:
     )
 
 
-def _instruction(statement: Statement, module: Module, addresses: Mapping[str, int]) -> Instruction:
-    decoding = Decoding(statement, module, addresses)
+def _instruction(statement: Statement, module: Module, addresses: Mapping[str, int], guesses: bool) -> Instruction:
+    decoding = Decoding(statement, module, addresses, guesses)
     with refusing(f"`{statement.opcode}`", Site("this", statement.span, statement.text, statement.line)):
         run = decoding.decode()
         if decoding.modifiers:
             raise Unknown(f"the simulator does not know it with {next(iter(decoding.modifiers))}")
     reads, writes = frozenset(decoding.reads), frozenset(decoding.writes)
-    return Instruction(run, statement.text, statement.line, statement.span, reads, writes)
+    store = (statement.span or statement.line, statement.discriminator) if decoding.stores_globally else None
+    return Instruction(run, statement.text, statement.line, statement.span, reads, writes, store=store)
 
 
 def _past_the_end(warp: Warp, _: Mask) -> None:

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from treadle.simulator.amdgcn.control import SCALAR_MEMORY, VECTOR_MEMORY, issue
+from treadle.ir import Span
+from treadle.simulator.amdgcn.control import SCALAR_MEMORY, VECTOR_MEMORY, complete_release, issue
 from treadle.simulator.amdgcn.decoding import Decoding, Reader, family
 from treadle.simulator.amdgcn.registers import LANES, WORD, Registers, executing_lanes, pair
+from treadle.simulator.amdgcn.syntax import Statement
 from treadle.simulator.amdgcn.transfers import Form, atomic_update, in_pieces, loaded, stored
 from treadle.simulator.atomics import update_in_turn
 from treadle.simulator.code import Array, Mask
 from treadle.simulator.faults import SimulationError
+from treadle.simulator.releases import PLAIN, Order
 from treadle.simulator.warp import Run, Warp
 
 PER_LANE = 1 << 23  # ADD_TID_ENABLE, in a descriptor's last word: only the one for scratch has it
 _DATA_FORMAT = 0xF << 15  # in the same word; with none, a descriptor reaches nothing
 _COHERENT, _STREAMING = ("glc", "sc0", "sc1", "scc"), ("slc", "nt")
+_ATOMIC = Order(strong=True, observes=True, reaches=True)  # the cache controls around it say the rest
 
 
 class Place(NamedTuple):
@@ -71,9 +74,33 @@ def _buffer(d: Decoding, offset: int, address: str, descriptor: str, shared_offs
     return locate
 
 
-def _transfer(
-    warp: Warp, lanes: Array, place: Place, size: int, data: Array | None = None, partly: bool = False
-) -> Array:
+class Manner(NamedTuple):
+    """How an instruction accesses global memory."""
+
+    order: Order | None  # None if it cannot race
+    partly: bool = False
+
+
+def _take_order(d: Decoding, observes: bool) -> Order:
+    """An access that goes past the compute unit's cache is how LLVM spells a volatile or an atomic one."""
+    passes_cache = "sc1" in d.modifiers or ("glc" in d.modifiers and "slc" not in d.modifiers)
+    d.flag(*_COHERENT, *_STREAMING)
+    return Order(strong=True, observes=observes, reaches=True) if passes_cache else PLAIN
+
+
+def first_guesses(statements: Sequence[Statement]) -> set[int]:
+    """The lines of the plain loads with which LLVM starts loops of compare-and-swap. A stale value does no harm."""
+    last_loads: dict[Span | None, int] = {}
+    guesses = set()
+    for statement in statements:
+        if "_load_" in statement.opcode:
+            last_loads[statement.span] = statement.line
+        elif "_atomic_cmpswap" in statement.opcode and statement.span in last_loads:
+            guesses.add(last_loads[statement.span])
+    return guesses
+
+
+def _transfer(warp: Warp, lanes: Array, place: Place, size: int, manner: Manner, data: Array | None = None) -> Array:
     """Load, or store `data`. Each dword past a buffer's range reads as zero, and is not written."""
     addresses, private, room = place
     if room is not None and np.count_nonzero(room < size):
@@ -81,22 +108,30 @@ def _transfer(
         for length in set(kept.tolist()) - {0}:
             rows = kept == length
             inside = None if data is None else data[rows, :length]
-            result[rows, :length] = _transfer(warp, lanes[rows], Place(addresses[rows]), length, inside, partly)
+            result[rows, :length] = _transfer(warp, lanes[rows], Place(addresses[rows]), length, manner, inside)
         return result
-    pieces, piece = in_pieces(addresses, size)
-    load: Callable[[Array, int], Array]
-    store: Callable[[Array, Array], None]
+    block, (pieces, piece) = warp.block, in_pieces(addresses, size)
+    if not private:
+        block.counters.global_request(warp.instruction, pieces, piece)
+    if data is not None:
+        _store_pieces(warp, lanes.repeat(size // piece), Place(pieces, private), data.reshape(-1, piece), manner)
+        return data
     if private:
-        owners = lanes.repeat(size // piece)
-        load, store = partial(warp.local.load, owners), partial(warp.local.store, owners)
-    else:
-        memory = warp.block.memory
-        load, store = memory.load_partly if partly else memory.load, memory.store
-        warp.block.counters.global_request(warp.instruction, pieces, piece)
-    if data is None:
-        return load(pieces, piece).reshape(-1, size)
-    store(pieces, np.ascontiguousarray(data).reshape(-1, piece))
-    return data
+        return warp.local.load(lanes.repeat(size // piece), pieces, piece).reshape(-1, size)
+    found = (block.memory.load_partly if manner.partly else block.memory.load)(pieces, piece)
+    if block.races and manner.order:
+        block.races.read(warp, lanes, addresses, size, manner.order, manner.partly)
+    return found.reshape(-1, size)
+
+
+def _store_pieces(warp: Warp, lanes: Array, place: Place, data: Array, manner: Manner) -> None:
+    block, data = warp.block, np.ascontiguousarray(data)
+    if place.private:
+        warp.local.store(lanes, place.addresses, data)
+        return
+    if block.races and manner.order:
+        block.races.write(warp, lanes, place.addresses, data, manner.order)
+    block.memory.store(place.addresses, data)
 
 
 def _split(space: str, texts: Sequence[str]) -> tuple[str, Sequence[str]]:
@@ -111,15 +146,16 @@ _OPERANDS = {"flat": 2, "global": 3, "scratch": 3, "buffer": 4}
 def _load(d: Decoding, space: str, name: str) -> Run:
     form, (destination, *texts) = Form.named(name), d.expect(_OPERANDS[space])
     locate, send = _locator(d, space, texts), loaded(d, destination, form, VECTOR_MEMORY)
-    may_spin, partly = d.flag(*_COHERENT), d.partial
-    d.flag(*_STREAMING)
+    may_spin, order, chip = not d.modifiers.keys().isdisjoint(_COHERENT), _take_order(d, observes=True), d.chip
+    manner = Manner(None if d.guesses else order, d.partial)
 
     def run(warp: Warp, _: Mask) -> bool | None:
+        complete_release(warp, chip)
         if not len(lanes := executing_lanes(warp.registers)):
             issue(warp, VECTOR_MEMORY)
             return None
         place = locate(warp.registers, lanes)
-        send(warp, lanes, data := _transfer(warp, lanes, place, form.size, partly=partly), 0)
+        send(warp, lanes, data := _transfer(warp, lanes, place, form.size, manner), 0)
         return may_spin and warp.observe(place.addresses.tobytes() + data.tobytes())
 
     return run
@@ -129,11 +165,13 @@ def _load(d: Decoding, space: str, name: str) -> Run:
 def _store(d: Decoding, space: str, name: str) -> Run:
     form, (value, texts) = Form.named(name), _split(space, d.expect(_OPERANDS[space]))
     locate, read = _locator(d, space, texts), stored(d, value, form)
-    d.flag(*_COHERENT, *_STREAMING)
+    manner, chip = Manner(_take_order(d, observes=False)), d.chip
+    d.stores_globally = space != "scratch"
 
     def run(warp: Warp, _: Mask) -> None:
+        complete_release(warp, chip)
         if len(lanes := executing_lanes(warp.registers)):
-            _transfer(warp, lanes, locate(warp.registers, lanes), form.size, read(warp.registers, lanes))
+            _transfer(warp, lanes, locate(warp.registers, lanes), form.size, manner, read(warp.registers, lanes))
         issue(warp, VECTOR_MEMORY)
 
     return run
@@ -141,7 +179,7 @@ def _store(d: Decoding, space: str, name: str) -> Run:
 
 @family(r"(flat|global|buffer)_atomic_(?:pk_)?(?:([su])(?=min|max))?([a-z]+)(?:_(x2|f32|f64|b?f16))?")
 def _atomic(d: Decoding, space: str, sign: str | None, name: str, suffix: str | None) -> Run:
-    returns, partly = d.flag("glc", "sc0"), d.partial
+    returns, partly, chip = d.flag("glc", "sc0"), d.partial, d.chip
     d.flag(*_COHERENT, *_STREAMING)
     size, count = 8 if suffix in ("x2", "f64") else 4, 2 if name == "cmpswap" else 1
     update = atomic_update(name, suffix if suffix and suffix != "x2" else f"{'i' if sign == 's' else 'u'}{8 * size}")
@@ -153,6 +191,7 @@ def _atomic(d: Decoding, space: str, sign: str | None, name: str, suffix: str | 
     send = loaded(d, destination, Form(size), VECTOR_MEMORY) if returns else None
 
     def run(warp: Warp, _: Mask) -> bool | None:
+        complete_release(warp, chip)
         lanes = executing_lanes(warp.registers)
         addresses, _private, room = locate(warp.registers, lanes)
         inside, found = slice(None) if room is None else room >= size, np.zeros((len(lanes), size), np.uint8)
@@ -162,6 +201,8 @@ def _atomic(d: Decoding, space: str, sign: str | None, name: str, suffix: str | 
             memory = warp.block.memory  # an atomic on less than a dword updates all of it, and is marked as partial
             load, store = (memory.load_partly, memory.store_partly) if partly else (memory.load, memory.store)
             found[inside] = update_in_turn(load, store, addresses, update, operands)
+            if warp.block.races:
+                warp.block.races.update(warp, lanes[inside], addresses, size, _ATOMIC, partly)
         if send is None:
             issue(warp, VECTOR_MEMORY)
             return None
@@ -179,12 +220,15 @@ def _scalar_load(d: Decoding, count: str | None) -> Run:
     read_offset, fixed = d.scalar("0" if fixed else offset), fixed + d.number("offset")
     results, size = frozenset(span), 4 * len(span)
     d.flag("glc")
+    guesses = d.guesses
 
     def run(warp: Warp, _: Mask) -> None:
         registers, memory = warp.registers, warp.block.memory
         address = np.array([read_base(registers) + read_offset(registers) + fixed & ~3], np.uint64).view(np.int64)
         # LLVM widens an aligned scalar load, since that cannot reach another page.
         words = memory.load_partly(*in_pieces(address, size)).view(np.uint32).ravel().tolist()
+        if warp.block.races and not guesses:
+            warp.block.races.read(warp, warp.lanes[:1], address, size, partly=True)
 
         def deliver() -> None:
             registers[span.start : span.stop] = words

@@ -11,11 +11,13 @@ from treadle.simulator.code import Mask
 from treadle.simulator.decoding import Unknown, trap
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.queues import Operation, WarpQueue
+from treadle.simulator.releases import Snapshot
 from treadle.simulator.warp import Run, Warp
 
 # The wave's queues. The first is counted by vmcnt. The other two share lgkmcnt, and scalar loads return in any order.
 VECTOR_MEMORY, LDS, SCALAR_MEMORY = "memory access", "LDS access", "scalar load"
 _MOST_OUTSTANDING = {VECTOR_MEMORY: 63, LDS: 15}  # a full counter holds the wave back, and LLVM relies on that
+_WRITE_BACK = "the last write-back"
 FP16_OVERFLOW = 1 << 23  # of MODE: narrowing conversions saturate
 _MODE_BITS = 0xF | FP16_OVERFLOW  # those that are simulated; the lowest four are the rounding directions
 
@@ -67,8 +69,32 @@ def _nothing(d: Decoding) -> Run:
 
 @decodes("buffer_wbl2 buffer_inv buffer_invl2 buffer_wbinvl1 buffer_wbinvl1_vol")
 def _cache_control(d: Decoding) -> Run:
+    """A release writes the L2 cache back, and an acquire drops the L1 cache once the wave's reads have returned."""
     d.flag("sc0", "sc1")
-    return lambda warp, _: None
+    reaches = "sc1" in d.text
+    acquires = d.opcode.startswith("buffer_wbinvl1") or (d.opcode == "buffer_inv" and reaches)
+    releases = d.opcode == "buffer_wbl2" and reaches
+
+    def run(warp: Warp, _: Mask) -> None:
+        if acquires and not queue(warp, VECTOR_MEMORY).pending:
+            warp.fences.acquire(warp, warp.lanes)
+        if releases:
+            warp.state[_WRITE_BACK] = Snapshot(warp, warp.program, warp.lanes)
+
+    return run
+
+
+def complete_release(warp: Warp, chip: str) -> None:
+    """Call this before a vector access. A release is complete once `vmcnt` has been zero.
+
+    LLVM leaves that wait out where nothing is outstanding. gfx90a has one L2 cache, so there it is all of a release.
+    """
+    if queue(warp, VECTOR_MEMORY).pending:
+        return
+    if chip == "gfx90a":
+        warp.fences.last_release = Snapshot(warp, warp.program, warp.lanes)
+    else:
+        warp.fences.last_release = warp.state.get(_WRITE_BACK)
 
 
 @decodes("s_memtime s_memrealtime")
@@ -96,7 +122,7 @@ def _trap(d: Decoding) -> Run:
 def _barrier(d: Decoding) -> Run:
     def run(warp: Warp, _: Mask) -> bool:
         barrier = warp.block.barrier(0)
-        return warp.wait(barrier.wait(warp, barrier.arrive(warp, None)), None)
+        return warp.wait(barrier.wait(warp, warp.arrive(barrier, None)), None)
 
     return run
 

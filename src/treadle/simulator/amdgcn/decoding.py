@@ -11,7 +11,7 @@ import numpy as np
 
 from treadle.simulator.amdgcn import registers as reg
 from treadle.simulator.amdgcn.registers import VGPRS, WORD, Registers, spread
-from treadle.simulator.amdgcn.syntax import Module, Statement
+from treadle.simulator.amdgcn.syntax import PARTIAL, Module, Statement
 from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.warp import Run
@@ -65,12 +65,14 @@ def span_of(text: str) -> range | None:
 class Decoding:
     """Notes which registers are read and written. A decoder takes the modifiers that it knows, and none may be left."""
 
-    def __init__(self, statement: Statement, module: Module, addresses: Mapping[str, int]) -> None:
+    def __init__(self, statement: Statement, module: Module, addresses: Mapping[str, int], guesses: bool) -> None:
         self.opcode = re.sub(r"_(e32|e64|dpp|sdwa)$", "", statement.opcode)
         self.encoding = statement.opcode[len(self.opcode) + 1 :]
         self.operands, self.modifiers = statement.operands, dict(statement.modifiers)
         self.text, self.chip, self.addresses = statement.text, module.chip, addresses
-        self.partial = statement.partial
+        self.partial = statement.discriminator == PARTIAL
+        self.guesses = guesses  # a load that only gives a loop of compare-and-swap its first value to try
+        self.stores_globally = False
         self.reads: set[int] = set()
         self.writes: set[int] = set()
 

@@ -14,6 +14,7 @@ from treadle.simulator.faults import SimulationError, Site
 _CODE = re.compile(rf'(?:[^;"/]|/(?!/)|{STRING})*')  # up to a comment
 _LABEL = re.compile(rf"({STRING}|[\w.$]+):$")
 _TOKEN = re.compile(r"(,\s*)?((?:[^\s,(\[]|\([^)]*\)|\[[^\]]*\])+)")
+PARTIAL = 1  # the discriminator of an aligned access of which only a part is wanted
 _DATA_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 
 
@@ -24,7 +25,7 @@ class Statement(NamedTuple):
     text: str
     line: int
     span: Span | None
-    partial: bool  # under a `.loc` with discriminator 1: an aligned access of which only a part is wanted
+    discriminator: int  # of its `.loc`: `PARTIAL`, or what tells apart the stores of one place in the source
 
 
 class Argument(NamedTuple):
@@ -78,7 +79,7 @@ class _Parser:
         self.module, self.section = module, ".text"
         self.files: dict[str, str] = {}
         self.span: Span | None = None
-        self.partial = False
+        self.discriminator = 0
         self.descriptor: dict[str, str] = {}
 
     def take(self, code: str, line: int) -> None:
@@ -95,7 +96,7 @@ class _Parser:
             operands = tuple(token for position, (comma, token) in enumerate(tokens) if comma or not position)
             modifiers = dict(token.partition(":")[::2] for _, token in tokens[len(operands) :])
             text = f"{head} {rest}".strip()
-            module.statements.append(Statement(head, operands, modifiers, text, line, self.span, self.partial))
+            module.statements.append(Statement(head, operands, modifiers, text, line, self.span, self.discriminator))
 
     def _directive(self, name: str, rest: str) -> None:
         if name in (".text", ".data", ".bss", ".section"):
@@ -110,7 +111,7 @@ class _Parser:
             self.files[rest.split()[0]] = os.fsdecode(os.path.join(*_strings(rest)[:2]))
         elif name == ".loc":
             file, line, column = rest.split()[:3]
-            self.partial = rest.endswith("discriminator 1")
+            self.discriminator = int(rest.partition("discriminator ")[2] or 0)
             known = file in self.files and int(line)
             self.span = Span(self.files[file], int(line), int(column), int(column)) if known else None
         elif self.section.startswith((".rodata", ".data", ".bss")):

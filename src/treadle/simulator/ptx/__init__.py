@@ -90,7 +90,9 @@ def _instruction(statement: Statement, function: Function, symbols: Symbols) -> 
         guard = statement.guard and decoding.source(statement.guard, "pred")
     reads, writes = frozenset(decoding.reads), frozenset(decoding.writes)
     negated = statement.guard is not None and plain(statement.guard).negated
-    return Instruction(run, statement.text, statement.line, span, reads, writes, guard, negated)
+    number = symbols.module.store_numbers.get(statement.line)
+    store = (span or statement.line, number) if decoding.stores_globally else None
+    return Instruction(run, statement.text, statement.line, span, reads, writes, guard, negated, store)
 
 
 def _pack(symbols: Symbols, arguments: Sequence[int | TensorMap]) -> bytes:

@@ -13,6 +13,7 @@ from treadle.simulator.ptx.bits import interleave
 from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.symbols import LANES, storage
 from treadle.simulator.ptx.syntax import Group, Name, Operand, width
+from treadle.simulator.releases import PLAIN, Order
 from treadle.simulator.warp import Run, Warp
 
 # Where each state space lies among generic addresses. Global addresses are the host's, far below.
@@ -72,7 +73,9 @@ def resolve(space: str, addresses: Array) -> tuple[str, Array]:
     return "global", addresses
 
 
-def load(warp: Warp, space: str, lanes: Array, addresses: Array, size: int, partial: bool = False) -> Array:
+def load(
+    warp: Warp, space: str, lanes: Array, addresses: Array, size: int, order: Order = PLAIN, partial: bool = False
+) -> Array:
     block = warp.block
     space, addresses = resolve(space, addresses)
     if space == "shared":
@@ -84,10 +87,13 @@ def load(warp: Warp, space: str, lanes: Array, addresses: Array, size: int, part
     if space == "param":
         return block.memory.load(addresses + block.launch.parameters, size)
     block.counters.global_request(warp.instruction, addresses, size)
-    return (block.memory.load_partly if partial else block.memory.load)(addresses, size)
+    data = (block.memory.load_partly if partial else block.memory.load)(addresses, size)
+    if block.races:
+        block.races.read(warp, lanes, addresses, size, order, partial)
+    return data
 
 
-def store(warp: Warp, space: str, lanes: Array, addresses: Array, data: Array) -> None:
+def store(warp: Warp, space: str, lanes: Array, addresses: Array, data: Array, order: Order) -> None:
     block, size = warp.block, data.shape[1]
     space, addresses = resolve(space, addresses)
     if space == "shared":
@@ -98,6 +104,8 @@ def store(warp: Warp, space: str, lanes: Array, addresses: Array, data: Array) -
         warp.local.store(lanes, addresses, data)
     else:
         block.counters.global_request(warp.instruction, addresses, size)
+        if block.races:
+            block.races.write(warp, lanes, addresses, data, order)
         block.memory.store(addresses, data)
 
 
@@ -136,18 +144,27 @@ def vector_length(d: Decoding) -> int:
     return int((d.take("v2", "v4", "v8") or "v1")[1])
 
 
-def _is_strong(d: Decoding) -> bool:
+def order_of(semantics: str | None, scope: str | None, observes: bool) -> Order:
+    """With no clusters, only the scopes `gpu` and `sys` take in other blocks. A volatile access has the latter."""
+    if semantics in (None, "weak"):
+        return PLAIN
+    reaches = scope not in ("cta", "cluster")
+    acquires = reaches and semantics in ("acquire", "acq_rel", "sc")
+    releases = reaches and semantics in ("release", "acq_rel", "sc")
+    return Order(True, observes, reaches, acquires, releases)
+
+
+def _take_order(d: Decoding, observes: bool) -> Order:
     """Every access here is coherent at once, so orders, scopes and cache operators change no value."""
     d.ignore(*CACHE_HINTS)
     d.take("ca", "cg", "cs", "lu", "cv", "wb", "wt")
-    d.take(*SCOPES)
-    return d.take("weak", "volatile", "relaxed", "acquire", "release") not in (None, "weak")
+    return order_of(d.take("weak", "volatile", "relaxed", "acquire", "release"), d.take(*SCOPES), observes)
 
 
 @decodes("ld ldu")
 def _load(d: Decoding) -> Run:
     d.flag("nc")
-    may_spin, count, type = _is_strong(d), vector_length(d), d.type()
+    order, count, type = _take_order(d, observes=True), vector_length(d), d.type()
     target, source = d.expect(2, 3)[:2]
     space, addresses_of = address(d, source, state_space(d))
     scatter, size = scatterer(d, target, type, count), count * width(type)
@@ -155,23 +172,23 @@ def _load(d: Decoding) -> Run:
 
     def run(warp: Warp, mask: Mask) -> bool:
         addresses = addresses_of(warp, mask)
-        data = load(warp, space, warp.active(mask), addresses, size, partial)
+        data = load(warp, space, warp.active(mask), addresses, size, order, partial)
         scatter(warp, data, mask)
-        return may_spin and warp.observe(addresses.tobytes() + data.tobytes())
+        return order.strong and warp.observe(addresses.tobytes() + data.tobytes())
 
     return run
 
 
 @decodes("st")
 def _store(d: Decoding) -> Run:
-    _is_strong(d)
-    count, type = vector_length(d), d.type()
+    order, count, type = _take_order(d, observes=False), vector_length(d), d.type()
     target, source = d.expect(2, 3)[:2]
     space, addresses_of = address(d, target, state_space(d))
     if space == "param":
         raise Unknown("a kernel's parameters cannot be written")
     gather = gatherer(d, source, type, count)
-    return lambda warp, mask: store(warp, space, warp.active(mask), addresses_of(warp, mask), gather(warp, mask))
+    d.stores_globally = space in ("global", "generic")
+    return lambda warp, mask: store(warp, space, warp.active(mask), addresses_of(warp, mask), gather(warp, mask), order)
 
 
 @decodes("cvta")

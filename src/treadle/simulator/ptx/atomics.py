@@ -12,6 +12,7 @@ from treadle.simulator.ptx.accesses import (
     SCOPES,
     address,
     gatherer,
+    order_of,
     resolve,
     scatterer,
     state_space,
@@ -47,8 +48,8 @@ def _update(operation: str, type: str, space: str) -> Lanewise:
 
 @decodes("atom red")
 def _atomic(d: Decoding) -> Run:
-    d.take("relaxed", "acquire", "release", "acq_rel")
-    d.take(*SCOPES)
+    semantics = d.take("relaxed", "acquire", "release", "acq_rel") or "relaxed"
+    order = order_of(semantics, d.take(*SCOPES), observes=d.opcode == "atom")
     d.ignore(*CACHE_HINTS, "noftz")
     count, type = vector_length(d), d.type()
     operation = d.need("add", "min", "max") if is_float(type) else d.need(*_ON_INTEGERS)
@@ -72,6 +73,8 @@ def _atomic(d: Decoding) -> Run:
         memory = block.shared if space == "shared" else block.memory
         operands = [gather(warp, mask) for gather in gathers]
         found = update_in_turn(memory.load, memory.store, addresses, updates[space], operands)
+        if space == "global" and block.races:
+            block.races.update(warp, warp.active(mask), addresses, size, order)
         if scatter is None:
             return False
         scatter(warp, found, mask)

@@ -10,10 +10,11 @@ from treadle.simulator.barriers import PhaseBarrier
 from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
-from treadle.simulator.ptx.accesses import SCOPES, shared_address, state_space
+from treadle.simulator.ptx.accesses import SCOPES, order_of, shared_address, state_space
 from treadle.simulator.ptx.decoding import Decoding, decodes
 from treadle.simulator.ptx.symbols import LANES, storage
 from treadle.simulator.ptx.warpwide import among_members
+from treadle.simulator.releases import Snapshot
 from treadle.simulator.warp import Run, Warp
 
 NAMED_BARRIERS = 16
@@ -39,7 +40,7 @@ def _named_barrier(d: Decoding) -> Run:
         if number >= NAMED_BARRIERS or (threads is not None and (threads % LANES or not threads)):
             raise SimulationError("undefined", f"there is no barrier {number} for {threads or 'all'} threads")
         barrier = warp.block.barrier(number)
-        meeting = barrier.arrive(warp, threads and threads // LANES)
+        meeting = warp.arrive(barrier, threads and threads // LANES)
         if action != "red":
             return action == "arrive" or warp.wait(barrier.wait(warp, meeting), mask)
         meeting.votes += vote(warp)[warp.active(mask)].tolist()
@@ -56,14 +57,31 @@ def _named_barrier(d: Decoding) -> Run:
 
 @decodes("fence membar")
 def _fence(d: Decoding) -> Run:
-    """Memory is coherent at once here, so only the fence between the generic and the async proxy has work to do."""
+    """Memory is coherent at once here, so fences matter only to the race checks."""
     if d.flag("proxy") and d.flag("async"):
         d.require_architecture(90)
-        return (lambda warp, mask: None) if state_space(d) == "global" else (lambda warp, mask: warp.fence_proxies())
-    d.take("sc", "acq_rel", "acquire", "release")
-    d.take("gl", *SCOPES)
-    d.take("mbarrier_init", "tensormap::generic", "alias")
-    return lambda warp, mask: None
+        return _proxy_fence(state_space(d))
+    order = order_of(d.take("sc", "acq_rel", "acquire", "release") or "acq_rel", d.take("gl", *SCOPES) or "cta", False)
+    if d.take("mbarrier_init", "tensormap::generic", "alias"):
+        return lambda warp, mask: None
+
+    def run(warp: Warp, mask: Mask) -> None:
+        if order.acquires:
+            warp.fences.acquire(warp, warp.active(mask))
+        if order.releases:
+            warp.fences.last_release = Snapshot(warp, warp.program, warp.active(mask))
+
+    return run
+
+
+def _proxy_fence(space: str) -> Run:
+    def run(warp: Warp, mask: Mask) -> None:
+        if space != "global":
+            warp.fence_shared_proxies()
+        if space != "shared":
+            warp.fence_global_proxies(warp.active(mask))
+
+    return run
 
 
 def mbarrier_at(warp: Warp, address: int) -> PhaseBarrier:

@@ -76,6 +76,10 @@ def _copy_per_lane(d: Decoding) -> Run:
         stamp = block.shared.touch(warp, "written", targets, size, queue.agent, lanes=lanes)
         block.counters.shared_request(warp.instruction, lanes, targets, size)
         block.counters.global_request(warp.instruction, sources[whole | cut], size)
+        if block.races:
+            block.races.read(warp, lanes[whole], sources[whole], size, stamp=stamp)
+            if len(rows):
+                block.races.read(warp, lanes[rows], sources[rows] + columns, 1, stamp=stamp)
 
         def land() -> None:
             data = np.zeros((len(targets), size), np.uint8)
@@ -151,6 +155,7 @@ def _bulk(d: Decoding) -> Run:
         return _bulk_load(transfers, shared_address(d, rest[0], "shared"))
     if spaces == ("global", "shared") and d.need("bulk_group"):
         target, source, *rest = d.expect(2, 3) if tensor else d.expect(3, 4)
+        d.stores_globally = True
         return _bulk_store(
             _tensor_transfers(d, target, source, True) if tensor else _flat_transfers(d, target, source, rest[0])
         )
@@ -215,6 +220,9 @@ def _bulk_load(transfers: Transfers, barriers_of: Callable[[Warp, Mask], Array])
         barrier = mbarrier_at(warp, int(barriers_of(warp, None)[lane]))
         stamp = _begin(warp, lane, box, chunks, True, barrier.copies.agent)
         barrier.follow(warp)
+        if block.races:
+            for size, _, addresses in box.pieces:
+                block.races.read(warp, np.full(len(addresses), lane), addresses, size, stamp=stamp)
 
         def land() -> None:
             block.shared.store(chunks, box.load(block.memory))
@@ -231,13 +239,18 @@ def _bulk_store(transfers: Transfers) -> Run:
         block, (reads, writes), data = warp.block, _store_queues(warp), []
         stamp = _begin(warp, lane, box, chunks, False, reads.agent)
         read = Operation(stamp, lambda: data.append(block.shared.load(chunks, CHUNK)))
+        written = writes.stamp()
+        if block.races:
+            ((_, positions, addresses),) = box.pieces  # a store writes whole chunks
+            sent = block.shared.load(chunks[positions], CHUNK)
+            block.races.write(warp, np.full(len(addresses), lane), addresses, sent, stamp=written)
 
         def write() -> None:
             reads.land_through(read)
             box.store(block.memory, data[0])
 
         reads.issue(read, warp.lanes == lane)
-        writes.issue(Operation(writes.stamp(), write), warp.lanes == lane)
+        writes.issue(Operation(written, write), warp.lanes == lane)
 
     return _for_each(transfers, issue)
 

@@ -27,6 +27,7 @@ class Decoding:
         self.opcode, *self.modifiers = statement.opcode.split(".")
         self.reads: set[int] = set()
         self.writes: set[int] = set()
+        self.stores_globally = False
 
     def take(self, *names: str) -> str | None:
         """Remove the first modifier that is among `names`, and give it."""

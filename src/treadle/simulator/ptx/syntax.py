@@ -134,7 +134,8 @@ class Module:
     variables: list[Variable] = field(default_factory=list)  # of every scope, but for registers and parameters
     files: dict[int, str] = field(default_factory=dict)
     architecture: int = 90
-    partial_lines: frozenset[int] = frozenset()  # those that end in the comment "// partial"
+    partial_lines: set[int] = field(default_factory=set)  # those that end in the comment "// partial"
+    store_numbers: dict[int, int] = field(default_factory=dict)  # of the lines that end in "// store N"
 
     def span(self, statement: Statement) -> Span | None:
         if statement.location is None or statement.location[0] not in self.files or not statement.location[1]:
@@ -144,10 +145,9 @@ class Module:
 
 
 def parse(text: str) -> Module:
-    marked = [number for number, line in enumerate(text.split("\n"), 1) if line.rstrip().endswith("// partial")]
-    text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text.removeprefix("\ufeff")).rstrip()
     parser, position, line = _Parser(), 0, 1
-    parser.module.partial_lines = frozenset(marked)
+    _read_remarks(text, parser.module)
+    text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text.removeprefix("\ufeff")).rstrip()
     while position < len(text):
         item = _ITEM.match(text, position)
         start = item.start(item.lastgroup or 0) if item else len(text) - len(text[position:].lstrip())
@@ -162,6 +162,16 @@ def parse(text: str) -> Module:
         line += text.count("\n", start, item.end())
         position = item.end()
     return parser.module
+
+
+def _read_remarks(text: str, module: Module) -> None:
+    """The comments in which the compiler says what the instructions alone do not."""
+    for number, line in enumerate(text.split("\n"), 1):
+        match line.partition("// ")[2].split():
+            case ["partial"]:
+                module.partial_lines.add(number)
+            case ["store", store] if store.isdecimal():
+                module.store_numbers[number] = int(store)
 
 
 class _Parser:

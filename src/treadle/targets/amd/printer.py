@@ -18,6 +18,7 @@ _GLOBAL, _CONSTANT, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in 
 _RAW_BUFFER = 0x27000  # a descriptor's last word: 32-bit data, no swizzle
 _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their greatest
 _PARTIAL = 1  # the discriminator of accesses that take bytes beside the wanted ones, which the simulator must allow
+_FIRST_STORE = 1 << 20  # from here on, a discriminator tells the simulator which instructions make up one store
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
 
@@ -105,7 +106,8 @@ class Printer(Emitter):
     def ops(self, ops: Sequence[Op]) -> None:
         for op in ops:
             in_word = op.opcode == "atomic_global" and op.result.dtype.bits < 32  # LLVM swaps the word around it
-            self.locate(op.span, _PARTIAL if in_word or op.attrs.get("partial") else 0)
+            store = _FIRST_STORE + op.attrs["store"] if "store" in op.attrs else 0
+            self.locate(op.span, _PARTIAL if in_word or op.attrs.get("partial") else store)
             getattr(self, f"print_{op.opcode}", self.print_scalar)(op)
 
     def guarded(self, predicate: Value, action: Callable[[], str | None], type: str = "", otherwise: str = "") -> str:

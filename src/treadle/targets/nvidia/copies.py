@@ -162,16 +162,17 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
     origins = lowering.points(value.shape, (0,) * len(layout.lanes) + layout.warps)
     tensor_map, rank = _tensor_map(lowering, op, pieces.shape, pieces.shared), len(corner)
     own = SharedLayout(tuple(filter(None, pieces.shared.offsets)))
+    store_number = next(lowering.store_numbers)
 
     def store(pointer: Value, mask: Value, address: Value) -> None:
         words = builder.op("load_shared", [address], shared.word_types(16)).results
-        builder.op("store_global", [mask, pointer, *words], **caching.attributes(op.attrs))
+        builder.op("store_global", [mask, pointer, *words], **caching.attributes(op.attrs), store=store_number)
 
     def send(start: int, buffer: Value) -> None:
         hint = caching.of_second_level(op.attrs)
         builder.effect(
             f"cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group{hint.qualifiers} "
-            f"[$1, {register_list(2, rank)}], [$0]{hint.operand};",
+            f"[$1, {register_list(2, rank)}], [$0]{hint.operand}; // store {store_number}",
             buffer, tensor_map, *_shifted(lowering, op, corner, origins(start)), when=lowering.leader(),
         )  # fmt: skip
 

@@ -160,7 +160,8 @@ class Printer:
     def print_store_global(self, op: Op) -> None:
         suffix, address, words = self.access(op, op.operands[2:])
         policy = caching.of_access(op.attrs).operand
-        self.lines.append(f"{self.guard(op.operands[0])}st{suffix} {address}, {words}{policy};")
+        note = f" // store {op.attrs['store']}" if "store" in op.attrs else ""
+        self.lines.append(f"{self.guard(op.operands[0])}st{suffix} {address}, {words}{policy};{note}")
 
     print_store_shared = print_store_global
 
