@@ -77,7 +77,8 @@ def _takes_arrays(op: Op) -> bool:
 
 def _over_arrays(block: Block) -> Callable[[Frame, Sequence[Any]], list[Any]]:
     """A block of scalars as a function of arrays of one shape. Only loops and effects need a run for each element."""
-    run = compile_block(block)
+    is_whole = all(map(_takes_arrays, block.walk()))
+    run = compile_block(block, on_arrays=is_whole)
 
     def whole(frame: Frame, arrays: Sequence[Any]) -> list[Any]:
         shape = arrays[0].shape
@@ -88,7 +89,7 @@ def _over_arrays(block: Block) -> Callable[[Frame, Sequence[Any]], list[Any]]:
         types = [numpy_type(value.dtype) for value in block.yielded]
         return [np.array([row[i] for row in rows], type).reshape(arrays[0].shape) for i, type in enumerate(types)]
 
-    return whole if all(map(_takes_arrays, block.walk())) else by_element
+    return whole if is_whole else by_element
 
 
 @handles("reduce")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle.errors import InterpreterError
+from treadle.interpreter.lifetimes import last_uses
 from treadle.ir import Block, Op, Value
 
 if TYPE_CHECKING:
@@ -70,17 +71,36 @@ def _pure_step(op: Op, kernel: Kernel) -> Step:
     return step
 
 
-def compile_block(block: Block) -> Callable[[Frame, Sequence[Any]], list[Any]]:
-    """A function that runs `block` on its arguments, and returns what it yields."""
+def compile_block(block: Block, on_arrays: bool = False) -> Callable[[Frame, Sequence[Any]], list[Any]]:
+    """A function that runs `block` on its arguments, and returns what it yields. It frees each tile after its last use.
+
+    `on_arrays` says that the block is one of scalars, which will be given whole arrays.
+    """
     *ops, end = block.ops
     if unknown := next((op for op in ops if op.opcode not in HANDLERS), None):
         raise InterpreterError(f"the interpreter cannot run `{unknown.opcode}`", unknown.span)
-    steps, parameters, yielded = [HANDLERS[op.opcode](op) for op in ops], block.args, end.operands
+    dead, steps = last_uses(block, on_arrays), []
+    for op in ops:
+        steps.append(HANDLERS[op.opcode](op))
+        if op in dead:
+            steps.append(_freeing(dead[op]))
+    parameters, yielded, dead_at_end = block.args, end.operands, dead.get(end, ())
 
     def run(frame: Frame, arguments: Sequence[Any]) -> list[Any]:
         frame.update(zip(parameters, arguments, strict=True))
         for step in steps:
             step(frame)
-        return [frame[value] for value in yielded]
+        results = [frame[value] for value in yielded]
+        for value in dead_at_end:
+            frame.pop(value, None)
+        return results
 
     return run
+
+
+def _freeing(values: Sequence[Value]) -> Step:
+    def step(frame: Frame) -> None:
+        for value in values:
+            frame.pop(value, None)  # an arm that was not taken has not set its values
+
+    return step

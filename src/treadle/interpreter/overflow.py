@@ -3,37 +3,64 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 
 import numpy as np
 
+from treadle.interpreter.lifetimes import linear_op
 from treadle.interpreter.machine import HANDLERS, Frame
 from treadle.ir import Op, Value
 
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "shl": operator.lshift}
-_MOVES = ("broadcast", "reshape", "permute", "hint")
 
 
 def find_overflow(access: Op, frame: Frame) -> Op | None:
     """Work out the addresses of `access` again in 64 bits. If an active one differs, return the first op that wrapped.
 
-    The search stops at anything but linear arithmetic, so a hash that wraps and is then reduced is left alone.
+    The search stops at anything but linear arithmetic, so a hash that wraps and is then reduced is left alone. Tiles
+    that the frame has freed are computed again, as far back as it has kept what they come from.
     """
-    exact, wrapped = Frame(frame.launch, frame.program), []
-    pending: list[Value] = [access.operands[0]]
-    while pending:
-        value = pending[-1]
-        op = value.made_by(*_ARITHMETIC, *_MOVES, "addptr", "cast")
-        if op is None or not all(x.dtype.kind in ("int", "ptr") for x in (value, *op.operands)):
-            exact[pending.pop()] = frame[value].astype(np.int64)
-        elif missing := [x for x in op.operands if x not in exact]:
-            pending += missing
-        elif op.opcode in _ARITHMETIC or op.opcode == "cast":
-            operands = [exact[x] for x in op.operands]
-            exact[pending.pop()] = _ARITHMETIC[op.opcode](*operands) if len(operands) == 2 else operands[0]
-            if np.any(exact[value] != frame[value]):
-                wrapped.append(op)
-        else:
-            HANDLERS[op.opcode](op)(exact)
-            pending.pop()
+    narrow, exact, wrapped = Frame(frame.launch, frame.program), Frame(frame.launch, frame.program), []
     pointer, mask = access.operands[:2]
+    values = _in_order(pointer)
+    uses = Counter(operand for value in values if (op := linear_op(value)) for operand in op.operands)
+    for value in values:
+        op = linear_op(value)
+        if op and all(operand in exact for operand in op.operands):
+            _compute(op, frame, narrow, exact)
+            if op.opcode in (*_ARITHMETIC, "cast") and np.any(exact[value] != narrow[value]):
+                wrapped.append(op)
+        elif value in frame:
+            narrow[value], exact[value] = frame[value], frame[value].astype(np.int64)
+        for operand in op.operands if op else ():
+            uses[operand] -= 1
+            if not uses[operand] and operand in exact:
+                del narrow[operand], exact[operand]
     return wrapped[0] if wrapped and np.any((exact[pointer] != frame[pointer]) & frame[mask]) else None
+
+
+def _in_order(pointer: Value) -> list[Value]:
+    """The values from which linear arithmetic gives `pointer`, each after its operands."""
+    done: dict[Value, None] = {}
+    pending = [pointer]
+    while pending:
+        op = linear_op(pending[-1])
+        if missing := [operand for operand in (op.operands if op else ()) if operand not in done]:
+            pending += missing
+        else:
+            done[pending.pop()] = None
+    return list(done)
+
+
+def _compute(op: Op, frame: Frame, narrow: Frame, exact: Frame) -> None:
+    """The op's result as the kernel has it, and in 64 bits."""
+    if op.result in frame:
+        narrow[op.result] = frame[op.result]
+    else:
+        HANDLERS[op.opcode](op)(narrow)
+    if op.opcode in _ARITHMETIC:
+        exact[op.result] = _ARITHMETIC[op.opcode](*(exact[operand] for operand in op.operands))
+    elif op.opcode == "cast":
+        exact[op.result] = exact[op.operands[0]]
+    else:
+        HANDLERS[op.opcode](op)(exact)
