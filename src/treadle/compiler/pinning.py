@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import fields, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ _PLAN_FIELDS = {field.name for field in fields(Plan)}
 # their rows.
 _INCIDENTAL = ("convert", "write shared", "read shared", "cast", "prefetch", "assert")
 _TURN = ("take turn", "give turn")
+_LEAST_LIKENESS = 0.75  # of a misspelt word to the right one; "take turn" and "give turn" have less
 _AFTER_A_NEW_PLAN = "After a change to the plan, delete the [[kernel.loop]] tables, and save the schedule again"
 
 
@@ -155,6 +156,17 @@ def _role_of(loop: Op, scheduler: Scheduler) -> str:
     return next(role.name for role, block in zip(roles, blocks, strict=True) if loop in block.walk())
 
 
-def _guess(name: Name, known: Iterable[Name], pinned: PinnedLoop) -> str:
-    unused = {str(other) for other in known} - {str(pin.name) for pin in pinned.pins}
-    return "".join(f"Is it the {close}?" for close in difflib.get_close_matches(str(name), sorted(unused), 1, 0.95))
+def _guess(name: Name, known: Collection[Name], pinned: PinnedLoop) -> str:
+    """Which op without a row a misspelt row is for. A row that is spelt right and fits no op is of another plan."""
+    is_statement_known = any(other.statement == name.statement for other in known)
+
+    def likeness(other: Name) -> float:
+        if other.statement == name.statement:
+            return difflib.SequenceMatcher(None, name.what.lower(), other.what).ratio()
+        if other.what == name.what and not is_statement_known:
+            return difflib.SequenceMatcher(None, name.statement, other.statement).ratio()
+        return 0
+
+    listed = {pin.name for pin in pinned.pins}
+    nearest = max((other for other in known if other not in listed), key=likeness, default=None)
+    return f"Is it the {nearest}?" if nearest and likeness(nearest) >= _LEAST_LIKENESS else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count, groupby
@@ -12,9 +13,12 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+from treadle.errors import TreadleError
 from treadle.explain import wording
 from treadle.explain.model import Kernel, Line, Place, Source, Strip
 from treadle.explain.timeline import timeline
+
+_TITLE = re.compile(rb"\A\s*<!doctype html>[^\0]{,200}<title>[^<]* treadle explain</title>", re.IGNORECASE)
 
 
 def render(kernels: Sequence[Kernel]) -> str:
@@ -30,6 +34,13 @@ def render(kernels: Sequence[Kernel]) -> str:
         same_runs=lambda kinds: [(kind, len(list(run))) for kind, run in groupby(kinds)],
     )  # fmt: skip
     return page.encode(errors="replace").decode()  # a path may have bytes that are no UTF-8
+
+
+def replacing(page: str, old: bytes) -> bytes:
+    """The content of a file that holds `old`, once `page` is saved in it."""
+    if old.strip() and not _TITLE.search(old):
+        raise TreadleError("it is no page of `treadle explain`: name another file, or delete this one")
+    return page.encode()
 
 
 def _highlighted(source: Source) -> list[tuple[Place, Markup]]:

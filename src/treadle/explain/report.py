@@ -5,21 +5,23 @@ from __future__ import annotations
 import html
 import io
 import json
+import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group
 
+from treadle import files, schedule_file
 from treadle.explain import page, terminal
 from treadle.explain.gathering import gather
 from treadle.explain.model import VERSION, Kernel, Note, Place
 from treadle.outline import Pinned
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.schedules import schedule_of
-from treadle.schedule_file import text_of
 
 
 class Report:
@@ -41,13 +43,24 @@ class Report:
 
     def schedule(self) -> str:
         """The text of a schedule file that gives these kernels' assembly again."""
-        # Variants that a file cannot tell apart get one entry, which leaves their loops to the policy if they differ.
+        return schedule_file.text_of(self._entries())
+
+    def save_schedule(self, path: str | os.PathLike[str]) -> None:
+        """Merge these kernels' schedules into a schedule file, which keeps its other entries and its comments."""
+        schedule_file.save(Path(path), self._entries())
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the page. The only file that it replaces is such a page."""
+        files.update(Path(path), partial(page.replacing, self.html()))
+
+    def _entries(self) -> list[Pinned]:
+        """Variants that a file cannot tell apart get one entry, which leaves to the policy what differs."""
         entries: dict[Pinned, Pinned] = {}
         for entry in map(schedule_of, self._launches):
             known = entries.setdefault(key := entry._replace(plan=(), loops=(), statements=()), entry)
             if known != entry:
                 entries[key] = entry._replace(plan=entry.plan if entry.plan == known.plan else (), loops=())
-        return text_of(entries.values())
+        return list(entries.values())
 
     def print(self) -> None:
         """In colour, on a terminal."""

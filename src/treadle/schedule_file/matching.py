@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import difflib
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 
 from treadle.ir import Function
 from treadle.options import Options
 from treadle.outline import Outline, Pin, Pinned, PinnedLoop, Settings, names_of
+from treadle.schedule_file import mistakes
+from treadle.schedule_file.mistakes import ScheduleNotUsed
 from treadle.schedule_file.reading import ScheduleFileError
-from treadle.schedule_file.source import definitions_of, statements_of, texts_of
-
-
-class ScheduleNotUsed(UserWarning):
-    """A schedule file is in force, but has nothing for a launch."""
+from treadle.schedule_file.source import definitions_of, name_defined_in, statements_of, texts_of
 
 
 def _name_of(function: Function) -> str:
     return function.span.function if function.span else function.name
+
+
+def is_for_same_launches(old: Pinned, new: Pinned) -> bool:
+    """`new` was made from a kernel, so its `when` names every option that does not have its default."""
+    if (old.kernel, old.target, old.widths, old.cautious) != (new.kernel, new.target, new.widths, new.cautious):
+        return False
+    conditions, facts = dict(old.when), dict(new.when)
+    return facts.items() <= conditions.items() <= (vars(Options()) | facts).items()
 
 
 def chosen_for(function: Function, target: str, facts: Settings, entries: Sequence[Pinned]) -> tuple[Pinned, ...]:
@@ -27,24 +34,53 @@ def chosen_for(function: Function, target: str, facts: Settings, entries: Sequen
     named = [entry for entry in entries if entry.kernel == name]
     definitions = definitions_of(function) if named else []
     texts = texts_of(definitions)
-    changes = {entry: _changes(dict(entry.source), texts) for entry in named}
+    changes = {entry: _changes(_saved_texts(entry, texts), texts) for entry in named}
     # A parameter that a changed kernel no longer has is part of that change, which has a better message.
     differences = {entry: [*_differences(entry, target, known, bool(changes[entry]))] for entry in named}
-    fitting = sorted((entry for entry in named if not differences[entry]), key=lambda entry: -len(entry.when))
+    fitting = [entry for entry in named if not differences[entry]]
+    mistakes.warn_of_file(entries)
     if not fitting:
         others = ", ".join(dict.fromkeys(entry.kernel for entry in entries))
         nearest = min(differences.values(), key=len) if named else [f"for {others}"]
         why = ", and ".join(nearest)
         warnings.warn(f"{name} gets the default schedule: {entries[0].origin} is {why}", ScheduleNotUsed, stacklevel=1)
         return ()
-    for entry in fitting:
-        if changes[entry]:
-            raise ScheduleFileError(
-                f"{entry.origin}: the kernel {name} has changed since this schedule was saved:\n{changes[entry]}\n"
-                "Save the schedule again, or tune it again."
-            )
+    for entry in entries:
+        if entry.kernel == name and not changes[entry]:
+            mistakes.warn_of_conditions(entry, known)
+        elif entry.kernel != name and entry.kernel.strip().lower() == name.lower():
+            mistakes.warn(entry, f"does not apply to {name}, which is spelt otherwise")
+    fitting = _up_to_date(fitting, changes)
+    fitting.sort(key=lambda entry: (-len(entry.when), entry.widths is None))
     statements = tuple(statements_of(definitions).items())
     return tuple(entry._replace(statements=statements) for entry in fitting)
+
+
+def _up_to_date(entries: list[Pinned], changes: dict[Pinned, str]) -> list[Pinned]:
+    """An entry for another version of the kernel is an error, unless one has been saved for this version too."""
+    current = [entry for entry in entries if not changes[entry]]
+    for entry in entries:
+        if changes[entry] and any(other.source for other in current):
+            mistakes.warn(entry, "is passed over: it was saved for another version of the kernel")
+        elif changes[entry]:
+            raise ScheduleFileError(
+                f"{entry.origin}: the kernel {entry.kernel} has changed since this schedule was saved:\n"
+                f"{changes[entry]}\nSave the schedule again, or tune it again."
+            )
+    return current
+
+
+def _saved_texts(entry: Pinned, texts: dict[str, str]) -> dict[str, str]:
+    """The entry's source. A function under a misspelt key is known by its `def`, and so is still compared."""
+    saved = {}
+    for key, text in entry.source:
+        defined = name_defined_in(text)
+        if key not in texts and defined in texts and not re.fullmatch(rf"{defined} \d+", key):
+            mistakes.warn(entry, f"has the source of `{defined}` under the key `{key}`")
+            saved[defined] = text
+        else:
+            saved[key] = text
+    return saved
 
 
 def _differences(entry: Pinned, target: str, facts: dict[str, object], skip_unknown: bool) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import io
 import math
 import os
 import re
@@ -45,27 +46,54 @@ def read(path: str | os.PathLike[str]) -> tuple[Pinned, ...]:
     if not isinstance(path, str | os.PathLike):
         raise ScheduleFileError(f"`schedule` is the path of a schedule file, not {path!r}")
     try:
-        return _parse(Path(path).read_text("utf-8-sig"), os.fspath(path))
+        entries = parse(decoded(Path(path).read_bytes()), os.fspath(path))
+        if not entries:
+            raise ScheduleFileError("the file lacks `kernel`")
     except OSError as error:
         raise ScheduleFileError(f"cannot read the schedule file {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ScheduleFileError(f"{path}: a schedule file is UTF-8, and this one is in another encoding") from None
     except ScheduleFileError as error:
         raise ScheduleFileError(f"{path}: {error}") from None
+    return entries
+
+
+def decoded(content: bytes) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise ScheduleFileError("a schedule file is UTF-8, and this one is in another encoding") from None
 
 
 @lru_cache(16)
-def _parse(text: str, origin: str) -> tuple[Pinned, ...]:
-    try:
-        document = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise _syntax_error(error, text) from None
+def parse(text: str, origin: str = "") -> tuple[Pinned, ...]:
+    document = _document(text)
     if "version" not in document:
         raise ScheduleFileError(f"a schedule file begins with `version = {VERSION}`")
     if isinstance(document["version"], int) and document["version"] != VERSION:
         raise ScheduleFileError(f"it has version {document['version']!r}, and this treadle reads version {VERSION}")
-    _check(document, "the file", {"version": int, "kernel": list}, "kernel")
-    return tuple(_kernel(table, f"[[kernel]] {at}", origin) for at, table in enumerate(document["kernel"], 1))
+    _check(document, "the file", {"version": int, "kernel": list})
+    return tuple(_kernel(table, f"[[kernel]] {at}", origin) for at, table in enumerate(document.get("kernel", ()), 1))
+
+
+def _document(text: str) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(text)
+        _refuse_huge_numbers(document)
+    except tomllib.TOMLDecodeError as error:
+        raise _syntax_error(error, text) from None
+    except (ValueError, OverflowError):  # the first is Python's limit on the digits of a number
+        raise ScheduleFileError("it has a number with hundreds of digits") from None
+    except RecursionError:
+        raise ScheduleFileError("its lists or tables are nested hundreds deep") from None
+    return document
+
+
+def _refuse_huge_numbers(value: object) -> None:
+    """A whole number that no float can hold could be neither compared nor shown in a message."""
+    if isinstance(value, int):
+        float(value)
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            _refuse_huge_numbers(inner)
 
 
 def _syntax_error(error: tomllib.TOMLDecodeError, text: str) -> ScheduleFileError:

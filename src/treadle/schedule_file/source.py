@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import linecache
+import re
 import warnings
 from collections.abc import Iterable
 from functools import lru_cache
@@ -33,11 +34,17 @@ def spelled(code: str) -> str:
     return code
 
 
+def name_defined_in(text: str) -> str | None:
+    """The name of the function, if `text` is one as `Definition` spells it."""
+    found = re.match(r"def (\w+)", text)
+    return found[1] if found else None
+
+
 def _parsed(text: str) -> list[ast.stmt]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text).body
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two are the parser's limits
         return []
 
 

@@ -1,80 +1,157 @@
-"""Writes schedule files, laid out to be edited by hand."""
+"""Lays out the entries of a schedule file, to be edited by hand."""
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
+from typing import Any, cast
 
-from treadle.outline import Name, Pinned, PinnedLoop, Setting
+import tomlkit
+from tomlkit.items import AoT, Array, Comment, InlineTable, Item, Table, Trivia
+
+from treadle.outline import Name, Pinned, PinnedLoop
+from treadle.schedule_file.comments import Comments, Place
 from treadle.schedule_file.reading import VERSION
 
-_PREFACE = f"""\
-# A schedule for treadle. Apply it with `treadle run --schedule FILE`, or with `schedule=FILE` in a launch.
-# Each pass of a loop runs the ops cluster by cluster, and an op of stage s works s iterations behind stage 0.
-# A cluster such as 2.5 lies between two others. Ops that are not listed follow their users.
-version = {VERSION}"""
+_PREFACE = (
+    "A schedule for treadle. Apply it with `treadle run --schedule FILE`, or with `schedule=FILE` in a launch.",
+    "Each pass of a loop runs the ops cluster by cluster, and an op of stage s works s iterations behind stage 0.",
+    "A cluster such as 2.5 lies between two others. Ops that are not listed follow their users.",
+)
 _PLAN_NOTES = {
-    "depth": "slots in each ring of tiles",
-    "roles": "a producer fills the rings beside the computing warps",
-    "persistent": "a block runs many programs in turn",
-    "tma": "the copy engine moves tiles",
-    "overlap": "dots run during the arithmetic between them",
-    "turns": "groups of warps then start their dots in rotation",
-    "prefetch": "loads into registers start early",
-    "frugal": "less scratch memory, and more barriers",
-    "blocks": "the most that share a processor; 0 leaves it open",
-    "hint": "as schedule_hint",
+    "depth": "# slots in each ring of tiles",
+    "roles": "# a producer fills the rings beside the computing warps",
+    "persistent": "# a block runs many programs in turn",
+    "tma": "# the copy engine moves tiles",
+    "overlap": "# dots run during the arithmetic between them",
+    "turns": "# groups of warps then start their dots in rotation",
+    "prefetch": "# loads into registers start early",
+    "frugal": "# less scratch memory, and more barriers",
+    "blocks": "# the most that share a processor; 0 leaves it open",
+    "hint": "# as schedule_hint",
 }
+_SOURCE_NOTE = "# The kernel that this schedule is for. One that has changed since is refused."
+_NOTE_COLUMN = 20
 
 
-def text_of(schedules: Iterable[Pinned]) -> str:
-    return "\n".join([_PREFACE, *(line for pinned in schedules for line in _kernel(pinned)), ""])
+def empty_document() -> tomlkit.TOMLDocument:
+    document = tomlkit.document()
+    for line in _PREFACE:
+        document.add(tomlkit.comment(line))
+    document["version"] = VERSION
+    return document
 
 
-def _value(value: Setting) -> str:
-    if isinstance(value, float):
-        return repr(value)
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")  # JSON's escapes are TOML's too
+def table_of(entry: Pinned, comments: Comments) -> Table:
+    """The entry's `[[kernel]]` table, with the comments of the entry that it replaces."""
+    return _Layout(comments).kernel(entry)
 
 
-def _pair(key: str, value: Setting) -> str:
-    return f"{_key(key)} = {_value(value)}"
+class _Layout:
+    """Fills tables in the file's order, because the lines above a heading belong to the table before it."""
+
+    def __init__(self, comments: Comments) -> None:
+        self.comments = comments
+        self.current = tomlkit.table()
+
+    def kernel(self, entry: Pinned) -> Table:
+        table = self.current
+        _annotate(table, self.comments.beside(()))
+        self._pair(("name",), entry.kernel)
+        self._pair(("target",), entry.target)
+        self._pair(("when",), _inline(dict(entry.when)))
+        if entry.widths is not None:
+            self._pair(("widths",), list(entry.widths))
+        if entry.cautious:
+            self._pair(("cautious",), True)
+        plan = self._heading(("plan",))
+        for key, value in entry.plan:
+            self._pair(("plan", key), value, _PLAN_NOTES.get(key, ""))
+        loops = [self._loop(loop, entry.kernel) for loop in entry.loops]
+        source = self._heading(("source",), _SOURCE_NOTE)
+        for name, text in entry.source:
+            self._pair(("source", name), _verbatim(text))
+        for text in self.comments.ending:
+            source.raw_append(None, _line(text))
+        for text in self.comments.homeless():
+            table.raw_append(None, _line(text))
+        table.raw_append("plan", plan)
+        if loops:
+            table.raw_append("loop", AoT(loops, parsed=True))
+        table.raw_append("source", source)
+        for inner in plan, *loops, source:  # tomlkit would part each heading from the comments above it
+            inner.trivia.indent = ""
+        return table
+
+    def _loop(self, loop: PinnedLoop, kernel: str) -> Table:
+        table = self._heading((loop.name,))
+        for key, value in {"role": loop.name.what, **_whereabouts(loop.name, kernel)}.items():
+            self._pair((loop.name, key), value)
+        self._pair((loop.name, "ops"), self._rows(loop))
+        return table
+
+    def _rows(self, loop: PinnedLoop) -> Array:
+        lines = ["["]
+        widest = max((len(pin.name.what) for pin in loop.pins), default=0)
+        for name, stage, cluster in sorted(loop.pins, key=lambda pin: pin.cluster):
+            whereabouts = _whereabouts(name, loop.name.function)
+            row = _inline({"stage": stage, "cluster": cluster, "op": name.what, **whereabouts})
+            _trivia(row, next(iter(whereabouts))).indent += " " * (widest - len(name.what))
+            lines += self.comments.above((loop.name, name))
+            lines.append(f"{row.as_string()},  {self.comments.beside((loop.name, name))}".rstrip())
+        return tomlkit.array("\n  ".join(lines) + "\n]")  # tomlkit's own way to add a comment would respell it
+
+    def _heading(self, place: Place, note: str = "") -> Table:
+        self.current.raw_append(None, tomlkit.nl())
+        for text in self.comments.above(place) or filter(None, [note]):
+            self.current.raw_append(None, _line(text))
+        self.current = tomlkit.table(is_super_table=False)
+        _annotate(self.current, self.comments.beside(place))
+        return self.current
+
+    def _pair(self, place: Place, value: Any, note: str = "") -> None:
+        key, item = str(place[-1]), tomlkit.item(value)
+        for text in self.comments.above(place):
+            self.current.raw_append(None, _line(text))
+        _annotate(item, self.comments.beside(place) or note, _NOTE_COLUMN - len(f"{key} = {item.as_string()}"))
+        self.current.raw_append(key, item)
 
 
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_]+", key) else _value(key)
-
-
-def _place(name: Name, function: str) -> Iterator[str]:
+def _whereabouts(name: Name, function: str) -> dict[str, str | int]:
+    """Where an op or a loop stands. `function` goes without saying."""
+    keys: dict[str, str | int] = {}
     if name.function != function:
-        yield _pair("function", name.function)
-    yield _pair("at", name.statement)
+        keys["function"] = name.function
+    keys["at"] = name.statement
     if name.nth > 1:
-        yield _pair("nth", name.nth)
+        keys["nth"] = name.nth
+    return keys
 
 
-def _kernel(pinned: Pinned) -> Iterator[str]:
-    yield from ("", "[[kernel]]", _pair("name", pinned.kernel), _pair("target", pinned.target))
-    yield f"when = {{ {', '.join(_pair(*pair) for pair in pinned.when)} }}"
-    if pinned.widths is not None:
-        yield f"widths = {list(pinned.widths)}"
-    if pinned.cautious:
-        yield "cautious = true"
-    yield from ("", "[kernel.plan]")
-    for key, value in pinned.plan:
-        yield f"{_pair(key, value):<20}{f'# {_PLAN_NOTES[key]}' if key in _PLAN_NOTES else ''}".rstrip()
-    for loop in pinned.loops:
-        yield from _loop(loop, pinned.kernel)
-    yield from ("", "# The kernel that this schedule is for. One that has changed since is refused.", "[kernel.source]")
-    for name, text in pinned.source:
-        yield _pair(name, text) if "'''" in text else f"{_key(name)} = '''\n{text}\n'''"
+def _inline(pairs: Mapping[str, object]) -> InlineTable:
+    """With a space inside each brace."""
+    table = tomlkit.inline_table()
+    table.update(pairs)
+    if keys := list(pairs):
+        _trivia(table, keys[0]).indent = " "
+        _trivia(table, keys[-1]).trail = " "
+    return table
 
 
-def _loop(loop: PinnedLoop, kernel: str) -> Iterator[str]:
-    yield from ("", "[[kernel.loop]]", _pair("role", loop.name.what), *_place(loop.name, kernel), "ops = [")
-    width = max((len(pin.name.what) for pin in loop.pins), default=0)
-    for name, stage, cluster in sorted(loop.pins, key=lambda pin: pin.cluster):
-        what = f"{_pair('op', name.what)},{' ' * (width - len(name.what))}"
-        yield f"  {{ stage = {stage}, cluster = {cluster:g}, {what} {', '.join(_place(name, loop.name.function))} }},"
-    yield "]"
+def _trivia(table: InlineTable, key: str) -> Trivia:
+    return cast(Item, table.item(key)).trivia
+
+
+def _verbatim(text: str) -> Item:
+    if "'''" in text:
+        return tomlkit.string(text)
+    return tomlkit.value(f"'''\n{text}\n'''")
+
+
+def _annotate(item: Item, comment: str, gap: int = 2) -> None:
+    if comment:
+        item.trivia.comment_ws, item.trivia.comment = " " * max(gap, 2), comment
+
+
+def _line(text: str) -> Item:
+    """A comment on a line of its own, or a blank line."""
+    return Comment(Trivia(comment=text)) if text else tomlkit.nl()

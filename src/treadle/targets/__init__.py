@@ -11,6 +11,8 @@ from treadle.errors import TreadleError
 if TYPE_CHECKING:
     from treadle.targets.base import Target
 
+TARGET_NAMES = r"sm([89]\d|1\d\d)|gfx(90a|942|950)"
+
 
 @cache
 def target_named(name: str) -> Target:
