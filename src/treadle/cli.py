@@ -9,7 +9,9 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 import click
 
@@ -90,7 +92,16 @@ def run_here(target: str | None, module: bool, program: Sequence[str]) -> None:
 
 
 def _exit_status(target: str | None, module: bool, program: Sequence[str]) -> int | str | None:
-    """Run the program here, and show how it failed, if it did. What it launched until then is still worth a report."""
+    """Run the program here. What it launched until it failed is still worth a report."""
+    process = os.getpid()
+    status = _outcome(target, module, program)
+    if os.getpid() != process:  # a fork of the program's, which has come to its end
+        sys.exit(status)
+    return status
+
+
+def _outcome(target: str | None, module: bool, program: Sequence[str]) -> int | str | None:
+    """Also shows how the program failed, if it did."""
     try:
         run_here(target, module, program)
     except SystemExit as ending:
@@ -108,11 +119,58 @@ def _exit_status(target: str | None, module: bool, program: Sequence[str]) -> in
     return 0
 
 
-def _writable(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
-    """Checked before the program runs, and made absolute since the program may change the directory."""
-    if path and not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise click.BadParameter(f"cannot write {path}")
+def _absolute(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+    """The program may change the directory."""
     return path and path.absolute()
+
+
+def _check_outputs(program: str, schedule: Path | None, page: Path | None = None) -> None:
+    """Before the program runs, so that a slip in the command costs no time."""
+    from treadle import files, schedule_file
+    from treadle.explain.page import replacing
+
+    for path in filter(None, (schedule, page)):
+        if files.is_same(path, program):
+            raise click.UsageError(f"cannot write {path}: it is the program")
+    if schedule and page and files.is_same(schedule, page) and not page.is_char_device():
+        raise click.UsageError(f"cannot write both the page and the schedules to {page}")
+    try:
+        if schedule:
+            schedule_file.check_destination(schedule)
+        if page:
+            files.check(page, partial(replacing, ""))
+    except treadle.TreadleError as error:
+        raise click.UsageError(str(error)) from None
+
+
+def _saved(save: Callable[[], None]) -> bool:
+    try:
+        save()
+    except treadle.TreadleError as error:
+        click.echo(f"Error: {error}", err=True)
+        return False
+    return True
+
+
+def _own_output(alone: bool) -> TextIO:
+    """Standard output, whatever the program does to `sys.stdout`.
+
+    If it is to be ours `alone`, all else goes to stderr from here on: native code, children and exit handlers too.
+    """
+    output = open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")  # noqa: SIM115
+    if alone:
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+    return output
+
+
+def _print(show: Callable[[], None], output: TextIO) -> None:
+    """A reader that has had enough, such as `head`, is no failure."""
+    with contextlib.suppress(OSError, ValueError):  # the program may have closed it
+        sys.stdout.flush()
+    # On a closed pipe, rich exits by itself.
+    with contextlib.suppress(BrokenPipeError, SystemExit), output, contextlib.redirect_stdout(output):
+        show()
 
 
 kernel_option = click.option("--kernel", "-k", "names", multiple=True, metavar="NAME", help="Only this kernel.")
@@ -120,8 +178,8 @@ kernel_option = click.option("--kernel", "-k", "names", multiple=True, metavar="
 
 @program_command
 @click.option("--json", "as_json", is_flag=True, help="Print JSON. The program's own output goes to stderr.")
-@click.option("--html", type=FILE, callback=_writable, help="Also write one self-contained page.")
-@click.option("--save-schedule", type=FILE, callback=_writable, help="Also write the schedules, to be edited.")
+@click.option("--html", type=FILE, callback=_absolute, help="Also write one self-contained page.")
+@click.option("--save-schedule", type=FILE, callback=_absolute, help="Also save the schedules in this file.")
 @schedule_option
 @kernel_option
 def explain(
@@ -137,23 +195,22 @@ def explain(
     from treadle.explain import Report
     from treadle.explain.watching import default_target, watching
 
-    with watching(names) as launched, contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+    _check_outputs(program[0], save_schedule, html)
+    output = _own_output(alone=as_json)
+    with watching(names) as launched:
         status = _exit_status(target or default_target(), module, program)
     if not launched:
         sys.exit(status or f"No kernel{f' named {names[0]}' if names else ''} was compiled for a GPU and launched.")
     report = Report(launched)
-    if as_json:
-        click.echo(report.json())
-    else:
-        report.print()
-    for path, text in (html, report.html), (save_schedule, report.schedule):
-        if path:
-            path.write_text(text(), "utf-8")
+    for path, save in (save_schedule, report.save_schedule), (html, report.save_html):
+        if path and not _saved(partial(save, path)):
+            status = status or 1
+    _print(lambda: print(report.json()) if as_json else report.print(), output)
     sys.exit(status)
 
 
 @program_command
-@click.option("--output", "-o", type=FILE, callback=_writable, default="schedule.toml", show_default=True)
+@click.option("--output", "-o", type=FILE, callback=_absolute, default="schedule.toml", show_default=True)
 @click.option("--budget", type=click.FloatRange(0), default=30, show_default=True, help="Seconds for each kernel.")
 @schedule_option
 @kernel_option
@@ -164,6 +221,7 @@ def tune(
     from treadle.runtime import drivers, knobs
     from treadle.tune.session import Session
 
+    _check_outputs(program[0], output)
     if not drivers.has_gpu():
         raise click.ClickException("tune times kernels on a GPU, and there is none here")
     session = Session(output, budget, names)
@@ -171,6 +229,8 @@ def tune(
     status = _exit_status(target, module, program)
     if not session.best:
         sys.exit(status or "No kernel was tuned.")
+    if session.has_unsaved and not _saved(session.save):
+        sys.exit(status or 1)
     click.echo(f"Saved the best schedules. Apply them with: treadle run --schedule {shlex.quote(str(output))} ...")
     sys.exit(status)
 

@@ -31,6 +31,7 @@ class Options:
     sanitize_overflow: bool = True  # with `debug`, assert that the kernel's integer arithmetic does not wrap
     launch_cooperative_grid: bool = False
     launch_pdl: bool = False
+    default_dot_input_precision: str = ""  # of an f32 dot that names none; if empty, the target's
     schedule_hint: str = "auto"
     matrix_instr_nonkdim: int = 0
     waves_per_eu: int = 0

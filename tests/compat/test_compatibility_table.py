@@ -72,6 +72,9 @@ CHECKS["The language"] = elsewhere("runtime/test_yardstick_small.py", "test_on_t
 CHECKS["Tuning"] = elsewhere("compat/test_kernel_libraries.py", "test_fla_gated_delta_rule")
 CHECKS["Compiling ahead"] = elsewhere("runtime/test_compile_hooks.py", "test_what_is_preloaded_is_not_compiled_again")
 CHECKS["Compile hooks"] = elsewhere("runtime/test_compile_hooks.py", "test_hooks_surround_each_new_variant")
+CHECKS["Options for other results"] = elsewhere(
+    "runtime/test_launch_options.py", "test_an_option_for_other_results_is_refused"
+)
 CHECKS["Benchmarks"] = elsewhere("runtime/test_autotuner.py", "test_perf_report")
 CHECKS["Inductor"] = elsewhere("compat/test_torch_compile.py", "test_inductors_caches_are_keyed_by_treadle")
 CHECKS["C++ wrappers"] = elsewhere("compat/test_torch_compile.py", "test_cpp_wrapper_is_refused")

@@ -81,6 +81,28 @@ def test_a_users_kernel(device, launched, caplog):
     assert x._version == 0
 
 
+@triton.autotune([triton.Config({"BLOCK": 16}), triton.Config({"BLOCK": 32})], [])
+@triton.jit
+def count_in_place(x, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(x + at, tl.load(x + at, at < n) + 1, at < n)
+
+
+def test_inductors_tuning_changes_a_tensor_once(device, launched):
+    def function(x):
+        count_in_place[(1,)](x, x.numel())
+        return x * 2
+
+    x = torch.zeros(10, device=device)
+    assert torch.compile(function, fullgraph=True)(x).tolist() == [2] * 10
+    assert x.tolist() == [1] * 10 and launched.count("count_in_place") > 2
+
+
+def test_metadata_has_what_torch_2_9_reads():
+    metadata = count_in_place[(1,)](torch.zeros(1), 1).metadata
+    assert (metadata.num_ctas, metadata.cluster_dims) == (1, (1, 1, 1))
+
+
 def test_only_what_is_stored_to_counts_as_written():
     @triton.jit
     def kernel(index, a, b, c, d, e, n, FLAG: tl.constexpr):

@@ -175,3 +175,68 @@ def test_another_configuration_gets_the_default_and_a_warning(module, saved, app
     with pytest.warns(ScheduleNotUsed, match="attention gets the default schedule: .* is for D 32, not 64"):
         kernel, _ = apply(moved(saved, "wait", "ks =", 1, 0), width=64)
     assert kernel.binary.assembly == attend(module, width=64)[0].binary.assembly
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("depth", "depth", "an earlier one has the same"),
+        ('"sm90"', '"sm_90"', "its target is 'sm_90'"),
+        ("num_stages =", "num_stage =", "has `num_stage`; did you mean `num_stages`"),
+        ("num_warps = 4", "num_warps = 3", "no launch has num_warps = 3"),
+        ("num_warps = 4", 'num_warps = "8"', "for num_warps '8', not 4"),
+        ('"*fp16"', '"*float16"', "for q '.float16', not '.fp16'"),
+        ("widths = [16,", "widths = [12,", "must be 1, 2, 4, 8 or 16"),
+        ("widths = [16,", "widths = [", "has 3 `widths`, and the kernel has 4 accesses"),
+        ('name = "attention"', 'name = "atention"', "has the source of `attention`"),
+        ("attention = ", "atention = ", "under the key `atention`"),
+    ],
+)
+def test_an_entry_that_cannot_apply_is_warned_of_beside_one_that_does(saved, apply, old, new, message):
+    with pytest.warns(ScheduleNotUsed, match=message):
+        kernel, _ = apply(saved + edited(saved[saved.index("[[kernel]]") :], old, new))
+    assert kernel.binary.assembly == apply(saved)[0].binary.assembly
+
+
+def test_a_misspelt_key_of_the_source_hides_no_change(saved, apply, tmp_path):
+    changed = module_of(tmp_path, edited(ATTENTION, "tl.exp2(peak - new_peak)", "tl.exp(peak - new_peak)"))
+    with pytest.raises(treadle.TreadleError, match="has changed"), pytest.warns(ScheduleNotUsed):
+        apply(edited(saved, "attention = ", "Attention = "), changed)
+
+
+def test_saving_again_mends_a_file_whose_kernel_has_other_parameters(saved, apply, tmp_path):
+    renamed, path = module_of(tmp_path, ATTENTION.replace("BM", "ROWS")), tmp_path / "both.toml"
+    path.write_text(saved)
+    explain(attend(renamed)[0]).save_schedule(path)
+    with pytest.warns(ScheduleNotUsed, match="another version"):
+        (applied,) = attend(renamed, schedule=path)[0].specialization.options.schedule
+    assert "ROWS" in dict(applied.when)
+
+
+def test_an_entry_for_one_variant_comes_before_one_for_all(saved, apply):
+    wide = re.sub(r"widths = .*", "", saved.partition("[kernel.plan]")[0]) + "plan = { roles = false }\n"
+    assert dict(apply(wide + saved[saved.index("[[kernel]]") :])[0].binary.outline.plan)["roles"]
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [("9" * 5000, "digits"), ("0x" + "f" * 5000, "digits"), ("9" * 400, "digits"), ("[" * 3000 + "]" * 3000, "nested")],
+    ids=["decimal", "hexadecimal", "beyond a float", "nested"],
+)
+def test_a_monstrous_value_gets_a_message(saved, apply, value, message):
+    with pytest.raises(treadle.TreadleError, match=message):
+        apply(edited(saved, "cluster = 1,", f"cluster = {value},"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "advice"),
+    [
+        ("depth = 6", "depth = 1", "After a change to the plan"),
+        ('op = "wait"', 'op = "load"', "After a change to the plan"),
+        ('op = "wait"', 'op = "Wait"', "Is it the wait at"),
+        ('at = "scores = tl.dot(qs, ks)"', 'at = "score = tl.dot(qs, ks)"', "Is it the start dot at `scores ="),
+    ],
+)
+def test_only_a_misspelt_row_gets_a_guess(saved, apply, old, new, advice):
+    with pytest.raises(treadle.TreadleError, match=advice):
+        apply(edited(saved, old, new))

@@ -14,7 +14,7 @@ import treadle
 import treadle.language as tl
 from treadle import schedule_file
 from treadle.runtime import drivers
-from treadle.runtime.compiled import variant
+from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.schedules import schedule_of, with_schedule
 from treadle.tune.bench import Bench
 from treadle.tune.moves import moves_from
@@ -71,6 +71,64 @@ def test_the_search_climbs_and_leaves_tensors_as_one_launch_would(session, capsy
     assert "120.0 -> 100.0 us (1.200x)" in capsys.readouterr().err
     treadle.knobs.runtime.launch_enter_hook = None
     assert launch(schedule=session.path)
+
+
+OTHER = '# mine\nversion = 1\n\n[[kernel]]\nname = "other"  # by hand\ntarget = "sm80"\n'
+
+
+def again(session, seconds):
+    treadle.knobs.runtime.launch_enter_hook = Session(session.path, seconds)
+    return launch()
+
+
+def test_the_files_other_entries_stay_and_a_shorter_search_loses_no_gain(session):
+    session.path.write_text(OTHER)
+    assert launch()
+    tuned = session.path.read_text()
+    assert tuned.startswith(OTHER) and "depth = 5" in tuned
+    assert again(session, 0) and session.path.read_text() == tuned
+
+
+def test_an_entry_with_a_slip_in_it_is_kept(session, capsys):
+    assert again(session, 0)
+    session.path.write_text(slip := session.path.read_text().replace('op = "dot"', 'op = "dott"'))
+    assert again(session, 0) and session.path.read_text() == slip
+    assert "mend or delete the entry" in capsys.readouterr().err
+
+
+def test_a_file_that_cannot_be_written_stops_neither_the_search_nor_the_program(session):
+    session.path.write_text("something else")
+    assert launch() and session.has_unsaved and session.path.read_text() == "something else"
+    session.path.unlink()
+    session.save()
+    assert saved_depth(session) == 5
+
+
+def test_each_candidate_is_unloaded_once_it_has_lost(session, monkeypatch):
+    loaded, counts, run = set(), [], Bench.run
+
+    def counting(bench, kernel):
+        loaded.add(kernel)
+        counts.append(len(loaded))
+        return run(bench, kernel)
+
+    monkeypatch.setattr(Bench, "run", counting)
+    monkeypatch.setattr(CompiledKernel, "unload", lambda kernel: loaded.discard(kernel))
+    assert launch()
+    assert len(counts) > 5 and max(counts) == 3  # the program's own, the best, and the one being tried
+    assert [kernel.specialization.options.schedule for kernel in loaded] == [()]
+
+
+def test_an_output_that_is_read_through_another_tensor_is_not_poisoned(session, monkeypatch):
+    @treadle.jit
+    def increment(x, y):
+        tl.store(y + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)) + 1)
+
+    memory, seen, run = np.zeros(8, np.int32), set(), Bench.run
+    monkeypatch.setattr(Bench, "run", lambda *given: seen.add(int(memory[4])) or run(*given))
+    session.seconds = 0
+    increment[(1,)](torch.from_numpy(memory[2:]), torch.from_numpy(memory[4:]))
+    assert seen == {0} and memory.tolist() == [0] * 4 + [1] * 4
 
 
 def test_an_interrupt_keeps_the_best_so_far_and_puts_the_tensors_back(session, monkeypatch):
@@ -153,6 +211,7 @@ def test_without_a_gpu_the_command_says_so():
 
 @pytest.mark.gpu
 def test_on_the_gpu_a_kernel_that_accumulates_counts_once(tmp_path, monkeypatch):
+    pytest.importorskip("tomlkit")
     monkeypatch.setattr(treadle.knobs.runtime, "launch_enter_hook", Session(tmp_path / "best.toml", 2))
     assert launch("cuda")
     treadle.knobs.runtime.launch_enter_hook = None
@@ -161,6 +220,7 @@ def test_on_the_gpu_a_kernel_that_accumulates_counts_once(tmp_path, monkeypatch)
 
 @pytest.mark.gpu
 def test_on_the_gpu_ctrl_c_leaves_a_usable_file(tmp_path):
+    pytest.importorskip("tomlkit")
     path = tmp_path / "best.toml"
     command = [sys.executable, "-m", "treadle", "tune", "-o", path, ROOT / "examples/matmul.py"]
     with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as tuning:

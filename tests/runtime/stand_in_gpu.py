@@ -51,15 +51,17 @@ def write(layout, address, *values):
 
 
 class Library:
-    """Contexts are numbered from 1, by device. A module's image is its position in `binaries`, as text.
+    """Contexts are numbered from 1, by device, and a caller's own from 11.
 
+    A module's image is its position in `binaries`, as text.
     As in CUDA, each thread has a stack of contexts, and a function belongs to the context that loaded it.
     """
 
     def __init__(self):
         self.binaries, self.launches, self.encoded, self.functions = [], [], [], []
         self.thread, self.lock = threading.local(), threading.Lock()
-        self.failure, self.peer_access = 0, False
+        self.failure, self.peer_access, self.generation = 0, False, 0
+        self.unloaded, self.allocated, self.room = [], {}, 1 << 30
         self.message = ctypes.create_string_buffer(b"an illegal memory access was encountered")
         for name in dir(self):
             if name.startswith("cu"):
@@ -104,6 +106,12 @@ class Library:
     def cuCtxGetCurrent(self, out):
         write("P", out, self.contexts[-1])
 
+    def cuCtxGetDevice(self, out):
+        write("i", out, self.contexts[-1] % 10 - 1)
+
+    def cuCtxGetId(self, context, out):
+        write("Q", out, context + self.generation)
+
     def cuCtxSetCurrent(self, context):
         self.contexts[-1] = context
 
@@ -119,6 +127,22 @@ class Library:
     def cuModuleLoadData(self, out, image):
         write("P", out, int(ctypes.string_at(image)) + 1)
         return 0 if self.contexts[-1] else 201
+
+    def cuModuleUnload(self, module):
+        self.unloaded.append(self.binaries[module - 1])
+
+    def cuMemAlloc_v2(self, out, size):
+        if size > self.room:
+            return 2
+        memory = ctypes.create_string_buffer(size)
+        self.allocated[ctypes.addressof(memory)] = memory
+        write("P", out, ctypes.addressof(memory))
+
+    def cuMemcpyDtoD_v2(self, destination, source, size):
+        ctypes.memmove(destination, source, size)
+
+    def cuMemFree_v2(self, address):
+        del self.allocated[address]
 
     def cuModuleGetFunction(self, out, module, name):
         self.functions.append((self.binaries[module - 1], self.contexts[-1]))

@@ -165,3 +165,67 @@ def test_long_functions_can_be_pickled():
     twin = serialize.rebuild(pickle.loads(pickle.dumps(serialize.flatten(function))))
     verify(twin)
     assert format_function(twin, spans=True) == format_function(function, spans=True)
+
+
+def test_a_read_only_array_that_comes_by_dlpack_is_only_read():
+    frozen, target = np.arange(4.0), np.zeros(4)
+    frozen.flags.writeable = False
+    copy[(1,)](OnlyDLPack(frozen), target, 4)
+    assert target.tolist() == [0, 1, 2, 3]
+    with pytest.raises(ArgumentError, match="`target`, which is a read-only array"):
+        copy[(1,)](np.ones(4), OnlyDLPack(frozen), 4)
+
+
+def test_a_library_from_before_dlpack_1():
+    class Old:
+        def __dlpack__(self, stream=None):
+            return target.__dlpack__()
+
+    target = np.zeros(4)
+    copy[(1,)](np.ones(4), Old(), 4)
+    assert target.sum() == 4
+
+
+class Wrapper(torch.Tensor):
+    """Has no storage of its own."""
+
+    @staticmethod
+    def __new__(cls, inner, hidden):
+        made = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, strides=inner.stride())
+        made.inner = [inner] if hidden else inner
+        made.data_ptr = inner.data_ptr
+        return made
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args, kwargs=None):
+        raise NotImplementedError(function)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_tensor_subclass_that_only_gives_an_address(hidden):
+    whole = torch.zeros(8)
+    copy[(1,)](Wrapper(torch.arange(8.0)[::2], hidden), Wrapper(whole[2:6], hidden), 4, 2)
+    assert whole.tolist() == [0, 0, 0, 2, 4, 6, 0, 0]
+    with pytest.raises(treadle.InterpreterError, match=f"which has {4 if hidden else 8}"):
+        copy[(1,)](torch.ones(8), Wrapper(whole[2:6], hidden), 8)
+
+
+def test_a_tensor_with_no_address_is_refused():
+    with pytest.raises(ArgumentError, match="`source` of copy: a kernel cannot take this Tensor"):
+        copy[(1,)](torch.eye(2).to_sparse(), torch.zeros(4), 4)
+
+
+@pytest.mark.parametrize(
+    ("target", "grid", "message"),
+    [
+        ("cpu", (1, 65536), "65,535 programs"),
+        ("sm80", (1, 1, 65536), "65,535 programs"),
+        ("gfx942", (1, 65537), "65,536 programs"),
+        ("gfx942", (2**24,), "4,294,967,295 threads"),
+    ],
+)
+def test_a_grid_that_a_gpu_would_refuse(target, grid, message, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    with pytest.raises(ArgumentError, match=message):
+        copy[grid](np.ones(4), np.zeros(4), 4)
+    copy[(0, 2**20)](np.ones(4), np.zeros(4), 4)

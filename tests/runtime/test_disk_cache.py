@@ -171,3 +171,29 @@ def test_the_key_covers_all_that_decides_the_code(monkeypatch, tmp_path):
     for library in "one ROCm's", "another ROCm's":
         (tmp_path / "ocml.bc").write_text(library)
         assert is_compiled(target="gfx942") and not is_compiled(target="gfx942")
+
+
+@pytest.mark.parametrize(("variable", "inside"), [("TREADLE_CACHE_DIR", "a"), ("XDG_CACHE_HOME", "a/treadle")])
+def test_a_tilde_is_the_home_folder(variable, inside, monkeypatch, tmp_path):
+    monkeypatch.delenv("TREADLE_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv(variable, "~/a")
+    store.write(KEY, 1)
+    assert len(list((tmp_path / inside).glob("*.entry"))) == 1
+
+
+@pytest.mark.parametrize("is_there", [False, True])
+def test_the_default_folder_is_its_owners_alone(is_there, monkeypatch, tmp_path):
+    monkeypatch.delenv("TREADLE_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    if is_there:
+        (tmp_path / "treadle").mkdir()
+        (tmp_path / "treadle").chmod(0o755)
+    store.write(KEY, 1)
+    assert [path.stat().st_mode & 0o777 for path in sorted(tmp_path.rglob("*"))] == [0o700, 0o600]
+
+
+def test_a_size_beyond_all_bounds(monkeypatch):
+    monkeypatch.setenv("TREADLE_CACHE_MB", "1e308")
+    store.write(KEY, 1)
+    assert store.read(KEY) == 1

@@ -1,15 +1,19 @@
 """What reaches the driver, on the general path and on the shortcut, with a stand-in for the GPU and the back end."""
 
 import gc
+import math
 import os
 import random
+import struct
 import sys
 import threading
 import tracemalloc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from stand_in_gpu import Library, on_gpu
@@ -23,6 +27,7 @@ from treadle.runtime.drivers.cuda import CudaDriver
 from treadle.runtime.errors import ArgumentError, DriverError
 from treadle.runtime.launcher import Memo
 from treadle.runtime.specialization import Specialization
+from treadle.runtime.trials import NotTuned
 from treadle.targets.nvidia import assembler
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
@@ -412,3 +417,117 @@ def test_tuning_results_are_kept_on_disk(gpu, kernel, monkeypatch, tmp_path):
     assert [launches_to_tune(n) for n in (16, 16, 32)] == [3, 0, 3]
     monkeypatch.setattr(treadle.runtime.autotuner, "RESULTS_FORMAT", 0)
     assert launches_to_tune(16) == 3
+
+
+def test_a_float_beyond_its_type_is_infinity_whatever_struct_makes_of_it(gpu, monkeypatch):
+    @treadle.jit
+    def scalars(x, plain, half: tl.float16):
+        pass
+
+    class Strict(struct.Struct):
+        """As from Python 3.14 on."""
+
+        def pack_into(self, memory, offset, *values):
+            struct.pack("=f", values[1])
+            super().pack_into(memory, offset, *values)
+
+    monkeypatch.setattr(struct, "Struct", Strict)
+    largest = float(np.finfo(np.float32).max)
+    with warnings.catch_warnings(action="error"):
+        for value, packed in (-1e39, -math.inf), (1e308, math.inf), (largest * (1 + 2**-26), largest):
+            scalars[(1,)](floats(), value, value)
+            assert gpu.launches[-1].values[1:] == [packed, math.copysign(math.inf, value)]
+
+
+@pytest.mark.parametrize("asks", [{}, {"resident_blocks": 1}], ids=["plain", "persistent"])
+def test_a_grid_beyond_the_limits_is_refused_on_either_path(asks, gpu, kernel):
+    gpu.asks, x = asks, floats()
+    for _ in range(2):
+        gpu.failure = 0 if asks else 1  # the driver sees the grid only if it is not persistent
+        with pytest.raises(ArgumentError, match="at most 65,535 programs"):
+            kernel[1, 1, 65536](x, x)
+        gpu.failure = 0
+        kernel[1, 65535](x, x)
+
+
+def test_a_launch_stays_in_a_context_of_the_callers(gpu, kernel):
+    x, contexts = floats(), []
+    for context, gpu.generation in (11, 0), (11, 0), (1, 0), (12, 0), (11, 100):  # the last takes a dead one's address
+        gpu.contexts[:] = [context]
+        kernel[(1,)](x, x)
+        assert gpu.contexts == [context]
+        contexts.append(gpu.launches[-1].device + 1)
+    assert contexts == [11, 11, 1, 1, 11]  # 12 is on another device
+    assert [context for _, context in gpu.functions] == [1, 11, 11]
+    drivers.gpu().synchronize(drivers.device(0))
+    assert gpu.launches[-2:] == ["synchronize 10", "synchronize 0"]
+
+
+def test_code_is_unloaded_once_nobody_has_it(gpu, kernel):
+    first, second = (treadle.jit(kernel.fn)[(1,)](floats(), None) for _ in range(2))
+    first.unload()
+    assert not gpu.unloaded
+    second.unload()
+    assert len(gpu.unloaded) == 1 and gpu.launches[-1] == "synchronize 0"
+    second[(1,)](floats(), None, 5, 1, 16)
+    assert len(gpu.functions) == 2
+
+
+def test_the_shortcut_sees_what_a_kernel_depends_on(gpu):
+    settings = ModuleType("settings")
+    settings.VALUE = tl.constexpr(1)
+
+    @treadle.jit
+    def put(x):
+        tl.store(x, settings.VALUE)
+
+    x = floats()
+    first = put[(1,)](x)
+    settings.VALUE = tl.constexpr(1)
+    assert put[(1,)](x) is put[(1,)](x) is first and gpu.general == 2
+    settings.VALUE = tl.constexpr(2)
+    assert put[(1,)](x).hash != first.hash
+
+
+@pytest.mark.parametrize("library", ["torch", "another"])
+def test_tuning_puts_back_what_a_kernel_updates_on_the_gpu(library, gpu, monkeypatch):
+    @treadle.jit
+    def bump(x):
+        tl.store(x, tl.load(x) + 1)
+
+    class Running(list):
+        """Does what the kernel would."""
+
+        def append(self, started):
+            if not isinstance(started, str):
+                seen.append(memory.item())
+                memory.add_(1)
+
+    monkeypatch.setenv("TREADLE_WORKERS", "1")
+    memory, seen, gpu.launches = torch.zeros(1), [], Running()
+    interface = {"shape": (1,), "typestr": "<f4", "data": (memory.data_ptr(), False), "version": 3}
+    x = on_gpu(memory) if library == "torch" else SimpleNamespace(__cuda_array_interface__=interface)
+    configs = [treadle.Config({}, num_warps=warps) for warps in (4, 8)]
+    bump[(1,)](x, **configs[0].all_kwargs())  # so there is a shortcut already
+    treadle.autotune(configs, [], do_bench=lambda call, quantiles: call() or call() or 1)(bump)[(1,)](x)
+    assert seen == [0, *[1] * 5] and not gpu.allocated
+    if library == "another":
+        gpu.room = 0
+        with pytest.warns(NotTuned, match="`x`, whose storage of 0 MB cannot be copied"):
+            treadle.autotune(configs, [], do_bench=lambda call, quantiles: call() or 1)(bump)[(1,)](x)
+        assert memory.item() == 3
+
+
+@pytest.mark.parametrize(("hip", "vendor"), [(None, "cuda"), ("6.4.0", "hip")])
+@pytest.mark.parametrize("is_imported", [True, False])
+def test_with_two_vendors_the_driver_is_torchs(hip, vendor, is_imported, monkeypatch, tmp_path):
+    monkeypatch.setattr(drivers, "VENDORS", [lambda: "cuda", lambda: "hip"])
+    if is_imported:
+        monkeypatch.setattr(torch.version, "hip", hip)
+    else:
+        (tmp_path / "torch").mkdir()
+        (tmp_path / "torch/__init__.py").write_text("raise ImportError")
+        (tmp_path / "torch/version.py").write_text(f"hip = {hip!r}")
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.delitem(sys.modules, "torch")
+    assert drivers._opened.__wrapped__()[0] == vendor

@@ -1,18 +1,24 @@
 """The runtime on real hardware. Several devices are in test_gpu_launches.py, and leaks in benchmarks/leaks.py."""
 
 import gc
+import math
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 import treadle
 import treadle.language as tl
+from treadle.runtime import drivers
 from treadle.tools.tensor_descriptor import TensorDescriptor
+from treadle.tune.session import Session
 
 pytestmark = pytest.mark.gpu
 
@@ -208,3 +214,104 @@ def test_a_graph_outlives_its_kernel():
     gc.collect()
     graph.replay()
     assert x.item() == 7
+
+
+@treadle.jit
+def bump(x, count, step):
+    at = x + tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(at, tl.load(at) + step)
+    tl.atomic_add(count, 1)
+
+
+def foreign(tensor):
+    return SimpleNamespace(__cuda_array_interface__=tensor.__cuda_array_interface__)
+
+
+KINDS = {
+    "torch": lambda tensor: tensor,
+    "cuda interface": foreign,
+    "dlpack": lambda tensor: SimpleNamespace(__dlpack__=tensor.__dlpack__),
+}
+
+
+@pytest.mark.parametrize(("kind", "graph"), [*((kind, False) for kind in KINDS), ("torch", True)])
+def test_tuning_changes_tensors_once(kind, graph):
+    x, count = torch.zeros(8192, device=DEVICE), torch.zeros(1, device=DEVICE)
+    tuned = treadle.autotune([treadle.Config({}, num_warps=warps) for warps in (2, 4)], [], use_cuda_graph=graph)(bump)
+    tuned[(8,)](KINDS[kind](x), KINDS[kind](count), 1.0)
+    torch.cuda.synchronize()
+    assert (x == 1).all() and count.item() == 8
+    assert all(times[0] < math.inf for times in tuned.configs_timings.values())
+
+
+def test_putting_a_large_storage_back_is_not_timed():
+    pool, count = torch.zeros(1 << 30, device=DEVICE), torch.zeros(1, device=DEVICE)  # a copy takes milliseconds
+    tuned = treadle.autotune([treadle.Config({}, num_warps=warps) for warps in (2, 4)], [])(bump)
+    tuned[(1,)](pool[:1024], count, 1.0)
+    assert pool.sum().item() == 1024 and all(times[0] < 0.5 for times in tuned.configs_timings.values())
+
+
+def test_a_float_beyond_f32_is_infinity():
+    x, count = torch.zeros(1024, device=DEVICE), torch.zeros(1, device=DEVICE)
+    bump[(1,)](x, count, -sys.float_info.max)
+    assert (x == -math.inf).all()
+
+
+def test_the_limit_of_a_grid_is_the_drivers():
+    @treadle.jit
+    def count(total):
+        tl.atomic_add(total, 1)
+
+    total = torch.zeros(1, dtype=torch.int32, device=DEVICE)
+    count[(1, 65535)](total)
+    with pytest.raises(treadle.TreadleError, match="at most 65,53"):
+        count[(1, 65537)](total)  # by the shortcut, so it is the driver that refuses first
+    count[(1, 1, 65535)](total)
+    assert total.item() == 2 * 65535
+
+
+def test_unloaded_code_is_freed_and_can_be_loaded_again(add):
+    x = torch.zeros(4096, device=DEVICE)
+    kernel = add(x, x, 0.25)
+    device, entries = drivers.device(0), drivers.gpu()._entries
+    copy = treadle.jit(bump.fn).warmup(x, x, 1.0, grid=(1,), num_warps=16)
+    before = len(entries)
+    for _ in range(200):
+        copy.launcher(device)(1, 1, 1, 0, x.data_ptr(), x, x[-1:].data_ptr(), x, 1.0)
+        copy.unload()
+    assert len(entries) == before and add(x, x, 0.25) is kernel and x[0].item() == 200.5
+
+
+def test_tune_leaves_no_candidate_loaded(multiply, monkeypatch, tmp_path):
+    a, b, c = (torch.ones(shape, device=DEVICE).half() for shape in ((256, 1024), (1024, 128), (256, 128)))
+    multiply(a, b, c)
+    before = set(drivers.gpu()._entries)
+    monkeypatch.setattr(Session, "save", lambda self: None)
+    monkeypatch.setattr(treadle.knobs.runtime, "launch_enter_hook", Session(tmp_path / "best.toml", 4))
+    multiply(a, b, c.zero_())
+    assert set(drivers.gpu()._entries) == before and (c == 1024).all()
+
+
+@pytest.mark.skipif(bool(torch.version.hip), reason="HIP has one context for each device")
+def test_a_launch_stays_in_a_context_of_the_callers():
+    driver, host = drivers.gpu(), np.zeros(1025, np.float32)
+    for _ in range(2):  # the second context may get the first one's address
+        context, stream, memory, current = c_void_p(), c_void_p(), c_uint64(), c_void_p()
+        driver.call("cuCtxCreate_v2", byref(context), 0, 0)
+        try:
+            driver.call("cuStreamCreate", byref(stream), 1)
+            driver.call("cuMemAlloc_v2", byref(memory), c_size_t(host.nbytes))
+            driver.call("cuMemsetD32Async", memory, 0, c_size_t(host.size), stream)
+            described = {"shape": (1024,), "typestr": "<f4", "version": 3, "stream": stream.value}
+            x, count = (
+                SimpleNamespace(__cuda_array_interface__={**described, "data": (memory.value + offset, False)})
+                for offset in (0, 4096)
+            )
+            for _ in range(3):
+                bump[(1,)](x, count, 2.0)
+            driver.call("cuCtxGetCurrent", byref(current))
+            driver.call("cuStreamSynchronize", stream)
+            driver.call("cuMemcpyDtoH_v2", c_void_p(host.ctypes.data), memory, c_size_t(host.nbytes))
+        finally:
+            driver.call("cuCtxDestroy_v2", context)
+        assert current.value == context.value and host.tolist() == [6] * 1024 + [3]

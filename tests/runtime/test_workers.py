@@ -3,9 +3,12 @@
 import multiprocessing
 import os
 import pickle
+import select
+import signal
 import subprocess
 import sys
 from concurrent.futures import Future
+from functools import cache
 
 import numpy as np
 import pytest
@@ -44,7 +47,7 @@ def test_workers_do_all_the_compiling_and_report_what_does_not_fit(tuned, monkey
 @pytest.mark.parametrize("script", ["", "print('I said something first'); input()"], ids=["dead", "talkative"])
 def test_a_broken_worker_only_costs_time(tuned, monkeypatch, script):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    monkeypatch.setattr(workers, "_own", type(workers._own)())
+    monkeypatch.setattr(workers, "_pool", cache(lambda process: workers._Pool()))
     monkeypatch.setattr(workers, "_start", lambda: subprocess.Popen([sys.executable, "-uc", script], **pipes))
     tuned[(1,)](x := np.zeros(64))
     assert x.sum() == 192
@@ -105,3 +108,51 @@ with multiprocessing.get_context("fork").Pool(16) as pool:
     environment = {**os.environ, "TREADLE_TARGET": "sm80", "TREADLE_CACHE_DIR": str(tmp_path / "cache")}
     assert subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment, text=True) == "32\n"
     assert len(list((tmp_path / "cache").iterdir())) == 2
+
+
+STUCK = """
+import concurrent.futures, signal, numpy, treadle, treadle.language as tl
+
+@treadle.jit
+def fill(x):
+    tl.store(x, 1)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+WAYS = {
+    "autotune": "configs = [treadle.Config({}, warps) for warps in (1, 2)]\n"
+    "treadle.autotune(configs, [], do_bench=print)(fill)[(1,)](numpy.ones(1))",
+    "async": "with concurrent.futures.ThreadPoolExecutor() as pool, treadle.AsyncCompileMode(pool):\n"
+    "    [fill.warmup(numpy.ones(1), grid=None, num_warps=warps) for warps in (1, 2)]",
+}
+
+
+@pytest.mark.parametrize(
+    ("way", "ending"), [("autotune", signal.SIGINT), ("async", signal.SIGINT), ("autotune", signal.SIGKILL)]
+)
+def test_workers_and_their_assemblers_end_with_the_program(way, ending, tmp_path):
+    """The assembler here never finishes. Workers hold the program's stderr open, and assemblers the pipe `alive`."""
+    assembler = tmp_path / "nvidia/cu13/bin/ptxas"
+    assembler.parent.mkdir(parents=True)
+    (tmp_path / "nvidia/__init__.py").touch()
+    os.mkfifo(tmp_path / "alive")
+    assembler.write_text(
+        f"""#!/bin/sh
+[ "$1" = --version ] && echo V13.0.88 && exit
+exec 3> '{tmp_path}/alive'
+echo started >&3
+exec sleep 100
+"""
+    )
+    assembler.chmod(0o755)
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "program.py").write_text(STUCK + WAYS[way])
+    settings = {"TREADLE_TARGET": "sm80", "TREADLE_WORKERS": "2", "TMPDIR": str(tmp_path / "scratch")}
+    command = [sys.executable, tmp_path / "program.py"]
+    program = subprocess.Popen(command, env=os.environ | settings, stderr=subprocess.PIPE)
+    with program, open(tmp_path / "alive") as alive:
+        assert [alive.readline(), alive.readline()] == ["started\n"] * 2
+        program.send_signal(ending)
+        program.communicate(timeout=60)
+        assert select.select([alive], [], [], 60)[0] and alive.read() == ""
+    assert not list((tmp_path / "scratch").iterdir())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from treadle.runtime import knobs, store
 from treadle.runtime.active import ActiveDriver
-from treadle.runtime.launch_options import IGNORED, OURS, parse_options
+from treadle.runtime.launch_options import KNOWN, parse_options
 from treadle.runtime.targets import GPUTarget, family_of
 
 
@@ -30,8 +30,8 @@ class BaseBackend:
 
     def parse_options(self, keywords: Mapping[str, Any]) -> SimpleNamespace:
         """Its `__dict__` has every keyword that a launch takes."""
-        options = parse_options({name: value for name, value in keywords.items() if name in OURS})
-        return SimpleNamespace(**{**dict.fromkeys(IGNORED), "num_ctas": 1, **vars(options)})
+        options = parse_options({name: value for name, value in keywords.items() if name in KNOWN})
+        return SimpleNamespace(**{**dict.fromkeys(KNOWN), "num_ctas": 1, **vars(options)})
 
 
 class Backend(NamedTuple):
@@ -62,6 +62,7 @@ class FileCacheManager:
         return self._make_path(filename) if self.has_file(filename) else None
 
     def put(self, data: object, filename: str, binary: bool = True) -> str:
+        store.make_folder()
         Path(self.cache_dir).mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self.cache_dir, delete=False) as draft:
             draft.write(data if isinstance(data, bytes) else str(data).encode())

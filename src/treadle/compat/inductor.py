@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,10 +15,11 @@ from typing import Any
 import treadle.language as tl
 from treadle.errors import TreadleError
 from treadle.frontend import KernelSource
-from treadle.runtime import Autotuner, JITFunction, MockTensor, accesses, arguments, targets
+from treadle.runtime import Autotuner, JITFunction, MockTensor, accesses, arguments, targets, trials
 from treadle.runtime.arguments import Constant, Descriptor, Kind
 from treadle.runtime.arrays import element_type
 from treadle.runtime.launch_options import parse_options
+from treadle.runtime.snapshots import CannotRestore
 
 
 def adapt() -> None:
@@ -94,7 +96,7 @@ def accessed_tensors(
             return tensors, tensors
         pairs = zip(kinds, kernel.params, strict=True)
         owners = [parameter.name for kind, parameter in pairs for _ in arguments.divisor_bounds(kind, parameter)]
-        reads |= {owners[at] for at in accesses.accessed(function, "load", "atomic")}
+        reads |= {owners[at] for at in accesses.read(function)}
         writes |= {owners[at] for at in accesses.written(function)}
     return [name for name in tensors if name in reads], [name for name in tensors if name in writes]
 
@@ -115,6 +117,32 @@ def _kind(value: Any, parameter: arguments.Parameter, descriptor: Any) -> Kind:
             raise TreadleError("any branch on a symbolic constexpr may be the one that is taken")
         return Constant(int(value)) if parameter.is_constexpr else arguments.kind_of(2, parameter)
     return arguments.kind_of(value, parameter)
+
+
+def _restore_after_trials(heuristics: Any) -> None:
+    """Inductor times a user's kernel on the program's own tensors, and copies only those in `restore_value`."""
+    tuner = heuristics.CachingAutotuner
+    bench, reset = tuner.bench, tuner.reset_to_zero_args
+
+    @functools.wraps(bench)
+    def bench_in_trials(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self.custom_kernel:  # Inductor knows what its own kernels change
+            return bench(self, *args, **kwargs)
+        try:
+            with trials.Trials():
+                return bench(self, *args, **kwargs)
+        except CannotRestore as reason:
+            trials.warn_not_tuned(self.fn.__name__, reason)
+            return math.inf
+
+    @functools.wraps(reset)
+    def restore_and_reset(self: Any, *args: Any, **kwargs: Any) -> None:
+        """This comes before each trial."""
+        if under_way := trials.current.get():
+            under_way.restore()
+        reset(self, *args, **kwargs)
+
+    tuner.bench, tuner.reset_to_zero_args = bench_in_trials, restore_and_reset
 
 
 def _import_bare_names(wrapper: Any) -> None:
@@ -152,5 +180,6 @@ _CHANGES: dict[str, Callable[[Any], None]] = {
     "torch._inductor.config": _without_static_launcher,
     "torch._inductor.graph": _refuse_cpp_wrapper,
     "torch._inductor.codegen.wrapper": _import_bare_names,
+    "torch._inductor.runtime.triton_heuristics": _restore_after_trials,
     "torch._higher_order_ops.triton_kernel_wrap": _find_accesses_in_tile_ir,
 }

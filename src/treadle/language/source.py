@@ -6,7 +6,6 @@ import ast
 import hashlib
 import inspect
 import linecache
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -15,11 +14,11 @@ from typing import Any
 
 from treadle.errors import CompilationError
 from treadle.ir import Span
+from treadle.language.definitions import find_definition
 from treadle.language.dtypes import dtype
 from treadle.language.values import constexpr, unwrap
 
 MISSING: Any = object()
-_DEF = re.compile(r"([ \t\f]*)def\s")
 
 
 class KernelSource:
@@ -27,21 +26,17 @@ class KernelSource:
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         plain = inspect.unwrap(fn)
-        try:
-            lines, first = inspect.findsource(plain)
-        except (OSError, TypeError):
-            raise ValueError(f"the source of {fn!r} cannot be read: define it in a file or a notebook cell") from None
-        start = next((n for n in range(first, len(lines)) if _DEF.match(lines[n])), None)
-        if start is None or plain.__name__ == "<lambda>":
-            raise ValueError(f"{fn!r} must be defined with `def`")
+        lines, start = find_definition(plain)
         self.fn, self.signature = fn, inspect.signature(fn)
         self.arg_names = list(self.signature.parameters)
         self.file: str = plain.__code__.co_filename
         self.starting_line_number = start + 1  # of the `def`
         self._indent = lines[start][: lines[start].index("def")]
         self._file_lines = lines  # finding where the function ends takes a tokeniser, so it waits for the first use
+        self.replaced_src: str | None = None  # the text that `_unsafe_update_src` has put in the place of the file's
         self.hash: str | None = None
         self.used_global_vals: dict[tuple[str, int], tuple[Any, dict[str, Any]]] = {}
+        self.inlined: set[KernelSource] = set()  # the functions whose globals this kernel has read
         self.__doc__, self.__module__, self.__globals__ = fn.__doc__, fn.__module__, plain.__globals__
         self.__name__, self.__qualname__ = fn.__name__, fn.__qualname__
 
@@ -56,6 +51,7 @@ class KernelSource:
         self.file = f"<{self.__name__} {hashlib.sha256(new_src.encode()).hexdigest()[:8]}>"
         linecache.cache[self.file] = (len(new_src), None, new_src.splitlines(keepends=True), self.file)
         self.src, self.hash, self.starting_line_number, self._indent = new_src, None, 1, ""
+        self.replaced_src = new_src
         vars(self).pop("definition", None)
 
     def parse(self) -> ast.Module:
@@ -93,6 +89,7 @@ class KernelSource:
 
     def note_global(self, name: str, value: Any, owner: KernelSource) -> None:
         """Record that this kernel was compiled with `value` for a global of `owner`, if it is a kind that changes."""
+        self.inlined.add(owner)
         if isinstance(value, constexpr | dtype | int | float | str) and owner.__globals__.get(name) is value:
             self.used_global_vals.setdefault((name, id(owner.__globals__)), (value, owner.__globals__))
 

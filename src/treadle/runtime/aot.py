@@ -11,7 +11,7 @@ from treadle.runtime.arguments import Constant, Descriptor, Group, Kind, Paramet
 from treadle.runtime.arrays import type_spelled
 from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.errors import ArgumentError, shown_plainly
-from treadle.runtime.launch_options import OURS, parse_options
+from treadle.runtime.launch_options import KNOWN, parse_options
 from treadle.runtime.targets import GPUTarget
 
 Path = tuple[int, ...]  # an argument's position, then the positions within tuples
@@ -91,7 +91,7 @@ def compile(
         target = targets.target_for(targets.default_device())
     name = targets.checked(target) if isinstance(target, str) else target.name
     # Triton skips the options that it does not know, and Inductor relies on that.
-    known = {key: value for key, value in (options or {}).items() if key in OURS}
+    known = {key: value for key, value in (options or {}).items() if key in KNOWN}
     specialization = src.fn.specialize(list(map(src.kind, src.fn.params)), parse_options(known), name)
     divisors = [dict(src.attrs.get(path, ())).get("tt.divisibility", 1) for path in src.leaf_paths()]
     return variant(specialization, src, specialization.widths(divisors))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import numbers
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -152,6 +151,14 @@ def leaves_of(value: Any, kind: Kind) -> Iterator[Leaf]:
         yield from (base, *map(int, value.shape), *map(int, value.strides[:-1]))
 
 
+def constants_of(kinds: Iterable[Kind]) -> Iterator[object]:
+    for kind in kinds:
+        if isinstance(kind, Constant):
+            yield kind.value
+        elif isinstance(kind, Group):
+            yield from constants_of(kind.items)
+
+
 def all_leaves(values: Sequence[object], kinds: Sequence[Kind]) -> list[Leaf]:
     return [leaf for value, kind in zip(values, kinds, strict=True) for leaf in leaves_of(value, kind)]
 
@@ -211,15 +218,3 @@ def for_frontend(kind: Kind) -> object:
         items = [for_frontend(item) for item in kind.items]
         return kind.named(*items) if hasattr(kind.named, "_fields") else tuple(items)
     return DescriptorArgument(*kind) if isinstance(kind, Descriptor) else kind
-
-
-def grid_of(grid: Any, names: Sequence[str], arguments: Sequence[object]) -> tuple[int, int, int]:
-    sizes = grid(dict(zip(names, arguments, strict=True))) if callable(grid) else grid
-    try:
-        x, *rest = map(operator.index, sizes)
-        y, z = *rest, *[1] * (2 - len(rest))
-    except (TypeError, ValueError):
-        raise ArgumentError(f"a grid is a tuple of one to three integers, not {sizes!r}") from None
-    if min(x, y, z) < 0 or max(x, y, z) >= 2**31:
-        raise ArgumentError(f"each size of a grid is from 0 to 2**31 - 1, unlike {sizes!r}")
-    return x, y, z

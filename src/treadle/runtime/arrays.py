@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -24,6 +25,8 @@ _BY_SPELLING = {
     for dtype in map(tl.dtype, tl.dtype.FP_TYPES + tl.dtype.SINT_TYPES + tl.dtype.UINT_TYPES)
     for name in (dtype.name, dtype.codegen_name(), dtype.ir.name, *_SPELLINGS.get(dtype, "").split())
 }
+
+_PLAIN_TENSORS = {"torch", "torch.nn.parameter"}  # the modules of Tensor and Parameter
 
 
 def type_spelled(text: str) -> tl.dtype | None:
@@ -108,11 +111,34 @@ def is_tensor_class(kind: type) -> bool:
 
 def storage_of(owner: Any) -> tuple[int, int]:
     """The bytes that a kernel may reach through an Array or a torch tensor: it can index past the end of a view."""
-    if owner.__class__ is Array:
+    kind = owner.__class__
+    if kind is Array:
         return owner.start, owner.end
+    if kind.__module__ not in _PLAIN_TENSORS:
+        return _storage_of_subclass(owner)
     storage = owner.untyped_storage()
     start = storage.data_ptr()
     return start, start + storage.nbytes()
+
+
+def _storage_of_subclass(tensor: Any) -> tuple[int, int]:
+    """A subclass may have no storage of its own, and give the address of a tensor that it wraps."""
+    address = tensor.data_ptr()
+    if holder := _storage_around(address, tensor):
+        return holder
+    size = tensor.element_size()
+    return _span(address, tensor.shape if address else (0,), [size * stride for stride in tensor.stride()], size)
+
+
+def _storage_around(address: int, tensor: Any) -> tuple[int, int] | None:
+    with suppress(RuntimeError):
+        storage = tensor.untyped_storage()
+        if (start := storage.data_ptr()) <= address < start + storage.nbytes() and start:
+            return start, start + storage.nbytes()
+    for inner in vars(tensor).values():
+        if inner is not tensor and is_tensor_class(type(inner)) and (holder := _storage_around(address, inner)):
+            return holder
+    return None
 
 
 def as_array(value: Any) -> Array | None:
@@ -140,8 +166,12 @@ def _from_torch(tensor: Any) -> Array:
     if not (tensor.is_cuda or tensor.is_cpu):
         raise ArgumentError(f"a kernel cannot reach a tensor on the device {tensor.device}")
     place = "gpu" if tensor.is_cuda else "cpu"
-    dtype, (start, end) = element_type(tensor.dtype), storage_of(tensor)
-    return Array(tensor.data_ptr(), dtype, place, start, end, tensor, from_torch=True, ordinal=tensor.get_device())
+    try:
+        address, (start, end) = tensor.data_ptr(), storage_of(tensor)
+    except RuntimeError as error:  # as for a sparse tensor
+        raise ArgumentError(f"a kernel cannot take this {type(tensor).__name__}: {error}") from None
+    dtype = element_type(tensor.dtype)
+    return Array(address, dtype, place, start, end, tensor, from_torch=True, ordinal=tensor.get_device())
 
 
 def _span(address: int, shape: Any, strides: Any, element_bytes: int) -> tuple[int, int]:
@@ -183,6 +213,18 @@ class _DLTensor(ctypes.Structure):
     )
 
 
+class _DLManagedTensorVersioned(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _DLTensor),
+    )
+
+
+_DLPACK_READ_ONLY, _DLPACK_COPIED = 1, 2
 _DLPACK_TYPES = {
     0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool",
     10: "e4m3", 11: "e4m3fnuz", 12: "e5m2", 13: "e5m2fnuz",
@@ -191,17 +233,36 @@ _DLPACK_PLACES = {1: "cpu", 2: "gpu", 3: None, 10: "gpu", 11: None, 13: "gpu"}  
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+
+
+def _exported(value: Any) -> tuple[object, _DLTensor, bool]:
+    """A capsule, the tensor in it, and whether a kernel must not write to that.
+
+    With no stream named, the maker orders its work before the default stream. The capsule is only borrowed, so its
+    own destructor frees it.
+    """
+    try:
+        capsule = value.__dlpack__(max_version=(1, 0))  # no earlier version can carry a read-only array
+    except TypeError:  # the standard's way to tell a maker from before 1.0
+        capsule = value.__dlpack__()
+    name = _capsule_name(capsule)
+    if name == b"dltensor":
+        return capsule, _DLTensor.from_address(_capsule_pointer(capsule, name)), False
+    managed = _DLManagedTensorVersioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+    if managed.major != 1:
+        raise ArgumentError(f"this {type(value).__name__} has DLPack {managed.major}, and treadle reads version 1")
+    # What a kernel wrote to a copy would be lost.
+    return capsule, managed.tensor, bool(managed.flags & (_DLPACK_READ_ONLY | _DLPACK_COPIED))
 
 
 def _from_dlpack(value: Any) -> Array:
-    # With no stream named, the maker orders its work before the default stream. The capsule is only borrowed,
-    # so its own destructor frees it.
-    capsule = value.__dlpack__()
-    tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    capsule, tensor, read_only = _exported(value)
     if tensor.device_type not in _DLPACK_PLACES or tensor.code not in _DLPACK_TYPES or tensor.lanes != 1:
         raise ArgumentError(f"a kernel cannot take this {type(value).__name__}: unknown device or element type")
     dtype, place = element_type(_DLPACK_TYPES[tensor.code].format(tensor.bits)), _DLPACK_PLACES[tensor.device_type]
     address = tensor.data + tensor.byte_offset
     strides = [stride * dtype.ir.bytes for stride in tensor.strides[: tensor.ndim]] if tensor.strides else None
     start, end = _span(address, tensor.shape[: tensor.ndim], strides, dtype.ir.bytes)
-    return Array(address, dtype, place, start, end, capsule, stream=0 if place == "gpu" else None)
+    stream = 0 if place == "gpu" else None
+    return Array(address, dtype, place, start, end, capsule, stream=stream, read_only=read_only)

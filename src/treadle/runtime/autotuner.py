@@ -12,21 +12,21 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from functools import cached_property, partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from treadle.compiler import Widths
 from treadle.errors import CompileTimeAssertionFailure, OutOfResources, TreadleError
-from treadle.runtime import knobs, store, targets, timing
+from treadle.runtime import knobs, restoring, store, targets, timing, trials, workers
 from treadle.runtime.arrays import as_array
 from treadle.runtime.config import Config
 from treadle.runtime.deferral import deferring_to
 from treadle.runtime.drivers import Device
-from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, shown_plainly
+from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, UnknownKeyword, shown_plainly
 from treadle.runtime.jit import JITFunction, KernelInterface
 from treadle.runtime.launcher import Memo, define
+from treadle.runtime.snapshots import CannotRestore, Snapshot
 from treadle.runtime.specialization import Specialization
-from treadle.tools.tensor_descriptor import TensorDescriptor
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 
@@ -43,7 +43,7 @@ _dtype_names = Memo(lambda dtypes: tuple(str(dtype) for dtype in dtypes if dtype
 
 def is_tuning() -> bool:
     """Whether this thread's launches are only trials of configurations."""
-    return bool(_tuning._is_owned())  # type: ignore[attr-defined]
+    return bool(_tuning._is_owned() or trials.current.get())  # type: ignore[attr-defined]
 
 
 class Autotuner(KernelInterface):
@@ -69,8 +69,13 @@ class Autotuner(KernelInterface):
         self.cache: dict[Hashable, Config] = {}
         self._untimed: dict[Hashable, str] = {}  # the keys of `cache` that were chosen on the CPU, and for what target
         self.cache_results = cache_results or knobs.autotuning.cache
-        self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
-        self.restore_copies: dict[str, Any] = {}
+        self.reset_to_zero, self.restore_value = _names(reset_to_zero), _names(restore_value)
+        for option, names in ("reset_to_zero", self.reset_to_zero), ("restore_value", self.restore_value):
+            if unknown := [name for name in names if name not in arg_names]:
+                raise UnknownKeyword(
+                    f"`{option}` names `{unknown[0]}`, which is none of the parameters {', '.join(arg_names)}"
+                )
+        self.restore_copies: dict[str, list[Snapshot]] = {}
         self.pre_hook, self.post_hook = pre_hook or self._prepare_arguments, post_hook or self._restore_arguments
         self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
         pruning = prune_configs_by or {}
@@ -144,18 +149,19 @@ class Autotuner(KernelInterface):
                 if clash := {name for config in self.configs for name in config.kwargs} & {*kwargs, *self.nargs}:
                     raise ArgumentError(f"Conflicting meta-parameters: `autotune` sets {', '.join(sorted(clash))}")
                 configs = self.prune_configs(kwargs)
-                if untimed_for:
-                    best = self._first_that_fits(configs, args, kwargs)
-                    self._untimed[key] = untimed_for
-                else:
-                    self.configs_timings = self._timings(key, device, configs, args, kwargs)
-                    best = min(configs, key=lambda config: _median(self.configs_timings[config]))
-                    self._untimed.pop(key, None)
-                self.pre_hook({**self.nargs, **kwargs, **best.all_kwargs()}, reset_only=True)
+                best, self.configs_timings = configs[0], {}
+                if len(configs) > 1:  # or else it is as if there had been only one
+                    if not untimed_for:
+                        self.configs_timings = self._timings(key, device, configs, args, kwargs)
+                    best = _fastest(self.configs_timings) or self._first_that_fits(configs, args, kwargs)
+                    self.pre_hook({**self.nargs, **kwargs, **best.all_kwargs()}, reset_only=True)
             finally:
                 self.bench_time, self.nargs = time.perf_counter() - start, None
             if knobs.autotuning.print:
                 print(f"Autotuned {self.base_fn.__name__} for {key} in {self.bench_time:.2f} s: {best}")
+            self._untimed.pop(key, None)
+            if untimed_for:
+                self._untimed[key] = untimed_for
             self.cache[key] = best
             return best
 
@@ -184,8 +190,7 @@ class Autotuner(KernelInterface):
         self.fn.run(*args, **settings)
 
     def _first_that_fits(self, configs: list[Config], args: Sequence[object], kwargs: dict[str, Any]) -> Config:
-        """With no GPU there is nothing to time. If none fits, launching the first will say why."""
-        self.configs_timings = {}
+        """Where nothing could be timed. If none fits, launching the first will say why."""
         for config in configs:
             with contextlib.suppress(*UNFIT):
                 self._compile(config, args, kwargs)
@@ -204,10 +209,10 @@ class Autotuner(KernelInterface):
         if entry and (kept := store.read(entry)):
             return dict(zip(configs, kept, strict=True))
         with _progress(self.base_fn.__name__) as track:
-            if len(configs) > 1 and knobs.compilation.workers > 1:
+            if knobs.compilation.workers > 1:
                 self._compile_side_by_side(configs, args, kwargs, track)
             timings = {c: self._bench(*args, config=c, **kwargs) for c in track(configs, len(configs), "timing")}
-        if entry:
+        if entry and _fastest(timings):
             store.write(entry, [[float(_median(timings[config]))] for config in configs])
         return timings
 
@@ -226,9 +231,8 @@ class Autotuner(KernelInterface):
                     with contextlib.suppress(TreadleError):  # timing raises it again, in its turn
                         self._compile(config, args, kwargs)
             list(track(as_completed(jobs), len(jobs), "compiling"))
-        finally:  # after Ctrl-C, Python would not exit until all were done
-            for job in jobs:
-                job.cancel()
+        finally:  # after Ctrl-C
+            workers.stop(jobs)
 
     def _entry(self, key: Hashable, device: Device, configs: list[Config]) -> str:
         kernel = self.fn
@@ -256,43 +260,58 @@ class Autotuner(KernelInterface):
             self.pre_hook(named)
             try:
                 self.fn.run(*args, **settings)
-            except Exception as error:
+            except BaseException as error:
                 self.post_hook(named, exception=error)
                 raise
             self.post_hook(named, exception=None)
 
         try:
-            return self.do_bench(call, quantiles=(0.5, 0.2, 0.8))
+            with self._trials(named) as under_way:
+                return self.do_bench(timing.Prepared(under_way.restore, call), quantiles=(0.5, 0.2, 0.8))
+        except CannotRestore as reason:
+            trials.warn_not_tuned(self.base_fn.__name__, reason)
         except UNFIT as error:
             if knobs.autotuning.print:
                 print(f"Autotuning skips {config}: {error}")
-            return [math.inf] * 3
+        return [math.inf] * 3
+
+    def _trials(self, named: dict[str, Any]) -> trials.Trials:
+        """A hook of the user's takes the place of ours, which see to the arguments that are named."""
+        if self.user_defined_pre_hook or self.user_defined_post_hook:
+            return trials.Trials(has_hooks=True)
+        return trials.Trials(restoring.arrays_named(self.reset_to_zero + self.restore_value, named))
 
     def _prepare_arguments(self, named: dict[str, Any], reset_only: bool = False) -> None:
-        for name in self.reset_to_zero:
-            if named.get(name) is not None:
-                named[name][...] = 0
+        for array in restoring.arrays_named(self.reset_to_zero, named):
+            restoring.zero(array)
         if not reset_only:
-            kept = {name: named[name] for name in self.restore_value if named.get(name) is not None}
-            self.restore_copies = {name: a.clone() if hasattr(a, "clone") else a.copy() for name, a in kept.items()}
+            self.restore_copies = {
+                name: [restoring.copy_of(array, name) for array in restoring.arrays_in(named.get(name))]
+                for name in self.restore_value
+            }
 
-    def _restore_arguments(self, named: dict[str, Any], exception: Exception | None) -> None:
-        for name, copy in self.restore_copies.items():
-            named[name][...] = copy
+    def _restore_arguments(self, named: dict[str, Any], exception: BaseException | None) -> None:
+        for copy in chain.from_iterable(self.restore_copies.values()):
+            copy.restore()
         self.restore_copies = {}
+
+
+def _names(given: Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) and given else list(given or ())
 
 
 def _median(times: Any) -> Any:
     return times[0] if isinstance(times, Sequence) else times
 
 
-def _device_of(values: Sequence[object]) -> Device | None:
-    def arrays(value: object) -> list[Any]:
-        if isinstance(value, tuple):
-            return [array for item in value for array in arrays(item)]
-        return [as_array(value.base if isinstance(value, TensorDescriptor) else value)]
+def _fastest(timings: Timings) -> Config | None:
+    timed = [config for config, times in timings.items() if _median(times) < math.inf]
+    return min(timed, key=lambda config: _median(timings[config]), default=None)
 
-    return targets.device_for([array for array in arrays(tuple(values)) if array])
+
+def _device_of(values: Sequence[object]) -> Device | None:
+    arrays = map(as_array, restoring.arrays_in(tuple(values)))
+    return targets.device_for([array for array in arrays if array])
 
 
 @contextlib.contextmanager
@@ -324,8 +343,8 @@ def autotune(
 ) -> Callable[[Any], Autotuner]:
     """Time each of `configs` whenever the arguments named in `key`, or a tensor's type, are new; keep the fastest.
 
-    The kernel then runs many times: name what it accumulates into in `reset_to_zero`, and what it changes in
-    place in `restore_value`. `cache_results` keeps the timings on disk.
+    The kernel then runs many times. What it both reads and writes is put back after each run, as is what
+    `restore_value` names; what `reset_to_zero` names is zeroed before each. `cache_results` keeps the timings on disk.
     """
     return lambda fn: Autotuner(
         fn, fn.arg_names, configs, key, reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by,

@@ -14,7 +14,7 @@ from treadle.errors import TreadleError
 from treadle.ir import format_function
 from treadle.launching import Grid
 from treadle.regions import Region, reachable_regions
-from treadle.runtime import accesses, arguments, drivers, knobs, targets
+from treadle.runtime import accesses, arguments, drivers, grids, knobs, targets, trials
 from treadle.runtime.arguments import Constant, Kind, Leaf
 from treadle.runtime.arrays import Array, storage_of
 from treadle.runtime.dispatch import Dispatcher, Outcome
@@ -38,6 +38,7 @@ class KernelMetadata(NamedTuple):
     launch_cooperative_grid: bool
     launch_pdl: bool
     num_ctas: int = 1
+    cluster_dims: tuple[int, int, int] = (1, 1, 1)
     global_scratch_size: int = 0
 
 
@@ -104,6 +105,10 @@ class CompiledKernel:
         self.specialization, self.src, self.widths, self.cautious = specialization, src, widths, cautious
         self.name, target, options = specialization.function.name, specialization.target, specialization.options
         self.binary = binary = None if target == "cpu" else specialization.binary(widths, cautious)
+        if options.schedule and binary and binary.outline:
+            from treadle.schedule_file import warn_of_impossible_widths
+
+            warn_of_impossible_widths(options.schedule, len(binary.outline.widths))
         self.hash = specialization.key(widths, cautious)
         self.n_regs, self.n_spills = (binary.registers, binary.spills // 4) if binary else (0, 0)
         self.asm = Assembly(specialization)
@@ -123,10 +128,13 @@ class CompiledKernel:
     ) -> Outcome:
         """Run on `device` or, if that is None, on the CPU. `leaves` are those of the arguments `values`."""
         arrays, hooks = arguments.arrays_of(leaves), knobs.runtime
+        grids.check_limits(grid, self.specialization.target, self.binary.threads if self.binary else 0)
         if any(array.read_only for array in arrays):
             self._refuse_writes(leaves)
         if stream is None:
             stream = targets.stream_for(arrays, device) if device else 0
+        if under_way := trials.current.get():
+            under_way.before_launch(self.specialization.function, leaves, device)
         launch = Launch(self, grid, stream, values)
         if hooks.launch_enter_hook:
             hooks.launch_enter_hook(launch)
@@ -138,7 +146,7 @@ class CompiledKernel:
         if hooks.launch_exit_hook:
             hooks.launch_exit_hook(launch)
         at_home = device and arrays and all(array.ordinal == device.ordinal for array in arrays)
-        if device and at_home and not (hooks.launch_enter_hook or hooks.launch_exit_hook):
+        if device and at_home and not (hooks.launch_enter_hook or hooks.launch_exit_hook or trials.waiting):
             return Outcome(launch.kernel, self.specialization.kinds, partial(self._repeater, device, leaves))
         return Outcome(launch.kernel)
 
@@ -186,6 +194,14 @@ class CompiledKernel:
             self._call_load_hook(knobs.runtime.kernel_load_end_hook)
         return int(self._loaded[device.ordinal])
 
+    def unload(self) -> None:
+        """Free this variant's code on the GPU. Only for one that no launch of the program's has been given."""
+        handles = {key: handle for key, handle in self._loaded.items() if isinstance(key, int)}
+        self._loaded.clear()
+        self.function = None
+        for ordinal, handle in handles.items():
+            drivers.gpu().unload(handle, drivers.device(ordinal))
+
     def _call_load_hook(self, hook: knobs.Hook | None) -> None:
         if hook:
             hook(self.module, self.function, self.name, {}, self.hash)  # in Triton, the dict names the cache's files
@@ -230,7 +246,7 @@ class CompiledKernel:
     def launch(self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object]) -> Outcome:
         specialization = self.specialization
         leaves = arguments.all_leaves(values, specialization.kinds)
-        grid = arguments.grid_of(grid, (), ())
+        grid = grids.grid_of(grid, (), ())
         widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
         kernel = self if widths == self.widths and not self.cautious else variant(specialization, self.src, widths)
         device = targets.device_for(arguments.arrays_of(leaves))
@@ -268,5 +284,5 @@ class CompiledKernel:
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         self._init_handles()
-        sizes = arguments.grid_of(grid, (), ())
+        sizes = grids.grid_of(grid, (), ())
         return lambda *values, stream=None: self.run(*sizes, stream, None, None, None, None, None, *values)

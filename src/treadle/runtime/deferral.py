@@ -10,6 +10,7 @@ from typing import Any
 
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
+from treadle.runtime import workers
 from treadle.runtime.specialization import Specialization
 
 Taker = Callable[[Specialization, Widths, Callable[[], Any]], Any]
@@ -40,11 +41,13 @@ class AsyncCompileMode:
     def __init__(self, executor: Executor, *, ignore_errors: bool = False) -> None:
         self.executor, self.ignore_errors = executor, ignore_errors
         self._futures: dict[tuple[Specialization, Widths], Future[Any]] = {}
+        self._jobs: list[workers.Job] = []
         self._entered = ExitStack()
 
     def _take(self, specialization: Specialization, widths: Widths, finish: Callable[[], Any]) -> Future[Any]:
         if (specialization, widths) not in self._futures:
-            specialization.order(widths)
+            if job := specialization.order(widths):
+                self._jobs.append(job)
             self._futures[specialization, widths] = self.executor.submit(finish)
         return self._futures[specialization, widths]
 
@@ -54,8 +57,15 @@ class AsyncCompileMode:
         self._entered.enter_context(deferring_to(self._take))
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self._entered.close()
-        errors = [error for future in self._futures.values() if (error := future.exception())]
+        errors = []
+        try:
+            if kind is None or issubclass(kind, Exception):
+                errors = [error for future in self._futures.values() if (error := future.exception())]
+        finally:  # after Ctrl-C, the executor's threads would keep the program waiting
+            for future in self._futures.values():
+                future.cancel()
+            workers.stop(self._jobs)
         if errors and not self.ignore_errors:
             raise errors[0]

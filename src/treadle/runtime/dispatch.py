@@ -22,13 +22,11 @@ from typing import Any, NamedTuple, Protocol
 
 import treadle.language as tl
 from treadle.frontend import KernelSource
-from treadle.runtime import arguments, drivers, knobs
+from treadle.runtime import arguments, drivers, grids, knobs
 from treadle.runtime.arguments import DIVISORS, Constant, Kind
 from treadle.runtime.arrays import is_tensor_class
 from treadle.runtime.launcher import Launcher, Memo, define
 from treadle.tools.tensor_descriptor import TensorDescriptor
-
-_NO_VALUE = object()
 
 USUAL_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 """These travel as a tuple, beside a dict of the other options: Python binds a declared keyword much sooner."""
@@ -63,7 +61,6 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
     """By the arguments' classes, a function of (grid, stream or None, usual, options, *arguments) that launches.
 
     The arguments at the positions `constant` are constexprs, and those at `unused` are not looked at.
-    `watched` lists the globals that the kernel has read: (scope, name, value).
     """
 
     def __init__(
@@ -73,11 +70,15 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
         names: Sequence[str],
         constant: Sequence[int] = (),
         unused: Sequence[int] = (),
-        watched: Sequence[tuple[dict[str, Any], str, object]] = (),
     ) -> None:
         self.owner, self.name, self.names = owner, name, names
-        self.constant, self.unused, self.watched = constant, unused, watched
+        self.constant, self.unused = constant, unused
+        self._guard: list[Callable[[], bool]] = [lambda: True]  # a list, which the generated functions share
         _dispatchers[id(self)] = self
+
+    def guard(self, is_unchanged: Callable[[], bool]) -> None:
+        """From here on, a launch takes the shortcut only while `is_unchanged()`."""
+        self._guard[0] = is_unchanged
 
     def general(self, grid: Any, stream: int | None, usual: Any, options: dict[str, Any], *values: object) -> Any:
         return self._launch(grid, stream, usual, options, values).kernel
@@ -129,18 +130,17 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             return kernel
 
         scope = {
-            "general": self.general, "learn": learn, "find": launchers.get, "watched": self.watched,
+            "general": self.general, "learn": learn, "find": launchers.get, "guard": self._guard,
             "current_device": current_device, "current_stream": current_stream, "summary": self._summary,
-            "DIVISORS": DIVISORS, "rare": _rare, "constant_key": arguments.constant_key, "NO_VALUE": _NO_VALUE,
-            "grid_of": arguments.grid_of, "names": self.names, "stat": os.stat,
+            "DIVISORS": DIVISORS, "rare": _rare, "constant_key": arguments.constant_key,
+            "grid_of": grids.grid_of, "names": self.names, "stat": os.stat,
             # os.environ.get takes a microsecond to miss.
             "variable": os.environ._data.get,  # type: ignore[attr-defined]
         }  # fmt: skip
         settings = "variable(b'TREADLE_TARGET'), variable(b'TREADLE_WITHOUT')"
         named = ", ".join(f"{name!r}: {a}" for name, a in zip(self.names, values, strict=True))
         body = [
-            "for scope, name, value in watched:",
-            f"    if scope.get(name, NO_VALUE) is not value: return general({call})",
+            f"if not guard[0](): return general({call})",
             "device = current_device()",
             "try:",
             *(f"    {read}" for read in reads),

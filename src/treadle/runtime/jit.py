@@ -13,15 +13,16 @@ from treadle.errors import CompilationError, TreadleError, render
 from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
 from treadle.ir import Span
 from treadle.options import Options
-from treadle.runtime import arguments, deferral, knobs, preloading, targets
+from treadle.runtime import arguments, deferral, grids, knobs, preloading, targets
 from treadle.runtime.aot import ASTSource
 from treadle.runtime.arguments import Constant, Kind, Parameter
 from treadle.runtime.arrays import MockTensor, TensorWrapper, reinterpret
 from treadle.runtime.compile_hooks import Declined, DeviceCaches, announced
 from treadle.runtime.compiled import CompiledKernel, variant
-from treadle.runtime.dispatch import USUAL_OPTIONS, Dispatcher, Outcome, forget_launches
+from treadle.runtime.dependencies import Dependencies
+from treadle.runtime.dispatch import USUAL_OPTIONS, Dispatcher, Outcome
 from treadle.runtime.errors import ArgumentError, shown_plainly
-from treadle.runtime.launch_options import parse_options
+from treadle.runtime.launch_options import ALSO_AS_CONSTEXPR, parse_options
 from treadle.runtime.launcher import define
 from treadle.runtime.specialization import Specialization
 
@@ -69,7 +70,7 @@ class JITFunction(KernelSource, KernelInterface):
         self.version, self.debug, self.noinline, self.module = version, debug, noinline, fn.__module__
         self._repr, self.launch_metadata = repr, launch_metadata
         self.pre_run_hooks: list[Callable[..., object]] = []
-        self._watched: list[tuple[dict[str, Any], str, object]] = []
+        self._dependencies: Dependencies | None = None
         self._specializations: dict[Hashable, tuple[Specialization, ASTSource]] = {}
 
     @cached_property
@@ -115,10 +116,11 @@ class JITFunction(KernelSource, KernelInterface):
     def forget(self) -> None:
         """Trace and compile anew at the next launch."""
         self._specializations.clear()
-        self._watched.clear()
+        self._dependencies = None
         self.used_global_vals.clear()
+        self.inlined.clear()
         self.hash = None
-        forget_launches()
+        self._dispatcher.clear()
 
     @property
     def device_caches(self) -> DeviceCaches:
@@ -158,12 +160,15 @@ class JITFunction(KernelSource, KernelInterface):
         return self._binder([], f"{{{usual}**__options}}, [{', '.join(self.arg_names)}]", {})
 
     @cached_property
+    def _dispatcher(self) -> Dispatcher:
+        return Dispatcher(self, self.__name__, self.arg_names, self.constexprs)
+
+    @cached_property
     def _launch(self) -> Callable[..., Any]:
-        dispatcher = Dispatcher(self, self.__name__, self.arg_names, self.constexprs, watched=self._watched)
         classes = "".join(f"{name}.__class__, " for name in self.arg_names)
         usual = ", ".join(name if name in self._usual else "None" for name in USUAL_OPTIONS)
         call = f"__dispatcher[({classes})](__grid, None, ({usual}), __options, {', '.join(self.arg_names)})"
-        return self._binder(["__grid"], call, {"__dispatcher": dispatcher})
+        return self._binder(["__grid"], call, {"__dispatcher": self._dispatcher})
 
     def kind_at(self, position: int, value: object) -> Kind:
         try:
@@ -201,23 +206,19 @@ class JITFunction(KernelSource, KernelInterface):
             widths = specialization.widths(divisors, numbers)
             finish, take = partial(variant, specialization, src, widths, warmup=True), deferral.taker.get()
             return Outcome(take(specialization, widths, finish) if take else finish())
-        grid = arguments.grid_of(grid, self.arg_names, values)
+        grid = grids.grid_of(grid, self.arg_names, values)
         kernel = variant(specialization, src, specialization.widths(divisors, numbers, grid))
         return kernel.start(grid, stream, values, leaves, device)
 
     def _specialized(
         self, kinds: list[Kind], keywords: dict[str, Any], target: str
     ) -> tuple[Specialization, ASTSource]:
-        for scope, name, value in self._watched:
-            if (now := scope.get(name)) is not value and Constant(now) != Constant(value):
-                raise ChangedGlobal(
-                    f"Global variable {name} has changed since we compiled this kernel: {value} is now {now}"
-                )
-        # A constexpr may share an option's name, and is then both.
+        if (dependencies := self._dependencies) and not dependencies.is_unchanged():
+            self._catch_up(dependencies)
         shared = {
             name: kind.value
             for name, parameter, kind in zip(self.arg_names, self.params, kinds, strict=True)
-            if name in USUAL_OPTIONS and parameter.is_constexpr and isinstance(kind, Constant)
+            if name in ALSO_AS_CONSTEXPR and parameter.is_constexpr and isinstance(kind, Constant)
         }
         options = parse_options({"debug": self.debug, **keywords, **shared}, tuple(self.arg_names))
         key = (*kinds, options, target, knobs.language.fp32_default)
@@ -225,9 +226,28 @@ class JITFunction(KernelSource, KernelInterface):
             return known
         specialization = self.specialize(kinds, options, target)
         specialization.observer = partial(announced, self)
-        used = self.used_global_vals.copy()  # another thread may be tracing
-        self._watched[:] = [(scope, name, value) for (name, _), (value, scope) in used.items()]
-        return self._specializations.setdefault(key, (specialization, ASTSource.of(self, kinds)))
+        known = self._specializations.setdefault(key, (specialization, ASTSource.of(self, kinds)))
+        self._watch()
+        return known
+
+    def _watch(self) -> None:
+        """Take what the kernel depends on to be what it has been traced with."""
+        known = list(self._specializations.values())  # other threads may be adding to these
+        constants = {id(value): value for one, _ in known for value in arguments.constants_of(one.kinds)}
+        self._dependencies = Dependencies([self, *self.inlined.copy()], constants.values())
+        self._dispatcher.guard(self._dependencies.is_unchanged)
+
+    def _catch_up(self, changed: Dependencies) -> None:
+        """A changed constant among the globals is an error, as in Triton. After any other change, trace anew."""
+        for (name, _), (value, scope) in self.used_global_vals.copy().items():
+            if (now := scope.get(name)) is not value and Constant(now) != Constant(value):
+                raise ChangedGlobal(
+                    f"Global variable {name} has changed since we compiled this kernel: {value} is now {now}"
+                )
+        if changed.is_equivalent():
+            self._watch()
+        else:
+            self.forget()
 
     def _unsafe_update_src(self, new_src: str) -> None:
         super()._unsafe_update_src(new_src)
@@ -249,9 +269,12 @@ class JITFunction(KernelSource, KernelInterface):
 
     def __getstate__(self) -> dict[str, Any]:
         """Inductor's workers send a kernel back without its function, to stand beside its compiled variants."""
-        dropped = ("_launch", "_bind", "_file_lines", "definition", *["signature"] * (self.fn is None))
+        dropped = {"_launch", "_dispatcher", "_bind", "_file_lines", "definition"}
+        if self.fn is None:
+            dropped.add("signature")
         kept = {name: value for name, value in vars(self).items() if name not in dropped}
-        return {**kept, "src": self.src, "params": self.params, "_watched": [], "_specializations": {}}
+        kept.update(inlined=set(), _dependencies=None, _specializations={})
+        return {**kept, "src": self.src, "params": self.params}
 
     def __deepcopy__(self, memo: object) -> JITFunction:
         return self  # like a function

@@ -56,7 +56,8 @@ def _switch(text: str) -> bool:
 
 
 def _cache_folder(text: str) -> str:
-    return text or str(Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "treadle"))
+    """No shell expands the `~` that a .env file or a Dockerfile sets."""
+    return os.path.expanduser(text or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "treadle"))
 
 
 class HookChain:
@@ -108,7 +109,7 @@ class Group:
 class Runtime(Group):
     target = Variable("TREADLE_TARGET", str)
     without = Variable("TREADLE_WITHOUT", str)
-    schedule = Variable("TREADLE_SCHEDULE", str)
+    schedule = Variable("TREADLE_SCHEDULE", os.path.expanduser)
     simulate = True  # if not, a launch on the CPU is compiled for the named GPU, and then interpreted
     debug = Variable("TRITON_DEBUG", _switch)
     interpret = False  # where the arguments live decides that
@@ -122,6 +123,7 @@ class Runtime(Group):
 
 class Cache(Group):
     dir = Variable("TREADLE_CACHE_DIR", _cache_folder)
+    is_named = Variable("TREADLE_CACHE_DIR", bool)
     megabytes = Variable("TREADLE_CACHE_MB", lambda text: _amount(text, 1024))
 
 

@@ -14,22 +14,30 @@ from treadle.runtime.extern_libs import libraries_named
 
 OURS = tuple(field.name for field in dataclasses.fields(Options))
 
+# A constexpr with the name of one of Triton's options is that option too.
+ALSO_AS_CONSTEXPR = frozenset(OURS) - {"without", "schedule"}
+
 # Triton's options that ask for nothing which a result depends on. Clusters (`num_ctas`) only split a program's work.
 IGNORED = (
     "num_ctas", "allow_flush_denorm", "ptx_version", "ptx_options", "instrumentation_mode", "arch", "warp_size",
-    "backend_name",
+    "backend_name", "clc", "sched4reg", "min_shared_mem", "wgp_cu_mode", "supported_fp8_dtypes",
+    "deprecated_fp8_dot_operand_dtypes", "fpsan_homomorphic_casts",
 )  # fmt: skip
+
+KNOWN = (*OURS, *IGNORED, "ir_override", "allowed_dot_input_precisions", "llvm_fn_attrs")
+
+_DOT_PRECISIONS = ("ieee", "tf32", "tf32x3", "bf16x3", "bf16x6")
+_ATTRIBUTES_FOR_SPEED = ("amdgpu-sched-strategy", "amdgpu-agpr-alloc", "amdgpu-waves-per-eu", "noinline")
 
 
 def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ()) -> Options:
     """`parameters` are the kernel's, of which a misspelt keyword may have been meant to name one."""
     given = {name: value for name, value in keywords.items() if value is not None}
-    if "ir_override" in given:
-        raise ArgumentError("`ir_override` names Triton's IR, which treadle does not read")
     for name in keywords:
-        if name not in OURS and name not in IGNORED and name != "ir_override":
+        if name not in KNOWN:
             hints = "".join(f"; did you mean `{n}`?" for n in difflib.get_close_matches(name, parameters + OURS, 1))
             raise UnknownKeyword(f"the keyword `{name}` is unrecognised: it is no parameter and no option{hints}")
+    _refuse_other_results(given)
     chosen = {
         name: given[name].item() if hasattr(given[name], "item") else given[name] for name in OURS if name in given
     }
@@ -54,7 +62,26 @@ def _checked(options: Options) -> Options:
     imprecise = options.max_num_imprecise_acc_default
     if imprecise is not None and (not isinstance(imprecise, int) or imprecise < 0):
         raise BrokenRule(f"max_num_imprecise_acc_default must be an integer from 0 up, not {imprecise!r}")
+    if (precision := options.default_dot_input_precision) not in ("", *_DOT_PRECISIONS):
+        raise BrokenRule(f"default_dot_input_precision is one of {', '.join(_DOT_PRECISIONS)}, not {precision!r}")
     return options
+
+
+def _refuse_other_results(given: Mapping[str, Any]) -> None:
+    """Triton's options that would make a kernel compute something else, which treadle cannot."""
+    if "ir_override" in given:
+        raise ArgumentError("`ir_override` names Triton's IR, which treadle does not read")
+    if "fpsan" in str(given.get("instrumentation_mode")):
+        raise ArgumentError("`instrumentation_mode` asks for fpsan's arithmetic, which treadle does not have")
+    if "tf32" not in given.get("allowed_dot_input_precisions", ("tf32",)):
+        advice = 'pass default_dot_input_precision="ieee"'
+        raise ArgumentError(f"`allowed_dot_input_precisions` cannot take tf32 away: {advice}")
+    attributes = given.get("llvm_fn_attrs", ())
+    if isinstance(attributes, str):
+        attributes = [text.split("=") for text in attributes.split(",") if text.strip()]
+    for name, *_ in attributes:
+        if name.strip() not in _ATTRIBUTES_FOR_SPEED:
+            raise ArgumentError(f"`llvm_fn_attrs` has `{name}`, which treadle does not pass to LLVM")
 
 
 def _mechanisms(*lists: Any) -> tuple[str, ...]:

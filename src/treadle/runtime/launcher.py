@@ -5,7 +5,7 @@ For `add(x, out, n)`, where nothing is asked of the arguments, that is:
     def launch(g0, g1, g2, stream, v0, o0, v1, o1, v2):
         if not (g0 and g1 and g2): return kernel
         try: frame = frames.pop()
-        except IndexError: frame = new_frame()
+        except IndexError: frame = maker.new()
         pack(frame[0], 0, v0, v1, v2, g0, g1, g2, 128, 1, 1, 0, stream)
         if status := frame[1](): ...
         frames.append(frame)
@@ -19,6 +19,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -26,11 +27,13 @@ import numpy as np
 
 from treadle import launching
 from treadle.binary import Binary, TensorMapRecipe
+from treadle.launching import Grid
 from treadle.options import Options
-from treadle.runtime import drivers
+from treadle.runtime import drivers, grids
 from treadle.runtime.arrays import storage_of
 from treadle.runtime.drivers.base import GEOMETRY, Device, Geometry
-from treadle.runtime.errors import ArgumentError
+from treadle.runtime.errors import ArgumentError, DriverError
+from treadle.runtime.targets import family_of
 
 Launcher = Callable[..., Any]
 
@@ -38,10 +41,17 @@ _CODES = {
     "i1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "u8": "B", "u16": "H", "u32": "I", "u64": "Q",
     "f16": "H", "bf16": "H", "f32": "f", "f64": "d",
 }  # fmt: skip
-_TO_BITS = {
-    "f16": lambda number: int(np.float16(number).view(np.uint16)),
-    "bf16": lambda number: int(np.asarray(number, ml_dtypes.bfloat16).view(np.uint16)),
-}
+_NARROW_FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}  # which `struct` packs as their bits
+
+
+def _rounded(dtype: Any, number: float) -> Any:
+    """Beyond the type's range that is infinity, as in C."""
+    with np.errstate(over="ignore"):
+        return np.asarray(number, np.float64).astype(dtype)
+
+
+def _bits(dtype: Any, number: float) -> int:
+    return int(_rounded(dtype, number).view(np.uint16))
 
 
 class Memo(dict[Any, Any]):
@@ -73,6 +83,58 @@ def overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:
     return first[0] < second[1] and second[0] < first[1]
 
 
+class _Frames:
+    """Makes the frames of one loaded binary, and deals with a launch that fails."""
+
+    def __init__(self, binary: Binary, options: Options, device: Device, function: int) -> None:
+        self.binary, self.options, self.device, self.function = binary, options, device, function
+        self.driver = drivers.gpu()
+        codes = [_CODES.get(name, "Q") for name in binary.parameters] + ["128s"] * len(binary.tensor_maps)
+        if binary.resident_blocks:
+            codes += "III"  # the grid: unsigned, so that a negative size is refused
+        ends = [struct.calcsize("".join(codes[: at + 1])) for at in range(len(codes))]
+        self.offsets = [end - struct.calcsize(code) for code, end in zip(codes, ends, strict=True)]
+        layout = f"{''.join(codes)}0P"
+        self.parameter_bytes = struct.calcsize(layout)
+        self.pack = struct.Struct(layout + GEOMETRY).pack_into
+
+    def new(self) -> tuple[bytearray, Callable[[], int]]:
+        memory = bytearray(self.parameter_bytes + ctypes.sizeof(Geometry))
+        return memory, self._starter(memory, self.function)
+
+    def _starter(self, memory: bytearray, function: int) -> Callable[[], int]:
+        geometry = Geometry.from_buffer(memory, self.parameter_bytes)
+        start = ctypes.addressof(geometry) - self.parameter_bytes
+        return self.driver.starter(function, self.options, geometry, [start + offset for offset in self.offsets])
+
+    def pack_with_care(self, grid: Grid, memory: bytearray, *values: Any) -> None:
+        """After `pack` has failed. From Python 3.14 on, it refuses a float that is too large for an f32."""
+        types, fitted = self.binary.parameters, list(values)
+        try:
+            for at in (at for at, name in enumerate(types) if name == "f32"):
+                fitted[at] = float(_rounded(np.float32, values[at]))
+            self.pack(memory, 0, *fitted)
+        except (struct.error, OverflowError) as error:
+            expected = f"a grid of sizes from 0 up, not {grid}, or parameters that fit ({', '.join(types)})"
+            raise ArgumentError(f"{self.binary.name} needs {expected}: {error}") from None
+
+    def check_grid(self, grid: Grid) -> None:
+        grids.check_limits(grid, self.binary.target, self.binary.threads)
+
+    def recover(self, status: int, memory: bytearray, grid: Grid) -> None:
+        """Start a failed launch again if only this thread's current device or context was at fault, or else raise."""
+
+        def start(function: int) -> int:
+            return self._starter(bytearray(memory), function)()  # in a copy, since a starter writes to its frame
+
+        if self.driver.is_wrong_device(status):
+            status = self.driver.start_again(start, self.function, self.binary, self.device)
+        if status:
+            reason = self.driver.describe(status)
+            self.check_grid(grid)
+            raise DriverError(f"cannot launch {self.binary.name} on the grid {grid}: {reason}")
+
+
 def make_launcher(
     kernel: object,
     binary: Binary,
@@ -86,57 +148,37 @@ def make_launcher(
 
     It takes, and ignores, one more argument ahead of each parameter whose position is in `ignored`.
     """
-    driver, slots = drivers.gpu(), _slots(binary, ignored)
-    codes = [_CODES.get(name, "Q") for name in binary.parameters] + ["128s"] * len(binary.tensor_maps)
-    values = [f"{name}(v{at})" if name in _TO_BITS else f"v{at}" for at, name in enumerate(binary.parameters)]
-    values += [f"m{at}" for at in range(len(binary.tensor_maps))]
-    blocks = "g0, g1, g2"
-    if binary.resident_blocks:
-        codes += "III"  # unsigned, so that a negative size is refused
-        values.append(blocks)
-        resident, _, _ = launching.blocks_to_launch(binary, (2**31, 1, 1), device.multiprocessors)
-        blocks = f"min(g0 * g1 * g2, {resident}), 1, 1"
-    ends = [struct.calcsize("".join(codes[: at + 1])) for at in range(len(codes))]
-    offsets = [end - struct.calcsize(code) for code, end in zip(codes, ends, strict=True)]
-    layout = f"{''.join(codes)}0P"
-
-    def new_frame() -> tuple[bytearray, Callable[[], int]]:
-        memory = bytearray(struct.calcsize(layout) + ctypes.sizeof(Geometry))
-        geometry = Geometry.from_buffer(memory, struct.calcsize(layout))
-        start = ctypes.addressof(geometry) - struct.calcsize(layout)
-        return memory, driver.starter(function, options, geometry, [start + offset for offset in offsets])
-
-    def recover(status: int, start: Callable[[], int], *grid: int) -> None:
-        driver.recover(status, start, device, f"{binary.name} on the grid {grid}")
-
-    def unfit(error: Exception, *grid: int) -> Exception:
-        expected = f"a grid of sizes from 0 up, not {grid}, or parameters that fit ({', '.join(binary.parameters)})"
-        return ArgumentError(f"{binary.name} needs {expected}: {error}")
-
-    scope = {
-        "kernel": kernel, "frames": [], "new_frame": new_frame, "recover": recover, "cautious": cautious,
-        "pack": struct.Struct(layout + GEOMETRY).pack_into, "PackError": struct.error, "unfit": unfit,
-        "storage_of": storage_of, **_TO_BITS,
-    }  # fmt: skip
+    slots, maker = _slots(binary, ignored), _Frames(binary, options, device, function)
+    scope: dict[str, Any] = {name: partial(_bits, dtype) for name, dtype in _NARROW_FLOATS.items()}
+    scope.update(kernel=kernel, cautious=cautious, storage_of=storage_of)
+    scope.update(frames=[], maker=maker, pack=maker.pack, PackError=(struct.error, OverflowError))
     body = ["if not (g0 and g1 and g2): return kernel"]
+    values = [f"{name}(v{at})" if name in _NARROW_FLOATS else f"v{at}" for at, name in enumerate(binary.parameters)]
     failures = []
     for at, recipe in enumerate(binary.tensor_maps):
         inputs, scope[f"maps{at}"] = _encoder(recipe, device)
         body.append(f"m{at} = maps{at}[{', '.join(f'v{position}' for position in inputs)},]")
         failures.append(f"m{at} is None")
+        values.append(f"m{at}")
     measured = {at for pair in binary.disjoint for at in pair} | {at for at, _ in binary.reach}
     body += [f"s{at}, e{at} = storage_of(o{at})" for at in sorted(measured)]
     failures += [f"e{at} - s{at} > {most}" for at, most in binary.reach]
     failures += [f"s{first} < e{second} and s{second} < e{first}" for first, second in binary.disjoint]
     if failures:
         body.append(f"if {' or '.join(failures)}: return cautious()({', '.join(slots)})")
-    values += [blocks, f"{binary.threads}, 1, 1, {binary.shared_bytes}, stream"]
+    values.append("g0, g1, g2")
+    if binary.resident_blocks:  # the grid is then a parameter, and the driver cannot refuse it
+        resident, _, _ = launching.blocks_to_launch(binary, (2**31, 1, 1), device.multiprocessors)
+        values.append(f"min(g0 * g1 * g2, {resident}), 1, 1")
+        limit = family_of(binary.target).max_grid_yz
+        body.append(f"if g1 > {limit} or g2 > {limit}: maker.check_grid((g0, g1, g2))")
+    values.append(f"{binary.threads}, 1, 1, {binary.shared_bytes}, stream")
     body += [
         "try: frame = frames.pop()",
-        "except IndexError: frame = new_frame()",
+        "except IndexError: frame = maker.new()",
         f"try: pack(frame[0], 0, {', '.join(values)})",
-        "except PackError as error: raise unfit(error, g0, g1, g2) from None",
-        "if status := frame[1](): recover(status, frame[1], g0, g1, g2)",
+        f"except PackError: maker.pack_with_care((g0, g1, g2), frame[0], {', '.join(values)})",
+        "if status := frame[1](): maker.recover(status, frame[0], (g0, g1, g2))",
         "frames.append(frame)",
         "return kernel",
     ]

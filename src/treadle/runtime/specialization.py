@@ -15,7 +15,7 @@ from treadle.compiler import Program, Variants, Widths
 from treadle.frontend import Backend, KernelSource, build_function
 from treadle.ir import Function, format_function, serialize
 from treadle.options import Options
-from treadle.runtime import knobs, store
+from treadle.runtime import knobs, store, workers
 from treadle.runtime.arguments import Kind, Parameter, divisor_bounds, for_frontend
 from treadle.runtime.facts import facts_of
 from treadle.runtime.launcher import Memo
@@ -49,7 +49,7 @@ class Specialization:
         self.options, self.target = options, target
         self.bounds = [pair for kind, p in zip(kinds, parameters, strict=True) for pair in divisor_bounds(kind, p)]
         typed = {name: for_frontend(kind) for name, kind in zip(self.names, kinds, strict=True)}
-        self.function: Function = build_function(source, typed, options, _backend(target))
+        self.function: Function = build_function(source, typed, options, _backend(target, options))
         self.facts = facts_of(parameters, kinds, options)
         if options.schedule:
             from treadle.schedule_file import chosen_for
@@ -115,8 +115,6 @@ class Specialization:
 
     def order(self, widths: Widths) -> Future[Binary | None] | None:
         """Have a worker start on a variant, unless it is known. `binary` takes the result."""
-        from treadle.runtime import workers
-
         key = (os.getpid(), widths)
         known = self.target == "cpu" or (widths, False) in self.variants or key in self._jobs
         if known or knobs.compilation.workers <= 1 or self._stored(widths, False):
@@ -136,5 +134,6 @@ class Specialization:
         return None if knobs.compilation.always_compile else store.read(self.key(widths, cautious))
 
 
-def _backend(target: str) -> Backend:
-    return Backend(*GPUTarget.named(target), knobs.language.fp32_default or family_of(target).fp32_default)
+def _backend(target: str, options: Options) -> Backend:
+    precision = options.default_dot_input_precision or knobs.language.fp32_default or family_of(target).fp32_default
+    return Backend(*GPUTarget.named(target), precision)

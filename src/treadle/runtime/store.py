@@ -67,7 +67,7 @@ def write(key: str, value: object) -> None:
     global _written
     path, text = _path(key), json.dumps(_encoded(value)).encode()
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder()
         handle, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
         try:
             with open(handle, "wb") as file:
@@ -77,11 +77,22 @@ def write(key: str, value: object) -> None:
             os.replace(draft, path)
         finally:
             Path(draft).unlink(missing_ok=True)
-        limit = int(knobs.cache.megabytes * 2**20)
+        limit = knobs.cache.megabytes * 2**20
         first, _written = not _written, _written + len(text)
-        if first or _written > limit // 16:
+        if first or _written > limit / 16:
             _written = 1
             shrink(limit)
+
+
+def make_folder() -> None:
+    """Entries disclose kernels, so the default folder is its owner's alone. One that is named stays as it is."""
+    folder = Path(knobs.cache.dir)
+    if knobs.cache.is_named:
+        folder.mkdir(parents=True, exist_ok=True)
+        return
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if folder.stat().st_mode & 0o077:
+        folder.chmod(0o700)
 
 
 def entries() -> list[tuple[Path, os.stat_result]]:
@@ -94,7 +105,7 @@ def entries() -> list[tuple[Path, os.stat_result]]:
     return sorted(found, key=lambda entry: entry[1].st_mtime_ns)
 
 
-def shrink(limit: int) -> None:
+def shrink(limit: float) -> None:
     """Evict entries until at most `limit` bytes are left."""
     found = entries()
     excess = sum(status.st_size for _, status in found) - limit

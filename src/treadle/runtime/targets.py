@@ -23,6 +23,8 @@ class Family(NamedTuple):
     fp32_default: str  # the precision of a dot
     listings: tuple[str, ...]  # what `.asm` calls the text and the image
     tools: Callable[[], object]  # tells one installation of the assembler and its libraries from another
+    max_grid_yz: int = 65_535  # NVIDIA's limit, which holds on the CPU too
+    max_threads_x: int | None = None  # of all blocks along a grid's first axis
 
 
 def _llvm_identity() -> tuple[object, ...]:
@@ -37,7 +39,7 @@ def _llvm_identity() -> tuple[object, ...]:
 FAMILIES = (
     Family("cpu", "", "cpu", 32, "ieee", (), str),
     Family(r"sm([89]\d|1\d\d)", "sm", "cuda", 32, "tf32", ("ptx", "cubin"), assembler.identity),
-    Family("gfx(90a|942|950)", "", "hip", 64, "ieee", ("amdgcn", "hsaco"), _llvm_identity),
+    Family("gfx(90a|942|950)", "", "hip", 64, "ieee", ("amdgcn", "hsaco"), _llvm_identity, 65_536, 2**32 - 1),
 )
 
 

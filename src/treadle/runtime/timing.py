@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,21 @@ from treadle.runtime.errors import ArgumentError, DriverError
 Work = Callable[[], object]
 
 _STATISTICS: dict[str, Any] = {"min": np.min, "max": np.max, "mean": np.mean, "median": np.median, "all": np.asarray}
+
+
+class Prepared(NamedTuple):
+    """Work with a step before each run that is not to be timed. Whoever just calls it gets both."""
+
+    prepare: Work
+    run: Work
+
+    def __call__(self) -> None:
+        self.prepare()
+        self.run()
+
+
+def _steps(work: Work) -> Prepared:
+    return work if isinstance(work, Prepared) else Prepared(lambda: None, work)
 
 
 def do_bench(
@@ -64,6 +79,8 @@ def do_bench_cudagraph(
 
 def _without_gradients(fn: Work, tensors: Iterable[Any] | None) -> Work:
     kept = list(tensors or ())
+    if not kept:
+        return fn
 
     def work() -> None:
         for tensor in kept:
@@ -85,10 +102,12 @@ def _event_times(work: Work, count: int, cold: bool = True) -> list[float]:
     torch = sys.modules["torch"]
     ballast = torch.empty(64 << 20 if cold else 0, dtype=torch.int32, device="cuda")
     spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+    prepare, run = _steps(work)
     for start, end in spans:
+        prepare()
         ballast.zero_()  # which also keeps the GPU busy while the host prepares the launch
         start.record()
-        work()
+        run()
         end.record()
     torch.cuda.synchronize()
     return [start.elapsed_time(end) for start, end in spans]
@@ -97,9 +116,11 @@ def _event_times(work: Work, count: int, cold: bool = True) -> list[float]:
 def _clock_times(work: Work, count: int) -> list[float]:
     """For work on the CPU, or on a GPU that torch is not using."""
     device, times = targets.default_device(), []
+    prepare, run = _steps(work)
     for _ in range(count):
+        prepare()
         start = time.perf_counter()
-        work()
+        run()
         if device:
             drivers.gpu().synchronize(device)
         times.append((time.perf_counter() - start) * 1000)

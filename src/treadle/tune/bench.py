@@ -11,10 +11,11 @@ from typing import Any
 
 from treadle.errors import TreadleError
 from treadle.regions import reachable_regions
-from treadle.runtime import accesses, arguments, targets
-from treadle.runtime.arrays import Array
+from treadle.runtime import accesses, arguments, targets, trials
 from treadle.runtime.compiled import CompiledKernel, Launch
+from treadle.runtime.snapshots import CannotRestore, snapshot_of, storage_as_tensor
 
+NO_ROOM = "there is no memory for copies of what it writes"
 _POISON = 0xFF  # every float type reads this as a NaN
 _CACHE_SIZED = 256 << 20  # bytes: several times any L2 cache
 _REST_SECONDS = 0.03  # a GPU that has just worked hard runs slower
@@ -37,34 +38,34 @@ class Bench:
             raise Untunable("it reads pointers from memory, so what it writes cannot be put back")
         if any(op.opcode == "print" for op in function.walk()):
             raise Untunable("it prints, and would do so for every trial")
-        written = [self.leaves[at] for at in accesses.written(function)]
-        if not all(isinstance(leaf, Array) and leaf.from_torch for leaf in written) or "torch" not in sys.modules:
+        written = arguments.arrays_of(self.leaves[at] for at in accesses.written(function))
+        self.outputs = {array.start: storage_as_tensor(array) for array in written}
+        if any(whole is None for whole in self.outputs.values()) or "torch" not in sys.modules:
             raise Untunable("only torch tensors can be saved and put back, and it writes to something else")
         self.torch: Any = sys.modules["torch"]
-        self.outputs = {array.start: self._whole(array.owner) for array in arguments.arrays_of(written)}
-        self.saved = {start: whole.clone() for start, whole in self.outputs.items()}
-        read = arguments.arrays_of(self.leaves[at] for at in accesses.accessed(function, "load", "atomic"))
-        self.updated = {array.start for array in read} & set(self.outputs)
+        if self.device and self.torch.cuda.is_current_stream_capturing():
+            raise Untunable("its first launch is inside a graph's capture")
+        try:
+            self.saved = {array.start: snapshot_of(array, self.device, "an output") for array in written}
+        except CannotRestore:
+            raise Untunable(NO_ROOM) from None
+        self.updated = {array.start for array in trials.updated(function, self.leaves).values()}
         # Float atomics round in the order in which they happen to land. All else must agree to the bit.
         summed = arguments.arrays_of(self.leaves[at] for at in accesses.accessed(function, "atomic"))
         self.inexact = {array.start: array.owner.dtype for array in summed if array.owner.is_floating_point()}
         self.expected: dict[int, Any] = {}
         self.ballast = self.torch.empty(_CACHE_SIZED, dtype=self.torch.uint8, device="cuda") if self.device else None
 
-    def _whole(self, tensor: Any) -> Any:
-        """The bytes of a tensor's storage: a kernel may write past the end of a view."""
-        return self.torch.empty(0, dtype=self.torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-
     def __enter__(self) -> Bench:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for start, whole in self.outputs.items():
-            whole.copy_(self.saved[start])
+        for snapshot in self.saved.values():
+            snapshot.restore()
 
     def _reset_updated(self) -> None:
         for start in self.updated:
-            self.outputs[start].copy_(self.saved[start])
+            self.saved[start].restore()
 
     def run(self, kernel: CompiledKernel) -> CompiledKernel:
         """Gives the variant that ran, which is another if the arguments do not meet this one's conditions."""

@@ -10,12 +10,13 @@ from random import Random
 
 from treadle.binary import Binary
 from treadle.errors import TreadleError
-from treadle.runtime import knobs
+from treadle.outline import Pinned
+from treadle.runtime import knobs, workers
 from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.schedules import schedule_of, with_schedule
 from treadle.runtime.specialization import Specialization
 from treadle.targets import target_named
-from treadle.tune.bench import Bench
+from treadle.tune.bench import Bench, Untunable
 from treadle.tune.moves import Move, moves_from
 
 # A candidate must win each round, of so many runs, by this much. Among many candidates, some win one by luck.
@@ -36,7 +37,25 @@ class Search:
         self._codes = {self._code_of(self.start)}
         self._tried = {schedule_of(self.start)}
         self._moves = deque(moves_from(schedule_of(self.start), self._hints, self._random))
+        self._leader: Specialization | None = None  # of the best, once that is a candidate
         self._compiling: dict[Future[Binary | None], tuple[Move, Specialization]] = {}
+
+    def try_saved(self, saved: Pinned) -> None:
+        """Start from the result of an earlier search, if it is still the faster."""
+        own = self.start.specialization
+        saved = saved._replace(statements=schedule_of(self.start).statements)
+        candidate = with_schedule(own, saved)
+        try:
+            variant(candidate, self.start.src, self.start.widths, self.start.cautious)
+        except TreadleError as refusal:  # someone's work, with a slip in it
+            raise Untunable(f"mend or delete the entry that it has. {refusal}") from None
+        self._try(Move("the schedule in the file", saved), candidate)
+
+    def close(self) -> None:
+        """The program goes on with its own kernel, so not even the best candidate need stay on the GPU."""
+        if self._leader:
+            _unload(self._leader)
+        self._leader = None
 
     def run(self, seconds: float, on_progress: Callable[[], object] = lambda: None) -> None:
         """Ends when the time is up, or when no neighbour of the best is left."""
@@ -49,6 +68,7 @@ class Search:
                     self._try(*self._compiling.pop(job))
                 on_progress()
         finally:
+            workers.stop(self._compiling)
             self._abandon()
 
     def _abandon(self) -> None:
@@ -80,29 +100,47 @@ class Search:
         return binary and (binary.image or binary.assembly, binary.shared_bytes, binary.resident_blocks)
 
     def _try(self, move: Move, candidate: Specialization) -> None:
+        loser: Specialization | None = candidate
+        try:
+            if (kernel := self._built(move, candidate)) and (gain := self._gain(kernel)):
+                self.best, self._leader, loser = kernel, candidate, self._leader
+                self.taken.append((move.description, gain))
+                self._abandon()  # those moves lack this gain, and come again with it
+                self._moves = deque(moves_from(schedule_of(kernel), self._hints, self._random))
+        finally:
+            if loser:
+                _unload(loser)
+
+    def _built(self, move: Move, candidate: Specialization) -> CompiledKernel | None:
         try:
             kernel = variant(candidate, self.start.src, self.start.widths, self.start.cautious)
             if self.bench.device:
                 kernel.handle(self.bench.device)  # the driver may yet find that it does not fit
         except TreadleError:
             self.counts["refused"] += 1
-            return
+            return None
         except Exception as fault:  # the compiler's own, on a schedule that no policy makes: the others are still good
             self.faults.append(f"{move.description}: {fault!r}")
-            return
+            return None
+        return kernel
+
+    def _gain(self, kernel: CompiledKernel) -> float | None:
+        """How many times as fast as the best a kernel is, if it is new, right and faster."""
         if self._code_of(kernel) in self._codes:
             self.counts["alike"] += 1
-            return
+            return None
         self._codes.add(self._code_of(kernel))
         if not self.bench.agrees(kernel):
             self.counts["wrong"] += 1
-            return
+            return None
         self.counts["timed"] += 1
         for repeats in _ROUNDS:
             old, new = self.bench.microseconds([self.best, kernel], repeats)
             if old - new < max(old * _MARGIN, _JITTER_MICROSECONDS):
-                return
-        self.best = kernel
-        self.taken.append((move.description, old / new))
-        self._abandon()  # those moves lack this gain, and come again with it
-        self._moves = deque(moves_from(schedule_of(kernel), self._hints, self._random))
+                return None
+        return old / new
+
+
+def _unload(candidate: Specialization) -> None:
+    for kernel in candidate.variants.values():
+        kernel.unload()

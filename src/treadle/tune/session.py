@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import sys
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
+from treadle import schedule_file
+from treadle.errors import TreadleError
 from treadle.outline import Pinned
 from treadle.runtime.autotuner import is_tuning
 from treadle.runtime.compiled import CompiledKernel, Launch
 from treadle.runtime.schedules import schedule_of
-from treadle.schedule_file import text_of
-from treadle.tune.bench import Bench, Untunable
+from treadle.tune.bench import NO_ROOM, Bench, Untunable
 from treadle.tune.search import Search
+
+
+def _out_of_memory() -> type[Exception]:
+    torch = sys.modules.get("torch")
+    return torch.cuda.OutOfMemoryError if torch else MemoryError
 
 
 class Session:
@@ -23,7 +31,8 @@ class Session:
 
     def __init__(self, path: Path, seconds: float, names: tuple[str, ...] = ()) -> None:
         self.path, self.seconds, self.names = path, seconds, names
-        self.best: dict[str, Pinned] = {}  # by the hash of the kernel that was launched
+        self.best: dict[Pinned, Pinned] = {}  # by what a file can tell apart
+        self.has_unsaved = False
         self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         self._seen: set[str] = set()
         self._busy = False
@@ -35,39 +44,62 @@ class Session:
         self._seen.add(kernel.hash)
         self._busy = True
         try:
-            with Bench(launch) as bench:
-                self._tune(kernel, Search(kernel, self.checked(bench)))
+            with Bench(launch) as bench, closing(Search(kernel, self.checked(bench))) as search:
+                self._tune(kernel, search)
         except Untunable as reason:
             self.console.print(f"{kernel.name} is not tuned: {reason}", style="yellow")
+        except _out_of_memory():
+            self.console.print(f"{kernel.name} is not tuned: {NO_ROOM}", style="yellow")
         finally:
             self._busy = False
 
     def checked(self, bench: Bench) -> Bench:
         if bench.device is None:
             raise Untunable("its arguments are not on the GPU")
-        if bench.torch.cuda.is_current_stream_capturing():
-            raise Untunable("its first launch is inside a graph's capture")
         return bench
+
+    def save(self) -> None:
+        schedule_file.save(self.path, self.best.values())
+        self.has_unsaved = False
+
+    def _keep(self, entry: Pinned) -> None:
+        """A file that cannot be written stops neither the search nor the program. Each later gain tries again."""
+        self.best[entry._replace(plan=(), loops=(), statements=())] = entry
+        self.has_unsaved = True
+        try:
+            self.save()
+        except TreadleError as error:
+            self.console.print(str(error), style="red")
+
+    def _in_file(self, entry: Pinned) -> Pinned | None:
+        """The entry that this one would replace, if it is for the same source."""
+        with suppress(TreadleError):  # there is no file yet
+            for old in schedule_file.read(self.path):
+                if schedule_file.is_for_same_launches(old, entry) and old.source in ((), entry.source):
+                    return old
+        return None
 
     def _tune(self, kernel: CompiledKernel, search: Search) -> None:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[state]}")
-        began, saved = time.monotonic(), None
+        began, kept = time.monotonic(), None
         with Progress(*columns, console=self.console, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(kernel.name, total=self.seconds, state="compiling")
 
             def update() -> None:
-                nonlocal saved
-                if search.best is not saved:
-                    self.best[kernel.hash], saved = schedule_of(search.best), search.best
-                    self.path.write_text(text_of(self.best.values()), "utf-8")
+                nonlocal kept
+                if search.best is not kept:
+                    self._keep(schedule_of(search.best))
+                    kept = search.best
                 state = f"{search.counts['timed']} timed, {len(search.taken)} gains"
                 bar.update(task, completed=time.monotonic() - began, state=state)
 
+            # Before anything is saved: a short search must not put a slower schedule in the place of a tuned one.
+            if earlier := self._in_file(schedule_of(search.start)):
+                search.try_saved(earlier)
             try:
                 update()
                 search.run(self.seconds, update)
             finally:
-                saved = None  # an interrupt may have cut the last write short
                 update()
         self._report(kernel.name, search)
 

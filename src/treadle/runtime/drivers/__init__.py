@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import runpy
 import sys
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 from treadle.runtime.drivers.base import AFTER_A_FORK, Device, Driver
 from treadle.runtime.drivers.cuda import CudaDriver
@@ -17,11 +20,22 @@ __all__ = ["VENDORS", "Device", "Driver", "current_device", "device", "gpu", "ha
 VENDORS: list[Callable[[], Driver]] = [CudaDriver, HipDriver]
 
 
+def _is_torch_for_rocm() -> bool:
+    """Its tensors are then on AMD's GPU, whatever else the machine has. The program may not have imported it yet."""
+    if torch := sys.modules.get("torch"):
+        return bool(getattr(getattr(torch, "version", None), "hip", None))
+    spec = find_spec("torch")
+    if spec is None or spec.origin is None:
+        return False
+    version = Path(spec.origin).with_name("version.py")
+    return version.exists() and bool(runpy.run_path(str(version)).get("hip"))
+
+
 @cache
 def _opened() -> tuple[Driver | str, int]:
     """The first driver that opens, or why none does; and the process that asked."""
     reasons = []
-    for vendor in VENDORS:
+    for vendor in reversed(VENDORS) if _is_torch_for_rocm() else VENDORS:
         try:
             return vendor(), os.getpid()
         except DriverError as error:

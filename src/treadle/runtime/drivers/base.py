@@ -6,6 +6,7 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from treadle.binary import Binary
@@ -44,14 +45,25 @@ class Device(NamedTuple):
     memory_bus_bits: int = 0
 
 
+@dataclass
+class _Entry:
+    module: int
+    function: int
+    max_threads: int  # of a block
+    users: int = 0
+
+
 class Driver(ABC):
     """One per process. Its constructor raises DriverError if the machine has no GPU of this vendor's."""
 
     memory_calls: tuple[str, str, str, str]  # to allocate, copy in, copy out and free; all vendors' take the same
+    copy_call: str  # within a device
+    unload_call: str
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
-        self._entries: dict[tuple[int, str, int, bytes], tuple[int, int]] = {}
+        self._entries: dict[tuple[int, str, int, bytes], _Entry] = {}
+        self._guests: dict[tuple[int, int], int] = {}  # by a caller's context and a function, its twin in there
 
     def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self.library, name)(*arguments):
@@ -65,8 +77,9 @@ class Driver(ABC):
     def load(self, binary: Binary, device: Device) -> int:
         """The handle of the binary's entry.
 
-        It is never unloaded, since a captured graph may still launch it, and nothing tells us when none can. So
-        equal binaries share one, and a kernel that is defined over and over costs nothing more.
+        It stays until each caller has said `unload`. A program's own kernels never do, since a captured graph may
+        still launch them. So equal binaries share one handle, and a kernel that is defined over and over costs
+        nothing more.
         """
         if binary.shared_bytes > device.shared_bytes:
             raise OutOfResources(binary.shared_bytes, device.shared_bytes, "shared memory")
@@ -74,20 +87,46 @@ class Driver(ABC):
         key = (device.ordinal, binary.name, binary.shared_bytes, image)  # which keeps the image: HIP may read it later
         if key not in self._entries:
             with self.on(device):
-                function = self.load_entry(image, binary.name)
-                self._entries.setdefault(key, (function, self.prepare(function, binary.shared_bytes)))
-        function, most_threads = self._entries[key]
-        if binary.threads > most_threads:
-            raise OutOfResources(binary.threads, most_threads, "threads")
-        return function
+                self._entries.setdefault(key, self._loaded(image, binary))
+        entry = self._entries[key]
+        entry.users += 1
+        if binary.threads > entry.max_threads:
+            self.unload(entry.function, device)
+            raise OutOfResources(binary.threads, entry.max_threads, "threads")
+        return entry.function
 
-    def recover(self, status: int, start: Callable[[], int], device: Device, what: str) -> None:
-        """After a failed launch: start it again if only this thread's current device was at fault, or else raise."""
-        if self.is_wrong_device(status):
+    def _loaded(self, image: bytes, binary: Binary) -> _Entry:
+        module, function = self.load_entry(image, binary.name)
+        return _Entry(module, function, self.prepare(function, binary.shared_bytes))
+
+    def unload(self, function: int, device: Device) -> None:
+        """Undo one `load`. Its caller must launch the function no more, not even by a graph."""
+        key, entry = next(pair for pair in self._entries.copy().items() if pair[1].function == function)
+        entry.users -= 1
+        if not entry.users:
+            del self._entries[key]
+            self._guests = {pair: twin for pair, twin in self._guests.items() if pair[1] != function}
+            self.synchronize(device)
             with self.on(device):
-                status = start()
-        if status:
-            raise DriverError(f"cannot launch {what}: {self.describe(status)}")
+                self.call(self.unload_call, ctypes.c_void_p(entry.module))
+
+    def start_again(self, start: Callable[[int], int], function: int, binary: Binary, device: Device) -> int:
+        """After a launch has failed because this thread is not in the function's context. Gives the new status.
+
+        `start` launches the function that it is given. A context that the caller has made on this device holds the
+        caller's memory and streams, so the kernel comes to it.
+        """
+        context = self.callers_context(device)
+        if context is None:
+            with self.on(device):
+                return start(function)
+        if (context, function) not in self._guests:
+            self._guests[context, function] = self._loaded(self.image_for(binary, device), binary).function
+        return start(self._guests[context, function])
+
+    def callers_context(self, device: Device) -> int | None:
+        """A number for this thread's current context, if that is on `device` and is not the one that `on` enters."""
+        return None
 
     @abstractmethod
     def describe(self, status: int) -> str: ...
@@ -108,8 +147,8 @@ class Driver(ABC):
         """The binary's code as this device can load it."""
 
     @abstractmethod
-    def load_entry(self, image: bytes, name: str) -> int:
-        """Load an image on the current device, and give the handle of its function `name`."""
+    def load_entry(self, image: bytes, name: str) -> tuple[int, int]:
+        """Load an image on the current device, and give the handles of the module and of its function `name`."""
 
     @abstractmethod
     def prepare(self, function: int, shared_bytes: int) -> int:

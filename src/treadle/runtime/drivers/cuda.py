@@ -37,6 +37,8 @@ class _Attribute(ctypes.Structure):
 
 class CudaDriver(Driver):
     memory_calls = "cuMemAlloc_v2", "cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", "cuMemFree_v2"
+    copy_call = "cuMemcpyDtoD_v2"
+    unload_call = "cuModuleUnload"
 
     def __init__(self, library: ctypes.CDLL | None = None) -> None:
         try:
@@ -76,6 +78,16 @@ class CudaDriver(Driver):
             self.contexts[device.ordinal] = context
         return self.contexts[device.ordinal]
 
+    def callers_context(self, device: Device) -> int | None:
+        current, number = c_void_p(), c_uint64()
+        self.call("cuCtxGetCurrent", byref(current))
+        if not current or current.value == self.context(device).value:
+            return None
+        if self.ask("cuCtxGetDevice") != self.ask("cuDeviceGet", device.ordinal):
+            return None
+        self.call("cuCtxGetId", current, byref(number))  # a later context may get this one's address, but not its id
+        return number.value
+
     @contextmanager
     def on(self, device: Device) -> Iterator[None]:
         current = c_void_p()
@@ -96,11 +108,11 @@ class CudaDriver(Driver):
             return binary.image
         return assembler.assemble(binary.assembly, device.target.replace("sm", "sm_")).image
 
-    def load_entry(self, image: bytes, name: str) -> int:
+    def load_entry(self, image: bytes, name: str) -> tuple[int, int]:
         module, function = c_void_p(), c_void_p()
         self.call("cuModuleLoadData", byref(module), image)
         self.call("cuModuleGetFunction", byref(function), module, name.encode())
-        return function.value or 0
+        return module.value or 0, function.value or 0
 
     def prepare(self, function: int, shared_bytes: int) -> int:
         self.call("cuFuncSetAttribute", c_void_p(function), _MAX_DYNAMIC_SHARED, shared_bytes)
@@ -123,6 +135,8 @@ class CudaDriver(Driver):
         return status in (_INVALID_CONTEXT, _INVALID_HANDLE)
 
     def synchronize(self, device: Device) -> None:
+        if self.callers_context(device) is not None:
+            self.call("cuCtxSynchronize")
         with self.on(device):
             self.call("cuCtxSynchronize")
 

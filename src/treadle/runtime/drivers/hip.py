@@ -51,6 +51,8 @@ def _open() -> ctypes.CDLL:
 
 class HipDriver(Driver):
     memory_calls = "hipMalloc", "hipMemcpyHtoD", "hipMemcpyDtoH", "hipFree"
+    copy_call = "hipMemcpyDtoD"
+    unload_call = "hipModuleUnload"
 
     def __init__(self, library: ctypes.CDLL | None = None) -> None:
         super().__init__(library or _open())
@@ -89,11 +91,11 @@ class HipDriver(Driver):
             raise DriverError(f"{binary.name} is compiled for {binary.target}, and {device.name} is {device.target}")
         return binary.image or assemble(binary.assembly, binary.target)
 
-    def load_entry(self, image: bytes, name: str) -> int:
+    def load_entry(self, image: bytes, name: str) -> tuple[int, int]:
         module, function = c_void_p(), c_void_p()
         self.call("hipModuleLoadData", byref(module), image)
         self.call("hipModuleGetFunction", byref(function), module, name.encode())
-        return function.value or 0
+        return module.value or 0, function.value or 0
 
     def prepare(self, function: int, shared_bytes: int) -> int:
         return self.ask("hipFuncGetAttribute", _MAX_THREADS, c_void_p(function))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import pickle
 import signal
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +51,15 @@ def generate(text: str, chip: str, library: str, as_text: bool) -> Any:
     return machine.emit_assembly(module) if as_text else machine.emit_object(module)
 
 
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot end this process, and LLVM may go on for minutes."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(0)
+
+
 def main() -> None:
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
