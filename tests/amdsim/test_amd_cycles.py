@@ -64,6 +64,12 @@ def test_a_second_wave_fills_the_gaps_unless_a_barrier_keeps_them_in_step():
     assert cycles([*waiting, "s_barrier", *working, "s_barrier"], 8) >= 2 * 16 * 16 + 64
 
 
+def test_another_block_fills_the_gaps_at_a_barrier():
+    loop = [READ, "s_waitcnt lgkmcnt(0)", "s_barrier", *[MFMA] * 16, "s_barrier"]
+    alone, shared = (model_trip(loop, "gfx942", blocks=blocks)[:2] for blocks in (1, 2))
+    assert alone[0] > 16 * 16 + 64 and shared[1] == 16 * 16 <= shared[0] < alone[0] - 32
+
+
 NESTED = """
 kernel:
     s_branch .LBB0_1

@@ -1,6 +1,6 @@
 """A model of the cycles that one trip through a loop's final assembly takes, for comparing two orders.
 
-It follows one of a compute unit's four SIMDs, with the block's waves that live on it. The other three are taken to do
+It follows one of a compute unit's four SIMDs, with the waves that live on it. The other three are taken to do
 the same, so they use their share of the LDS and of the vector cache. A wave issues in order. The hardware has no
 scoreboard, and neither has the model: only busy units, `s_waitcnt`, `s_nop` and barriers hold a wave. Waves that have
 passed more barriers before the loop stay that many behind the others.
@@ -12,6 +12,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from treadle.targets.amd.chips import LANES, SIMDS
@@ -29,7 +30,7 @@ class LoopModel(NamedTuple):
     label: str
     line: int
     instructions: tuple[str, ...]
-    cycles: int  # for all of the block's waves to make one trip
+    cycles: int  # for all of a block's waves to make one trip; with several blocks, each one's share
     matrix_cycles: int  # of those, how many the matrix core works: the least that any order could take
     stalls: dict[str, int]  # the first wave's idle cycles in a trip, by what it waits for
 
@@ -54,40 +55,56 @@ class _Wave:
     done: int = 0  # instructions
     time: int = 0
     priority: int = 0
+    block: int = 0
     barriers: int = 0  # that it waits at, one after the other
     returns: dict[str, deque[int]] = field(default_factory=lambda: defaultdict(lambda: deque(maxlen=64)))
     trip_ends: list[int] = field(default_factory=list)
     stalls: Counter[str] = field(default_factory=Counter)
 
 
-def model_loops(assembly: str, chip: str, waves: int = SIMDS) -> list[LoopModel]:
-    """Each innermost loop of a kernel whose blocks have this many `waves`, with one block on a compute unit."""
+def model_loops(assembly: str, chip: str, waves: int = SIMDS, blocks: int = 1) -> list[LoopModel]:
+    """Each innermost loop of a kernel whose blocks have this many `waves`, with so many `blocks` on each SIMD."""
     models = []
     for loop in innermost_loops(assembly):
         passed = [barriers_before(assembly, loop.line, wave) for wave in range(0, waves, SIMDS)]
-        models.append(LoopModel(*loop, *model_trip(loop.instructions, chip, waves, passed)))
+        models.append(LoopModel(*loop, *model_trip(loop.instructions, chip, waves, passed, blocks)))
     return models
 
 
 def model_trip(
-    instructions: Sequence[str], chip: str, waves: int = SIMDS, passed: Sequence[int] = ()
+    instructions: Sequence[str], chip: str, waves: int = SIMDS, passed: Sequence[int] = (), blocks: int = 1
 ) -> tuple[int, int, dict[str, int]]:
-    """The last three fields of a `LoopModel`. `passed` has the barriers before the loop, for each wave of the SIMD."""
+    """The last three fields of a `LoopModel`. `passed` has the barriers before the loop, for each wave of a block."""
     steps = [_step(text, TIMINGS[chip], min(waves, SIMDS)) for text in instructions]
-    resident = [_Wave() for _ in range(0, waves, SIMDS)]
-    if any(step.is_barrier for step in steps):  # otherwise nothing keeps an offset
-        for wave, count in zip(resident, passed, strict=False):
-            wave.barriers = count
+    per_block = -(-waves // SIMDS)
+    if not passed or not any(step.is_barrier for step in steps):  # only barriers keep waves apart
+        passed = [0] * per_block
+    resident = [_Wave(block=block, barriers=count) for block in range(blocks) for count in passed]
     _run(steps, resident)
     start, end = (max(wave.trip_ends[trip - 1] for wave in resident) for trip in (WARM_UP, WARM_UP + MEASURED))
-    matrix = len(resident) * sum(dict(step.units).get("matrix core", 0) for step in steps)
+    matrix = per_block * sum(dict(step.units).get("matrix core", 0) for step in steps)
     stalls = {cause: round(cycles / MEASURED) for cause, cycles in resident[0].stalls.most_common() if cycles}
-    return round((end - start) / MEASURED), matrix, stalls
+    return round((end - start) / MEASURED / blocks), matrix, stalls
+
+
+def _hold(wave: _Wave, until: int, cause: str) -> None:
+    if WARM_UP <= len(wave.trip_ends) < WARM_UP + MEASURED:
+        wave.stalls[cause] += until - wave.time
+    wave.time = until
+
+
+def _release_barriers(block: list[_Wave]) -> None:
+    while all(wave.barriers for wave in block):
+        release = max(wave.time for wave in block)
+        for wave in block:
+            _hold(wave, release, "barrier")
+            wave.barriers -= 1
 
 
 def _run(steps: list[_Step], waves: list[_Wave]) -> None:
     """The wave whose instruction can start first issues it. On a tie: the highest priority, then the longest idle."""
     free: dict[str, int] = defaultdict(int)
+    blocks = [list(members) for _, members in groupby(waves, lambda wave: wave.block)]
 
     def earliest(wave: _Wave) -> tuple[int, str]:
         step = steps[wave.done % len(steps)]
@@ -95,21 +112,13 @@ def _run(steps: list[_Step], waves: list[_Wave]) -> None:
         holds += [(wave.returns[name][-1 - left], name) for name, left in step.waits if len(wave.returns[name]) > left]
         return max([(wave.time, ""), *holds])
 
-    def hold(wave: _Wave, until: int, cause: str) -> None:
-        if WARM_UP <= len(wave.trip_ends) < WARM_UP + MEASURED:
-            wave.stalls[cause] += until - wave.time
-        wave.time = until
-
     while any(len(wave.trip_ends) < WARM_UP + MEASURED for wave in waves):
-        while all(wave.barriers for wave in waves):
-            release = max(wave.time for wave in waves)
-            for wave in waves:
-                hold(wave, release, "barrier")
-                wave.barriers -= 1
+        for block in blocks:
+            _release_barriers(block)
         ready = [(earliest(wave), wave) for wave in waves if not wave.barriers]
         (start, cause), wave = min(ready, key=lambda entry: (entry[0][0], -entry[1].priority, entry[1].time))
         step = steps[wave.done % len(steps)]
-        hold(wave, start, cause)
+        _hold(wave, start, cause)
         wave.done, wave.time, wave.barriers = wave.done + 1, start + step.issue, int(step.is_barrier)
         wave.priority = wave.priority if step.priority is None else step.priority
         for unit, cycles in step.units:
