@@ -7,7 +7,7 @@ GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 AMD_TOOLS := llvm-22 lld-22 libamd-comgr2 rocm-device-libs
 export HIP_DEVICE_LIB_PATH ?= $(wildcard /usr/lib/*/amdgcn/bitcode)
 
-.PHONY: demo test lint fuzz amd-tools clean
+.PHONY: demo test lint fuzz amd_tools clean
 
 demo: .venv/demo
 	$(BIN)/treadle run examples/matmul.py
@@ -24,7 +24,7 @@ lint: .venv/dev
 fuzz: .venv/dev
 	$(BIN)/python -m treadle.fuzz
 
-amd-tools:
+amd_tools:
 	dpkg --status $(AMD_TOOLS) >/dev/null 2>&1 || (apt-get update -qq && apt-get install -qq --no-install-recommends $(AMD_TOOLS))
 
 clean:
