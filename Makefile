@@ -7,7 +7,7 @@ GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 AMD_TOOLS := llvm-22 lld-22 libamd-comgr2 rocm-device-libs
 export HIP_DEVICE_LIB_PATH ?= $(wildcard /usr/lib/*/amdgcn/bitcode)
 
-.PHONY: demo test lint fuzz amd_tools clean
+.PHONY: demo test lint fuzz replay amd_tools clean
 
 demo: .venv/demo
 	$(BIN)/treadle run examples/matmul.py
@@ -26,6 +26,11 @@ fuzz: .venv/dev
 
 amd_tools:
 	dpkg --status $(AMD_TOOLS) >/dev/null 2>&1 || (apt-get update -qq && apt-get install -qq --no-install-recommends $(AMD_TOOLS))
+
+# Compares this checkout's assembly with that of the commit BASE.
+BASE ?= HEAD
+replay: .venv/dev
+	$(BIN)/python benchmarks/replay/replay.py $(BASE)
 
 clean:
 	rm -rf .venv build dist src/*.egg-info

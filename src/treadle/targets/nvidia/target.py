@@ -100,7 +100,7 @@ class NvidiaTarget(Target):
             raise CompilationError(f"ptxas refuses this kernel:\n{error}", culprit.span) from None
 
     def within_registers(self, code: Code, limit: int) -> Code | None:
-        assembly = code.assembly.replace("\n.reqntid ", f"\n.maxnreg {limit}\n.reqntid ", 1)
+        assembly = re.sub(r"\n\.reqntid \d+", rf"\g<0>\n.maxnreg {limit}", code.assembly, count=1)
         try:
             return self._assembled(replace(code, assembly=assembly))
         except PTXASError:  # one instruction needs more
