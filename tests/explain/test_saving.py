@@ -175,10 +175,9 @@ def test_writers_at_once_lose_nothing(path):
 
 def test_a_pipe_is_written_to_and_not_replaced(path):
     os.mkfifo(path)
-    with ThreadPoolExecutor(1) as pool:
-        received = pool.submit(path.read_text)
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as reader:
         schedule_file.save(path, [entry()])
-    assert received.result() == schedule_file.text_of([entry()]) and path.is_fifo()
+        assert reader.read() == schedule_file.text_of([entry()]) and path.is_fifo()
 
 
 PROGRAM = """

@@ -271,13 +271,13 @@ def test_the_limit_of_a_grid_is_the_drivers():
 
 
 def test_unloaded_code_is_freed_and_can_be_loaded_again(add):
-    x = torch.zeros(4096, device=DEVICE)
+    x, count = torch.zeros(4096, device=DEVICE), torch.zeros(1, device=DEVICE)
     kernel = add(x, x, 0.25)
     device, entries = drivers.device(0), drivers.gpu()._entries
-    copy = treadle.jit(bump.fn).warmup(x, x, 1.0, grid=(1,), num_warps=16)
+    copy = treadle.jit(bump.fn).warmup(x, count, 1.0, grid=(1,), num_warps=16)
     before = len(entries)
     for _ in range(200):
-        copy.launcher(device)(1, 1, 1, 0, x.data_ptr(), x, x[-1:].data_ptr(), x, 1.0)
+        copy.launcher(device)(1, 1, 1, 0, x.data_ptr(), x, count.data_ptr(), count, 1.0)
         copy.unload()
     assert len(entries) == before and add(x, x, 0.25) is kernel and x[0].item() == 200.5
 

@@ -55,6 +55,12 @@ def test_an_array_of_any_kind_is_changed_once(kind, named):
     assert x.tolist() == [1] * 4 and getattr(argument, "_version", 0) == 0
 
 
+def test_a_read_only_array_that_is_named_is_not_written_to(tmp_path):
+    np.ones(4).tofile(tmp_path / "ones")
+    tuned(increment, restore_value=["source"])(np.memmap(tmp_path / "ones", np.float64, "r"), y := np.zeros(4))
+    assert y.tolist() == [2] * 4
+
+
 def test_views_that_share_storage_and_writes_past_a_views_end():
     x = torch.arange(6.0)
     tuned(increment)(x[:1], x[2:3])

@@ -79,8 +79,9 @@ class _OnHost:
         ctypes.memmove(self.copy, array.start, len(self.copy))
 
     def restore(self) -> None:
-        _synchronize(self.device)
-        ctypes.memmove(self.array.start, self.copy, len(self.copy))
+        if not self.array.read_only:  # no kernel has then changed it, and its pages may be protected
+            _synchronize(self.device)
+            ctypes.memmove(self.array.start, self.copy, len(self.copy))
 
 
 class _ByDriver:
