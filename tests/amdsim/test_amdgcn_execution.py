@@ -279,10 +279,19 @@ def test_arguments_and_the_grid_arrive_as_the_metadata_lays_them_out(chip, inreg
         body += f"%p{n} = getelementptr i32, ptr addrspace(1) %out, i32 {n}\nstore i32 %v{n}, ptr addrspace(1) %p{n}\n"
     out = np.zeros(6, np.int32)
     text = compiled(chip, f"ptr addrspace(1) {inreg} %out, i8 {inreg} %a, i64 {inreg} %b, i16 %c", body)
-    launch(text, chip, [out], grid=(2, 3, 4), threads=128, scalars=(-5, 77 << 32, -300), checks=False)  # the last wins
+    # Every block stores its own position, so they race, and the last one wins.
+    launch(text, chip, [out], grid=(2, 3, 4), threads=128, scalars=(-5, 77 << 32, -300), between_programs=False)
     assert out.tolist() == [3, 256, 3, -5, 77, -300]
 
 
 def test_a_launch_that_hip_would_refuse_is_refused():
     assert "threads" in fault("", threads=512).message
     assert "LDS" in fault("", lds=65540).message
+
+
+def test_a_read_of_the_first_lane_is_checked_only_where_it_is_marked_as_uniform():
+    body = ".loc 1 2 3{}\nv_lshrrev_b32 v3, {}, v0\nv_readfirstlane_b32 s8, v3\nv_mov_b32 v2, s8"
+    mark = f" discriminator {1 << 19}"
+    assert by_hand(body.format(mark, 6), threads=128)[::64].tolist() == [0, 1]
+    assert by_hand(body.format("", 5), threads=128)[::64].tolist() == [0, 2]
+    assert "thread 32 has 1, and thread 0 has 0" in fault(body.format(mark, 5)).message

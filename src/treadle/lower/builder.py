@@ -17,6 +17,7 @@ from treadle.ir import Block, DType, Type, Value
 from treadle.ir.folding import FoldingBuilder
 from treadle.ir.types import i1, i32, integer, u8, u32
 from treadle.lower.division import quotient
+from treadle.lower.uniformity import Uniform
 from treadle.numerics import numpy_type
 
 MOST_VALUES = 100_000  # real kernels have a tenth of it, and assemblers take many minutes beyond it
@@ -43,6 +44,7 @@ class ThreadBuilder(FoldingBuilder):
     def __init__(self, block: Block) -> None:
         super().__init__(block)
         self._bits: dict[Value, int] = {}
+        self.alike: dict[Value, Uniform] = {}  # what several threads must hold alike, for the simulator to check
         self.ranges: dict[Value, tuple[int, int]] = {}  # of the parameters that the variant is specialised on
 
     def index(self, number: int) -> Value:

@@ -13,6 +13,7 @@ from treadle.ir.types import i32, u32, u64
 from treadle.layout.linear import Columns, Layout, axis_bits, coordinates, log2, union
 from treadle.layout.transfer import Transfer
 from treadle.lower.builder import ThreadBuilder
+from treadle.lower.uniformity import Uniform
 from treadle.machine import Machine, MatrixInstruction
 from treadle.memory.buffers import Buffers
 from treadle.options import Options
@@ -47,6 +48,7 @@ class Lowering(ABC):
         self.scalars: dict[Value, Value] = {}  # a tile in shared memory stands here too, as its address
         self.tiles: dict[Value, Tile] = {}
         self.store_numbers = itertools.count()  # these tell the simulator which instructions make up one store
+        self.must_agree: dict[Op, list[tuple[Value, str]]] = {}  # see `uniformity.py`
         self.role = schedule.roles[0]
         self.thread = builder.assume_bits(
             builder.emit("thread_id"), (1 << (schedule.warps * machine.lanes - 1).bit_length()) - 1
@@ -104,6 +106,15 @@ class Lowering(ABC):
                 continue  # an index tile, which its users compute
             self.builder.span = op.span
             self.handlers[op.opcode](self, op)
+            for value, role in self.must_agree.get(op, ()):
+                self._note_uniform(value, role)
+
+    def _note_uniform(self, value: Value, role: str) -> None:
+        registers = self.tiles[value].values() if value.shape else [self.scalars[value]]
+        if copies := self._copy_bits(value.layout.threads if value.shape else None):
+            for register in registers:
+                if register.constant is None:
+                    self.builder.alike.setdefault(register, Uniform(role, copies))
 
     def call(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
         """Inline a block over scalars."""
@@ -131,10 +142,12 @@ class Lowering(ABC):
 
     def is_first_copy(self, columns: Columns | None = None) -> Value:
         """Whether this thread is the first of those that hold the same elements; by default, of the whole role."""
+        return self.builder.apply("eq", self.builder.apply("and", self.thread, self._copy_bits(columns)), 0)
+
+    def _copy_bits(self, columns: Columns | None) -> int:
         if columns is None:
-            columns = (0,) * log2(self.role.warps * self.machine.lanes)
-        copies = union(1 << position for position, column in enumerate(columns) if not column)
-        return self.builder.apply("eq", self.builder.apply("and", self.thread, copies), 0)
+            return self.role.warps * self.machine.lanes - 1
+        return union(1 << position for position, column in enumerate(columns) if not column)
 
     def points(self, shape: Shape, columns: Columns, origin: Point = ()) -> Callable[[int], Point]:
         """From the offset of a register to the coordinates of its element, in this thread."""

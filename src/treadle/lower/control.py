@@ -9,6 +9,7 @@ from treadle.ir import Block, Op, Value
 from treadle.ir.types import i1
 from treadle.lower.context import Handler, Lowering
 from treadle.passes.queries import is_innermost_loop
+from treadle.schedule.grid import is_over_programs
 from treadle.schedule.kernel import Role
 
 
@@ -57,7 +58,8 @@ def _loop(lowering: Lowering, op: Op) -> None:
         blocks.append(lowered)
     builder.span = op.span
     pipelined = any("ring" in inner.attrs or "plan" in inner.attrs for inner in op.walk())
-    _bind(lowering, op.results, builder.op(op.opcode, bounds + initial, blocks=blocks, rolled=pipelined).results)
+    loop = builder.op(op.opcode, bounds + initial, blocks=blocks, rolled=pipelined, over_programs=is_over_programs(op))
+    _bind(lowering, op.results, loop.results)
 
 
 def _if(lowering: Lowering, op: Op) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.ir import Function
 from treadle.lower import accesses, control, dots, elementwise, reductions, shared
 from treadle.lower.context import Handler, Lowering, thread_type
+from treadle.lower.uniformity import uniform_values
 from treadle.passes.dead_code import remove_dead_code
 
 COMMON_HANDLERS: dict[str, Handler] = {
@@ -20,6 +21,7 @@ def lower_kernel(function: Function, lowering: Lowering) -> Function:
     builder.span = function.span
     lowering.scalars.update({param: builder.bitcast(param, thread_type(param.dtype)) for param in function.params})
     builder.ranges = {function.params[position]: limits for position, limits in function.ranges.items()}
+    lowering.must_agree = uniform_values(function, lowering.buffers.flow)
     lowering.begin()
     alone = len(lowering.schedule.roles) == 1
     if alone:

@@ -38,7 +38,7 @@ def reads_position(op: Op) -> bool:
 
 def divergent_ops(function: Function, flow: Flow) -> set[Op]:
     """The branches and loops at which threads may part, because assembly gave each a scalar of its own."""
-    sources = {value for op in _assembly(function) if _may_differ(op) for value in op.results if not value.shape}
+    sources = {value for op in _assembly(function) if may_differ(op) for value in op.results if not value.shape}
     if not sources:
         return set()
 
@@ -48,5 +48,5 @@ def divergent_ops(function: Function, flow: Flow) -> set[Op]:
     return {op for op in function.walk() if op.opcode in CONTROL and depends(deciders_of(op))}
 
 
-def _may_differ(op: Op) -> bool:
+def may_differ(op: Op) -> bool:
     return not op.attrs["pure"] or _THREAD.search(op.attrs["text"]) is not None

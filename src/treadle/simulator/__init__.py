@@ -5,7 +5,6 @@ The modules here know no vendor. Each subpackage is a decoder, which turns text 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from importlib import import_module
@@ -61,8 +60,8 @@ def simulate(
             memory,
             Counters(report, kernel.machine),
             chosen,
-            programs_per_block=-(-x * y * z // math.prod(blocks)),
-            races=GlobalRaces(memory) if chosen.checks else None,
+            programs=(x, y, z),
+            races=GlobalRaces(memory) if chosen.checks and chosen.between_programs else None,
         )
         with np.errstate(all="ignore"):
             run_launch(launch)

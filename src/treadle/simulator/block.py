@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from treadle.simulator.global_races import GlobalRaces
 from treadle.simulator.memory import GlobalMemory, SharedMemory
 from treadle.simulator.releases import Program
 from treadle.simulator.settings import Settings
+from treadle.simulator.uniformity import Agreements
 from treadle.simulator.waiting import Activity
 
 
@@ -28,8 +30,12 @@ class Launch:
     memory: GlobalMemory
     counters: Counters
     settings: Settings
-    programs_per_block: int = 1
-    races: GlobalRaces | None = None  # none if they are not checked
+    programs: Grid  # more than the blocks, if the kernel is persistent
+    races: GlobalRaces | None  # if races between programs are checked
+
+    @property
+    def programs_per_block(self) -> int:
+        return -(-math.prod(self.programs) // math.prod(self.grid))
 
 
 class Block:
@@ -39,7 +45,9 @@ class Block:
         self.memory, self.counters = launch.memory, launch.counters
         self.checks = settings.checks
         self.timeline = Timeline(kernel.instructions)
-        self.program, self.races = Program(f"block {position}", self.timeline), launch.races
+        self.programs = [Program(f"block {position}", self.timeline)]  # then those of a persistent kernel, in turn
+        self.races = launch.races or (GlobalRaces(self.memory) if self.checks else None)
+        self.agreements = Agreements(kernel.machine.lanes, self.checks)
         end = kernel.dynamic_shared_start + launch.shared_bytes
         self.shared = SharedMemory(kernel.shared_start, end, self.timeline, settings.checks)
         self.barriers: dict[int, CountingBarrier] = {}
@@ -49,6 +57,14 @@ class Block:
         self.steps = 0
         warps = -(-launch.threads // kernel.machine.lanes)
         self.activity = Activity(warps, living=warps)
+
+    def program(self, turn: int) -> Program:
+        """The one that this block of a persistent kernel runs in its `turn`, counted from 1."""
+        if turn == len(self.programs):
+            (width, height, _), number = self.launch.programs, self.position[0] + (turn - 1) * self.launch.grid[0]
+            position = number % width, number // width % height, number // (width * height)
+            self.programs.append(Program(f"program {position}", self.timeline))
+        return self.programs[turn]
 
     def barrier(self, number: int) -> CountingBarrier:
         if number not in self.barriers:

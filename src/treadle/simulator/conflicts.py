@@ -22,6 +22,9 @@ from treadle.simulator.code import Array
 from treadle.simulator.faults import Kind, SimulationError
 from treadle.simulator.histories import History, Record, Uses, groups, with_record
 from treadle.simulator.releases import Release
+from treadle.simulator.settings import variable
+
+_LETTING_THROUGH = f"  If either order will do, {variable('between_programs')}=0 checks only within each program."
 
 
 class Namer(Protocol):
@@ -76,7 +79,7 @@ class Conflicts:
 
     def _beside(self, history: History) -> History:
         """This store joins the cell's, of which it may as well have been the first or the last."""
-        stores = [store for store in history.stores if not store.is_stranded()]
+        stores = [store for store in history.stores if store.program is self.record.program or not store.is_stranded()]
         plain = with_record(history.plain, self.record)
         return History((*stores, self.record), plain, history.strong, history.releases, history.before)
 
@@ -180,7 +183,8 @@ class Conflicts:
         kind, link = self._diagnose(earlier, lane, their_lane)
         place = self.namer.describe(int(address[0]))
         message = f"{place} is {record.access} by {ours}{link} {earlier.access} by {theirs}"
-        raise SimulationError(kind, message, [earlier.program.timeline.site(earlier.stamp, earlier.access)])
+        advice = _LETTING_THROUGH if kind == "race" and earlier.program is not record.program else ""
+        raise SimulationError(kind, message, [earlier.program.timeline.site(earlier.stamp, earlier.access)], advice)
 
     def _diagnose(self, earlier: Record, lane: int, their_lane: int) -> tuple[Kind, str]:
         after = self._lanes_after(earlier, GENERIC)

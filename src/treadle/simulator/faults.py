@@ -13,6 +13,7 @@ Kind = Literal[
     "race",
     "proxy fence",
     "in flight",
+    "not uniform",
     "deadlock",
     "uninitialised",
     "out of bounds",
@@ -46,9 +47,10 @@ class SimulationError(TreadleError):
     Whoever finds the fault raises it with the other side's site; the scheduler adds the running warp's, and `context`.
     """
 
-    def __init__(self, kind: Kind, message: str, sites: Sequence[Site] = ()) -> None:
+    def __init__(self, kind: Kind, message: str, sites: Sequence[Site] = (), advice: str = "") -> None:
         super().__init__(kind, message)
-        self.kind, self.message, self.sites, self.context = kind, message, list(sites), ""
+        self.kind, self.message, self.sites, self.context, self.advice = kind, message, list(sites), "", advice
 
     def __str__(self) -> str:
-        return "\n".join(filter(None, [f"{self.kind}: {self.message}", *map(str, self.sites), self.context]))
+        lines = [f"{self.kind}: {self.message}", *map(str, self.sites), self.context, self.advice]
+        return "\n".join(filter(None, lines))

@@ -78,7 +78,8 @@ class Scheduler:
             check()
         while self.activity.busy_queues:
             self.activity.busy_queues[0].land_next()
-        self.block.program.ended = True
+        for program in self.block.programs:
+            program.ended = True
         self.block.counters.report.steps += self.block.steps
         self._dismantle()
 

@@ -14,6 +14,7 @@ class Settings:
 
     seed: int = 0  # draws the order of the warps, and how early asynchronous operations land
     checks: bool = True  # off, only deadlocks, stray accesses and the step limit stop a kernel
+    between_programs: bool = True  # off, races between programs are let through, and all else is checked
     step_limit: int = 10_000_000  # instructions per program, over all its warps
     multiprocessors: int = 2  # few, so that each block of a persistent kernel runs several programs
 
@@ -29,7 +30,8 @@ class Settings:
             field.name: _whole_number(field.name) for field in fields(cls) if os.environ.get(variable(field.name))
         }
         values |= overrides
-        return cls(checks=bool(values.pop("checks", True)), **values)
+        checks, between_programs = (bool(values.pop(name, True)) for name in ("checks", "between_programs"))
+        return cls(checks=checks, between_programs=between_programs, **values)
 
 
 def variable(name: str) -> str:

@@ -53,7 +53,8 @@ class Warp:
         self.agent = block.timeline.agent(f"warp {index}")
         self.global_agent = block.timeline.agent(f"warp {index}")  # apart, as other lanes may know of its accesses
         self.clock, self.private = Clock(), Private(len(self.lanes), kernel.machine.lockstep)
-        self.program, self.fences = block.program, Fences(len(self.lanes))
+        self.program, self.fences = block.programs[0], Fences(len(self.lanes))
+        self._programs_begun = 0
         self.stores: dict[Instruction, int] = {}  # how often it has come to each global store since its last barrier
         self.queues: dict[str, WarpQueue] = {}
         self.being_read: dict[int, Operation] = {}
@@ -164,6 +165,14 @@ class Warp:
         row = self.clock.stamps[ASYNC_GLOBAL]
         np.maximum(row, self.private.known_to(lanes, self.clock.stamps[GENERIC]), out=row)
         self.clock.fenced |= self.private.releases_known_to(lanes, self.clock)
+
+    def begin_program(self) -> None:
+        """The programs of a persistent kernel hand nothing over, so what the block did before is no longer ordered."""
+        if self.block.settings.between_programs:
+            self.program.ended = True
+            self._programs_begun += 1
+            self.program = self.block.program(self._programs_begun)
+            self.stores.clear()
 
     def store_operation(self) -> Hashable:
         """Which store of the source this instruction belongs to, and which trip. All warps of a role agree on that."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from treadle.simulator.amdgcn import registers as reg
 from treadle.simulator.amdgcn.registers import VGPRS, WORD, Registers, spread
-from treadle.simulator.amdgcn.syntax import PARTIAL, Module, Statement
+from treadle.simulator.amdgcn.syntax import PARTIAL, UNIFORM, Module, Statement
 from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.warp import Run
@@ -71,6 +71,7 @@ class Decoding:
         self.operands, self.modifiers = statement.operands, dict(statement.modifiers)
         self.text, self.chip, self.addresses = statement.text, module.chip, addresses
         self.partial = statement.discriminator == PARTIAL
+        self.uniform = statement.discriminator == UNIFORM.start
         self.guesses = guesses  # a load that only gives a loop of compare-and-swap its first value to try
         self.stores_globally = False
         self.reads: set[int] = set()

@@ -11,6 +11,7 @@ from treadle.simulator.amdgcn.decoding import Decoding, Reader, decodes, family
 from treadle.simulator.amdgcn.registers import LANE, LANES, Registers, executing, executing_lanes
 from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
+from treadle.simulator.uniformity import Claim, agreed_value
 from treadle.simulator.warp import Run, Warp
 
 _ROW, _COLUMN = LANE & ~15, LANE & 15
@@ -83,8 +84,27 @@ def swizzle_origins(text: str) -> Array:
 def _read_lane(d: Decoding) -> Run:
     destination, value, *lane = d.expect(3 if d.opcode == "v_readlane_b32" else 2)
     read, write = d.vector(value), d.scalar_target(destination)
+    if d.uniform and not lane:
+        return _read_uniform(value, read, write)
     chosen = d.scalar(lane[0]) if lane else lambda registers: next(iter(executing_lanes(registers)), 0)
     return lambda warp, _: write(warp.registers, int(read(warp.registers)[chosen(warp.registers) % LANES]))
+
+
+def _read_uniform(name: str, read: Reader, write: Callable[[Registers, int], None]) -> Run:
+    """Only where the compiler says so: LLVM also reads the first lane on purpose, to take the lanes in turn."""
+
+    def run(warp: Warp, _: Mask) -> None:
+        registers, lanes = warp.registers, executing_lanes(warp.registers)
+        write(registers, agreed_value(warp, lanes if len(lanes) else LANE[:1], f"the operand {name}", read(registers)))
+
+    return run
+
+
+@decodes("remark")
+def _remark(d: Decoding) -> Run:
+    *words, register = d.expect(4)
+    claim, read = Claim.remarked(*words), d.vector(register)
+    return lambda warp, _: warp.block.agreements.require(warp, executing(warp.registers), claim, read(warp.registers))
 
 
 @decodes("v_writelane_b32")

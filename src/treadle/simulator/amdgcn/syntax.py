@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from treadle.ir import Span
+from treadle.simulator.amdgcn.registers import LANES
 from treadle.simulator.decoding import STRING, unquoted
 from treadle.simulator.faults import SimulationError, Site
 
@@ -15,6 +16,10 @@ _CODE = re.compile(rf'(?:[^;"/]|/(?!/)|{STRING})*')  # up to a comment
 _LABEL = re.compile(rf"({STRING}|[\w.$]+):$")
 _TOKEN = re.compile(r"(,\s*)?((?:[^\s,(\[]|\([^)]*\)|\[[^\]]*\])+)")
 PARTIAL = 1  # the discriminator of an aligned access of which only a part is wanted
+UNIFORM = range(
+    1 << 19, 1 << 20
+)  # those of uniform values: twice the bits of the threads that agree, and 1 for a float
+_LAST_STEP = re.compile(r"v_(cndmask_b32|add_f32|fmac?_f32)\w* v\d+, .*v\d")  # the forms in which a reduction can end
 _DATA_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 
 
@@ -25,7 +30,7 @@ class Statement(NamedTuple):
     text: str
     line: int
     span: Span | None
-    discriminator: int  # of its `.loc`: `PARTIAL`, or what tells apart the stores of one place in the source
+    discriminator: int  # of its `.loc`: `PARTIAL`, one of `UNIFORM`, or what tells two stores of the source apart
 
 
 class Argument(NamedTuple):
@@ -81,10 +86,13 @@ class _Parser:
         self.span: Span | None = None
         self.discriminator = 0
         self.descriptor: dict[str, str] = {}
+        self.after_barrier = False  # there is one since the last branch, or the last label that a branch may go to
 
     def take(self, code: str, line: int) -> None:
         module, (head, rest) = self.module, [*code.split(None, 1), ""][:2]
         if label := _LABEL.match(code):
+            if not code.startswith(".Ltmp"):
+                self.after_barrier = False
             if self.section.startswith(".text"):
                 module.labels[label[1].strip('"')] = len(module.statements)
             else:
@@ -97,6 +105,20 @@ class _Parser:
             modifiers = dict(token.partition(":")[::2] for _, token in tokens[len(operands) :])
             text = f"{head} {rest}".strip()
             module.statements.append(Statement(head, operands, modifiers, text, line, self.span, self.discriminator))
+            self.after_barrier = head == "s_barrier" or (self.after_barrier and "branch" not in head)
+            if self.discriminator in UNIFORM and _LAST_STEP.match(text):
+                self._claim_uniform(module.statements[-1])
+
+    def _claim_uniform(self, last_step: Statement) -> None:
+        """Add a statement that checks the result of a reduction.
+
+        LLVM may have moved that into a branch that some waves skip. No wave skips what follows a barrier, so only
+        there are waves compared with each other.
+        """
+        copies, is_float = divmod(self.discriminator - UNIFORM.start, 2)
+        copies = copies if self.after_barrier else copies % LANES
+        operands = "reduction", str(copies), "f32" if is_float else "i32", last_step.operands[0]
+        self.module.statements.append(last_step._replace(opcode="remark", operands=operands, modifiers={}))
 
     def _directive(self, name: str, rest: str) -> None:
         if name in (".text", ".data", ".bss", ".section"):

@@ -22,6 +22,7 @@ from treadle.simulator.ptx import (  # noqa: F401
     floats,
     integers,
     matrices,
+    remarks,
     warpwide,
     wgmma,
 )

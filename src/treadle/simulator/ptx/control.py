@@ -25,13 +25,21 @@ _CONVERSION = re.compile(rb"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z)?([a-zA-Z%])")
 
 @decodes("bra")
 def _branch(d: Decoding) -> Run:
-    d.flag("uni")
-    label = plain(d.expect(1)[0]).name
+    uniform, label = d.flag("uni"), plain(d.expect(1)[0]).name
     position = d.statement.scope.label(label)
     if position is None:
         raise Unknown(f"there is no label {label}")
     target = d.symbols.starts[d.function] + position
-    return lambda warp, mask: warp.jump(target, mask)
+    if not uniform or d.statement.guard is None:
+        return lambda warp, mask: warp.jump(target, mask)
+    condition_of = d.uniform(d.statement.guard, "pred")
+
+    def run(warp: Warp, mask: Mask) -> None:
+        if warp.block.checks:
+            condition_of(warp, warp.mask)  # of all the lanes that have come here, and not only those that would jump
+        warp.jump(target, mask)
+
+    return run
 
 
 @decodes("ret exit")

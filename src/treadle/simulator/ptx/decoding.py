@@ -14,9 +14,9 @@ import numpy as np
 
 from treadle.simulator.code import Array, Lanewise, Mask
 from treadle.simulator.decoding import Unknown
-from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.symbols import SPECIAL_REGISTERS, Symbols, storage
 from treadle.simulator.ptx.syntax import Function, Group, Name, Operand, Statement, is_type, literal_bits, width
+from treadle.simulator.uniformity import agreed_value
 from treadle.simulator.warp import Run, Warp
 
 
@@ -102,15 +102,8 @@ class Decoding:
 
     def uniform(self, operand: Operand, type: str) -> Callable[[Warp, Mask], int]:
         """Reads an operand on which all active lanes must agree."""
-        read = self.value(operand, type)
-
-        def agreed(warp: Warp, mask: Mask) -> int:
-            values = set((read(warp) if mask is None else read(warp)[mask]).tolist())
-            if len(values) > 1:
-                raise SimulationError("undefined", f"the lanes disagree about {plain(operand).name}")
-            return int(values.pop())
-
-        return agreed
+        read, what = self.value(operand, type), f"the operand {plain(operand).name}"
+        return lambda warp, mask: agreed_value(warp, warp.active(mask), what, read(warp))
 
     def result(self, operand: Operand, type: str) -> Callable[[Warp, Array, Mask], None]:
         """Writes the bits of a `type`, extended if the register is wider."""

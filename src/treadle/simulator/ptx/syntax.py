@@ -16,6 +16,7 @@ from treadle.simulator.faults import SimulationError, Site
 
 _NAME = r"[A-Za-z_$%][\w$]*"
 _COMMENT = re.compile(rf"({STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_REMARK = re.compile(r"^// treadle: (program|uniform \w+ \d+ \w+)( %\w+)?\r?$", re.MULTILINE)  # see `remarks.py`
 _ITEM = re.compile(
     rf"""\s*(?:
       (?P<line>\.(?:loc|file|version|target|address_size)\b[^\n]*)
@@ -146,7 +147,8 @@ class Module:
 
 def parse(text: str) -> Module:
     parser, position, line = _Parser(), 0, 1
-    _read_remarks(text, parser.module)
+    _read_notes(text, parser.module)
+    text = _REMARK.sub(lambda match: f"remark.{match[1].replace(' ', '.')} {match[2] or ''};", text)
     text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text.removeprefix("\ufeff")).rstrip()
     while position < len(text):
         item = _ITEM.match(text, position)
@@ -164,8 +166,13 @@ def parse(text: str) -> Module:
     return parser.module
 
 
-def _read_remarks(text: str, module: Module) -> None:
-    """The comments in which the compiler says what the instructions alone do not."""
+def _as_written(statement: str) -> str:
+    text = " ".join(statement.split())
+    return text.replace("remark.", "// treadle: ").replace(".", " ") if text.startswith("remark.") else text
+
+
+def _read_notes(text: str, module: Module) -> None:
+    """The comments that the compiler puts after an access."""
     for number, line in enumerate(text.split("\n"), 1):
         match line.partition("// ")[2].split():
             case ["partial"]:
@@ -204,7 +211,7 @@ class _Parser:
         elif parts := _STATEMENT.fullmatch(text):
             guard = Name(parts[2], negated=bool(parts[1])) if parts[2] else None
             operands = _operands(_TOKEN.findall(parts[4])[::-1], "")
-            statement = Statement(parts[3], operands, guard, self.scope, " ".join(text.split()), line, self.location)
+            statement = Statement(parts[3], operands, guard, self.scope, _as_written(text), line, self.location)
             self.function.statements.append(statement)
         else:
             raise ValueError("it is neither an instruction nor a declaration")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -13,12 +14,14 @@ from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import SharedMemory
 from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.matrices import Fragment, take_shape, widener
-from treadle.simulator.ptx.syntax import width
+from treadle.simulator.ptx.syntax import Operand, width
 from treadle.simulator.ptx.tensor_maps import CHUNK, swizzle
 from treadle.simulator.ptx.warpwide import aligned
 from treadle.simulator.queues import Operation, WarpQueue
+from treadle.simulator.uniformity import Claim
 from treadle.simulator.warp import Run, Warp
 
+GROUP_THREADS = 128
 ROWS_PER_WARP = 16
 DEPTH_BYTES = 32  # of one instruction, along K
 
@@ -69,6 +72,17 @@ def _wgmma(d: Decoding) -> Run:
     return aligned(d, _fence if action == "fence" else _multiply(d))
 
 
+def _descriptor(d: Decoding, operand: Operand, matrix: str) -> Callable[[Warp, Mask], int]:
+    """Reads a descriptor, which all four warps of a group must have alike."""
+    read, claim = d.value(operand, "b64"), Claim(f"the descriptor of {matrix}", GROUP_THREADS - 1, np.dtype(np.uint64))
+
+    def agreed(warp: Warp, mask: Mask) -> int:
+        warp.block.agreements.require(warp, mask, claim, read(warp))
+        return int(read(warp)[0])
+
+    return agreed
+
+
 def _multiply(d: Decoding) -> Run:
     (m, n, k), (type, a_type, b_type), saturate = take_shape(d), (d.type() for _ in range(3)), d.flag("satfinite")
     if m != 64 or n % 8 or not 8 <= n <= 256 or k * width(a_type) != DEPTH_BYTES or width(a_type) != width(b_type):
@@ -80,7 +94,7 @@ def _multiply(d: Decoding) -> Run:
     a_mn_major, b_mn_major = [False, False, *(bool(d.immediate(operand)) for operand in rest[signs:])][-2:]
     total = Fragment(d, target, type, (ROWS_PER_WARP, n), "d")
     fragment = Fragment(d, a, a_type, (ROWS_PER_WARP, k), "a") if in_registers else None
-    a_of, b_of = None if in_registers else d.uniform(a, "b64"), d.uniform(b, "b64")
+    a_of, b_of = None if in_registers else _descriptor(d, a, "A"), _descriptor(d, b, "B")
     keeps = d.uniform(keep, "pred" if plain(keep).name else "b32")
     writes, reads = frozenset(total.slots), frozenset(fragment.slots if fragment else ())
     d.writes -= writes  # products may follow each other on one accumulator, so `_require_ordered` checks these

@@ -26,10 +26,13 @@ class AmdLowering(Lowering):
     builder: AmdBuilder
 
     def uniform(self, value: Value) -> Value:
+        return self.first_lane(value, uniform=True)
+
+    def first_lane(self, value: Value, uniform: bool = False) -> Value:
         builder = self.builder
         # Safe because it is asked for a wave's own number, and for an operand whose author wrote the constraint `s`.
         text = call("i32", "amdgcn.readfirstlane", "{i32}")
-        first = builder.op("native_read", [value], [value.type], gives="i32", text=text)
+        first = builder.op("native_read", [value], [value.type], gives="i32", text=text, uniform=uniform)
         builder.uniform.add(first.result)
         return builder.assume_bits(first.result, builder.bits(value))
 

@@ -72,7 +72,7 @@ def lower_inline_assembly(lowering: AmdLowering, op: Op) -> None:
 
     def fitted(word: Value, register: str) -> Value:
         """A scalar register takes the first lane's value."""
-        return builder.pack(list(map(lowering.uniform, builder.unpack(word, u32)))) if register[0] == "s" else word
+        return builder.pack([*map(lowering.first_lane, builder.unpack(word, u32))]) if register[0] == "s" else word
 
     def elements(word: Value, dtype: DType) -> list[Value]:
         return [builder.bitcast(word, dtype)] if dtype.bits == 64 else builder.from_words([word], dtype)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 
 from treadle.ir import Block, Function, Op, Span, Value
-from treadle.ir.types import i1
+from treadle.ir.types import f32, i1
 from treadle.lower.builder import split_constant
+from treadle.lower.uniformity import Uniform
 from treadle.targets.amd import caching, hazards, instructions
 from treadle.targets.amd.builder import BUFFER_BIAS, OUT_OF_RANGE
 from treadle.targets.amd.emitter import Emitter, bits_of, quoted, vector_of
@@ -18,6 +19,7 @@ _GLOBAL, _CONSTANT, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in 
 _RAW_BUFFER = 0x27000  # a descriptor's last word: 32-bit data, no swizzle
 _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their greatest
 _PARTIAL = 1  # the discriminator of accesses that take bytes beside the wanted ones, which the simulator must allow
+_FIRST_UNIFORM = 1 << 19  # from here on, it says which threads must agree, above a bit that is set for a float
 _FIRST_STORE = 1 << 20  # from here on, a discriminator tells the simulator which instructions make up one store
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
@@ -36,9 +38,9 @@ def _bundles(values: Sequence[Value]) -> list[slice]:
 
 
 class Printer(Emitter):
-    def __init__(self, function: Function, chip: str) -> None:
+    def __init__(self, function: Function, chip: str, alike: Mapping[Value, Uniform]) -> None:
         super().__init__()
-        self.function, self.chip = function, chip
+        self.function, self.chip, self.alike = function, chip, alike
         self.descriptors: dict[Value, str] = {}
         self.span = function.span or Span("", 0)
         file = self.file(self.span)
@@ -105,10 +107,24 @@ class Printer(Emitter):
 
     def ops(self, ops: Sequence[Op]) -> None:
         for op in ops:
-            in_word = op.opcode == "atomic_global" and op.result.dtype.bits < 32  # LLVM swaps the word around it
-            store = _FIRST_STORE + op.attrs["store"] if "store" in op.attrs else 0
-            self.locate(op.span, _PARTIAL if in_word or op.attrs.get("partial") else store)
+            self.locate(op.span, self._discriminator(op))
             getattr(self, f"print_{op.opcode}", self.print_scalar)(op)
+
+    def _discriminator(self, op: Op) -> int:
+        """What the simulator is told about `op`. Unlike a debugger's variable, this changes none of LLVM's choices."""
+        in_word = op.opcode == "atomic_global" and op.result.dtype.bits < 32  # LLVM swaps the word around it
+        if in_word or op.attrs.get("partial"):
+            return _PARTIAL
+        if "store" in op.attrs:
+            return _FIRST_STORE + int(op.attrs["store"])
+        if op.attrs.get("uniform"):
+            return _FIRST_UNIFORM
+        if op.opcode in ("select", "add", "fma") and (uniform := self.alike.get(op.result)):
+            dtype = op.result.dtype
+            is_one_instruction = dtype is f32 or (op.opcode == "select" and dtype.bits == 32)
+            if uniform.role == "reduction" and is_one_instruction:
+                return _FIRST_UNIFORM + 2 * uniform.copies + int(dtype.is_float)
+        return 0
 
     def guarded(self, predicate: Value, action: Callable[[], str | None], type: str = "", otherwise: str = "") -> str:
         """Run `action` in the lanes where `predicate` holds. With a `type`, gives its result, or else `otherwise`."""

@@ -102,7 +102,7 @@ class AmdTarget(Target):
 
     def _assemble(self, threads: Function, builder: AmdBuilder, attributes: list[str]) -> Code:
         declarations = library.declarations(threads, self.chip)
-        printer = Printer(threads, self.chip)
+        printer = Printer(threads, self.chip, builder.alike)
         text = printer.module(list(builder.descriptors), attributes, declarations)
         try:
             assembly, relocatable = llvm.generate(text, self.chip, str(library.ocml_path()) if declarations else "")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from treadle.ir import OPCODES, Block, Function, Op, Span, Value
 from treadle.ir.types import f32, f64, i1
 from treadle.lower.builder import bit_pattern, split_constant
+from treadle.lower.uniformity import Uniform
 from treadle.targets.nvidia import caching
 from treadle.targets.nvidia.coalescing import Coalescer
 from treadle.targets.nvidia.instructions import access_suffix, atomic_text, move, register_bits, scalar_text, type_name
@@ -35,8 +36,8 @@ def fold_offsets(function: Function) -> None:
 
 
 class Printer:
-    def __init__(self, function: Function, capability: int) -> None:
-        self.function, self.capability = function, capability
+    def __init__(self, function: Function, capability: int, alike: Mapping[Value, Uniform]) -> None:
+        self.function, self.capability, self.alike = function, capability, alike
         self.coalescer = Coalescer(function.body)
         self.names: dict[Value, str] = {}
         self.counts = dict.fromkeys(_CLASSES, 0)
@@ -107,7 +108,16 @@ class Printer:
             later.append(f"{move(value.dtype)} {target}, {source};")
         self.lines += later
 
+    def remark_on(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if uniform := self.alike.get(value):
+                self.lines.append(
+                    f"// treadle: uniform {uniform.role} {uniform.copies} {value.dtype} {self.register(value)}"
+                )
+
     def block(self, block: Block) -> None:
+        if block is not self.function.body:
+            self.remark_on(block.args)
         for op in block.ops[:-1]:
             if op.opcode == "const":
                 continue
@@ -121,6 +131,7 @@ class Printer:
                 self.arithmetic(op)
             else:
                 getattr(self, f"print_{op.opcode}", self.print_scalar)(op)
+            self.remark_on(op.results)
 
     def arithmetic(self, op: Op) -> None:
         text = scalar_text(op)
@@ -213,6 +224,8 @@ class Printer:
             f"{top}:",
             *['.pragma "nounroll";'] * op.attrs.get("rolled", False),
         ]
+        if op.attrs.get("over_programs"):
+            self.lines.append("// treadle: program")
         self.block(body)
         self.copy(body.args[1:], body.yielded)
         self.lines += [

@@ -112,7 +112,7 @@ class NvidiaTarget(Target):
         return replace(code, image=image, registers=registers, spills=spills, complaint=complaint)
 
     def _module(self, function: Function, lowering: PtxLowering) -> str:
-        printer = Printer(function, self.capability)
+        printer = Printer(function, self.capability, lowering.builder.alike)
         names = [copies.tensor_map_name(index) for index in range(len(lowering.tensor_maps))]
         body = printer.body(map(copies.tensor_map_prefetch, names))
         params = [f".param .b{value.dtype.bytes * 8} param_{index}" for index, value in enumerate(function.params)]
