@@ -54,7 +54,8 @@ def launch(function, target, grid, *arguments, num_warps=4, num_stages=3, **keyw
     else:
         chip = GPUTarget("cuda", int(target[2:]), 32)
     source = ASTSource(function, signature, constants, attributes)
-    kernel = triton.compile(source, target=chip, options={"num_warps": num_warps, "num_stages": num_stages})
+    options = {name: value for name, value in keywords.items() if name not in function.arg_names}
+    kernel = triton.compile(source, target=chip, options={"num_warps": num_warps, "num_stages": num_stages, **options})
     parameters, regions, descriptors = [], [], iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
     for name, value in ((name, values[name]) for name in signature if name not in constants):
         tensor = getattr(value, "base", value)
