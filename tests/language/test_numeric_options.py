@@ -1,4 +1,4 @@
-"""The options `extern_libs` and `max_num_imprecise_acc_default`."""
+"""The options that change results: `extern_libs`, `max_num_imprecise_acc_default` and `enable_fp_fusion`."""
 
 import re
 
@@ -125,3 +125,9 @@ def test_the_default_limit_of_coarse_sums_is_that_of_dots_that_name_none(limit):
     assert instructions("", max_num_imprecise_acc_default=limit) == limited != coarse
     assert instructions("", max_num_imprecise_acc_default=2**30) == coarse
     assert instructions(f", max_num_imprecise_acc={limit}", max_num_imprecise_acc_default=16) == limited
+
+
+@pytest.mark.parametrize(("forced", "expected"), [("0", 2.0**-24), ("1", 0)])
+def test_the_environment_can_forbid_fusion(forced, expected, monkeypatch):
+    monkeypatch.setenv("TRITON_FORCE_DISABLE_FP_FUSION", forced)
+    assert run("x += 2**-12\ntl.store(p, x * x - (1 + 2**-11))", enable_fp_fusion=True)[0] == expected

@@ -52,3 +52,18 @@ def test_each_zero_as_a_constexpr_has_its_own_variant():
     for zero in 0.0, -0.0, 0.0:
         fill[(1,)](out, zero)
         assert str(out[0]) == str(zero)
+
+
+@pytest.mark.parametrize("target", ["cpu"])
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("libdevice.add_rd(x, -x)", [-0.0, -0.0]),
+        ("libdevice.add_rd(x, x)", [0.0, 2.0]),
+        ("libdevice.sub_rd(x, x)", [-0.0, -0.0]),
+        ("libdevice.fma_rd(x, x, -x)", [-0.0, -0.0]),
+        ("libdevice.cospi(x.to(tl.float64) * 1.5e308)", [1.0, 1.0]),
+    ],
+)
+def test_the_interpreters_library_at_its_edges(target, expression, expected):
+    assert str(evaluate(expression, x=array([0, 1], "f4")).tolist()) == str(expected)

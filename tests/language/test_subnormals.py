@@ -40,6 +40,8 @@ def simulated(monkeypatch):
         ("tl.div_rn(x, 2)", TINY, TINY / 2),
         ("tl.fdiv(x, 2, approx=True)", TINY, TINY / 2),
         ("(x * 7) % (x * 4)", TINY, 3 * TINY),
+        ("libdevice.ldexp(x, 2)", TINY, 4 * TINY),
+        ("libdevice.scalbn(x, -140)", 1, TINY),
         ("tl.floor(-x)", TINY, -1),
     ],
 )

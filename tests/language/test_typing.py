@@ -107,6 +107,11 @@ nan, inf = np.nan, np.inf
         ("x", array([1e30, -1], "f8"), np.array([2**64 - 1, 0], "u8")),
         ("x", array([1e6, -inf, 17, 19], "f4"), array([448, -448, 16, 20], e4m3)),
         ("x", array([1e6, inf], "f4"), array([57344, 57344], e5m2)),
+        ("x.to(tl.float8e5, 'rtz')", array([1e6, -inf, 1.7, nan], "f4"), array([57344, -inf, 1.5, nan], "f4")),
+        ("tl.full((2,), float('-inf'), x.dtype)", array([0, 0], e5m2), array([-inf, -inf], e5m2)),
+        ("x * (1 + 2**-11 + 2**-40)", array([1, 2], "f2"), array([1, 2], "f2")),
+        ("tl.maximum(x, 2**-40)", array([0, 1], bf16), array([2**-40, 1], bf16)),
+        ("p = x_p + tl.arange(0, 2); p.atomic_xor(-0.0); tl.load(p)", array([1, -2], "f4"), array([-1, 2], "f4")),
         ("x + 1", array([256, 258], bf16), array([256, 260], bf16)),
         ("x.to(tl.float16, 'rtz')", array([1e6, -2047.9], "f4"), array([65504, -2047], "f2")),
         ("x.to(tl.float8e4b15)", array([1.25, -9.0], "f4"), array([1.25, -1.75], "f4")),
@@ -131,6 +136,18 @@ def test_a_dot_in_tf32_truncates_its_operands():
     a, identity = np.full((16, 16), 1 + 2**-10 + 2**-11 + 2**-12, "f4"), np.eye(16, dtype="f4")
     assert (evaluate("tl.dot(a, b, input_precision='tf32')", a=a, b=identity) == 1 + 2**-10).all()
     assert (evaluate("tl.dot(a, b, allow_tf32=False)", a=a, b=identity) == a).all()
+
+
+def test_a_nan_with_no_high_bits_survives_a_compensated_dot():
+    a = np.full((16, 16), 0x7F80_0001, "u4").view("f4")
+    assert np.isnan(evaluate("tl.dot(a, b, input_precision='tf32x3')", a=a, b=np.ones((16, 16), "f4"))).all()
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm90", "gfx942"])
+def test_the_least_scale_is_not_zero(target, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    a, b, scale = np.full((32, 32), 64, e4m3), np.eye(32).astype(bf16), np.zeros((32, 1), "u1")
+    assert (evaluate("tl.dot_scaled(a, s, 'e4m3', b, None, 'bf16')", "f4", a=a, b=b, s=scale) == 2.0**-121).all()
 
 
 def test_an_argument_of_one_keeps_the_methods_of_a_tensor():

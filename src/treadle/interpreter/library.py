@@ -66,6 +66,7 @@ def _modified_bessel(order: int, x: Array) -> Array:
 
 
 def _sinpi(x: Array, quarter_turns: int = 0) -> Array:
+    x = np.fmod(x, 2)
     nearest = np.rint(2 * x)
     angle, quadrant = np.pi * (x - nearest / 2), (nearest % 4 + quarter_turns) % 4
     return np.where(quadrant % 2, np.cos(angle), np.sin(angle)) * np.where(quadrant < 2, 1, -1)
@@ -163,6 +164,8 @@ def _rounded(name: str, mode: str, result: DType) -> Kernel:
 
     def directed(*args: Array) -> Array:
         nearest = to_nearest(*args)
+        if mode == "rd" and name in ("add", "sub", "fma"):  # here terms that cancel give -0.0
+            nearest = -to_nearest(-args[0], *args[1:-1], -args[-1])
         sign = _each(excess)(*(np.asarray(x).astype(object) for x in (nearest, *args)))
         unwanted = {"rd": 1, "ru": -1, "rz": np.sign(nearest)}[mode]
         moved = np.nextafter(nearest, (-sign * np.inf).astype(nearest.dtype))

@@ -59,8 +59,6 @@ def atomic(kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any
     narrowest = 16 if kind == "cas" or (kind == "add" and type.is_floating()) else 32
     if type.primitive_bitwidth < narrowest or (type.is_ptr() and kind not in ("cas", "xchg")):
         raise CompilationError(f"atomic_{kind} does not support {type}")
-    if type.is_floating() and kind in ("and", "or", "xor"):
-        raise CompilationError(f"atomic_{kind} needs integers, not {type}")
     mask, values = _mask(mask, pointer.shape), tuple(_value(value, type, pointer.shape) for value in values)
 
     def on_bits(kind: str, mask: tensor, signed: bool) -> tensor:
@@ -68,6 +66,8 @@ def atomic(kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any
         operands = reinterpret(pointer, pointer_type(bits)), mask, *(reinterpret(value, bits) for value in values)
         return reinterpret(emit("atomic", bits, pointer.shape, *operands, kind=kind, **attrs), type)
 
+    if type.is_floating() and kind in ("and", "or", "xor"):
+        return on_bits(kind, mask, signed=False)
     if type.is_floating() and kind in ("min", "max"):
         # Floats are ordered like signed integers if they are positive, and unlike unsigned ones if negative.
         negative = compare("lt", reinterpret(values[0], get_int_dtype(type.primitive_bitwidth, True)), 0)

@@ -16,6 +16,7 @@ from treadle.language.dtypes import (
     dtype,
     float8e4b8,
     float8e4b15,
+    float8e5,
     float8e5b16,
     float16,
     float32,
@@ -52,13 +53,15 @@ def literal_type(value: Any) -> dtype:
 
 @lru_cache(maxsize=1024)
 def _nearest(value: float, type: dtype) -> float:
+    """As in Triton, a narrow type gets what is nearest to the nearest f32."""
     if type is float64:
         return value
     if type is float32 and abs(value) <= _F32_RANGE[1]:
         return float(struct.unpack("f", struct.pack("f", value))[0])
     from treadle.numerics import round_to  # NumPy is slow to import, and few kernels get here
 
-    return round_to(value, type.ir)
+    single = round_to(value, float32.ir)
+    return single if type is float8e5 and math.isinf(single) else round_to(single, type.ir)
 
 
 def _zero(zero: float, type: dtype) -> float:
@@ -213,6 +216,8 @@ def convert(x: tensor, type: dtype, rounding: str | None = None) -> tensor:
         return convert(_widen_e4b15(x), type)
     if type is float8e4b15:
         return _narrow_e4b15(convert(x, float16, "rtz" if source in (float32, float64) else None))
+    if type is float8e5 and rounding == "rtz" and source.is_floating():
+        return _truncate_to_e5m2(x)
     if (step := _stepping_stone(source, type)) is not None:
         return convert(convert(x, step, rounding if source is float64 else None), type, rounding)
     if type is int1:
@@ -232,6 +237,12 @@ def _stepping_stone(source: dtype, type: dtype) -> dtype | None:
     if type.is_fp8():
         return None if source in (float16, bfloat16, float32) else float32
     return float32 if source in (float16, bfloat16) and type is not float32 else None
+
+
+def _truncate_to_e5m2(x: tensor) -> tensor:
+    """e5m2 is the upper byte of an f16. An infinity stays one, where rounding to nearest saturates."""
+    half = reinterpret(convert(x, float16, "rtz"), uint16)
+    return reinterpret(convert(half >> 8, uint8), float8e5)
 
 
 def _widen_e4b15(x: tensor) -> tensor:

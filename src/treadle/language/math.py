@@ -11,7 +11,7 @@ from treadle.language.arithmetic import compute
 from treadle.language.conversion import as_tensor, convert, promote, reinterpret, typed_if_unfit
 from treadle.language.dtypes import dtype, float32, float64, int32, int64, uint8, uint32, uint64
 from treadle.language.trace import emit, method, operation
-from treadle.language.values import tensor
+from treadle.language.values import tensor, tensors_in
 from treadle.language.widening import follows_36, typed_literal
 
 __all__ = [
@@ -66,9 +66,12 @@ def abs(x: Any) -> tensor:
 def umulhi(x: Any, y: Any) -> tensor:
     """The high half of the unsigned product."""
     x, y = typed_if_unfit(typed_literal(x), typed_literal(y))
-    for value in x, y:
+    for value in tensors_in((x, y)) or (x, y):
         _among("umulhi", value, int32, int64, uint32, uint64)
-    return compute("mulhi", promote(x, y), x, y)
+    type = promote(x, y)
+    if type.is_floating():
+        raise CompilationError(f"tl.umulhi needs integers, but got {type}")
+    return compute("mulhi", type, x, y)
 
 
 @operation

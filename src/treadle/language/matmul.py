@@ -8,7 +8,7 @@ from typing import Any
 from treadle.errors import CompilationError
 from treadle.ir import Shape
 from treadle.language import checks
-from treadle.language.arithmetic import compare, where
+from treadle.language.arithmetic import compare, maximum, where
 from treadle.language.conversion import as_tensor, constant, convert, reinterpret, reshaped, stretched
 from treadle.language.dtypes import (
     bfloat16,
@@ -69,7 +69,7 @@ def _pieces(x: tensor, precision: str) -> list[tensor]:
     """Narrow numbers whose sum is close to `x`, largest first."""
     if precision == "tf32x3":
         rounded = reinterpret(reinterpret(x, uint32) + 0x1000 & 0xFFFF_E000, float32)
-        leading = where(compare("eq", x, x), rounded, x)
+        leading = where(compare("eq", x, x), rounded, math.nan)  # the top bits of `x` might be an infinity's
         return [leading, x - leading]
     pieces = [convert(x, bfloat16)]
     for _ in range(2 if precision == "bf16x6" else 1):
@@ -157,7 +157,7 @@ def _decode(x: tensor, scale: Any, format: str, packed_along_k: bool, type: dtyp
         raise checks.expected("the scale", f"a tile of uint8 or fp8e4nv with shape {list(groups)}", scale)
     if scale.dtype is not float8e4nv:  # e8m0: a bare exponent
         exponent = convert(reinterpret(scale, uint8), uint32)
-        scale = reinterpret(exponent << 23, float32)
+        scale = reinterpret(maximum(exponent << 23, 1 << 22), float32)  # 0 stands for 2**-127, which is subnormal
         scale = scale if fast_math else where(exponent < 255, scale, math.nan)
     return x * reshaped(stretched(reshaped(convert(scale, type), (*groups, 1)), (*groups, group)), x.shape)
 

@@ -141,6 +141,7 @@ class Autotuning(Group):
 class Language(Group):
     fp32_default = Variable("TRITON_F32_DEFAULT", lambda text: text or None)
     default_fp_fusion = Variable("TRITON_DEFAULT_FP_FUSION", lambda text: _switch(text or "1"))
+    force_disable_fp_fusion = Variable("TRITON_FORCE_DISABLE_FP_FUSION", _switch)
 
 
 class Vendor(Group):

@@ -42,6 +42,8 @@ def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ())
         name: given[name].item() if hasattr(given[name], "item") else given[name] for name in OURS if name in given
     }
     chosen.setdefault("enable_fp_fusion", knobs.language.default_fp_fusion)
+    if knobs.language.force_disable_fp_fusion:
+        chosen["enable_fp_fusion"] = False
     chosen["debug"] = bool(chosen.get("debug")) or knobs.runtime.debug
     if not chosen["debug"]:  # it then has no effect, and must not tell specialisations apart
         chosen.pop("sanitize_overflow", None)

@@ -65,7 +65,8 @@ def _to_float(d: Decoding, target: str, source: str) -> Lanewise:
     rounding, whole = d.take(*DIRECTIONS), d.take(*_TO_WHOLE)
     flushes, clamp, saturates = d.flag("ftz"), clamping(d), d.flag("satfinite")
     direction, nan = DIRECTIONS[rounding or "rn"], canonical_nan(format) & (-1 << 13 if format is TF32 else -1)
-    if not rounding and (origin is None or format.fraction_bits < origin.fraction_bits):
+    optional = origin is F16 and format is BF16  # this rounds to nearest by default
+    if not (rounding or optional) and (origin is None or format.fraction_bits < origin.fraction_bits):
         raise Unknown("it needs a rounding mode")
     if origin is F32 and format in (F16, BF16) and direction == "even" and not (flushes or clamp or saturates):
 

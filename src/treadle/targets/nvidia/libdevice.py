@@ -43,6 +43,7 @@ class Linkage(NamedTuple):
 
 
 _DEFAULT = Linkage()
+_NEVER_FLUSHED = ("__nv_ldexpf", "__nv_scalbnf")  # CUDA 13's would, but the older ones in Triton keep subnormals
 
 
 class Expansion(NamedTuple):
@@ -99,7 +100,8 @@ def _items(ptx: str) -> list[str]:
 def _compile(symbol: str, linkage: Linkage) -> str:
     """PTX for the oldest chip that treadle supports, which every later one accepts."""
     libnvvm = str(installed(*LIBNVVM))
-    keeper = _KEEPER.replace("FLUSH", str(int(linkage.flush))).replace("SYMBOL", symbol)
+    flush = linkage.flush and symbol not in _NEVER_FLUSHED
+    keeper = _KEEPER.replace("FLUSH", str(int(flush))).replace("SYMBOL", symbol)
     modules = [_HEADER + keeper.encode(), *(_read(library.path) for library in linkage.libraries)]
     if all(library.name != "libdevice" for library in linkage.libraries):
         modules.append(installed(*LIBDEVICE).read_bytes())
