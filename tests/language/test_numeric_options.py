@@ -77,6 +77,13 @@ def test_another_libdevice_is_used_and_so_is_its_next_version(tmp_path):
     assert run(ASIN, extern_libs={"libdevice": assembler.installed(*assembler.LIBDEVICE)}) == [0, 0]
 
 
+def test_another_ocml_is_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", "gfx942")
+    module = llvm.parse_assembly("define linkonce_odr float @__ocml_asin_f32(float %x) { ret float 42.0 }")
+    (path := tmp_path / "mine.bc").write_bytes(module.as_bitcode())
+    assert run(ASIN, extern_libs={"ocml": path}) == [42, 42]
+
+
 @needs_cuda
 def test_a_missing_libdevice_gives_way_to_the_installed_one(tmp_path):
     with pytest.warns(UserWarning, match="goes without libdevice.*nowhere"):

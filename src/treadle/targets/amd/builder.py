@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from treadle.ir import OPCODES, Block, DType, Op, Type, Value
@@ -27,9 +28,9 @@ _FROM_OPERANDS = frozenset(name for name, row in OPCODES.items() if row.elementw
 class AmdBuilder(ThreadBuilder):
     """In an instruction's text, each `{type}` takes as many operands as fill it. The results fill `gives`."""
 
-    def __init__(self, block: Block, buffers: bool) -> None:
+    def __init__(self, block: Block, buffers: bool, ocml: Path) -> None:
         super().__init__(block)
-        self.buffers = buffers
+        self.buffers, self.ocml = buffers, ocml
         self.descriptors: dict[Value, None] = {}  # the parameters that are accessed as buffers
         # Integers and addresses that are the same in all lanes. Safe because this only chooses between forms that are
         # both right, and orders sums: which values are really in scalar registers is LLVM's own proof.

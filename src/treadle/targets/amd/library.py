@@ -12,6 +12,7 @@ from treadle.errors import CompilationError
 from treadle.ir import DType, Function, Value
 from treadle.ir.types import f32, f64, i32, i64, integer, u32, u64
 from treadle.language.extra.symbols import FUNCTIONS, ROUNDINGS
+from treadle.options import ExternLibrary
 from treadle.targets.amd import elementary
 from treadle.targets.amd.assembler import rocm_path
 from treadle.targets.amd.builder import AmdBuilder
@@ -126,9 +127,9 @@ def extern(builder: AmdBuilder, symbol: str, operands: Sequence[Value], dtype: D
         return builder.cast(operands[0], dtype)
     if name not in _IN_OCML:
         raise CompilationError(f"libdevice's {name} does not exist for AMD's GPUs", builder.span)
-    if not ocml_path().is_file():
+    if not builder.ocml.is_file():
         raise CompilationError(
-            f"on AMD's GPUs, {name} of {source} comes from ROCm's device library, and {ocml_path()} does not exist: "
+            f"on AMD's GPUs, {name} of {source} comes from ROCm's device library, and {builder.ocml} does not exist: "
             "install ROCm, or set HIP_DEVICE_LIB_PATH to a folder that holds ocml.bc",
             builder.span,
         )
@@ -136,8 +137,11 @@ def extern(builder: AmdBuilder, symbol: str, operands: Sequence[Value], dtype: D
     return numbers[0].call(f"{function}_{source}", *numbers[1:], gives=dtype, prefix=_OCML_PREFIX).value
 
 
-def ocml_path() -> Path:
-    """Where clang looks for it too."""
+def ocml_path(extern_libs: Sequence[ExternLibrary] = ()) -> Path:
+    """The one that the launch names, or else where clang looks for it too."""
+    for library in extern_libs:
+        if library.name == "ocml":
+            return Path(library.path)
     return Path(os.environ.get("HIP_DEVICE_LIB_PATH") or rocm_path() / "amdgcn/bitcode") / "ocml.bc"
 
 

@@ -76,7 +76,9 @@ class AmdTarget(Target):
     def generate(
         self, function: Function, schedule: KernelSchedule, buffers: Buffers, options: Options, budget: Budget
     ) -> Code:
-        builder = AmdBuilder(Block(function.params), buffers=not self.cautious)
+        builder = AmdBuilder(
+            Block(function.params), buffers=not self.cautious, ocml=library.ocml_path(options.extern_libs)
+        )
         threads = lower_kernel(function, _KernelLowering(builder, self.machine, options, schedule, buffers))
         requests = order_instructions(threads, builder.is_uniform, self.timing)
         attributes = self._attributes(threads, schedule.warps, buffers)
@@ -105,7 +107,7 @@ class AmdTarget(Target):
         printer = Printer(threads, self.chip, builder.alike)
         text = printer.module(list(builder.descriptors), attributes, declarations)
         try:
-            assembly, relocatable = llvm.generate(text, self.chip, str(library.ocml_path()) if declarations else "")
+            assembly, relocatable = llvm.generate(text, self.chip, str(builder.ocml) if declarations else "")
         except llvm.LlvmError as error:
             raise CompilationError(f"LLVM refuses this kernel:\n{error}", threads.span) from None
         assembly = with_true_paths(assembly)
