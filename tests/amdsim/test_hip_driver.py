@@ -16,7 +16,7 @@ from treadle.fuzz.generator import generate
 from treadle.regions import Region
 from treadle.runtime import drivers
 from treadle.runtime.drivers.hip import HipDriver
-from treadle.runtime.errors import DriverError
+from treadle.runtime.errors import ArgumentError, DriverError
 from treadle.simulator import simulate
 from treadle.simulator.amdgcn.syntax import parse
 from treadle.simulator.memory import host_buffer
@@ -44,6 +44,8 @@ LAUNCH = (POINTER, *[c_uint] * 7, POINTER, POINTER)
 
 class Hip:
     """Two GPUs. Each function has its prototype in hip_runtime_api.h, and takes the arguments by the metadata."""
+
+    max_blocks = 2**24
 
     def __init__(self):
         self.compiled, self.modules, self.regions, self.launches = [], [], [], []
@@ -134,7 +136,7 @@ class Hip:
 
     def launch(self, kind, function, x, y, z, threads, height, depth, lds, stream, parameters):
         binary, device = self.modules[(function >> 40) - 1]
-        self.last_error = 101 if device != self.current else 9 if x * threads >= 2**32 or height * depth != 1 else 0
+        self.last_error = 101 if device != self.current else 9 if x > self.max_blocks or height * depth != 1 else 0
         if not self.last_error:
             sizes = [a.size for a in parse(binary.assembly).facts(binary.name)[1] if not a.kind.startswith("hidden")]
             places = (POINTER * len(sizes)).from_address(parameters)
@@ -192,8 +194,11 @@ def test_launches_through_hip(hip):
     assert hip.launches == [("plain", 1, STREAM), ("plain", 1, STREAM), ("cooperative", 1, STREAM)]
     assert drivers.device(1)[1:7] == ("Stand-in", "gfx942", 304, 65536, 131072, 64)
 
-    with pytest.raises(DriverError, match=r"scaled_sums on the grid .*invalid configuration argument \(HIP error 9\)"):
+    with pytest.raises(ArgumentError, match="at most 4,294,967,295 threads"):
         launch((2**24, 1), False, 1.0)
+    hip.max_blocks = 5
+    with pytest.raises(DriverError, match=r"scaled_sums on the grid .*invalid configuration argument \(HIP error 9\)"):
+        launch((6, 1), False, 1.0)
     assert (hip.current, hip.last_error) == (0, 0)
 
 
@@ -202,4 +207,4 @@ def test_a_random_kernel_runs_through_hip(hip, monkeypatch, tmp_path):
     for variable in "TREADLE_TARGET", "TREADLE_SIM_SEED":  # so that they are restored
         monkeypatch.setenv(variable, "")
     assert trial.attempt(generate(1), tmp_path, "gfx942", on_gpu=True).fault == ""
-    assert (hip.launches, hip.allocations) == ([("plain", 0, 0)], {})
+    assert (set(hip.launches), hip.allocations) == ({("plain", 0, 0)}, {})

@@ -91,7 +91,9 @@ class Program:
 
 
 def assert_within(known, elements, dtype):
-    assert all(known.low <= x <= known.high and not x % 2**dtype.bits & ~known.bits for x in np.ravel(elements))
+    assert all(
+        known.low <= x <= known.high and not x % 2**dtype.bits & ~known.bits for x in np.array(elements, object).flat
+    )
 
 
 def assert_runs(facts, elements, dtype):
