@@ -13,7 +13,8 @@ The last row keeps the verdict from depending on which of two equal stores happe
 
 from __future__ import annotations
 
-from typing import NoReturn, Protocol
+from functools import cache
+from typing import NoReturn
 
 import numpy as np
 
@@ -21,28 +22,32 @@ from treadle.simulator.clocks import ASYNC_GLOBAL, GENERIC, Actor
 from treadle.simulator.code import Array
 from treadle.simulator.faults import Kind, SimulationError
 from treadle.simulator.histories import History, Record, Uses, groups, with_record
+from treadle.simulator.memory import GlobalMemory
 from treadle.simulator.releases import Release
 from treadle.simulator.settings import variable
 
 _LETTING_THROUGH = f"  If either order will do, {variable('between_programs')}=0 checks only within each program."
 
 
-class Namer(Protocol):
-    def describe(self, address: int) -> str: ...
-
-
 class Conflicts:
     """`record` is `warp`'s access. It touches cells of `granule` bytes, at `addresses`, whose histories are `found`."""
 
     def __init__(
-        self, warp: Actor, record: Record, namer: Namer, granule: int, addresses: Array, lanes: Array, found: Array
+        self,
+        warp: Actor,
+        record: Record,
+        memory: GlobalMemory,
+        granule: int,
+        addresses: Array,
+        lanes: Array,
+        found: Array,
     ) -> None:
-        self.warp, self.record, self.namer = warp, record, namer
+        self.warp, self.record, self.memory = warp, record, memory
         self.granule, self.addresses, self.lanes, self.found = granule, addresses, lanes, found
         self.row = GENERIC if record.agent.proxy == GENERIC else ASYNC_GLOBAL
 
     def read(self, history: History) -> History:
-        if (unordered := self._unordered_with_stores(history)) is not None:
+        if history.stores and (unordered := self._unordered_with_stores(history)) is not None:
             self._conflict(history.stores[-1], unordered)
         if self.record.order.strong:
             strong = with_record(history.strong, self.record)
@@ -98,6 +103,8 @@ class Conflicts:
 
     def _follow_strong(self, history: History, uses: Uses | None, reads_too: bool) -> None:
         """Who comes after a strong read also comes after the other programs' writes that it saw, with no acquire."""
+        if uses is None:
+            return
         writes_seen = False
         for records in groups(uses):
             skip_writes = writes_seen
@@ -144,7 +151,7 @@ class Conflicts:
         if earlier.program is self.record.program:
             if earlier.stamp > clock.stamps[row, index]:
                 return False
-            return private.is_common(index, earlier.stamp) or np.eye(private.width, dtype=bool)
+            return private.is_common(index, earlier.stamp) or _same_lane(private.width)
         after: Array | bool = False
         for release in earlier.program.releases_since(earlier.stamp):
             # A proxy fence may stand on either side of the release.
@@ -181,7 +188,7 @@ class Conflicts:
         if earlier.program is not record.program:
             ours, theirs = f"{ours} of {record.program.name}", f"{theirs} of {earlier.program.name}"
         kind, link = self._diagnose(earlier, lane, their_lane)
-        place = self.namer.describe(int(address[0]))
+        place = self.memory.describe(int(address[0]))
         message = f"{place} is {record.access} by {ours}{link} {earlier.access} by {theirs}"
         advice = _LETTING_THROUGH if kind == "race" and earlier.program is not record.program else ""
         raise SimulationError(kind, message, [earlier.program.timeline.site(earlier.stamp, earlier.access)], advice)
@@ -197,6 +204,11 @@ class Conflicts:
         if earlier.warp == self.record.warp:
             return "race", ", with no warp barrier since it was"
         return "race", ", with no barrier since it was"
+
+
+@cache
+def _same_lane(width: int) -> Array:
+    return np.eye(width, dtype=bool)
 
 
 def _covered_lanes(release: Release, row: int, agent: int, stamp: int) -> Array | bool:

@@ -71,15 +71,24 @@ def with_record(uses: Uses | None, record: Record) -> Uses:
         return Uses(record.program, {key: record}, None)
     if uses.program is record.program:
         return Uses(uses.program, {**uses.records, key: record}, uses.older)
+    if record.order.observes:
+        return Uses(record.program, {key: record}, _from_last_read(uses) if record.access == "updated" else uses)
     for earlier in uses.records.values():
         if _stands_for(earlier, record):
             return uses
     return Uses(record.program, {key: record}, uses)
 
 
+def _from_last_read(uses: Uses | None) -> Uses | None:
+    """Whatever comes after an update that gave its value also comes after the writes before it, so those can go."""
+    while uses is not None and all(record.access != "read" for record in uses.records.values()):
+        uses = uses.older
+    return uses
+
+
 def _stands_for(earlier: Record, record: Record) -> bool:
     """Whether all that races with `record` will also race with `earlier`."""
-    if record.order.observes or (earlier.partial and not record.partial):
+    if earlier.partial and not record.partial:
         return False
     if record.order.strong and earlier.access == "read":
         return False
@@ -138,7 +147,7 @@ class GlobalShadow:
     """Each argument has its own cells, so that narrow accesses to one do not make all of them small."""
 
     def __init__(self, regions: Iterable[Region]) -> None:
-        self.regions = RegionMap(map(_with_margins, regions)).regions
+        self.regions = RegionMap(_with_margins(region) for region in regions if region.address < 1 << 62).regions
         self.starts = np.array([region.address for region in self.regions], np.int64)
         self.cells: dict[int, Cells] = {}
 

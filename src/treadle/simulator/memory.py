@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -106,16 +106,26 @@ class GlobalMemory:
         return bytes(text)
 
     def describe(self, address: int) -> str:
-        """As an element of each argument that it is in. Regions and pointers are taken to be in one order."""
-        holding = [region for region in self.regions if region.address <= address < region.end]
-        elements = []
-        for start, element_bytes in self.pointers:
-            if region := next((region for region in holding if region.address <= start < region.end), None):
-                holding.remove(region)
-                elements.append(f"element {(address - start) // element_bytes} of `{region.name}`")
-        if len(elements) > 1:
-            return f"{elements[0]} (which is also {' and '.join(elements[1:])})"
-        return elements[0] if elements else f"global address {address:#x}"
+        """As an element of each argument that reaches it."""
+        indices = {
+            region.name: (address - pointer.address) // pointer.element_bytes
+            for pointer, region in self._arguments()
+            if region.address <= address < region.end
+        }
+        if not indices:
+            return f"global address {address:#x}"
+        # Views of one storage all have the whole of it as their region, but seldom reach back from their start.
+        names = [name for name in indices if indices[name] >= 0] or list(indices)
+        first, *others = (f"element {indices[name]} of `{name}`" for name in names)
+        return f"{first} (which is also {' and '.join(others)})" if others else first
+
+    def _arguments(self) -> Iterator[tuple[Pointer, Region]]:
+        """Regions come in the order of their pointers, though not every pointer has one."""
+        unclaimed = list(self.regions)
+        for pointer in self.pointers:
+            if region := next((each for each in unclaimed if each.address <= pointer.address <= each.end), None):
+                unclaimed.remove(region)
+                yield pointer, region
 
     def _stray(self, address: int, size: int) -> SimulationError:
         near = min(self.map.regions, key=lambda region: max(region.address - address, address + 1 - region.end))
