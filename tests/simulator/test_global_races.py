@@ -136,6 +136,9 @@ BETWEEN_PROXIES = {
     ),
     "a store under a bulk load": Case([TMA_LOAD, missing(LOADED), "bar.sync 0;" + STORE], {2, 4}, "in flight"),
     "a load under a bulk store": Case([TMA_STORE, missing(STORED), "bar.sync 0;" + LOAD], {2, 4}, "in flight"),
+    "the old bytes over a bulk store": Case(
+        [TMA_STORE, missing(STORED), "@%p0 st.global.b32 [%x], 5000;"], {2, 4}, "in flight"
+    ),
     "a bulk load under a bulk store": Case([TMA_STORE, missing(STORED), TMA_LOAD + LOADED], {2, 4}, "in flight"),
     "a bulk store under a bulk store": Case(
         [TMA_STORE, missing(STORED), TMA_STORE.replace("[%s]", "[%s+512]")], {2, 4}, "in flight"

@@ -244,6 +244,8 @@ def _bulk_store(transfers: Transfers) -> Run:
             ((_, positions, addresses),) = box.pieces  # a store writes whole chunks
             sent = block.shared.load(chunks[positions], CHUNK)
             block.races.write(warp, np.full(len(addresses), lane), addresses, sent, stamp=written)
+            # Only a race could see these bytes early, and a later store must be compared with them, landed or not.
+            block.memory.store(addresses, sent)
 
         def write() -> None:
             reads.land_through(read)
