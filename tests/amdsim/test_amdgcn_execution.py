@@ -121,6 +121,7 @@ def test_a_load_that_is_marked_partial_needs_one_byte_in_an_argument():
     source = host_buffer("input", bytes(range(254)))[1]
     load = ".loc 1 2 3{}\nglobal_load_dword v2, v1, s[4:5] offset:{}\ns_waitcnt vmcnt(0)"
     assert by_hand(load.format(" discriminator 1", 0), source)[-1] == 0xFFFFFDFC
+    assert by_hand(load.format("", 0).replace("1 2 3", "1 0 3"), source)[-1] == 0xFFFFFDFC
     assert fault(load.format("", 0), source=source).kind == "out of bounds"
     assert fault(load.format(" discriminator 1", 4), source=source).kind == "out of bounds"
 

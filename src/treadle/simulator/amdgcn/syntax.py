@@ -133,7 +133,8 @@ class _Parser:
             self.files[rest.split()[0]] = os.fsdecode(os.path.join(*_strings(rest)[:2]))
         elif name == ".loc":
             file, line, column = rest.split()[:3]
-            self.discriminator = int(rest.partition("discriminator ")[2] or 0)
+            # What LLVM moves out of a loop loses its line and its mark, which may have been `PARTIAL`.
+            self.discriminator = int(rest.partition("discriminator ")[2] or 0) if int(line) else PARTIAL
             known = file in self.files and int(line)
             self.span = Span(self.files[file], int(line), int(column), int(column)) if known else None
         elif self.section.startswith((".rodata", ".data", ".bss")):

@@ -67,6 +67,8 @@ def main() -> None:
     llvm.initialize_all_asmprinters()
     pickle.dump(_unfitness(), replies)
     replies.flush()
+    # Else an instruction that has lost its place in the source gets the last one's, with its marks for the simulator.
+    llvm.set_option("llvm", "--use-unknown-locations=Enable")
     requests = os.fdopen(0, "rb")
     while requests.peek(1):
         request = pickle.load(requests)
