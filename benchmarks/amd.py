@@ -14,8 +14,8 @@ from pathlib import Path
 
 from amd_beside_triton import HUGE, LARGE, SQUARE, compiled, figures
 
-from treadle.targets.amd import groups, recipes, solver
 from treadle.targets.amd.hints import HINTS
+from treadle.targets.amd.ordering import groups, recipes, solver
 from treadle.targets.amd.timing import TIMINGS
 
 sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/amdsim")]

@@ -19,7 +19,7 @@ from unittest import mock
 
 from amd_cycle_model import mca_cycles
 
-from treadle.targets.amd import chips
+from treadle.hardware import amd as chips
 from treadle.targets.amd.cycles import model_loops
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -60,7 +60,7 @@ def figures(binary):
     """Of the loop with the most MFMAs."""
     assembly, chip, waves = binary.assembly, binary.target, binary.threads // chips.LANES
     registers, spills = (int(re.search(rf"\.vgpr_{name}: +(\d+)", assembly)[1]) for name in ("count", "spill_count"))
-    waves_per_simd = min(chips.REGISTERS_PER_SIMD // (registers + -registers % 8), chips.MOST_WAVES)
+    waves_per_simd = min(chips.REGISTERS_PER_SIMD // (registers + -registers % 8), chips.MAX_WAVES)
     blocks = min(waves_per_simd * chips.SIMDS // waves, chips.machine_of(chip).shared_per_block // binary.shared_bytes)
     alone, together = (
         max(model_loops(assembly, chip, waves, count), key=lambda loop: (loop.matrix_cycles, -loop.line))

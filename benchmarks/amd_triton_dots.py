@@ -14,7 +14,7 @@ import torch
 import triton
 import triton.language as tl
 
-from treadle.targets.amd.chips import machine_of
+from treadle.hardware.amd import machine_of
 
 TYPES = {
     "f16": (torch.float16, "fp16"), "bf16": (torch.bfloat16, "bf16"), "i8": (torch.int8, "i8"),

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import treadle
 import treadle.language as tl
+from treadle.abi.options import Options
 from treadle.frontend import build_function
-from treadle.options import Options
 
 MEMORY_CAP = 2 << 30
 

@@ -18,7 +18,7 @@ import torch  # noqa: E402
 from cases import CASES  # noqa: E402
 from measure import checked_first_call, microseconds  # noqa: E402
 
-from treadle.options import MECHANISMS  # noqa: E402
+from treadle.abi.options import MECHANISMS  # noqa: E402
 
 SETTINGS = {"nothing": (), **{name: (name,) for name in MECHANISMS}, "all": MECHANISMS}
 

@@ -6,10 +6,10 @@ import time
 
 import treadle
 import treadle.language as tl
+from treadle.abi.options import Options
 from treadle.compiler import Program
 from treadle.frontend import Backend, build_function
 from treadle.ir.types import f16, i32, pointer_to
-from treadle.options import Options
 
 
 @treadle.jit

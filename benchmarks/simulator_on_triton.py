@@ -15,10 +15,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from treadle.binary import Binary
-from treadle.launching import TensorMap
-from treadle.regions import Region
+from treadle.abi.binary import Binary
+from treadle.abi.contract import TensorMap
 from treadle.simulator import simulate
+from treadle.support.regions import Region
 
 TYPES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32", torch.int32: "i32"}
 TYPES[torch.float8_e4m3fn] = "fp8e4nv"

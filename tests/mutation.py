@@ -15,11 +15,11 @@ from snippets import define
 
 import treadle.language as tl
 from treadle import ir
+from treadle.abi.options import Options
 from treadle.errors import SourceError
 from treadle.frontend import build_function
 from treadle.interpreter import interpret
-from treadle.options import Options
-from treadle.regions import Region
+from treadle.support.regions import Region
 
 EXTRA = """
 @jit

@@ -10,9 +10,9 @@ import numpy as np
 import treadle
 import treadle.language as tl
 from treadle import ir
+from treadle.abi.options import Options
 from treadle.frontend import build_function
 from treadle.language.extra import libdevice
-from treadle.options import Options
 
 bf16, e4m3, e5m2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 _numbers = itertools.count()

@@ -20,8 +20,8 @@ treadle.install()
 
 import corpus  # noqa: E402  (its programs import triton)
 
-from treadle.options import MECHANISMS  # noqa: E402
-from treadle.targets.amd import llvm  # noqa: E402
+from treadle.abi.options import MECHANISMS  # noqa: E402
+from treadle.targets.amd.codegen import llvm  # noqa: E402
 from treadle.targets.nvidia import assembler  # noqa: E402
 
 PARTS = ("yardstick", "styles", "libraries", "serving", "random")

@@ -126,8 +126,9 @@ def _absolute(context: click.Context, parameter: click.Parameter, path: Path | N
 
 def _check_outputs(program: str, schedule: Path | None, page: Path | None = None) -> None:
     """Before the program runs, so that a slip in the command costs no time."""
-    from treadle import files, schedule_file
+    from treadle import schedule_file
     from treadle.explain.page import replacing
+    from treadle.support import files
 
     for path in filter(None, (schedule, page)):
         if files.is_same(path, program):
@@ -239,7 +240,8 @@ def tune(
 @click.option("--clear", is_flag=True, help="Delete every entry.")
 def cache(clear: bool) -> None:
     """Show or clear the cache of compiled kernels and tuning results."""
-    from treadle.runtime import knobs, store
+    from treadle.runtime import knobs
+    from treadle.runtime.cache import store
 
     try:
         limit = knobs.cache.megabytes

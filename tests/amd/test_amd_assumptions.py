@@ -5,7 +5,7 @@ import pytest
 
 import treadle
 import treadle.language as tl
-from treadle.targets.amd.builder import BUFFER_REACH
+from treadle.targets.amd.codegen.builder import BUFFER_REACH
 
 AT = np.arange(64)
 

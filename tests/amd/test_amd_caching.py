@@ -7,7 +7,7 @@ import pytest
 
 import treadle
 import treadle.language as tl
-from treadle.targets.amd.loops import innermost_loops
+from treadle.targets.amd.listing.loops import innermost_loops
 
 CHIPS = ("gfx90a", "gfx942", "gfx950")
 

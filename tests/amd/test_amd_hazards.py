@@ -8,8 +8,8 @@ import pytest
 
 import treadle
 import treadle.language as tl
-from treadle.targets.amd.hazards import reads_sums_too_soon, with_waits_around_statements
-from treadle.targets.amd.loops import innermost_loops
+from treadle.targets.amd.codegen.hazards import reads_sums_too_soon, with_waits_around_statements
+from treadle.targets.amd.listing.loops import innermost_loops
 from treadle.targets.amd.timing import CDNA4
 
 LONG = "v_mfma_f32_16x16x32_f16 v[0:3], v[4:7], v[8:11], v[0:3]"

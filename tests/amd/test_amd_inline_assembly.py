@@ -10,7 +10,7 @@ import treadle
 import treadle.language as tl
 from treadle.errors import CompilationError, TreadleError
 from treadle.simulator import SimulationError
-from treadle.targets.amd.assembler import assemble
+from treadle.targets.amd.object.assembler import assemble
 
 N = 512
 A, B = np.arange(N) * 37 % 101, np.arange(N) * 11 % 53

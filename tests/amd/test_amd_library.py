@@ -11,8 +11,8 @@ import treadle
 import treadle.language as tl
 from treadle.errors import CompilationError
 from treadle.language.extra.symbols import FUNCTIONS
-from treadle.numerics import numpy_type
-from treadle.targets.amd import library
+from treadle.support.numerics import numpy_type
+from treadle.targets.amd.codegen import library
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.0, 3.0, math.inf, -math.inf, math.nan, 1e-30, 1e30, -1e30, 88.0, -103.0]
 OWN = (

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from treadle.targets.amd import groups
-from treadle.targets.amd.graph import linearised
-from treadle.targets.amd.groups import ALU, DS, DS_READ, DS_WRITE, MFMA, TRANS, VALU, VMEM_READ, Group, covered
-from treadle.targets.amd.recipes import Operand, local_prefetch, small_gemm
-from treadle.targets.amd.solver import LEFT_OUT, Problem, solve
+from treadle.targets.amd.ordering import groups
+from treadle.targets.amd.ordering.graph import linearised
+from treadle.targets.amd.ordering.groups import ALU, DS, DS_READ, DS_WRITE, MFMA, TRANS, VALU, VMEM_READ, Group, covered
+from treadle.targets.amd.ordering.recipes import Operand, local_prefetch, small_gemm
+from treadle.targets.amd.ordering.solver import LEFT_OUT, Problem, solve
 from treadle.targets.amd.timing import TIMINGS
 
 

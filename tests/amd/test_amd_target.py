@@ -11,8 +11,8 @@ import treadle
 import treadle.language as tl
 from treadle.errors import CompilationError, TreadleError
 from treadle.simulator import SimulationError
-from treadle.targets.amd import llvm
-from treadle.targets.amd.loops import innermost_loops
+from treadle.targets.amd.codegen import llvm
+from treadle.targets.amd.listing.loops import innermost_loops
 
 bf16, e4m3, e5m2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 e4m3fnuz, e5m2fnuz = ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz

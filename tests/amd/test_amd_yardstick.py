@@ -11,7 +11,7 @@ import torch
 from yardstick_cases import CASES, attention, kernels, matmul, tiles
 
 import treadle
-from treadle.targets.amd.loops import innermost_loops
+from treadle.targets.amd.listing.loops import innermost_loops
 
 CHIPS = ("gfx90a", "gfx942", "gfx950")
 HINTS = ("none", "local-prefetch", "small-gemm")

@@ -3,7 +3,7 @@
 import pytest
 
 from treadle.targets.amd.cycles import model_loops, model_trip
-from treadle.targets.amd.loops import innermost_loops
+from treadle.targets.amd.listing.loops import innermost_loops
 from treadle.targets.amd.timing import CDNA2, CDNA3, CDNA4
 
 MFMA = "v_mfma_f32_16x16x16_f16 a[0:3], v[0:1], v[2:3], a[0:3]"

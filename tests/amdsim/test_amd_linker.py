@@ -23,8 +23,8 @@ from yardstick_cases import CASES
 import treadle
 import treadle.language as tl
 from treadle.errors import CompilationError
-from treadle.targets.amd import library
-from treadle.targets.amd.linker import as_linked, link
+from treadle.targets.amd.codegen import library
+from treadle.targets.amd.object.linker import as_linked, link
 
 ASSEMBLER, LLD = shutil.which("llvm-mc-22"), shutil.which("ld.lld-22")
 needs_lld = pytest.mark.skipif(not (ASSEMBLER and LLD), reason="needs llvm-mc-22 and ld.lld-22")

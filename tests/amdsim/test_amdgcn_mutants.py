@@ -7,7 +7,7 @@ import pytest
 from yardstick_cases import CASES
 
 from treadle.simulator import SimulationError, simulate
-from treadle.targets.amd.loops import innermost_loops
+from treadle.targets.amd.listing.loops import innermost_loops
 
 
 @pytest.mark.parametrize(

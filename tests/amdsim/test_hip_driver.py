@@ -13,13 +13,13 @@ import treadle
 import treadle.language as tl
 from treadle.fuzz import trial
 from treadle.fuzz.generator import generate
-from treadle.regions import Region
 from treadle.runtime import drivers
 from treadle.runtime.drivers.hip import HipDriver
 from treadle.runtime.errors import ArgumentError, DriverError
 from treadle.simulator import simulate
 from treadle.simulator.amdgcn.syntax import parse
 from treadle.simulator.memory import host_buffer
+from treadle.support.regions import Region
 
 # hipDeviceAttribute_t, with an MI300X's values.
 ATTRIBUTES = {63: 304, 74: 65536, 71: 131072, 87: 64, 5: 2100000, 60: 1300000, 59: 8192}

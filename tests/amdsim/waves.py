@@ -5,9 +5,9 @@ from functools import cache
 import llvmlite.binding as llvm
 import numpy as np
 
-from treadle.binary import Binary
-from treadle.regions import Region
+from treadle.abi.binary import Binary
 from treadle.simulator import simulate
+from treadle.support.regions import Region
 
 CHIPS = ("gfx90a", "gfx942", "gfx950")
 LANE = np.arange(64)

@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from treadle.runtime.launch_options import IGNORED
+from treadle.runtime.launch.options import IGNORED
 
 PAGE = (Path(__file__).parents[2] / "docs/compatibility.md").read_text()
 ROWS = {row[0]: row[1:] for row in re.findall(r"^\| (.*?) \| (works|differs|refused|absent) \| (.*) \|$", PAGE, re.M)}

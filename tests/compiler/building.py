@@ -3,14 +3,14 @@
 import numpy as np
 
 import treadle.language as tl
+from treadle.abi.options import Options
 from treadle.compiler import Program
 from treadle.compiler.pipeline import Compilation
 from treadle.frontend import Backend, build_function
 from treadle.interpreter import interpret
 from treadle.ir import types, verify
-from treadle.options import Options
-from treadle.regions import Region
 from treadle.simulator import simulate
+from treadle.support.regions import Region
 from treadle.targets import target_named
 
 _DTYPES = {"float32": types.f32, "float16": types.f16, "int32": types.i32, "int8": types.i8}

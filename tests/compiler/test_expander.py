@@ -8,12 +8,12 @@ from building import Built, aligned, normal
 
 import treadle
 import treadle.language as tl
+from treadle.analysis.aliasing import AliasAnalysis
 from treadle.ir import verify
 from treadle.schedule import policy
 from treadle.schedule.checker import IllegalSchedule, check
 from treadle.schedule.kernel import Plan
 from treadle.schedule.loop import LoopSchedule
-from treadle.schedule.ordering import Ordering
 
 
 @treadle.jit
@@ -151,17 +151,17 @@ def _staged(kernel, stage_of):
 def test_a_use_before_its_value_is_named():
     schedule, function = _staged(indirect, lambda op: int(op.opcode == "load" and not op.result.shape))
     with pytest.raises(IllegalSchedule, match=r"before the load at .*test_expander.py:\d+, but it uses that result"):
-        check(schedule, Ordering(function.body, apart=True))
+        check(schedule, AliasAnalysis(function.body, apart=True))
 
 
 def test_a_load_may_not_pass_a_store_through_its_own_argument():
     schedule, function = _staged(recurrence, lambda op: 2 * (op.opcode == "store"))
     with pytest.raises(IllegalSchedule, match=r"the load at .* in the next iteration before the store"):
-        check(schedule, Ordering(function.body, apart=True))
+        check(schedule, AliasAnalysis(function.body, apart=True))
 
 
 def test_passing_a_store_through_another_argument_asks_the_launch_to_keep_them_apart():
     schedule, function = _staged(nested, lambda op: 2 * (op.opcode == "store"))
-    assert check(schedule, Ordering(function.body, apart=True)) == {(0, 2), (1, 2)}
+    assert check(schedule, AliasAnalysis(function.body, apart=True)) == {(0, 2), (1, 2)}
     with pytest.raises(IllegalSchedule):
-        check(schedule, Ordering(function.body, apart=False))
+        check(schedule, AliasAnalysis(function.body, apart=False))

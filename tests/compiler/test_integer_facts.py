@@ -5,15 +5,15 @@ import random
 import numpy as np
 import pytest
 
+from treadle.analysis.boxes import AffineAnalysis
+from treadle.analysis.footprints import are_apart, footprint_of, meet_only_at_equal_indices
+from treadle.analysis.integers import bounds
+from treadle.analysis.integers.alignment import Alignment
+from treadle.analysis.integers.dataflow import BoundsAnalysis
 from treadle.interpreter.machine import HANDLERS, Frame
 from treadle.ir import Block, Builder, Function, Value, tile
 from treadle.ir.types import i1, i8, i16, i32, i64, pointer_to, u8, u32, u64
-from treadle.numerics import numpy_type
-from treadle.passes.affine import AffineAnalysis
-from treadle.passes.footprints import are_apart, footprint_of, meet_only_at_equal_indices
-from treadle.passes.integers import bounds
-from treadle.passes.integers.alignment import Alignment
-from treadle.passes.integers.dataflow import BoundsAnalysis
+from treadle.support.numerics import numpy_type
 
 TYPES = [i32, i32, i32, i64, u32, u64, i16, i8, u8]
 ARITHMETIC = ["add"] * 6 + ["sub", "sub", "mul", "mul", "div", "rem", "rem", "min", "max", "and", "or", "xor"]

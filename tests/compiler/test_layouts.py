@@ -7,10 +7,10 @@ from yardstick_cases import kernels
 
 import treadle
 import treadle.language as tl
-from treadle.layout.linear import Layout, axis_bits, coalesced, log2, span, swizzled
+from treadle.analysis.queries import nesting_in
+from treadle.ir.layouts import Layout, axis_bits, coalesced, log2, span, swizzled
+from treadle.layout.movement import plan_conversion, plan_transfer
 from treadle.layout.reduction import plan_reduction
-from treadle.layout.transfer import plan_conversion, plan_transfer
-from treadle.passes.queries import nesting_in
 from treadle.schedule.kernel import Plan
 from treadle.targets import target_named
 

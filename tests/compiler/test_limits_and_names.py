@@ -17,7 +17,7 @@ def long_row(x, BLOCK: tl.constexpr):
 
 
 def test_too_much_code_is_refused_at_a_source_line(monkeypatch):
-    monkeypatch.setattr(builder, "MOST_VALUES", 5000)
+    monkeypatch.setattr(builder, "MAX_VALUES", 5000)
     with pytest.raises(treadle.CompilationError, match=r"(?s)over 5,000 values.*test_limits_and_names.py:\d+"):
         Built(long_row, normal(8, dtype=np.float32), BLOCK=2**18).binary()
 

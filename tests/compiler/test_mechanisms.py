@@ -10,7 +10,7 @@ from yardstick_cases import CASES, kernels
 
 import treadle
 import treadle.language as tl
-from treadle.options import MECHANISMS
+from treadle.abi.options import MECHANISMS
 from treadle.targets.nvidia import assembler
 
 

@@ -6,8 +6,8 @@ from building import Built, aligned, choices, normal
 
 import treadle
 import treadle.language as tl
+from treadle.analysis.trips import likely_max_trips
 from treadle.compiler import resources
-from treadle.passes.trips import likely_most_trips
 from treadle.targets import target_named
 from treadle.targets.nvidia import assembler
 
@@ -43,7 +43,7 @@ def test_a_loop_that_is_bounded_to_a_few_trips_gets_no_producer(bound, trips):
     x = normal(8)
     built = Built(product, x, x, x, 9, BOUND=bound, M=64, N=64, K=64)
     (loop,) = (op for op in built.program.function.walk() if op.opcode == "for")
-    assert likely_most_trips(loop) == trips
+    assert likely_max_trips(loop) == trips
     assert len(built.binary().outline.roles) == 1 + (bound == "none")
 
 
@@ -120,7 +120,7 @@ def test_warps_double_until_what_is_loaded_fits(block, warps):
 
 
 @pytest.mark.parametrize(
-    ("registers", "warps", "most_blocks", "limit"),
+    ("registers", "warps", "max_blocks", "limit"),
     [
         (79, 8, 8, 64),
         (174, 4, 3, 168),
@@ -131,8 +131,8 @@ def test_warps_double_until_what_is_loaded_fits(block, warps):
         (140, 1, 32, 128),
     ],
 )
-def test_registers_are_cut_only_by_a_little_and_only_for_another_block(registers, warps, most_blocks, limit):
-    assert resources.next_step_down(target_named("sm90").machine, registers, warps, most_blocks) == limit
+def test_registers_are_cut_only_by_a_little_and_only_for_another_block(registers, warps, max_blocks, limit):
+    assert resources.next_step_down(target_named("sm90").machine, registers, warps, max_blocks) == limit
 
 
 @treadle.jit

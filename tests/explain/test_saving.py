@@ -13,8 +13,8 @@ import pytest
 from explained import edited, treadle_command
 
 from treadle import schedule_file
-from treadle.files import CannotWrite
-from treadle.outline import Name, Pin, Pinned, PinnedLoop
+from treadle.abi.summary import Name, Pin, Pinned, PinnedLoop
+from treadle.support.files import CannotWrite
 
 LOAD, DOT = Name("wait", "k", "x = tl.load(p)"), Name("start dot", "helper", "return tl.dot(x, x)", 2)
 

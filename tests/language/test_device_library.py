@@ -8,9 +8,9 @@ import pytest
 import torch
 from snippets import array, evaluate
 
-from treadle import numerics
 from treadle.ir import types
 from treadle.language.extra.symbols import FUNCTIONS
+from treadle.support import numerics
 
 special = torch.special
 REFERENCES = {

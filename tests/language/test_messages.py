@@ -11,9 +11,9 @@ from snippets import build, define, kernel
 
 import treadle.language as tl
 from treadle import CompilationError, OutOfResources
+from treadle.abi.options import Options
 from treadle.frontend import build_function
 from treadle.ir import Span
-from treadle.options import Options
 
 
 def error_of(body, names=None):

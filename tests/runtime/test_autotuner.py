@@ -11,8 +11,9 @@ import torch
 import treadle
 import treadle.language as tl
 from treadle import Config, testing
-from treadle.runtime import knobs, timing
+from treadle.runtime import knobs
 from treadle.runtime.errors import AutotunerError
+from treadle.runtime.tuning import timing
 
 CONFIGS = [Config({"BLOCK": block}) for block in (4096, 4, 16, 8)]
 

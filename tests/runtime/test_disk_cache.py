@@ -14,11 +14,11 @@ from click.testing import CliRunner
 
 import treadle
 import treadle.language as tl
-from treadle.binary import Binary, TensorMapRecipe
+from treadle.abi.binary import Binary, TensorMapRecipe
 from treadle.cli import main
 from treadle.compiler import Program
 from treadle.ir import Decision, Span
-from treadle.runtime import store
+from treadle.runtime.cache import store
 from treadle.targets.nvidia import assembler
 
 KEY, OTHER = store.digest(1), store.digest(2)
@@ -89,7 +89,7 @@ def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft(folder):
 def test_writers_that_race_and_are_killed_never_show_half_an_entry():
     script = f"""
 import os, sys
-from treadle.runtime import store
+from treadle.runtime.cache import store
 for number in range(1, 16):
     if os.fork() == 0:
         break

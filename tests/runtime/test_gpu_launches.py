@@ -20,14 +20,15 @@ from stand_in_gpu import Library, on_gpu
 
 import treadle
 import treadle.language as tl
-from treadle.binary import Binary, TensorMapRecipe
-from treadle.runtime import drivers, knobs, timing
+from treadle.abi.binary import Binary, TensorMapRecipe
+from treadle.runtime import drivers, knobs
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.drivers.cuda import CudaDriver
 from treadle.runtime.errors import ArgumentError, DriverError
-from treadle.runtime.launcher import Memo
+from treadle.runtime.launch.launcher import Memo
 from treadle.runtime.specialization import Specialization
-from treadle.runtime.trials import NotTuned
+from treadle.runtime.tuning import timing
+from treadle.runtime.tuning.trials import NotTuned
 from treadle.targets.nvidia import assembler
 from treadle.tools.tensor_descriptor import TensorDescriptor
 

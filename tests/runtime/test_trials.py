@@ -9,10 +9,10 @@ import torch
 import treadle
 import treadle.language as tl
 from treadle import Config
-from treadle.runtime import timing, trials
+from treadle.runtime.tuning import timing, trials
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
-pytestmark = pytest.mark.filterwarnings("error::treadle.runtime.trials.NotTuned")
+pytestmark = pytest.mark.filterwarnings("error::treadle.runtime.tuning.trials.NotTuned")
 
 CONFIGS = [Config({}, num_warps=warps) for warps in (1, 2)]
 

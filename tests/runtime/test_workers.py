@@ -16,8 +16,8 @@ import pytest
 import treadle
 import treadle.language as tl
 from treadle.compiler import Program
-from treadle.runtime import workers
-from treadle.runtime.deferral import deferring_to
+from treadle.runtime.cache import workers
+from treadle.runtime.cache.deferral import deferring_to
 
 
 @pytest.fixture

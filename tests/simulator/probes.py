@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from treadle.binary import Binary, TensorMapRecipe
-from treadle.launching import tensor_map
-from treadle.regions import Region
+from treadle.abi.binary import Binary, TensorMapRecipe
+from treadle.abi.contract import tensor_map
 from treadle.simulator import simulate
+from treadle.support.regions import Region
 from treadle.targets.nvidia.assembler import assemble
 
 

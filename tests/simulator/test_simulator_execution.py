@@ -8,10 +8,10 @@ import pytest
 from memory_families import wait
 from probes import Probe, vector
 
-from treadle.binary import Binary
-from treadle.regions import Region
+from treadle.abi.binary import Binary
 from treadle.simulator import SimulationError, simulate
 from treadle.simulator.ptx.snippet import run_inline_ptx
+from treadle.support.regions import Region
 from treadle.targets.nvidia import assembler, libdevice
 
 STORE = "mad.wide.u32 %rd0, %t, 4, %out; st.global.b32 [%rd0], %r0;"

@@ -9,9 +9,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from treadle.runtime import knobs, store
+from treadle.runtime import knobs
 from treadle.runtime.active import ActiveDriver
-from treadle.runtime.launch_options import KNOWN, parse_options
+from treadle.runtime.cache import store
+from treadle.runtime.launch.options import KNOWN, parse_options
 from treadle.runtime.targets import GPUTarget, family_of
 
 

@@ -15,11 +15,13 @@ from typing import Any
 import treadle.language as tl
 from treadle.errors import TreadleError
 from treadle.frontend import KernelSource
-from treadle.runtime import Autotuner, JITFunction, MockTensor, accesses, arguments, targets, trials
-from treadle.runtime.arguments import Constant, Descriptor, Kind
-from treadle.runtime.arrays import element_type
-from treadle.runtime.launch_options import parse_options
-from treadle.runtime.snapshots import CannotRestore
+from treadle.runtime import Autotuner, JITFunction, MockTensor, targets
+from treadle.runtime.launch import accesses, arguments
+from treadle.runtime.launch.arguments import Constant, Descriptor, Kind
+from treadle.runtime.launch.arrays import element_type
+from treadle.runtime.launch.options import parse_options
+from treadle.runtime.tuning import trials
+from treadle.runtime.tuning.snapshots import CannotRestore
 
 
 def adapt() -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from treadle.compiler import resources
+from treadle.hardware.machine import Machine
 from treadle.ir import Function
-from treadle.machine import Machine
 from treadle.memory.barriers import insert_barriers
 from treadle.memory.buffers import Buffers
 from treadle.memory.packing import pack

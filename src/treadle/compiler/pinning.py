@@ -7,17 +7,17 @@ from collections.abc import Collection, Iterable
 from dataclasses import fields, replace
 from typing import Any
 
+from treadle.abi.options import Options
+from treadle.abi.summary import Name, Pinned, PinnedLoop, names_of
+from treadle.analysis.aliasing import AliasAnalysis, Pairs
 from treadle.compiler import plans
 from treadle.compiler.recording import record_loads
 from treadle.errors import CompilationError, render
 from treadle.ir import Decision, Function, Op
-from treadle.options import Options
-from treadle.outline import Name, Pinned, PinnedLoop, names_of
 from treadle.schedule import steps
 from treadle.schedule.checker import IllegalSchedule, check
 from treadle.schedule.kernel import KernelSchedule, Plan
 from treadle.schedule.loop import LoopSchedule
-from treadle.schedule.ordering import Ordering, Pairs
 from treadle.schedule.overlap import remove_turns
 from treadle.schedule.scheduler import LoopPolicy, Scheduler
 
@@ -26,7 +26,7 @@ _PLAN_FIELDS = {field.name for field in fields(Plan)}
 # their rows.
 _INCIDENTAL = ("convert", "write shared", "read shared", "cast", "prefetch", "assert")
 _TURN = ("take turn", "give turn")
-_LEAST_LIKENESS = 0.75  # of a misspelt word to the right one; "take turn" and "give turn" have less
+_MIN_LIKENESS = 0.75  # of a misspelt word to the right one; "take turn" and "give turn" have less
 _AFTER_A_NEW_PLAN = "After a change to the plan, delete the [[kernel.loop]] tables, and save the schedule again"
 
 
@@ -80,14 +80,14 @@ class Pinning:
         """If the file has only the variant for overlapping arguments, every launch with such must come to that one."""
         if not self.is_for_cautious:
             return set()
-        ordering = Ordering(function.body, apart=True)
+        ordering = AliasAnalysis(function.body, apart=True)
         return {pair for op in ordering.effects for pair in ordering.passing(op, ordering.effects)}
 
     def schedule(self, scheduler: Scheduler, policy: LoopPolicy) -> KernelSchedule:
         waiting = {loop.name: loop for loop in self.pinned.loops}
         met: list[tuple[str, Any]] = []
 
-        def propose(loop: Op, plan: Plan, ordering: Ordering) -> LoopSchedule:
+        def propose(loop: Op, plan: Plan, ordering: AliasAnalysis) -> LoopSchedule:
             pinned = None
             if self.pinned.loops and steps.has_lasting_names(loop):
                 met.append((_role_of(loop, scheduler), loop.span))
@@ -107,7 +107,7 @@ class Pinning:
         return schedule
 
     def _placed(
-        self, function: Function, pinned: PinnedLoop, proposed: LoopSchedule, ordering: Ordering
+        self, function: Function, pinned: PinnedLoop, proposed: LoopSchedule, ordering: AliasAnalysis
     ) -> LoopSchedule:
         loop, ops = proposed.loop, proposed.ops
         names = dict(zip(ops, names_of(((steps.word_for(op), op.span) for op in ops), self.statements), strict=True))
@@ -169,4 +169,4 @@ def _guess(name: Name, known: Collection[Name], pinned: PinnedLoop) -> str:
 
     listed = {pin.name for pin in pinned.pins}
     nearest = max((other for other in known if other not in listed), key=likeness, default=None)
-    return f"Is it the {nearest}?" if nearest and likeness(nearest) >= _LEAST_LIKENESS else ""
+    return f"Is it the {nearest}?" if nearest and likeness(nearest) >= _MIN_LIKENESS else ""

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from treadle.binary import Binary
+from treadle.abi.binary import Binary
+from treadle.abi.options import Options
+from treadle.analysis.queries import is_innermost_loop
 from treadle.compiler import plans, recording, resources
 from treadle.compiler.drafts import Draft, completed
 from treadle.compiler.pinning import Pinning
@@ -15,9 +17,7 @@ from treadle.layout.conversions import assign_layouts
 from treadle.layout.dots import plan_dots
 from treadle.memory.buffers import Buffers
 from treadle.memory.packing import pack
-from treadle.options import Options
 from treadle.passes.dead_code import remove_dead_code
-from treadle.passes.queries import is_innermost_loop
 from treadle.schedule.kernel import Plan
 from treadle.schedule.scheduler import Scheduler
 from treadle.targets.base import Budget, Code, Target
@@ -36,8 +36,8 @@ class Compilation:
         target = target.configured(options, cautious)
         self.target, self.machine, self.options, self.cautious = target, target.machine, options, cautious
         threads = options.num_warps * self.machine.lanes
-        if threads > self.machine.most_threads:
-            raise OutOfResources(threads, self.machine.most_threads, "threads")
+        if threads > self.machine.max_threads:
+            raise OutOfResources(threads, self.machine.max_threads, "threads")
         self.function = self._with_layouts(function)
         while needed := resources.overflow(self.function, self.machine, self.options):
             self.options = replace(self.options, num_warps=2 * self.options.num_warps)
@@ -74,8 +74,8 @@ class Compilation:
                 break
             reason = code.complaint or f"it spills {code.spills} bytes"
             rejections.append(Decision(self.function.span, "plan", recording.rejected(plan), reason))
-            most = self.machine.registers_per_processor // (draft.schedule.warps * self.machine.lanes)
-            held_back |= not draft.budget.at_launch and code.registers + 8 < min(most, self.machine.most_registers)
+            most = self.machine.registers_per_sm // (draft.schedule.warps * self.machine.lanes)
+            held_back |= not draft.budget.at_launch and code.registers + 8 < min(most, self.machine.max_registers)
             if code.spills > _HOPELESS_SPILL_BYTES:
                 del candidates[:-1]
         if not tried:
@@ -88,8 +88,8 @@ class Compilation:
         """The assembler takes what registers it finds useful, even if a few less would let in another block."""
         if code.spills or not code.registers or draft.budget.at_launch:
             return code
-        most_blocks = min(draft.schedule.plan.blocks or draft.blocks, draft.blocks)
-        limit = resources.next_step_down(self.machine, code.registers, draft.schedule.warps, most_blocks)
+        max_blocks = min(draft.schedule.plan.blocks or draft.blocks, draft.blocks)
+        limit = resources.next_step_down(self.machine, code.registers, draft.schedule.warps, max_blocks)
         leaner = limit and self.target.within_registers(code, limit)
         if not leaner or leaner.spills > _SPILL_BYTES_FOR_A_BLOCK or leaner.complaint:
             return code
@@ -114,7 +114,7 @@ class Compilation:
         """Whether one group of warps is alone on its processor, whose matrix unit then rests during arithmetic."""
         loops = (op for op in draft.function.walk() if op.opcode == "for" and is_innermost_loop(op))
         between_dots = any(inner.opcode == "dot_wait" and inner.results for loop in loops for inner in loop.walk())
-        return between_dots and draft.blocks == 1 and self.options.num_warps == self.machine.group
+        return between_dots and draft.blocks == 1 and self.options.num_warps == self.machine.warpgroup
 
     def _with_company(self, plan: Plan) -> Draft | None:
         """A leaner draft, of which two blocks fit on a processor."""

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from treadle.abi.options import Options
+from treadle.analysis.queries import holds_dot
+from treadle.analysis.trips import likely_max_trips
+from treadle.hardware.machine import Machine
 from treadle.ir import Function
 from treadle.ir.opcodes import LOOPS
-from treadle.machine import Machine
-from treadle.options import Options
-from treadle.passes.queries import holds_dot
-from treadle.passes.trips import likely_most_trips
 from treadle.schedule.kernel import Plan
-from treadle.schedule.scheduler import FEWEST_TRIPS_FOR_ROLES
+from treadle.schedule.scheduler import MIN_TRIPS_FOR_ROLES
 
 _MAX_DEPTH = 16  # slots: each one lengthens the prologue, and more hide no more latency
 
@@ -24,12 +24,12 @@ _MAX_DEPTH = 16  # slots: each one lengthens the prologue, and more hide no more
 def allowed(machine: Machine, options: Options) -> Plan:
     """Every mechanism that the chip has, and that the launch's options leave on."""
     off = set(options.without)
-    room = (options.num_warps + machine.group) * machine.lanes <= machine.most_threads
+    room = (options.num_warps + machine.warpgroup) * machine.lanes <= machine.max_threads
     synchronised = options.launch_cooperative_grid or options.launch_pdl
     return Plan(
         depth=min(options.num_stages, _MAX_DEPTH),
         roles=machine.roles and room and not options.maxnreg and "roles" not in off,
-        persistent="persistent" not in off and not synchronised, tma=machine.copy_engine and "tma" not in off,
+        persistent="persistent" not in off and not synchronised, tma=machine.has_tma and "tma" not in off,
         overlap="overlap" not in off, turns="overlap" not in off, prefetch="prefetch" not in off,
     )  # fmt: skip
 
@@ -37,7 +37,7 @@ def allowed(machine: Machine, options: Options) -> Plan:
 def preferred(function: Function, plan: Plan) -> Plan:
     """`plan`, less the mechanisms that would cost this kernel more than they gain."""
     loops = [op for op in function.walk() if op.opcode in LOOPS and holds_dot(op)]
-    if plan.roles and loops and all(likely_most_trips(loop) < FEWEST_TRIPS_FOR_ROLES for loop in loops):
+    if plan.roles and loops and all(likely_max_trips(loop) < MIN_TRIPS_FOR_ROLES for loop in loops):
         reason = "the loops are short, and more resident blocks hide more than a producer would"
         function.decide(loops[0], "plan", "no producer", reason)
         return replace(plan, roles=False, depth=min(plan.depth, 2))

@@ -6,13 +6,13 @@ import gc
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 
-from treadle.binary import Binary
+from treadle.abi.binary import Binary
+from treadle.abi.options import Options
+from treadle.analysis.accesses import apply_widths
+from treadle.analysis.row_lengths import measured_parameters, value_range
 from treadle.compiler.variants import Variants, Widths
 from treadle.ir import Function
-from treadle.options import Options
-from treadle.passes.accesses import apply_widths
 from treadle.passes.prepare import name_printing_programs, prepare
-from treadle.passes.row_lengths import measured_parameters, value_range
 from treadle.targets import target_named
 
 

@@ -6,18 +6,18 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from treadle.abi.summary import Allocation, LoopOutline, Outline, RoleOutline
+from treadle.analysis.aliasing import AliasAnalysis
+from treadle.analysis.queries import ACCESSES
+from treadle.analysis.trips import max_trips
 from treadle.compiler import resources
+from treadle.hardware.machine import Machine
 from treadle.ir import Decision, Effect, Function, Op, effect_of
 from treadle.layout.rules import registers_of
 from treadle.lower.accesses import vectors
-from treadle.machine import Machine
-from treadle.outline import Allocation, LoopOutline, Outline, RoleOutline
-from treadle.passes.queries import ACCESSES
-from treadle.passes.trips import most_trips
 from treadle.schedule import lookahead, steps
 from treadle.schedule.kernel import Plan, Ring
 from treadle.schedule.loop import LoopSchedule
-from treadle.schedule.ordering import Ordering
 from treadle.targets.base import Code
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...],
     slots = {buffer: owner.depth for owner, buffer in buffers.of.items() if isinstance(owner, Ring)}
     registers = draft.budget.by_role or (code.registers,) * len(schedule.roles)
     threads = schedule.warps * machine.lanes
-    blocks = {"threads": min(resources.blocks_by_memory(machine, 0, threads), machine.blocks_per_processor)}
+    blocks = {"threads": min(resources.blocks_by_memory(machine, 0, threads), machine.blocks_per_sm)}
     if shared_bytes:
         blocks["shared memory"] = resources.blocks_by_memory(machine, shared_bytes, threads)
     if code.registers:
@@ -61,7 +61,7 @@ def outline(draft: Draft, code: Code, machine: Machine, widths: tuple[int, ...],
     )
 
 
-def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, ordering: Ordering) -> None:
+def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, ordering: AliasAnalysis) -> None:
     """Say how far ahead of its users each plain load of a tile runs in this schedule, or what holds it back."""
     if not steps.has_lasting_names(schedule.loop):
         return
@@ -87,7 +87,7 @@ def record_loads(function: Function, schedule: LoopSchedule, plan: Plan, orderin
 def _why_not_early(load: Op, loop: Op, plan: Plan) -> str:
     if not plan.prefetch:
         return "the plan has no prefetch"
-    if (trips := most_trips(loop)) and trips < lookahead.FEWEST_TRIPS_TO_PREFETCH:
+    if (trips := max_trips(loop)) and trips < lookahead.MIN_TRIPS_TO_PREFETCH:
         return f"the loop runs at most {trips} times"
     if lookahead.sweeps_a_row(loop):
         return "the loop sweeps a row, and the programs of other rows hide its wait"
@@ -96,7 +96,7 @@ def _why_not_early(load: Op, loop: Op, plan: Plan) -> str:
     return f"it could, but would hold {registers_of(load.result)} more registers of each thread"
 
 
-def _how_to_free(load: Op, loop: Op, ordering: Ordering) -> str:
+def _how_to_free(load: Op, loop: Op, ordering: AliasAnalysis) -> str:
     blocker = ordering.obstacle(load, ordering.inside(loop))
     if blocker is None or Effect.FENCE in effect_of(load):
         return ""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
+from treadle.analysis.accesses import Access, AccessAnalysis
+from treadle.analysis.integers.alignment import Claim
+from treadle.analysis.integers.claims import LaunchTest, ordinary_launch
+from treadle.analysis.row_lengths import measured_parameters, parts_of
 from treadle.ir import Function
-from treadle.passes.accesses import Access, AccessAnalysis
-from treadle.passes.integers.alignment import Claim
-from treadle.passes.integers.claims import LaunchTest, ordinary_launch
-from treadle.passes.row_lengths import measured_parameters, parts_of
 
 Values = Mapping[int, int] | Sequence[int]  # of the parameters, by position
 

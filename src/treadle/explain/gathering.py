@@ -6,13 +6,13 @@ import linecache
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from treadle.binary import Binary
+from treadle.abi.binary import Binary
+from treadle.abi.summary import LoopOutline
 from treadle.explain import assembly
 from treadle.explain.model import Buffer, Kernel, Line, Loop, Note, Operation, Place, Role, Source, Stretch, Strip
 from treadle.ir import Decision, Span
-from treadle.outline import LoopOutline
-from treadle.runtime.arguments import Constant
 from treadle.runtime.compiled import CompiledKernel
+from treadle.runtime.launch.arguments import Constant
 from treadle.runtime.schedules import outline_of
 from treadle.schedule_file.source import definitions_of
 from treadle.targets.dialects import KINDS, dialect_of, orders_in

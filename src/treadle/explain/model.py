@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from treadle.outline import Setting
+from treadle.abi.summary import Setting
 
 VERSION = 1
 

@@ -15,13 +15,14 @@ from typing import Any
 
 from rich.console import Console, Group
 
-from treadle import files, schedule_file
+from treadle import schedule_file
+from treadle.abi.summary import Pinned
 from treadle.explain import page, terminal
 from treadle.explain.gathering import gather
 from treadle.explain.model import VERSION, Kernel, Note, Place
-from treadle.outline import Pinned
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.schedules import schedule_of
+from treadle.support import files
 
 
 class Report:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from treadle.explain.model import Loop, Operation, Place
 from treadle.explain.wording import kind_of
 
-_FEWEST_PASSES, _MOST_PASSES = 3, 5
+_MIN_PASSES, _MAX_PASSES = 3, 5
 _BRIEF = ("push", "wait", "release", "start dot", "finish dot", "take turn", "give turn", "write shared", "read shared")
 # What one op begins and another ends: the two ops, then the bar's kind, its label and its lane.
 _SPANS = (
@@ -36,7 +36,7 @@ class Timeline(NamedTuple):
 
 def timeline(loop: Loop) -> Timeline:
     """From the first pass on, so that the pipeline is seen to fill."""
-    passes = min(max(max(op.stage for op in loop.ops) + 2, _FEWEST_PASSES), _MOST_PASSES)
+    passes = min(max(max(op.stage for op in loop.ops) + 2, _MIN_PASSES), _MAX_PASSES)
     widths = [1 if op.op in _BRIEF else 6 if op.op == "dot" else 2 for op in loop.ops]
     total = sum(widths)
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from treadle import ir
+from treadle.abi.options import Options
 from treadle.errors import CompilationError
 from treadle.frontend.diagnosis import cause_of, located
 from treadle.frontend.inliner import Inliner
@@ -17,7 +18,6 @@ from treadle.language.source import KernelSource
 from treadle.language.trace import ACTIVE, Backend
 from treadle.language.values import rebuild, tensor, unwrap
 from treadle.language.windows import make_tensor_descriptor
-from treadle.options import Options
 
 
 class DescriptorArgument(NamedTuple):

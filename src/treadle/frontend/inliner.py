@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from treadle.abi.options import Options
 from treadle.errors import CompilationError
 from treadle.frontend.expressions import BoundMethod
 from treadle.frontend.loops import Loops
@@ -13,7 +14,6 @@ from treadle.language.aggregate import Aggregate
 from treadle.language.source import ConstexprFunction, KernelSource
 from treadle.language.trace import Backend, Trace
 from treadle.language.values import Composite, constexpr, describe, tensor, unwrap
-from treadle.options import Options
 
 MAX_CALL_DEPTH = 48
 

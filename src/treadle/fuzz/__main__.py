@@ -25,7 +25,7 @@ from treadle.fuzz.workers import NO_ANSWER, Workers
 from treadle.runtime import drivers
 from treadle.targets import target_named
 
-_MOST_MISMATCHES_SHRUNK = 20  # they look alike, whatever their causes
+_MAX_MISMATCHES_SHRUNK = 20  # they look alike, whatever their causes
 
 
 def _run_all(
@@ -49,7 +49,7 @@ def _failing_alike(outcomes: dict[int, Outcome]) -> list[list[int]]:
     for seed, outcome in outcomes.items():
         if outcome.fault:
             by_fault.setdefault(outcome.fault, []).append(seed)
-    mismatches = by_fault.pop(MISMATCH, [])[:_MOST_MISMATCHES_SHRUNK]
+    mismatches = by_fault.pop(MISMATCH, [])[:_MAX_MISMATCHES_SHRUNK]
     return [*by_fault.values(), *([seed] for seed in mismatches)]
 
 

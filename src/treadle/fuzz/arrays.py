@@ -10,7 +10,7 @@ import numpy as np
 
 import treadle.language as tl
 from treadle.fuzz.kernel import Buffer
-from treadle.numerics import Array, numpy_type
+from treadle.support.numerics import Array, numpy_type
 
 _ALIGNMENT = 256
 _SUBNORMAL_TOLERANCE = 3e-45  # two steps of f32, for an approximate result that has few bits left

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
-from treadle.numerics import Array
 from treadle.runtime import drivers
+from treadle.support.numerics import Array
 
 
 class DeviceView:

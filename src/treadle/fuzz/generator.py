@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from treadle.abi.options import MECHANISMS
 from treadle.fuzz import idioms, protocols, workspaces
 from treadle.fuzz.accesses import load, store
 from treadle.fuzz.builder import ARITHMETIC, Builder, Index, cast, numeric, tame
@@ -12,7 +13,6 @@ from treadle.fuzz.kernel import BF16, BOOL, F16, I32, Feature, Launch, RandomKer
 from treadle.fuzz.operations import operand, operate
 from treadle.fuzz.products import FLAVOURS, can_chain, chain, product, result_shape
 from treadle.fuzz.windows import own_part
-from treadle.options import MECHANISMS
 
 DEEPEST = 5  # blocks within each other
 # Options that change the code and never the result, on the targets that read them.

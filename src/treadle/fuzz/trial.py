@@ -13,13 +13,13 @@ import traceback
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from treadle.binary import Binary
+from treadle.abi.binary import Binary
 from treadle.errors import TreadleError
 from treadle.fuzz.arrays import difference, make_storages, storage_name
 from treadle.fuzz.device import DeviceStorage
 from treadle.fuzz.kernel import Buffer, Feature, Launch, RandomKernel
-from treadle.numerics import Array
 from treadle.simulator import SimulationError
+from treadle.support.numerics import Array
 from treadle.targets.dialects import dialect_of
 
 MISMATCH, PLANS_DIFFER = "mismatch", "two plans give other bits"

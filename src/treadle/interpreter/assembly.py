@@ -10,7 +10,7 @@ from treadle.errors import InterpreterError, TreadleError
 from treadle.interpreter.machine import Frame, Step, handles
 from treadle.ir import Op, Value
 from treadle.language.foreign import elements_per_register, operand_constraints
-from treadle.numerics import Array, bits_of, numpy_type
+from treadle.support.numerics import Array, bits_of, numpy_type
 
 _REGISTERS = {"b": "bool", "c": "u1", "h": "u2", "r": "u4", "f": "u4"}
 

@@ -10,7 +10,7 @@ import numpy as np
 from treadle.errors import KernelFault
 from treadle.interpreter.machine import Frame, Step, compile_block, handles
 from treadle.ir import OPCODES, Block, Effect, Op, effect_of
-from treadle.numerics import numpy_type
+from treadle.support.numerics import numpy_type
 
 _PATIENCE = 16  # rounds of a `while` that watches memory, before other programs get a turn
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from treadle import numerics
 from treadle.interpreter.machine import Kernel, computes
 from treadle.ir import Op
-from treadle.numerics import Array, numpy_type
+from treadle.support import numerics
+from treadle.support.numerics import Array, numpy_type
 
 _EXACT: dict[str, Kernel] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "xor", "lt", "le", "gt", "ge", "eq", "ne")},

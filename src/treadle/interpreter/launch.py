@@ -13,8 +13,8 @@ import numpy as np
 
 from treadle.interpreter.machine import Frame, compile_block
 from treadle.ir import Function, Value
-from treadle.numerics import convert, numpy_type
-from treadle.regions import Region, RegionMap, reachable_regions
+from treadle.support.numerics import convert, numpy_type
+from treadle.support.regions import Region, RegionMap, reachable_regions
 
 MAX_WAITING_PROGRAMS = 1024
 

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from treadle import numerics
 from treadle.errors import InterpreterError
 from treadle.interpreter.machine import Kernel, computes
 from treadle.ir import DType, Op, types
 from treadle.language.extra.symbols import FUNCTIONS, ROUNDINGS
-from treadle.numerics import Array, numpy_type
+from treadle.support import numerics
+from treadle.support.numerics import Array, numpy_type
 
 _NAMES = {symbol: name for name, forms in reversed(FUNCTIONS.items()) for symbol, _ in forms.values()}
 

@@ -12,8 +12,8 @@ from treadle.errors import KernelFault
 from treadle.interpreter.machine import Frame, Kernel, Step, handles
 from treadle.interpreter.overflow import find_overflow
 from treadle.ir import Op
-from treadle.numerics import Array, bits_of, numpy_type
-from treadle.regions import BadAddress, RegionMap
+from treadle.support.numerics import Array, bits_of, numpy_type
+from treadle.support.regions import BadAddress, RegionMap
 
 _UPDATES: dict[str, Kernel] = {
     "add": operator.add,

@@ -7,7 +7,7 @@ import numpy as np
 from treadle.errors import KernelFault
 from treadle.interpreter.machine import Frame, Step, handles
 from treadle.ir import DType, Op
-from treadle.numerics import Array, bits_of
+from treadle.support.numerics import Array, bits_of
 
 
 def _format(element: Array, dtype: DType, hex: bool) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from treadle import numerics
 from treadle.interpreter.machine import Kernel, computes
 from treadle.ir import Op, Shape, types
-from treadle.numerics import Array, numpy_type
+from treadle.support import numerics
+from treadle.support.numerics import Array, numpy_type
 
 
 def _stretch(x: Array, shape: Shape) -> Array:

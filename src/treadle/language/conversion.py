@@ -58,7 +58,7 @@ def _nearest(value: float, type: dtype) -> float:
         return value
     if type is float32 and abs(value) <= _F32_RANGE[1]:
         return float(struct.unpack("f", struct.pack("f", value))[0])
-    from treadle.numerics import round_to  # NumPy is slow to import, and few kernels get here
+    from treadle.support.numerics import round_to  # NumPy is slow to import, and few kernels get here
 
     single = round_to(value, float32.ir)
     return single if type is float8e5 and math.isinf(single) else round_to(single, type.ir)

@@ -10,10 +10,10 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from treadle import ir
+from treadle.abi.options import Options
 from treadle.errors import CompilationError
 from treadle.language.dtypes import dtype
 from treadle.language.values import constexpr, tensor, unwrap
-from treadle.options import Options
 
 P = ParamSpec("P")
 R = TypeVar("R")

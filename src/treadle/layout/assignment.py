@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from treadle.analysis.accesses import Access
+from treadle.analysis.queries import ACCESSES, behind, index_tiles, users_in
+from treadle.hardware.machine import Machine
 from treadle.ir import Block, Op, Shape, Value
+from treadle.ir.layouts import Layout, axis_bits, coalesced, log2, rank
 from treadle.ir.opcodes import CONTROL
 from treadle.layout.dots import DotPlan
-from treadle.layout.linear import Layout, axis_bits, coalesced, log2, rank
 from treadle.layout.rules import operand_layout, result_layout
-from treadle.machine import Machine
-from treadle.passes.accesses import Access
 from treadle.passes.dead_code import carried_values
-from treadle.passes.queries import ACCESSES, behind, index_tiles, users_in
 
 _GLOBAL = (*ACCESSES, "ring_push")
 _LINE_BYTES, _SECTOR_BYTES = 128, 32

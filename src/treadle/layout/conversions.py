@@ -7,18 +7,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from treadle.analysis.queries import behind, is_arithmetic
+from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, Function, Op, Value
+from treadle.ir.layouts import Layout, SharedLayout, axis_bits, coalesced, swizzled
 from treadle.ir.opcodes import CONTROL
 from treadle.layout.assignment import Assignment, access_operands, loaded
 from treadle.layout.dots import DotPlan
-from treadle.layout.linear import Layout, SharedLayout, axis_bits, coalesced, swizzled
+from treadle.layout.movement import stays_in_thread
 from treadle.layout.reduction import plan_of
 from treadle.layout.rules import operand_layout, result_layout
-from treadle.layout.transfer import stays_in_thread
-from treadle.machine import Machine
-from treadle.passes.queries import behind, is_arithmetic
 
-_MOST_KEPT_REGISTERS = 32  # of a dot's operand, across a loop; a larger one is read from shared memory each time
+_MAX_KEPT_REGISTERS = 32  # of a dot's operand, across a loop; a larger one is read from shared memory each time
 _DEEPEST_RECOMPUTATION = 8
 
 
@@ -127,7 +127,7 @@ class _Converter:
         for index, name in enumerate("ab"):
             value, k_axis, layout = op.operands[index], len(op.result.shape) - 1 - index, plan.layout(name)
             invariant = self.homes.get(value) is not self.builder and value.layout is not None
-            large = len(layout.offsets) * value.dtype.bytes > 4 * _MOST_KEPT_REGISTERS
+            large = len(layout.offsets) * value.dtype.bytes > 4 * _MAX_KEPT_REGISTERS
             converted = behind(value, "permute").made_by("convert")  # it would pass through shared memory anyway
             if plan.instruction.asynchronous and (index or invariant or loaded(value) or converted):
                 op.operands[index] = self._staged(value, k_axis, any_order=value.dtype.bytes == 2)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from treadle.analysis.queries import Flow, blocks_in, is_arithmetic
+from treadle.hardware.machine import Bit, Fragment, Machine, MatrixInstruction
 from treadle.ir import Block, Builder, DType, Function, Op, Value
+from treadle.ir.layouts import Columns, Layout, axis_bits, log2
 from treadle.ir.types import f16, f32, i32
-from treadle.layout.linear import Columns, Layout, axis_bits, log2
-from treadle.machine import Bit, Fragment, Machine, MatrixInstruction
-from treadle.passes.queries import Flow, blocks_in, is_arithmetic
 
 _AXES = {"a": "bmk", "b": "bkn", "c": "bmn"}
 _WIDEST_ASYNCHRONOUS_N = 256
@@ -62,12 +62,10 @@ class DotPlan:
         return self.instruction.name
 
 
-def plan_dots(function: Function, machine: Machine, warps: int, most_registers: int | None = None) -> None:
+def plan_dots(function: Function, machine: Machine, warps: int, max_registers: int | None = None) -> None:
     """Give every dot a `plan`, and widen its operands and accumulator to the types that the plan takes."""
     flow = Flow(function.body)
-    registers = min(
-        most_registers or machine.most_registers, machine.registers_per_processor // (warps * machine.lanes)
-    )
+    registers = min(max_registers or machine.max_registers, machine.registers_per_sm // (warps * machine.lanes))
     dots = [op for op in function.walk() if op.opcode == "dot"]
     feeding = {op: {other for other in dots if other.result in flow.upstream(op.operands[:1])} for op in dots}
     chained = {op for op in dots if feeding[op]}.union(*feeding.values())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.ir import Op
-from treadle.layout.linear import Columns, Layout, axis_bits
+from treadle.ir.layouts import Columns, Layout, axis_bits
 
 
 class ReductionPlan(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from treadle.ir import Op, Value
-from treadle.layout.linear import Columns, Layout, axis_bits, deletion, permutation, union
+from treadle.ir.layouts import Columns, Layout, axis_bits, deletion, permutation, union
 
 
 def registers_of(value: Value) -> int:

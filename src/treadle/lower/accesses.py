@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
+from treadle.analysis.accesses import VECTOR_BYTES, Access
 from treadle.ir import Op, Value
+from treadle.ir.layouts import Layout, axis_bits, log2, span
 from treadle.ir.types import bf16, f16, f32, i32, u32
-from treadle.layout.linear import Layout, axis_bits, log2, span
 from treadle.lower import shared
 from treadle.lower.context import Handler, Lowering, Reader, Tile, thread_type
-from treadle.passes.accesses import VECTOR_BYTES, Access
 
 _PASSED_ON = ("cache", "eviction", "volatile", "kind", "sem", "scope")
 

@@ -18,9 +18,9 @@ from treadle.ir.folding import FoldingBuilder
 from treadle.ir.types import i1, i32, integer, u8, u32
 from treadle.lower.division import quotient
 from treadle.lower.uniformity import Uniform
-from treadle.numerics import numpy_type
+from treadle.support.numerics import numpy_type
 
-MOST_VALUES = 100_000  # real kernels have a tenth of it, and assemblers take many minutes beyond it
+MAX_VALUES = 100_000  # real kernels have a tenth of it, and assemblers take many minutes beyond it
 
 
 def bit_pattern(number: float, dtype: DType) -> int:
@@ -113,10 +113,10 @@ class ThreadBuilder(FoldingBuilder):
 
     def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Any) -> Value:
         value = super().emit(opcode, *operands, type=type, **attrs)
-        if len(self._level) > MOST_VALUES:
+        if len(self._level) > MAX_VALUES:
             advice = "use smaller tiles, more warps or less unrolling"
             raise CompilationError(
-                f"by here, each thread would compute over {MOST_VALUES:,} values: {advice}", self.span
+                f"by here, each thread would compute over {MAX_VALUES:,} values: {advice}", self.span
             )
         if value.type.dtype.is_integer and value not in self._bits:
             self.bits(value)  # now, while its operands' are known, so that finding them never recurses

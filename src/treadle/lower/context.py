@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
+from treadle.abi.options import Options
+from treadle.hardware.machine import Machine, MatrixInstruction
 from treadle.ir import Block, DType, Op, Shape, Value
+from treadle.ir.layouts import Columns, Layout, axis_bits, coordinates, log2, union
 from treadle.ir.types import i32, u32, u64
-from treadle.layout.linear import Columns, Layout, axis_bits, coordinates, log2, union
-from treadle.layout.transfer import Transfer
+from treadle.layout.movement import Transfer
 from treadle.lower.builder import ThreadBuilder
 from treadle.lower.uniformity import Uniform
-from treadle.machine import Machine, MatrixInstruction
 from treadle.memory.buffers import Buffers
-from treadle.options import Options
 from treadle.schedule.kernel import KernelSchedule
 
 Tile = dict[int, Value]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from treadle.analysis.queries import is_innermost_loop
 from treadle.ir import Block, Op, Value
 from treadle.ir.types import i1
 from treadle.lower.context import Handler, Lowering
-from treadle.passes.queries import is_innermost_loop
 from treadle.schedule.grid import is_over_programs
 from treadle.schedule.kernel import Role
 

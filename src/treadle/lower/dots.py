@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from treadle.ir import Op
+from treadle.ir.layouts import apply, span
 from treadle.layout.dots import DotPlan
-from treadle.layout.linear import apply, span
 from treadle.lower.context import Handler, Lowering
 
 

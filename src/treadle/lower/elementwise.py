@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from treadle.ir import OPCODES, Op, Value
+from treadle.ir.layouts import apply
 from treadle.ir.types import i32
-from treadle.layout.linear import apply
 from treadle.layout.rules import operand_layout, source_bits
 from treadle.lower.context import Handler, Lowering, Reader, thread_type
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from treadle.ir import Block, Effect, Op, Value, effect_of
+from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, axis_bits, deletion, log2, union
 from treadle.ir.types import i1
-from treadle.layout.linear import Columns, Layout, SharedLayout, apply, axis_bits, deletion, log2, union
+from treadle.layout.movement import without
 from treadle.layout.reduction import ReductionPlan, plan_of
-from treadle.layout.transfer import without
 from treadle.lower import shared
 from treadle.lower.context import Handler, Lowering
 from treadle.passes.dead_code import has_effect
@@ -17,7 +17,7 @@ from treadle.passes.dead_code import has_effect
 Item = list[Value]  # one element of each operand
 Items = dict[int, Item]
 _SYMMETRIC = frozenset(("add", "mul", "and", "or", "xor", "min", "max", "min_nan", "max_nan", "eq", "ne"))
-_MOST_READ_DIRECTLY = 2  # bits: more partial results than that are spread over lanes, and shuffled again
+_MAX_READ_DIRECTLY = 2  # bits: more partial results than that are spread over lanes, and shuffled again
 
 
 def _commutes(block: Block) -> bool:
@@ -107,7 +107,7 @@ def _reduce(lowering: Lowering, op: Op) -> None:
     if plan.warps:
         writer = without(layout, plan.registers + plan.lanes)
         rest, waiting = without(writer, plan.warps), list(plan.warps)
-        spread = len(waiting) > _MOST_READ_DIRECTLY
+        spread = len(waiting) > _MAX_READ_DIRECTLY
         lanes = tuple(waiting.pop() if spread and waiting and not bit else bit for bit in rest.lanes)
         reader = Layout((*waiting, *rest.registers), lanes, rest.warps)
         items = combiner.fold(combiner.exchange(items, writer, reader), reader, plan.warps)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 
 from treadle.ir import DType, Op, Type, Value
+from treadle.ir.layouts import Columns, Layout, SharedLayout, axis_bits, log2, span, union
 from treadle.ir.types import i32, integer, u32
-from treadle.layout.linear import Columns, Layout, SharedLayout, axis_bits, log2, span, union
-from treadle.layout.transfer import Conversion, Transfer, plan_transfer, without
+from treadle.layout.movement import Conversion, Transfer, plan_transfer, without
 from treadle.lower.context import Handler, Lowering, Reader, Tile
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from treadle.analysis.queries import Flow, deciders_of
+from treadle.analysis.threads import may_differ
 from treadle.ir import Block, Function, Op, Value
 from treadle.ir.opcodes import CONTROL
-from treadle.passes.queries import Flow, deciders_of
-from treadle.passes.threads import may_differ
 
 # What the scalars that each op takes are called in a report.
 _SCALAR_USES = {

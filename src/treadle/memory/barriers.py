@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
+from treadle.analysis.aliasing import Pairs
 from treadle.ir import Block, Effect, Function, Op, Value, effect_of
 from treadle.ir.opcodes import LOOPS
 from treadle.memory.buffers import Buffers
@@ -23,7 +24,6 @@ from treadle.memory.hazards import (
     parameters_to_keep_apart,
 )
 from treadle.schedule.grid import is_over_programs
-from treadle.schedule.ordering import Pairs
 
 
 class State(NamedTuple):

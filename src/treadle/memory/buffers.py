@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from treadle.analysis.queries import Flow, nesting_in, users_in
+from treadle.analysis.threads import divergent_ops
+from treadle.hardware.machine import Machine
 from treadle.ir import Function, Op, Span, Value
 from treadle.ir.opcodes import LOOPS
+from treadle.layout.movement import plan_conversion, stays_in_thread
 from treadle.layout.reduction import plan_of
-from treadle.layout.transfer import plan_conversion, stays_in_thread
-from treadle.machine import Machine
-from treadle.passes.queries import Flow, nesting_in, users_in
-from treadle.passes.threads import divergent_ops
 from treadle.schedule.kernel import Ring
 
 SWIZZLE_PERIOD = 1024  # the hardware swizzles by address, so a swizzled buffer starts at a multiple of this

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import NamedTuple
 
+from treadle.analysis.boxes import AffineAnalysis
+from treadle.analysis.footprints import Footprint, are_apart, footprint_of, meet_only_at_equal_indices
+from treadle.analysis.queries import ACCESSES, acquires, releases
 from treadle.ir import Function, Op, Value
 from treadle.memory.buffers import Buffer, Buffers
-from treadle.passes.affine import AffineAnalysis
-from treadle.passes.footprints import Footprint, are_apart, footprint_of, meet_only_at_equal_indices
-from treadle.passes.queries import ACCESSES, acquires, releases
 
 _ONE_THREAD = "the first thread"
 _COMMUTING = ("add", "and", "or", "xor", "min", "max")

@@ -6,9 +6,9 @@ no registers, the affine analysis can read it, and any stage or role can compute
 
 from __future__ import annotations
 
+from treadle.analysis.queries import behind, blocks_in, is_arithmetic
 from treadle.ir import Block, Builder, Function, Op, Value
 from treadle.ir.types import i64, integer
-from treadle.passes.queries import behind, blocks_in, is_arithmetic
 
 
 def count_loops(function: Function) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from treadle.analysis.queries import blocks_in, users_in
 from treadle.ir import Block, Builder, Function
-from treadle.passes.contract import contract
 from treadle.passes.dead_code import remove_dead_code
+from treadle.passes.fusion import contract
 from treadle.passes.induction import count_loops
-from treadle.passes.queries import blocks_in, users_in
 from treadle.passes.simplify import simplify
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from treadle.analysis.queries import is_innermost_loop
 from treadle.ir import OPCODES, Block, Effect, Function, Op, Type, Value, effect_of
 from treadle.ir.folding import FoldingBuilder
 from treadle.passes.dead_code import remove_dead_code
-from treadle.passes.queries import is_innermost_loop
 
 
 def uniform_part(builder: FoldingBuilder, value: Value) -> Value | None:

@@ -2,9 +2,9 @@
 
 from treadle.errors import OutOfResources
 from treadle.runtime.active import driver
-from treadle.runtime.arrays import MockTensor, TensorWrapper, reinterpret
 from treadle.runtime.autotuner import Autotuner, Config, Heuristics, autotune, heuristics
 from treadle.runtime.jit import JITFunction, KernelInterface
+from treadle.runtime.launch.arrays import MockTensor, TensorWrapper, reinterpret
 
 __all__ = [
     "Autotuner", "Config", "Heuristics", "JITFunction", "KernelInterface", "MockTensor", "OutOfResources",

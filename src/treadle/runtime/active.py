@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.language import target_info
-from treadle.runtime import drivers, targets, timing
+from treadle.runtime import drivers, targets
 from treadle.runtime.targets import GPUTarget
+from treadle.runtime.tuning import timing
 from treadle.targets import target_named
 
 
@@ -20,7 +21,7 @@ class Utilities:
         else:
             # Libraries then choose their tiles as for the simulated chip, or for an H100.
             machine = target_named(targets.target_for(None).replace("cpu", "sm90")).machine
-            limits = machine.shared_per_block, machine.registers_per_processor, machine.lanes
+            limits = machine.shared_per_block, machine.registers_per_sm, machine.lanes
             chip = drivers.Device(0, machine.name, machine.name, 132, *limits)
         return {
             "max_shared_mem": chip.shared_bytes,

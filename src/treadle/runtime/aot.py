@@ -7,11 +7,11 @@ from typing import Any
 
 import treadle.language as tl
 from treadle.runtime import targets
-from treadle.runtime.arguments import Constant, Descriptor, Group, Kind, Parameter, divisor_bounds, spelling_of
-from treadle.runtime.arrays import type_spelled
 from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.errors import ArgumentError, shown_plainly
-from treadle.runtime.launch_options import KNOWN, parse_options
+from treadle.runtime.launch.arguments import Constant, Descriptor, Group, Kind, Parameter, divisor_bounds, spelling_of
+from treadle.runtime.launch.arrays import type_spelled
+from treadle.runtime.launch.options import KNOWN, parse_options
 from treadle.runtime.targets import GPUTarget
 
 Path = tuple[int, ...]  # an argument's position, then the positions within tuples

@@ -17,16 +17,18 @@ from typing import Any
 
 from treadle.compiler import Widths
 from treadle.errors import CompileTimeAssertionFailure, OutOfResources, TreadleError
-from treadle.runtime import knobs, restoring, store, targets, timing, trials, workers
-from treadle.runtime.arrays import as_array
-from treadle.runtime.config import Config
-from treadle.runtime.deferral import deferring_to
+from treadle.runtime import knobs, targets
+from treadle.runtime.cache import store, workers
+from treadle.runtime.cache.deferral import deferring_to
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, UnknownKeyword, shown_plainly
 from treadle.runtime.jit import JITFunction, KernelInterface
-from treadle.runtime.launcher import Memo, define
-from treadle.runtime.snapshots import CannotRestore, Snapshot
+from treadle.runtime.launch.arrays import as_array
+from treadle.runtime.launch.launcher import Memo, define
 from treadle.runtime.specialization import Specialization
+from treadle.runtime.tuning import restoring, timing, trials
+from treadle.runtime.tuning.config import Config
+from treadle.runtime.tuning.snapshots import CannotRestore, Snapshot
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 

@@ -8,21 +8,23 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
-from treadle import launching
+from treadle.abi import contract as launching
+from treadle.abi.contract import Grid
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.ir import format_function
-from treadle.launching import Grid
-from treadle.regions import Region, reachable_regions
-from treadle.runtime import accesses, arguments, drivers, grids, knobs, targets, trials
-from treadle.runtime.arguments import Constant, Kind, Leaf
-from treadle.runtime.arrays import Array, storage_of
-from treadle.runtime.dispatch import Dispatcher, Outcome
+from treadle.runtime import drivers, knobs, targets
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, shown_plainly
-from treadle.runtime.launcher import Launcher, make_chooser, make_launcher, overlap
+from treadle.runtime.launch import accesses, arguments, grids
+from treadle.runtime.launch.arguments import Constant, Kind, Leaf
+from treadle.runtime.launch.arrays import Array, storage_of
+from treadle.runtime.launch.dispatch import Dispatcher, Outcome
+from treadle.runtime.launch.launcher import Launcher, make_chooser, make_launcher, overlap
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
+from treadle.runtime.tuning import trials
+from treadle.support.regions import Region, reachable_regions
 
 
 class KernelMetadata(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from treadle.abi.options import Options
+from treadle.abi.summary import Setting, Settings
 from treadle.language.source import fingerprint
-from treadle.options import Options
-from treadle.outline import Setting, Settings
-from treadle.runtime.arguments import Constant, Kind, Parameter, spelling_of
+from treadle.runtime.launch.arguments import Constant, Kind, Parameter, spelling_of
 
 _DEFAULTS = {name: value for name, value in vars(Options()).items() if name not in ("num_warps", "num_stages")}
 _PATHS = ("schedule", "extern_libs")  # these differ from machine to machine

@@ -9,21 +9,23 @@ from functools import cached_property, partial
 from types import GenericAlias, MethodType, SimpleNamespace
 from typing import Any, overload
 
+from treadle.abi.options import Options
 from treadle.errors import CompilationError, TreadleError, render
 from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
 from treadle.ir import Span
-from treadle.options import Options
-from treadle.runtime import arguments, deferral, grids, knobs, preloading, targets
+from treadle.runtime import knobs, targets
 from treadle.runtime.aot import ASTSource
-from treadle.runtime.arguments import Constant, Kind, Parameter
-from treadle.runtime.arrays import MockTensor, TensorWrapper, reinterpret
-from treadle.runtime.compile_hooks import Declined, DeviceCaches, announced
+from treadle.runtime.cache import deferral, preloading
+from treadle.runtime.cache.compile_hooks import Declined, DeviceCaches, announced
 from treadle.runtime.compiled import CompiledKernel, variant
-from treadle.runtime.dependencies import Dependencies
-from treadle.runtime.dispatch import USUAL_OPTIONS, Dispatcher, Outcome
 from treadle.runtime.errors import ArgumentError, shown_plainly
-from treadle.runtime.launch_options import ALSO_AS_CONSTEXPR, parse_options
-from treadle.runtime.launcher import define
+from treadle.runtime.launch import arguments, grids
+from treadle.runtime.launch.arguments import Constant, Kind, Parameter
+from treadle.runtime.launch.arrays import MockTensor, TensorWrapper, reinterpret
+from treadle.runtime.launch.dependencies import Dependencies
+from treadle.runtime.launch.dispatch import USUAL_OPTIONS, Dispatcher, Outcome
+from treadle.runtime.launch.launcher import define
+from treadle.runtime.launch.options import ALSO_AS_CONSTEXPR, parse_options
 from treadle.runtime.specialization import Specialization
 
 __all__ = [

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 from dataclasses import replace
 
+from treadle.abi.summary import Outline, Pinned
 from treadle.errors import TreadleError
-from treadle.outline import Outline, Pinned
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.specialization import Specialization
 from treadle.schedule_file import pinned_of

@@ -10,15 +10,16 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from treadle.binary import Binary
+from treadle.abi.binary import Binary
+from treadle.abi.options import Options
 from treadle.compiler import Program, Variants, Widths
 from treadle.frontend import Backend, KernelSource, build_function
 from treadle.ir import Function, format_function, serialize
-from treadle.options import Options
-from treadle.runtime import knobs, store, workers
-from treadle.runtime.arguments import Kind, Parameter, divisor_bounds, for_frontend
+from treadle.runtime import knobs
+from treadle.runtime.cache import store, workers
 from treadle.runtime.facts import facts_of
-from treadle.runtime.launcher import Memo
+from treadle.runtime.launch.arguments import Kind, Parameter, divisor_bounds, for_frontend
+from treadle.runtime.launch.launcher import Memo
 from treadle.runtime.targets import GPUTarget, family_of
 
 NO_WIDTHS = Widths((), ())  # the interpreter has one variant

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from treadle.runtime import drivers, knobs
-from treadle.runtime.arrays import Array
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError
+from treadle.runtime.launch.arrays import Array
 from treadle.targets.nvidia import assembler
 
 
@@ -30,7 +30,7 @@ class Family(NamedTuple):
 def _llvm_identity() -> tuple[object, ...]:
     from importlib.metadata import distributions
 
-    from treadle.targets.amd.library import ocml_path
+    from treadle.targets.amd.codegen.library import ocml_path
 
     version = next((found.version for found in distributions(name="llvmlite")), None)
     return version, ocml_path().is_file() and ocml_path().stat().st_size

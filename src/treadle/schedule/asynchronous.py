@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from itertools import count
 
+from treadle.analysis.queries import users_in
 from treadle.ir import Block, Builder, Op, Value
-from treadle.passes.queries import users_in
 
 
 def split_dots(body: Block) -> None:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
+from treadle.analysis.accesses import VECTOR_BYTES
+from treadle.analysis.aliasing import AliasAnalysis, Pairs
+from treadle.analysis.boxes import AffineAnalysis
+from treadle.analysis.index_reader import NotABox
+from treadle.analysis.queries import index_tiles
 from treadle.ir import Effect, Function, Op
-from treadle.layout.linear import Columns, Layout, SharedLayout, axis_bits, deletion, log2, swizzled, union
-from treadle.passes.accesses import VECTOR_BYTES
-from treadle.passes.affine import AffineAnalysis
-from treadle.passes.box import Box
-from treadle.passes.index_reader import NotABox
-from treadle.passes.queries import index_tiles
-from treadle.schedule.ordering import Ordering, Pairs
+from treadle.ir.box import Box
+from treadle.ir.layouts import Columns, Layout, SharedLayout, axis_bits, deletion, log2, swizzled, union
 
-LONGEST_SIDE, _MOST_AXES, _ROW_BYTES = 256, 5, 128
-_MOST_PIECE_BYTES = 2048
+LONGEST_SIDE, _MAX_AXES, _ROW_BYTES = 256, 5, 128
+_MAX_PIECE_BYTES = 2048
 _SMALLEST_LOAD = 4096  # bytes, where the computing warps start their own copies
 _SMALLEST_STORE = 8192  # bytes: below that, fetching the tensor map takes longer than the store
 
@@ -50,7 +50,7 @@ class Boxes:
             if not self.indices.issuperset(op.operands[:2]):
                 raise NotABox("its addresses or its mask depend on loaded tiles")
             box = self.affine.box(op, access.axis, VECTOR_BYTES)
-            if len(box.coordinates) > _MOST_AXES or any(data.shape[axis] > LONGEST_SIDE for axis in box.axes[1:-1]):
+            if len(box.coordinates) > _MAX_AXES or any(data.shape[axis] > LONGEST_SIDE for axis in box.axes[1:-1]):
                 raise NotABox("the tile has too many axes, or too long ones")
         except NotABox as reason:
             self.function.decide(op, "copy", "by threads", str(reason))
@@ -59,7 +59,7 @@ class Boxes:
         self.function.decide(op, "copy", "by the copy engine", edges)
         return box
 
-    def send_out_stores(self, ordering: Ordering) -> Pairs:
+    def send_out_stores(self, ordering: AliasAnalysis) -> Pairs:
         """Hand to the engine the stores that would have needed a conversion. They then finish in the background."""
         pairs: Pairs = set()
         for op in self.function.walk():
@@ -85,7 +85,7 @@ class Boxes:
         return pairs
 
 
-def _may_write(op: Op, ordering: Ordering) -> bool:
+def _may_write(op: Op, ordering: AliasAnalysis) -> bool:
     """Whether it writes, or may be how the program learns of what others have written."""
     return op.opcode != "barrier" and bool(ordering.effects[op] & (Effect.WRITE | Effect.FENCE))
 
@@ -94,7 +94,7 @@ def _pieces(shape: tuple[int, ...], axis: int, layout: Layout, size: int) -> Pie
     rows = [other for other, extent in enumerate(shape) if other != axis and extent > 1]
     if len(rows) != 1 or 0 in layout.threads:
         return None
-    sides, budget = [1] * len(shape), _MOST_PIECE_BYTES // size
+    sides, budget = [1] * len(shape), _MAX_PIECE_BYTES // size
     for own, most in ((axis, _ROW_BYTES // size), (rows[0], LONGEST_SIDE)):
         bits = axis_bits(shape)[own]
         unbroken = next((count for count, bit in enumerate(bits) if bit in layout.warps), len(bits))

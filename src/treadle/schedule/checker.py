@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
+from treadle.analysis.aliasing import AliasAnalysis, Pairs
+from treadle.analysis.queries import ACCESSES, releases
 from treadle.errors import CompilationError
 from treadle.ir import Op, Value
 from treadle.layout.reduction import plan_of
-from treadle.passes.queries import ACCESSES, releases
 from treadle.schedule.loop import LoopSchedule
-from treadle.schedule.ordering import Ordering, Pairs
 
 
 class Dependence(NamedTuple):
@@ -39,7 +39,7 @@ def _times(schedule: LoopSchedule) -> dict[Op, tuple[int, int]]:
     return {op: (stage, position) for position, (op, stage) in enumerate(schedule.final_order())}
 
 
-def check(schedule: LoopSchedule, ordering: Ordering) -> Pairs:
+def check(schedule: LoopSchedule, ordering: AliasAnalysis) -> Pairs:
     """Raises IllegalSchedule, or returns the parameters that must not overlap for the schedule to be right."""
     times = _times(schedule)
 

@@ -15,9 +15,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import groupby
 
+from treadle.analysis.queries import is_arithmetic
 from treadle.ir import Block, Builder, Effect, Op, Value, effect_of
 from treadle.ir.opcodes import CONTROL
-from treadle.passes.queries import is_arithmetic
 from treadle.schedule.loop import LoopSchedule
 
 Key = tuple[Value, int]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from treadle.analysis.queries import Flow, holds_dot, users_in
+from treadle.analysis.threads import reads_position
+from treadle.analysis.trips import max_trips
 from treadle.ir import Block, Builder, Function, Op, Value
 from treadle.ir.types import i32, u32
-from treadle.passes.queries import Flow, holds_dot, users_in
-from treadle.passes.threads import reads_position
-from treadle.passes.trips import most_trips
 
 GRID_PARAMETERS = 3
 
@@ -29,7 +29,7 @@ def unequal_work(function: Function) -> str:
     flow = Flow(function.body)
     for op in function.walk():
         holds_work = op.opcode in ("for", "if") and holds_dot(op)
-        varies = holds_work and not (op.opcode == "for" and most_trips(op))
+        varies = holds_work and not (op.opcode == "for" and max_trips(op))
         if varies and any(value.made_by("program_id") for value in flow.upstream(op.operands[:3])):
             return f"the {op.opcode} at {op.span} gives programs unequal work"
     return ""

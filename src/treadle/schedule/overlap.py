@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from treadle.analysis.trips import max_trips
 from treadle.ir import Effect, Op, effect_of
-from treadle.passes.trips import most_trips
 from treadle.schedule.loop import LoopSchedule
 
 
@@ -17,7 +17,7 @@ def _only_computes(schedule: LoopSchedule) -> bool:
 def overlapped_dots(schedule: LoopSchedule) -> tuple[Op, Op] | None:
     """A loop's two dots, if the first feeds the second through arithmetic that the matrix unit could hide."""
     starts = [op for op in schedule.ops if op.opcode == "dot_start"]
-    if len(starts) != 2 or (most_trips(schedule.loop) or 3) < 3 or not _only_computes(schedule):
+    if len(starts) != 2 or (max_trips(schedule.loop) or 3) < 3 or not _only_computes(schedule):
         return None
     first, second = starts
     feed = second.operands[0].op

@@ -5,19 +5,19 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+from treadle.analysis.aliasing import AliasAnalysis
+from treadle.analysis.queries import behind, is_innermost_loop
 from treadle.ir import Op, Value
-from treadle.passes.queries import behind, is_innermost_loop
 from treadle.schedule.checker import IllegalSchedule, check, last_readers
 from treadle.schedule.kernel import Plan
 from treadle.schedule.lookahead import early_loads, into_registers
 from treadle.schedule.loop import Cluster, LoopSchedule
-from treadle.schedule.ordering import Ordering
 from treadle.schedule.overlap import may_reorder_dots, overlapped_dots, remove_turns, starts_by_depth
 
 _TRIPS_AHEAD_IN_CACHE = 2
 
 
-def propose(loop: Op, plan: Plan, ordering: Ordering) -> LoopSchedule:
+def propose(loop: Op, plan: Plan, ordering: AliasAnalysis) -> LoopSchedule:
     """Overlap is proposed by the dots' pattern alone. Where the checker objects, less and less of it is."""
     if not plan.overlap or not any(op.opcode == "dot_start" for op in loop.blocks[0].ops):
         return _proposal(loop, plan, ordering, 0)
@@ -29,7 +29,7 @@ def propose(loop: Op, plan: Plan, ordering: Ordering) -> LoopSchedule:
     return propose(loop, replace(plan, overlap=remove_turns(loop)), ordering)
 
 
-def _proposal(loop: Op, plan: Plan, ordering: Ordering, lead: int) -> LoopSchedule:
+def _proposal(loop: Op, plan: Plan, ordering: AliasAnalysis, lead: int) -> LoopSchedule:
     schedule = LoopSchedule(loop)
     # Room for the loads that run ahead; what stays empty is cut off at the end.
     stage = plan.depth + 4
@@ -131,7 +131,7 @@ def _place_overlapped(schedule: LoopSchedule, stage: int, lead: int, first: Op, 
     _place_releases(schedule)
 
 
-def _place_loads(schedule: LoopSchedule, stage: int, plan: Plan, ordering: Ordering) -> None:
+def _place_loads(schedule: LoopSchedule, stage: int, plan: Plan, ordering: AliasAnalysis) -> None:
     releases = {op.attrs["ring"]: op for op in schedule.ops if op.opcode == "ring_release"}
     front, back = schedule.cluster_at_front(), schedule.cluster_at_back()
 

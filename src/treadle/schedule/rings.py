@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from treadle.analysis.queries import blocks_in, nesting_in, users_in
 from treadle.ir import Block, Builder, Function, Op, Value, tile
-from treadle.layout.linear import SharedLayout, swizzled
-from treadle.passes.box import Box
-from treadle.passes.queries import blocks_in, nesting_in, users_in
+from treadle.ir.box import Box
+from treadle.ir.layouts import SharedLayout, swizzled
 from treadle.schedule.checker import last_readers
 from treadle.schedule.kernel import Ring
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from treadle.analysis.aliasing import AliasAnalysis, Pairs
+from treadle.analysis.queries import blocks_in, deciders_of, is_arithmetic, releases
+from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, Effect, Function, Op, effect_of
 from treadle.ir.opcodes import CONTROL
 from treadle.layout.conversions import assign_layouts
-from treadle.machine import Machine
 from treadle.passes.dead_code import has_effect, remove_dead_code
-from treadle.passes.queries import blocks_in, deciders_of, is_arithmetic, releases
 from treadle.schedule.kernel import Role
-from treadle.schedule.ordering import Ordering, Pairs
 
 
-def producible(load: Op, ordering: Ordering) -> tuple[Pairs, set[Op]] | str:
+def producible(load: Op, ordering: AliasAnalysis) -> tuple[Pairs, set[Op]] | str:
     """The parameters that must be apart, and the loads to repeat, for a producer to make `load`; or why it cannot.
 
     The producer redoes all that decides the address, and runs ahead of the computing warps or behind them.

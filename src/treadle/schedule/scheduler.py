@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
+from treadle.analysis.aliasing import AliasAnalysis
+from treadle.analysis.queries import blocks_in, holds_dot, index_tiles, users_in
+from treadle.analysis.threads import counts_warps
+from treadle.analysis.trips import max_trips
+from treadle.hardware.machine import Machine
 from treadle.ir import Block, Effect, Function, Op, effect_of
-from treadle.machine import Machine
-from treadle.passes.box import Box
+from treadle.ir.box import Box
 from treadle.passes.dead_code import remove_dead_code
-from treadle.passes.queries import blocks_in, holds_dot, index_tiles, users_in
-from treadle.passes.threads import counts_warps
-from treadle.passes.trips import most_trips
 from treadle.schedule import grid, lookahead, overlap, policy
 from treadle.schedule.asynchronous import split_dots
 from treadle.schedule.boxes import Boxes
@@ -19,14 +20,13 @@ from treadle.schedule.checker import check
 from treadle.schedule.expander import expand, name_carried_values
 from treadle.schedule.kernel import KernelSchedule, Plan, Role
 from treadle.schedule.loop import LoopSchedule
-from treadle.schedule.ordering import Ordering
 from treadle.schedule.rings import copies_asynchronously, make_rings
 from treadle.schedule.roles import producible, split_roles
 
-LoopPolicy = Callable[[Op, Plan, Ordering], LoopSchedule]
+LoopPolicy = Callable[[Op, Plan, AliasAnalysis], LoopSchedule]
 _SMALLEST_TILE = 64  # bytes
-FEWEST_TRIPS_FOR_ROLES = 8
-_BYTES_IN_FLIGHT, _MOST_SLOTS = 48 * 1024, 8
+MIN_TRIPS_FOR_ROLES = 8
+_BYTES_IN_FLIGHT, _MAX_SLOTS = 48 * 1024, 8
 
 
 class Scheduler:
@@ -39,7 +39,7 @@ class Scheduler:
     def run(self, propose: LoopPolicy = policy.propose) -> KernelSchedule:
         function, plan, schedule = self.function, self.plan, self.schedule
         split_dots(function.body)
-        ordering = Ordering(function.body, apart=not self.cautious)
+        ordering = AliasAnalysis(function.body, apart=not self.cautious)
         produced = self._loads_for_producer(ordering) if plan.roles else {}
         loads = produced or self._loads_to_start_early(ordering)
         boxes = Boxes(function) if plan.tma and loads and not self.cautious else None
@@ -60,7 +60,7 @@ class Scheduler:
         remove_dead_code(function.body)
         return schedule
 
-    def _ring_depths(self, ordering: Ordering) -> dict[Op, int]:
+    def _ring_depths(self, ordering: AliasAnalysis) -> dict[Op, int]:
         """The loads that are worth a ring, with its depth: those in loops with dots, and the dots' operands."""
         users, depths = users_in(self.function.body), {}
 
@@ -74,8 +74,8 @@ class Scheduler:
             loop = next((outer for outer in reversed(around) if outer.opcode != "if"), None)
             depth = min(self.plan.depth, loop.attrs.get("num_stages") or self.plan.depth) if loop else 0
             if loop and is_innermost_with_dots(loop):
-                trips = most_trips(loop) if loop.opcode == "for" else None
-                if trips is not None and trips < FEWEST_TRIPS_FOR_ROLES:  # more resident blocks hide more than depth
+                trips = max_trips(loop) if loop.opcode == "for" else None
+                if trips is not None and trips < MIN_TRIPS_FOR_ROLES:  # more resident blocks hide more than depth
                     depth = min(depth, 2)
             elif all(user.opcode == "to_shared" for user in users[op.result]):
                 depth = 1
@@ -95,10 +95,10 @@ class Scheduler:
         full = [load for load, depth in depths.items() if depth == self.plan.depth]
         step = sum(load.result.type.bytes for load in full)
         if self.plan.roles and self.plan.depth > 2 and full and not self.plan.frugal:
-            return depths | dict.fromkeys(full, max(self.plan.depth, min(_BYTES_IN_FLIGHT // step, _MOST_SLOTS)))
+            return depths | dict.fromkeys(full, max(self.plan.depth, min(_BYTES_IN_FLIGHT // step, _MAX_SLOTS)))
         return depths
 
-    def _loads_for_producer(self, ordering: Ordering) -> dict[Op, int]:
+    def _loads_for_producer(self, ordering: AliasAnalysis) -> dict[Op, int]:
         if assembly := counts_warps(self.function):
             self.function.decide(assembly, "plan", "no producer", "this assembly would see the producer's warps")
             return {}
@@ -115,14 +115,12 @@ class Scheduler:
         loops = {
             op for load, depth in depths.items() if depth > 1 for op in ordering.nesting[load] if op.opcode != "if"
         }
-        if all(
-            op.opcode == "for" and (most_trips(op) or FEWEST_TRIPS_FOR_ROLES) < FEWEST_TRIPS_FOR_ROLES for op in loops
-        ):
+        if all(op.opcode == "for" and (max_trips(op) or MIN_TRIPS_FOR_ROLES) < MIN_TRIPS_FOR_ROLES for op in loops):
             return {}
         self.schedule.disjoint |= pairs
         return depths
 
-    def _loads_to_start_early(self, ordering: Ordering) -> dict[Op, int]:
+    def _loads_to_start_early(self, ordering: AliasAnalysis) -> dict[Op, int]:
         depths, addresses = {}, set()
         for load, depth in self._ring_depths(ordering).items():
             loop = ordering.nesting[load][-1:]
@@ -138,7 +136,7 @@ class Scheduler:
     def _producer(self, boxes: list[Box | None]) -> Role:
         """One warp can feed the copy engine. Copies by threads need more."""
         computing = self.schedule.roles[0].warps
-        reserved = min(computing, self.machine.group)
+        reserved = min(computing, self.machine.warpgroup)
         warps = 1 if all(box and not box.has_edges for box in boxes) else reserved
         hands_over = any(op.opcode == "dot_start" for op in self.function.walk())
         return Role("produce", computing, warps, reserved if hands_over else warps)
@@ -159,10 +157,10 @@ class Scheduler:
         function = self.function
         for block in list(blocks_in(body)):
             for loop in [op for op in block.ops if op.opcode == "for" and not grid.is_over_programs(op)]:
-                several = role.warps > self.machine.group and len(self.schedule.roles) > 1
+                several = role.warps > self.machine.warpgroup and len(self.schedule.roles) > 1
                 if self.plan.overlap and self.plan.turns and several:
                     overlap.add_turns(loop)
-                ordering = Ordering(function.body, apart=not self.cautious)
+                ordering = AliasAnalysis(function.body, apart=not self.cautious)
                 if self.plan.prefetch and self.machine.cache_hints:
                     lookahead.add_cache_hints(loop, ordering)
                 name_carried_values(loop)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from treadle.abi.summary import Step
+from treadle.analysis.queries import is_arithmetic
 from treadle.ir import Op
-from treadle.outline import Step
-from treadle.passes.queries import is_arithmetic
 from treadle.schedule.loop import LoopSchedule
 
 Time = tuple[int, float]  # a stage and a cluster

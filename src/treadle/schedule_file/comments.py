@@ -14,7 +14,7 @@ from typing import Any
 
 from tomlkit.items import AbstractTable, AoT, Array, Comment, Item, Table, Whitespace
 
-from treadle.outline import Name, Pinned
+from treadle.abi.summary import Name, Pinned
 
 Place = tuple[str | Name, ...]
 Keys = tuple[Any, ...]  # that lead to an item: names in tables, and positions in lists

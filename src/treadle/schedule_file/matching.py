@@ -7,9 +7,9 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 
+from treadle.abi.options import Options
+from treadle.abi.summary import Outline, Pin, Pinned, PinnedLoop, Settings, names_of
 from treadle.ir import Function
-from treadle.options import Options
-from treadle.outline import Outline, Pin, Pinned, PinnedLoop, Settings, names_of
 from treadle.schedule_file import mistakes
 from treadle.schedule_file.mistakes import ScheduleNotUsed
 from treadle.schedule_file.reading import ScheduleFileError

@@ -10,7 +10,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Table
 
-from treadle.outline import Pinned
+from treadle.abi.summary import Pinned
 from treadle.schedule_file.comments import Comments, walk
 from treadle.schedule_file.matching import is_for_same_launches
 from treadle.schedule_file.reading import ScheduleFileError, parse

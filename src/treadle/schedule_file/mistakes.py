@@ -7,9 +7,9 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
+from treadle.abi.options import Options
+from treadle.abi.summary import Pinned, Setting
 from treadle.language.dtypes import dtype
-from treadle.options import Options
-from treadle.outline import Pinned, Setting
 from treadle.schedule_file.source import name_defined_in
 from treadle.targets import TARGET_NAMES
 

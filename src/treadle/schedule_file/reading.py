@@ -16,8 +16,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from treadle.abi.summary import Name, Pin, Pinned, PinnedLoop
 from treadle.errors import TreadleError
-from treadle.outline import Name, Pin, Pinned, PinnedLoop
 from treadle.schedule.kernel import Plan
 from treadle.schedule_file.source import spelled
 

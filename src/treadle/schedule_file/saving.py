@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from treadle import files
-from treadle.outline import Pinned
+from treadle.abi.summary import Pinned
 from treadle.schedule_file.reading import ScheduleFileError, decoded, parse
+from treadle.support import files
 
 
 def text_of(entries: Iterable[Pinned]) -> str:

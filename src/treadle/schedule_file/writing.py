@@ -8,7 +8,7 @@ from typing import Any, cast
 import tomlkit
 from tomlkit.items import AoT, Array, Comment, InlineTable, Item, Table, Trivia
 
-from treadle.outline import Name, Pinned, PinnedLoop
+from treadle.abi.summary import Name, Pinned, PinnedLoop
 from treadle.schedule_file.comments import Comments, Place
 from treadle.schedule_file.reading import VERSION
 

@@ -11,12 +11,10 @@ from importlib import import_module
 
 import numpy as np
 
-from treadle.binary import Binary
+from treadle.abi.binary import Binary
+from treadle.abi.contract import Grid, TensorMap, blocks_to_launch, tensor_map
 from treadle.errors import TreadleError
 from treadle.ir.types import dtype_named
-from treadle.launching import Grid, TensorMap, blocks_to_launch, tensor_map
-from treadle.numerics import bits_of, convert
-from treadle.regions import Region
 from treadle.simulator.block import Launch
 from treadle.simulator.code import Kernel
 from treadle.simulator.counters import Counters, Report, Traffic
@@ -25,6 +23,8 @@ from treadle.simulator.global_races import GlobalRaces
 from treadle.simulator.memory import GlobalMemory, Pointer, host_buffer
 from treadle.simulator.scheduler import run_launch
 from treadle.simulator.settings import Settings
+from treadle.support.numerics import bits_of, convert
+from treadle.support.regions import Region
 
 __all__ = ["Report", "Settings", "SimulationError", "Traffic", "simulate"]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.launching import Grid
+from treadle.abi.contract import Grid
 from treadle.simulator.barriers import CountingBarrier, PhaseBarrier
 from treadle.simulator.clocks import Timeline
 from treadle.simulator.code import Kernel

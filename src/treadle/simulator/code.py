@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from treadle.abi.contract import TensorMap
 from treadle.ir import Span
-from treadle.launching import TensorMap
-from treadle.regions import Region
 from treadle.simulator.faults import Site
+from treadle.support.regions import Region
 
 Array = NDArray[Any]
 Mask = Array | None

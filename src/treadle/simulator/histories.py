@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treadle.regions import Region, RegionMap
 from treadle.simulator.clocks import AGENT_MASK, INSTRUCTION_MASK, Agent
 from treadle.simulator.code import Array
 from treadle.simulator.races import Access
 from treadle.simulator.releases import Order, Program
+from treadle.support.regions import Region, RegionMap
 
 PAGE_SHIFT = 10
 PAGE = 1 << PAGE_SHIFT  # bytes that get their cells together, when the first of them is touched

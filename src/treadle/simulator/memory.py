@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treadle.regions import BadAddress, Region, RegionMap
 from treadle.simulator.clocks import GENERIC, Actor, Agent, Timeline
 from treadle.simulator.code import Array
 from treadle.simulator.faults import SimulationError, Site
 from treadle.simulator.races import Access, Shadow
+from treadle.support.regions import BadAddress, Region, RegionMap
 
 POISON = 0xFF  # what unwritten memory holds: a NaN in every float format
 WIDEST = 32  # bytes in one access

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from treadle.ir.types import dtype_named
-from treadle.numerics import numpy_type
 from treadle.simulator.clocks import Actor
 from treadle.simulator.code import Array, Mask
 from treadle.simulator.faults import SimulationError
+from treadle.support.numerics import numpy_type
 
 _ROLES = {
     "reduction": "the result of a reduction",

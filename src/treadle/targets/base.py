@@ -6,15 +6,15 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from treadle.binary import TensorMapRecipe
+from treadle.abi.binary import TensorMapRecipe
+from treadle.abi.options import Options
+from treadle.analysis.aliasing import AliasAnalysis
+from treadle.hardware.machine import Machine
 from treadle.ir import Function, Op
-from treadle.machine import Machine
 from treadle.memory.buffers import Buffers
-from treadle.options import Options
 from treadle.schedule import policy
 from treadle.schedule.kernel import KernelSchedule, Plan
 from treadle.schedule.loop import LoopSchedule
-from treadle.schedule.ordering import Ordering
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Target(ABC):
             return f"{name}_kernel"
         return name
 
-    def propose(self, loop: Op, plan: Plan, ordering: Ordering, options: Options) -> LoopSchedule:
+    def propose(self, loop: Op, plan: Plan, ordering: AliasAnalysis, options: Options) -> LoopSchedule:
         return policy.propose(loop, plan, ordering)
 
     def within_registers(self, code: Code, limit: int) -> Code | None:

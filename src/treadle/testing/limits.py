@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.runtime import driver
-from treadle.runtime.arrays import element_type
+from treadle.runtime.launch.arrays import element_type
 
 
 def get_dram_gbps(device: Any = None) -> float:

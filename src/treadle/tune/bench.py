@@ -10,10 +10,12 @@ from random import Random
 from typing import Any
 
 from treadle.errors import TreadleError
-from treadle.regions import reachable_regions
-from treadle.runtime import accesses, arguments, targets, trials
+from treadle.runtime import targets
 from treadle.runtime.compiled import CompiledKernel, Launch
-from treadle.runtime.snapshots import CannotRestore, snapshot_of, storage_as_tensor
+from treadle.runtime.launch import accesses, arguments
+from treadle.runtime.tuning import trials
+from treadle.runtime.tuning.snapshots import CannotRestore, snapshot_of, storage_as_tensor
+from treadle.support.regions import reachable_regions
 
 NO_ROOM = "there is no memory for copies of what it writes"
 _POISON = 0xFF  # every float type reads this as a NaN

@@ -7,7 +7,7 @@ from itertools import combinations, zip_longest
 from random import Random
 from typing import NamedTuple
 
-from treadle.outline import Pin, Pinned, PinnedLoop, Setting
+from treadle.abi.summary import Pin, Pinned, PinnedLoop, Setting
 
 _SWITCHES = ("roles", "tma", "persistent", "overlap", "turns", "prefetch", "frugal")
 _DEPTHS, _BLOCKS = range(1, 9), range(5)

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from random import Random
 
-from treadle.binary import Binary
+from treadle.abi.binary import Binary
+from treadle.abi.summary import Pinned
 from treadle.errors import TreadleError
-from treadle.outline import Pinned
-from treadle.runtime import knobs, workers
+from treadle.runtime import knobs
+from treadle.runtime.cache import workers
 from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.schedules import schedule_of, with_schedule
 from treadle.runtime.specialization import Specialization

@@ -12,8 +12,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from treadle import schedule_file
+from treadle.abi.summary import Pinned
 from treadle.errors import TreadleError
-from treadle.outline import Pinned
 from treadle.runtime.autotuner import is_tuning
 from treadle.runtime.compiled import CompiledKernel, Launch
 from treadle.runtime.schedules import schedule_of

@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from treadle.binary import Binary
+from treadle.abi.binary import Binary
+from treadle.abi.contract import TensorMap
+from treadle.abi.options import Options
 from treadle.errors import OutOfResources
-from treadle.launching import TensorMap
-from treadle.options import Options
 from treadle.runtime.errors import DriverError
 
 AFTER_A_FORK = "a GPU that was in use before a fork cannot be used after it: start processes with the method 'spawn'"

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_uint32, c_uint64, c_void_p
 from functools import partial
 
-from treadle.binary import Binary
-from treadle.launching import TensorMap
-from treadle.options import Options
+from treadle.abi.binary import Binary
+from treadle.abi.contract import TensorMap
+from treadle.abi.options import Options
 from treadle.runtime.drivers.base import AFTER_A_FORK, Device, Driver, Geometry
 from treadle.runtime.errors import DriverError
 from treadle.targets.nvidia import assembler

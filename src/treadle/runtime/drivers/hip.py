@@ -10,11 +10,11 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from treadle.binary import Binary
-from treadle.options import Options
+from treadle.abi.binary import Binary
+from treadle.abi.options import Options
 from treadle.runtime.drivers.base import Device, Driver, Geometry
 from treadle.runtime.errors import DriverError
-from treadle.targets.amd.assembler import assemble
+from treadle.targets.amd.object.assembler import assemble
 
 # Numbers from hip_runtime_api.h.
 _DEVICE_ATTRIBUTES = {

@@ -16,7 +16,7 @@ from treadle.simulator.warp import Run, Warp
 
 # The wave's queues. The first is counted by vmcnt. The other two share lgkmcnt, and scalar loads return in any order.
 VECTOR_MEMORY, LDS, SCALAR_MEMORY = "memory access", "LDS access", "scalar load"
-_MOST_OUTSTANDING = {VECTOR_MEMORY: 63, LDS: 15}  # a full counter holds the wave back, and LLVM relies on that
+_MAX_OUTSTANDING = {VECTOR_MEMORY: 63, LDS: 15}  # a full counter holds the wave back, and LLVM relies on that
 _WRITE_BACK = "the last write-back"
 FP16_OVERFLOW = 1 << 23  # of MODE: narrowing conversions saturate
 _MODE_BITS = 0xF | FP16_OVERFLOW  # those that are simulated; the lowest four are the rounding directions
@@ -42,8 +42,8 @@ def issue(
             raise SimulationError("in flight", message, [timeline.site(earlier, "written")])
     chosen.issue(Operation(stamp or chosen.stamp(), deliver, writes=results))
     chosen.commit()
-    if name in _MOST_OUTSTANDING and len(chosen.pending) > _MOST_OUTSTANDING[name]:
-        chosen.wait(_MOST_OUTSTANDING[name])
+    if name in _MAX_OUTSTANDING and len(chosen.pending) > _MAX_OUTSTANDING[name]:
+        chosen.wait(_MAX_OUTSTANDING[name])
 
 
 @decodes("s_waitcnt")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treadle.launching import TensorMap
+from treadle.abi.contract import TensorMap
 from treadle.simulator.amdgcn.accesses import PER_LANE
 from treadle.simulator.amdgcn.registers import EXEC, LANE, LANES, VGPRS, WORD, bits_of
 from treadle.simulator.amdgcn.syntax import Module
@@ -31,7 +31,7 @@ class Dispatch:
         if module.chip not in _LDS_BYTES:
             raise SimulationError("undefined", f"the simulator does not know the chip `{module.chip}`")
         self.descriptor, self.chip = module.descriptors[name], module.chip
-        self.static_lds, self.scratch_bytes, self.most_threads = (
+        self.static_lds, self.scratch_bytes, self.max_threads = (
             int(facts[fact])
             for fact in ("group_segment_fixed_size", "private_segment_fixed_size", "max_flat_workgroup_size")
         )
@@ -85,10 +85,8 @@ class Dispatch:
     def _begin(self, launch: Launch) -> None:
         """Refuse what HIP would, and fill in the packet and the hidden arguments."""
         lds, threads = self.static_lds + launch.shared_bytes, (launch.threads, 1, 1)
-        if launch.threads > self.most_threads:
-            raise SimulationError(
-                "undefined", f"{launch.threads} threads are more than the entry's {self.most_threads}"
-            )
+        if launch.threads > self.max_threads:
+            raise SimulationError("undefined", f"{launch.threads} threads are more than the entry's {self.max_threads}")
         if lds > _LDS_BYTES[self.chip]:
             raise SimulationError("undefined", f"{lds} bytes of LDS are more than {self.chip} has")
         hidden = {"hidden_grid_dims": 3, "hidden_dynamic_lds_size": launch.shared_bytes}

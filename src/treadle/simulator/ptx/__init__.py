@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from functools import cache, partial
 
-from treadle.launching import TensorMap
+from treadle.abi.contract import TensorMap
 from treadle.simulator.code import Instruction, Kernel, Machine
 from treadle.simulator.decoding import Unknown, refusing
 from treadle.simulator.faults import SimulationError, Site

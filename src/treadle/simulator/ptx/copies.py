@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from treadle.launching import TensorMap
+from treadle.abi.contract import TensorMap
 from treadle.simulator.barriers import PhaseBarrier
 from treadle.simulator.clocks import ASYNC, Agent
 from treadle.simulator.code import Array, Mask

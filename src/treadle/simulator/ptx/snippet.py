@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from treadle.binary import Binary
-from treadle.regions import Region
+from treadle.abi.binary import Binary
 from treadle.simulator import simulate
 from treadle.simulator.code import Array
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.symbols import LANES, storage
 from treadle.simulator.ptx.syntax import width
+from treadle.support.regions import Region
 
 REGISTER_TYPES = {"b": "pred", "c": "b8", "h": "b16", "r": "b32", "f": "b32", "l": "b64", "d": "b64"}
 

@@ -7,11 +7,11 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from treadle.regions import Region
 from treadle.simulator.code import Array
 from treadle.simulator.memory import host_buffer
 from treadle.simulator.ptx.syntax import Function, Module, Variable, literal_bits, width
 from treadle.simulator.warp import Warp
+from treadle.support.regions import Region
 
 LANES = 32
 RESERVED_SHARED = 1024  # the system keeps the start of shared memory for itself

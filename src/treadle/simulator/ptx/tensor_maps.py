@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from treadle.launching import TensorMap
+from treadle.abi.contract import TensorMap
 from treadle.simulator.code import Array
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.memory import GlobalMemory

@@ -15,13 +15,13 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from treadle.targets.amd.chips import LANES, SIMDS
-from treadle.targets.amd.loops import innermost_loops
-from treadle.targets.amd.offsets import barriers_before
+from treadle.hardware.amd import LANES, SIMDS
+from treadle.targets.amd.listing.loops import innermost_loops
+from treadle.targets.amd.listing.offsets import barriers_before
 from treadle.targets.amd.timing import TIMINGS, Timing, parse_mfma
 
 WARM_UP, MEASURED = 2, 4  # trips
-_MOST_OUTSTANDING = {"vmcnt": 63, "lgkmcnt": 15}
+_MAX_OUTSTANDING = {"vmcnt": 63, "lgkmcnt": 15}
 _TRANSCENDENTAL = re.compile(r"v_(exp|log|rcp|rsq|sqrt|sin|cos)_")
 _MEMORY = re.compile(r"(buffer|global|flat|scratch)_(load|store|atomic)")
 
@@ -136,7 +136,7 @@ def _step(text: str, timing: Timing, sharers: int) -> _Step:
     issue = timing.issue
 
     def memory(counter: str, pipe: str, issue: int, transfer: int, latency: int) -> _Step:
-        room = ((counter, _MOST_OUTSTANDING[counter] - 1),)
+        room = ((counter, _MAX_OUTSTANDING[counter] - 1),)
         return _Step(issue, ((f"{pipe} port", issue),), counter, pipe, transfer * sharers, latency, room)
 
     if opcode.startswith("v_mfma"):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from treadle.abi.options import Options
 from treadle.errors import TreadleError
-from treadle.options import Options
 
 HINTS = ("auto", "none", "local-prefetch", "attention", "small-gemm")
 _SYNONYMS = {"memory-bound-attention": "attention", "": "none"}

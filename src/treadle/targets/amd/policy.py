@@ -6,18 +6,18 @@ a write follows the last read of the tile before it. The barriers between them c
 
 from __future__ import annotations
 
+from treadle.analysis.aliasing import AliasAnalysis
 from treadle.ir import Effect, Op, effect_of
 from treadle.layout.rules import registers_of
 from treadle.schedule.checker import IllegalSchedule, check
 from treadle.schedule.lookahead import obstacle_to_loading_early
 from treadle.schedule.loop import Cluster, LoopSchedule
-from treadle.schedule.ordering import Ordering
 
 _DOTS = 4  # their stage; what stays empty before it is cut off
-_MOST_PREFETCHED_REGISTERS = 32  # for loads that do not pass through the LDS
+_MAX_PREFETCHED_REGISTERS = 32  # for loads that do not pass through the LDS
 
 
-def propose(loop: Op, ordering: Ordering, overlap: bool) -> LoopSchedule:
+def propose(loop: Op, ordering: AliasAnalysis, overlap: bool) -> LoopSchedule:
     if loop.attrs["recipe"] != "attention":
         return _Proposal(loop, ordering).one_half()
     if overlap and (skewed := _Proposal(loop, ordering)).can_skew():
@@ -33,7 +33,7 @@ def propose(loop: Op, ordering: Ordering, overlap: bool) -> LoopSchedule:
 
 
 class _Proposal:
-    def __init__(self, loop: Op, ordering: Ordering) -> None:
+    def __init__(self, loop: Op, ordering: AliasAnalysis) -> None:
         self.schedule = schedule = LoopSchedule(loop)
         self.dots = [op for op in schedule.ops if op.opcode == "dot"]
         loads = [op for op in schedule.ops if op.opcode == "load" and loop.attrs["pipelined"]]
@@ -63,7 +63,7 @@ class _Proposal:
         self.schedule.insert_dependencies(load, stage, cluster, through_carried=True, if_earlier=True)
 
     def _finish(self, stage: int, main: Cluster) -> LoopSchedule:
-        schedule, budget = self.schedule, _MOST_PREFETCHED_REGISTERS
+        schedule, budget = self.schedule, _MAX_PREFETCHED_REGISTERS
         for op in schedule.ops:
             schedule.insert_if_absent(op, stage, main)
         schedule.insert_all_dependencies()

@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from treadle.analysis.queries import Flow, is_arithmetic, is_innermost_loop, users_in
 from treadle.ir import Block, Builder, Effect, Function, Op, Value, effect_of
-from treadle.layout.linear import Layout, axis_bits, log2
+from treadle.ir.layouts import Layout, axis_bits, log2
+from treadle.layout import banks as lds
+from treadle.layout.mfma import MfmaPlan, feeding_dots
+from treadle.layout.movement import stays_in_thread
 from treadle.layout.rules import operand_layout, registers_of
-from treadle.layout.transfer import stays_in_thread
 from treadle.passes.dead_code import remove_dead_code
-from treadle.passes.queries import Flow, is_arithmetic, is_innermost_loop, users_in
 from treadle.schedule.kernel import Plan
-from treadle.targets.amd import lds
-from treadle.targets.amd.dots import MfmaPlan, feeding_dots
 
 _FOR_ADDRESSES = 40  # registers, with those that the fragments of two iterations overlap by
 

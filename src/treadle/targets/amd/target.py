@@ -5,27 +5,29 @@ from __future__ import annotations
 import re
 from typing import ClassVar
 
+from treadle.abi.options import Options
+from treadle.analysis.aliasing import AliasAnalysis
 from treadle.errors import CompilationError
+from treadle.hardware import amd as chips
 from treadle.ir import Block, Function, Op
+from treadle.layout.mfma import refine_dots
 from treadle.lower.context import Handler
 from treadle.lower.kernel import lower_kernel
 from treadle.memory.buffers import Buffers
-from treadle.options import Options
 from treadle.schedule.kernel import KernelSchedule, Plan
 from treadle.schedule.loop import LoopSchedule
-from treadle.schedule.ordering import Ordering
-from treadle.targets.amd import chips, hazards, library, llvm, policy
-from treadle.targets.amd.builder import BUFFER_REACH, AmdBuilder
-from treadle.targets.amd.context import AmdLowering
-from treadle.targets.amd.dots import refine_dots
-from treadle.targets.amd.emitter import with_true_paths
-from treadle.targets.amd.handlers import HANDLERS
+from treadle.targets.amd import policy
+from treadle.targets.amd.codegen import hazards, library, llvm
+from treadle.targets.amd.codegen.builder import BUFFER_REACH, AmdBuilder
+from treadle.targets.amd.codegen.context import AmdLowering
+from treadle.targets.amd.codegen.emitter import with_true_paths
+from treadle.targets.amd.codegen.handlers import HANDLERS
+from treadle.targets.amd.codegen.inline import with_texts
+from treadle.targets.amd.codegen.printer import Printer
 from treadle.targets.amd.hints import HINTS, check_options, parse_hints
-from treadle.targets.amd.inline import with_texts
-from treadle.targets.amd.linker import as_linked, link
-from treadle.targets.amd.ordering import order_instructions
-from treadle.targets.amd.printer import Printer
-from treadle.targets.amd.readback import read_back
+from treadle.targets.amd.object.linker import as_linked, link
+from treadle.targets.amd.ordering.blocks import order_instructions
+from treadle.targets.amd.ordering.readback import read_back
 from treadle.targets.amd.staging import Stager
 from treadle.targets.amd.timing import TIMINGS
 from treadle.targets.base import Budget, Code, Target
@@ -65,10 +67,10 @@ class AmdTarget(Target):
         refine_dots(function, self.options.kpack)
 
     def before_scheduling(self, function: Function, plan: Plan) -> None:
-        registers = min(self.registers, chips.MOST_VECTOR_REGISTERS)
+        registers = min(self.registers, chips.MAX_VECTOR_REGISTERS)
         Stager(function, plan, self.hints, self.timing.lds_banks, registers).run()
 
-    def propose(self, loop: Op, plan: Plan, ordering: Ordering, options: Options) -> LoopSchedule:
+    def propose(self, loop: Op, plan: Plan, ordering: AliasAnalysis, options: Options) -> LoopSchedule:
         if "recipe" in loop.attrs:
             return policy.propose(loop, ordering, plan.overlap)
         return super().propose(loop, plan, ordering, options)
@@ -98,7 +100,7 @@ class AmdTarget(Target):
     def _with_fewest_spills(self, threads: Function, builder: AmdBuilder, attributes: list[str]) -> Code:
         """MFMAs work in ordinary registers where 256 of those are enough, which saves moves."""
         code = self._assemble(threads, builder, [*attributes, '"amdgpu-agpr-alloc"="0"'])
-        if code.spills and self.registers > chips.MOST_VECTOR_REGISTERS:
+        if code.spills and self.registers > chips.MAX_VECTOR_REGISTERS:
             return min(code, self._assemble(threads, builder, attributes), key=lambda code: code.spills)
         return code
 
@@ -127,7 +129,7 @@ class AmdTarget(Target):
     def _attributes(self, threads: Function, warps: int, buffers: Buffers) -> list[str]:
         """LLVM cannot see the dynamic LDS, so it is told how many waves that leaves room for."""
         shared = max((b.offset + b.bytes for b in buffers.all()), default=1)
-        most = min(-(-(self.machine.shared_per_processor // shared) * warps // chips.SIMDS), chips.MOST_WAVES)
+        most = min(-(-(self.machine.shared_per_sm // shared) * warps // chips.SIMDS), chips.MAX_WAVES)
         knows_grid = any(op.opcode == "num_programs" for op in threads.walk())
         return [
             "nounwind", "convergent", '"uniform-work-group-size"="true"',

@@ -6,18 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.binary import TensorMapRecipe
+from treadle.abi.binary import TensorMapRecipe
+from treadle.abi.options import Options
+from treadle.analysis.queries import behind
 from treadle.errors import CompilationError, TreadleError
+from treadle.hardware.machine import Machine, MatrixInstruction
 from treadle.ir import DType, Value
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i32, u32, u64
-from treadle.layout.transfer import Transfer
+from treadle.layout.movement import Transfer
 from treadle.lower.arithmetic import portable
 from treadle.lower.builder import split_constant
 from treadle.lower.context import Lowering
-from treadle.machine import Machine, MatrixInstruction
 from treadle.memory.buffers import Buffers
-from treadle.options import Options
-from treadle.passes.queries import behind
 from treadle.schedule.kernel import KernelSchedule
 from treadle.targets.base import Budget
 from treadle.targets.nvidia import libdevice, subnormals

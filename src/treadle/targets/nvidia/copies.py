@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
-from treadle.binary import TensorMapRecipe
+from treadle.abi.binary import TensorMapRecipe
 from treadle.ir import Op, Shape, Value
+from treadle.ir.box import Box
+from treadle.ir.layouts import Layout, SharedLayout, axis_bits, coalesced, coordinates, log2, span
 from treadle.ir.types import i1, u32, u64
-from treadle.layout.linear import Layout, SharedLayout, axis_bits, coalesced, coordinates, log2, span
-from treadle.layout.transfer import without
+from treadle.layout.movement import without
 from treadle.lower import shared
 from treadle.lower.accesses import vectors
 from treadle.lower.builder import split_constant
 from treadle.lower.context import Handler, Point
-from treadle.passes.box import Box
 from treadle.schedule.boxes import LONGEST_SIDE, Pieces
 from treadle.targets.nvidia import caching
 from treadle.targets.nvidia.context import PtxLowering, register_list

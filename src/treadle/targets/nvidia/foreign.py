@@ -7,9 +7,9 @@ from functools import partial
 
 from treadle.errors import CompilationError
 from treadle.ir import DType, Op, Value
+from treadle.ir.layouts import Layout
 from treadle.ir.types import f64, i1, integer, u32, u64
 from treadle.language.foreign import elements_per_register, operand_constraints
-from treadle.layout.linear import Layout
 from treadle.lower.context import Handler, thread_type
 from treadle.lower.elementwise import all_hold, define_from_packs, in_packs
 from treadle.targets.nvidia.context import PtxLowering

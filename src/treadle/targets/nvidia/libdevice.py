@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.abi.options import ExternLibrary
 from treadle.errors import TreadleError
-from treadle.options import ExternLibrary
 from treadle.targets.nvidia import nvvm
 from treadle.targets.nvidia.assembler import LIBDEVICE, LIBNVVM, installed
 

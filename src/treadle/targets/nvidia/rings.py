@@ -7,7 +7,7 @@ computing warps as they release it. Each end of a ring keeps a cursor: a slot, a
 from __future__ import annotations
 
 from treadle.ir import Op, Value
-from treadle.layout.linear import log2
+from treadle.ir.layouts import log2
 from treadle.lower.context import Handler
 from treadle.memory.buffers import BARRIER_BYTES
 from treadle.schedule.kernel import Ring
@@ -69,7 +69,7 @@ def initialise(lowering: PtxLowering) -> None:
                     builder.effect(f"mbarrier.init.shared.b64 [$0], {role.warps};", barrier)
 
     builder.branch(builder.apply("eq", lowering.thread, 0), set_up)
-    fences = ("shared",) if lowering.machine.copy_engine else ()
+    fences = ("shared",) if lowering.machine.has_tma else ()
     builder.op("sync", role=-1, threads=schedule.warps * lowering.machine.lanes, fences=fences)
     for ring in schedule.rings:
         for end in ("push", "wait"):

@@ -14,8 +14,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from treadle.analysis.queries import users_in
 from treadle.ir import Function, Op
-from treadle.passes.queries import users_in
 
 _FROM_LIBDEVICE = {
     "exp2": "ex2.approx", "sqrt": "sqrt.approx", "rsqrt": "rsqrt.approx", "__nv_sqrtf": "sqrt.approx",

@@ -7,19 +7,19 @@ import re
 from dataclasses import replace
 from typing import ClassVar
 
+from treadle.abi.options import Options
 from treadle.errors import CompilationError, PTXASError, TreadleError
+from treadle.hardware.nvidia import architecture_of, machine_of, own_architecture
 from treadle.ir import Block, Function
 from treadle.lower.context import Handler
 from treadle.lower.kernel import COMMON_HANDLERS, lower_kernel
 from treadle.memory.buffers import SWIZZLE_PERIOD, Buffers
-from treadle.options import Options
 from treadle.passes.dead_code import remove_dead_code
 from treadle.schedule.grid import GRID_PARAMETERS
 from treadle.schedule.kernel import KernelSchedule
 from treadle.targets.base import Budget, Code, Target
 from treadle.targets.nvidia import assembler, copies, foreign, libdevice, rings, subnormals, wgmma
 from treadle.targets.nvidia.builder import PtxBuilder
-from treadle.targets.nvidia.chips import architecture_of, machine_of, own_architecture
 from treadle.targets.nvidia.context import SHARED_SYMBOL, PtxLowering
 from treadle.targets.nvidia.printer import Printer, fold_offsets
 
@@ -42,7 +42,7 @@ class _KernelLowering(PtxLowering):
             )
         if schedule.turns and role is schedule.roles[0]:  # the last group lets the first one begin
             builder.branch(
-                builder.apply("ge", self.warp, role.warps - self.machine.group), lambda: wgmma.give_turn(self)
+                builder.apply("ge", self.warp, role.warps - self.machine.warpgroup), lambda: wgmma.give_turn(self)
             )
 
     def end_role(self) -> None:
@@ -54,7 +54,7 @@ class _KernelLowering(PtxLowering):
             if any(getattr(owner, "opcode", "") == "copy_out" for owner in self.buffers.of):
                 builder.effect("cp.async.bulk.wait_group.read 0;")
             if schedule.turns:
-                builder.branch(builder.apply("lt", self.warp, self.machine.group), lambda: wgmma.take_turn(self))
+                builder.branch(builder.apply("lt", self.warp, self.machine.warpgroup), lambda: wgmma.take_turn(self))
 
 
 class NvidiaTarget(Target):

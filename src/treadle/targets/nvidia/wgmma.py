@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from treadle.ir import Op, Value
+from treadle.ir.layouts import SharedLayout, apply, log2, span
 from treadle.ir.types import f32, u32
 from treadle.layout.dots import DotPlan
-from treadle.layout.linear import SharedLayout, apply, log2, span
 from treadle.lower.context import Handler
 from treadle.targets.nvidia.context import PtxLowering, operand_type, register_list
 
@@ -95,7 +95,7 @@ def _wait(lowering: PtxLowering, op: Op) -> None:
 
 def _turn_barrier(lowering: PtxLowering, ahead: int) -> Value:
     """Each group of warps has a barrier, at which it waits for the group before it."""
-    builder, groups = lowering.builder, lowering.role.warps // lowering.machine.group
+    builder, groups = lowering.builder, lowering.role.warps // lowering.machine.warpgroup
     group = builder.apply("add", builder.apply("shr", lowering.warp, 2), ahead)
     return builder.apply("add", builder.apply("and", group, groups - 1), _FIRST_TURN_BARRIER)
 

@@ -1,0 +1,1 @@
+"""Facts about a function. Nothing here changes one, or judges what pays."""

@@ -1,0 +1,1 @@
+"""What the compiler knows of each chip: its limits, memories and engines."""

@@ -1,0 +1,60 @@
+"""AMD's chips, and their matrix instructions."""
+
+from __future__ import annotations
+
+from treadle.hardware.machine import Bit, Fragment, Machine, MatrixInstruction
+from treadle.ir import DType
+from treadle.ir.layouts import log2
+from treadle.ir.types import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, f64, i8, i32
+
+LANES = 64
+SIMDS, MAX_WAVES = 4, 8  # of a compute unit, and on each of those
+REGISTERS_PER_SIMD, MAX_VECTOR_REGISTERS = 512, 256  # for each lane; the rest of a wave's can only accumulate
+OWN_FP8 = {"gfx90a": (), "gfx942": (e4m3fnuz, e5m2fnuz), "gfx950": (e4m3, e5m2)}
+
+# The inputs, the result, K at a side of 16, and how LLVM's intrinsic ends. The best comes first.
+_Row = tuple[tuple[DType, ...], DType, int, str]
+_HALVES: list[_Row] = [((f16,), f32, 16, "f16"), ((bf16,), f32, 16, "bf16.1k")]
+_WIDE: list[_Row] = [((f32,), f32, 4, "f32"), ((f64,), f64, 4, "f64")]
+_MFMAS: dict[str, list[_Row]] = {
+    "gfx90a": [*_HALVES, ((i8,), i32, 16, "i8"), *_WIDE],
+    "gfx942": [*_HALVES, ((i8,), i32, 32, ".i8"), (OWN_FP8["gfx942"], f32, 32, ""), ((f32,), f32, 8, ".xf32"), *_WIDE],
+    "gfx950": [
+        ((f16,), f32, 32, ".f16"), ((bf16,), f32, 32, ".bf16"), *_HALVES, ((i8,), i32, 64, ".i8"),
+        ((i8,), i32, 32, ".i8"), (OWN_FP8["gfx950"], f32, 32, ""), *_WIDE,
+    ],
+}  # fmt: skip
+
+
+def _bits(axis: str, positions: range | tuple[int, ...]) -> tuple[Bit, ...]:
+    return tuple((axis, position) for position in positions)
+
+
+def _mfma(row: _Row, side: int) -> MatrixInstruction:
+    """We have it compute the transposed product, from b and a, so that a lane's results are adjacent along n.
+
+    They are then in the layout of the next dot's a, and can be stored as vectors.
+    """
+    # Safe because each of these is tested in the simulator (test_each_type_has_its_mfma), where Triton's code for it
+    # gives exact products too (benchmarks/amd_triton_dots.py).
+    inputs, result, k, ending = row
+    k = k * 16 // side
+    own, across = log2(k * side // LANES), range(log2(side))
+    a, b = (Fragment(_bits("k", range(own)), _bits(axis, across) + _bits("k", range(own, log2(k)))) for axis in "mn")
+    registers, lanes = ((2, 3), (0, 1)) if result is f64 else ((0, 1), (2, 3)) if side == 16 else ((0, 1, 3, 4), (2,))
+    c = Fragment(_bits("n", registers), _bits("m", across) + _bits("n", lanes))
+    name = f"mfma.{result}.{side}x{side}x{k}{ending}"
+    return MatrixInstruction(name, inputs, result, side, side, k, a, b, c, rounds_inputs=ending == ".xf32")
+
+
+def machine_of(chip: str, side: int = 16) -> Machine:
+    """`side` is the preferred m and n of an MFMA: 16 or 32."""
+    rows = _MFMAS[chip]
+    instructions = [_mfma(row, side) for row in rows if side == 32 and row[1] is not f64]
+    shared = (160 if chip == "gfx950" else 64) * 1024
+    return Machine(
+        name=chip, lanes=LANES, shared_per_block=shared, shared_per_sm=shared,
+        registers_per_sm=SIMDS * LANES * REGISTERS_PER_SIMD, max_registers=REGISTERS_PER_SIMD,
+        matrix_instructions=(*instructions, *(_mfma(row, 16) for row in rows)),
+        packed_dots=((f16, f32, 2), (i8, i32, 4), *[(bf16, f32, 2)] * (chip == "gfx950")),
+    )  # fmt: skip

@@ -1,0 +1,93 @@
+"""Lays a dot's operand out in the LDS, so that neither its writes nor its reads meet in a bank."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import combinations, takewhile
+
+from treadle.analysis.accesses import VECTOR_BYTES
+from treadle.ir import Shape
+from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, axis_bits, coalesced, log2, rank
+
+_BANK_BYTES, _DOUBLE_WORD = 4, 8
+# The lanes that the LDS serves together are a subspace: mostly neighbours, but for reads of 16 bytes, by the number
+# of banks, those that these span. With 32 banks, lanes 0 to 3 go with lanes 20 to 23.
+_WIDE_READ_PHASE = {32: (1, 2, 20), 64: (1, 2, 12, 20)}
+
+
+def phase(width: int, banks: int, writes: bool) -> Columns:
+    """A basis of the lanes that access the LDS together, when each moves `width` bytes."""
+    if width == VECTOR_BYTES and not writes:
+        return _WIDE_READ_PHASE[banks]
+    return tuple(1 << bit for bit in range(log2(banks * _BANK_BYTES // max(width, _BANK_BYTES))))
+
+
+def loading_layout(shape: Shape, axis: int, vector: int, size: int, reader: Layout) -> Layout:
+    """A layout for loading a tile of `size`-byte elements, `vector` at a time along `axis`, that `reader` will need.
+
+    If the reader's vectors run across that axis, each thread takes a small block, and transposes it as it writes.
+    Whole words are better read one by one than moved between registers.
+    """
+    plain = coalesced(shape, axis, vector, 1 << len(reader.lanes), 1 << len(reader.warps))
+    along, held = axis_bits(shape)[axis], len(plain.registers)
+    across = tuple(takewhile(lambda bit: bit not in along, reader.registers[: log2(VECTOR_BYTES // size)]))
+    if not across or not held or size >= _BANK_BYTES:
+        return plain
+    least = log2(max(_DOUBLE_WORD // size, 1))
+    own = min(log2(vector), len(along), held, max(held - min(len(across), least), least))
+    taken = (*along[:own], *across[: held - own])
+    rest = [bit for bit in (*plain.registers[: log2(vector)], *plain.threads, *plain.registers) if bit not in taken]
+    rest = sorted(dict.fromkeys(rest), key=lambda bit: bit not in along)
+    lanes, threads = len(plain.lanes), len(plain.threads)
+    return Layout((*taken, *rest[threads:]), tuple(rest[:lanes]), tuple(rest[lanes:threads]))
+
+
+def _extended(basis: Iterable[int], candidates: Iterable[int], length: int) -> list[int]:
+    """`basis`, and those of `candidates` that add to its span, up to `length` vectors."""
+    found = list(basis)
+    for vector in candidates:
+        if len(found) < length and rank((*found, vector)) > len(found):
+            found.append(vector)
+    return found
+
+
+def conflict_free(writer: Layout, reader: Layout, count: int, size: int, banks: int) -> SharedLayout:
+    """For a tile of 2**`count` elements of `size` bytes.
+
+    The low offsets go to a vector that both sides hold. What is left of the tile's index space has two subspaces, the
+    elements of one phase on each side. Elements may share a bank if they differ by a vector of a third, which meets
+    neither of those; it gets the high offsets.
+    """
+    bits = [1 << bit for bit in range(count)]
+    wanted = reader.registers[: log2(VECTOR_BYTES // size)]
+    row = list(takewhile(writer.registers.__contains__, wanted))
+    if size << len(row) < _BANK_BYTES:  # then the writer scatters
+        row = list(wanted)
+    width, low = size << len(row), min(log2(banks * _BANK_BYTES // size), count)
+    row = _extended(row, (*reader.registers, *bits), log2(max(_BANK_BYTES // size, 1)))
+
+    def one_phase(side: Layout) -> list[int]:
+        """The elements that `side` accesses together, filled up to as many as the banks hold."""
+        lanes = (apply(side.lanes, lane) for lane in phase(width, banks, side is writer))
+        return _extended(row, (*lanes, *bits), low)
+
+    written, read = one_phase(writer), one_phase(reader)
+    # Single bits of registers come first, since they become an instruction's constant offset.
+    single = sorted(bits, key=lambda bit: (bit not in reader.registers, bit not in writer.registers))
+    high: list[int] = []
+    for vector in (*single, *(a ^ b for a, b in combinations(single, 2))):
+        if all(rank((*side, *high, vector)) > low + len(high) for side in (written, read)):
+            high.append(vector)
+    return SharedLayout(tuple(size * offset for offset in _inverse([*written, *high])))
+
+
+def _inverse(columns: list[int]) -> list[int]:
+    """Of a square matrix over GF(2), by Gauss and Jordan's elimination."""
+    pairs = [[column, 1 << position] for position, column in enumerate(columns)]
+    for bit in range(len(pairs)):
+        pivot = next(at for at in range(bit, len(pairs)) if pairs[at][0] >> bit & 1)
+        pairs[bit], pairs[pivot] = pairs[pivot], pairs[bit]
+        for at, pair in enumerate(pairs):
+            if at != bit and pair[0] >> bit & 1:
+                pair[:] = pair[0] ^ pairs[bit][0], pair[1] ^ pairs[bit][1]
+    return [image for _, image in pairs]

@@ -1,0 +1,137 @@
+"""Plans how a tile moves between registers and shared memory, and from one layout to another."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from treadle.hardware.machine import Machine
+from treadle.ir.layouts import Columns, Layout, SharedLayout, log2, rank, union
+
+BANK_ROW = 128  # bytes that shared memory serves at once
+_WARP_SCRATCH, _BLOCK_SCRATCH = 2048, 32768
+
+
+class Transfer(NamedTuple):
+    """One instruction moves the registers that differ in `vector`, lowest first.
+
+    As a `matrix` move, each four bytes of them are a thread's part of one 8x8 matrix, and the lanes give the
+    addresses of rows: `rows` has the index bit for each bit of the lane number.
+    """
+
+    vector: Columns
+    cost: int  # passes through the banks, plus instructions, for one warp
+    matrix: bool = False
+    transposed: bool = False
+    rows: Columns = ()
+
+
+def _conflicts(offsets: list[int], granule: int) -> int:
+    """How many passes it takes when the lanes of one phase, which access `granule` bytes each, are at these offsets."""
+    words = [offset & -max(granule, 4) for offset in offsets]
+    return 1 << rank(words) - rank(word % BANK_ROW for word in words)
+
+
+@cache
+def plan_transfer(layout: Layout, shared: SharedLayout, size: int, matrices: bool) -> Transfer:
+    """The cheapest way to move elements of `size` bytes. `matrices` says whether matrix moves exist."""
+    at = {bit: shared.offset(bit) for bit in (*layout.registers, *layout.threads)}
+    by_offset = {offset: bit for bit, offset in at.items()}
+
+    def adjacent(bits: Columns, first: int = size) -> bool:
+        """Whether `bits`, and no others, count through the low offsets."""
+        low = (first << len(bits)) - 1
+        in_order = all(at[bit] == first << position for position, bit in enumerate(bits))
+        return in_order and not any(offset & low for bit, offset in at.items() if bit not in bits)
+
+    vector: Columns = ()
+    while (width := size << len(vector)) < 16 and by_offset.get(width) in layout.registers:
+        if not adjacent((*vector, by_offset[width])):
+            break
+        vector = (*vector, by_offset[width])
+    phase = log2(BANK_ROW // max(width, 4))
+    passes = _conflicts([at[bit] for bit in layout.lanes[:phase]], width) << len(layout.lanes[phase:])
+    best = Transfer(vector, (passes + 1) << len(layout.registers) - len(vector))
+    if not matrices or size > 4:
+        return best
+    word = tuple(by_offset.get(size << position, 0) for position in range(log2(4 // size)))
+    options = []
+    if all(bit in layout.registers for bit in word) and adjacent(word + layout.lanes[:2]):
+        options.append((word, layout.lanes[2:], False))
+    if size == 2 and layout.registers and adjacent(layout.lanes[2:]):
+        options.append((layout.registers[:1], layout.registers[:1] + layout.lanes[:2], True))
+    for word, rows, transposed in options:
+        more = tuple(bit for bit in layout.registers if bit not in word)[:2]
+        passes = _conflicts([at[bit] for bit in rows], 16) << len(more)
+        cost = (passes + 1) << len(layout.registers) - len(word) - len(more)
+        if cost < best.cost:
+            best = Transfer(word + more, cost, True, transposed, rows + more)
+    return best
+
+
+def stays_in_thread(source: Layout, target: Layout) -> bool:
+    """Whether every thread already holds what it needs, and at most has to select among its registers."""
+    pairs = zip(source.threads, target.threads, strict=True)
+    return all(old == new or (not old and new in source.registers) for old, new in pairs)
+
+
+class Conversion(NamedTuple):
+    """Each round writes a part of the tile to scratch memory, and reads it back in the other layout."""
+
+    shared: SharedLayout
+    rounds: Columns  # the index bits that tell the rounds apart
+    within_warps: bool  # then each warp has its own scratch, and only waits for itself
+    round_bytes: int
+    scratch_bytes: int
+
+
+def without(layout: Layout, bits: Columns) -> Layout:
+    return layout.mapped(lambda bit: 0 if bit in bits else bit)
+
+
+@cache
+def plan_conversion(source: Layout, target: Layout, size: int, machine: Machine, frugal: bool) -> Conversion:
+    """A `frugal` plan takes as many rounds as it can, to save memory."""
+    count = log2(union((*source.registers, *source.threads)) + 1)
+    # Warps that hold copies would each need scratch for theirs.
+    within_warps = source.warps == target.warps and (all(source.warps) or not frugal)
+    fixed = tuple(filter(None, source.warps)) if within_warps else ()
+    common = sorted(set(source.registers) & set(target.registers))
+    limit = 0 if frugal else _WARP_SCRATCH if within_warps else _BLOCK_SCRATCH
+    rounds: Columns = ()
+    while common and size << count - len(fixed) - len(rounds) > limit and size << len(common) > (4 if frugal else 8):
+        rounds += (common.pop(),)
+    writer, reader = without(source, fixed + rounds), without(target, fixed + rounds)
+    bits = [1 << bit for bit in range(count) if 1 << bit not in fixed + rounds]
+
+    def cost(shared: SharedLayout) -> int:
+        store = plan_transfer(writer, shared, size, machine.matrix_stores)
+        return store.cost + plan_transfer(reader, shared, size, machine.matrix_loads).cost
+
+    per_vector, per_word = log2(16 // size), log2(max(4 // size, 1))
+    rows = [tuple(common[:length]) for length in range(per_vector, -1, -1)]
+    for side in (reader, writer):  # what a vector access, a matrix move and a transposing one would like adjacent
+        rows += [(*common, *(bit for bit in side.registers if bit not in common))[:per_vector]]
+        rows += [side.registers[:per_word] + side.lanes[:2], side.lanes[2:]]
+    usable = (row for row in dict.fromkeys(rows) if all(row) and size << len(row) <= 16)
+    shared = min((_spread_over_banks(count, bits, row, (writer, reader), size) for row in usable), key=cost)
+    round_bytes = size << len(bits)
+    copies = 1 << len(source.warps) if within_warps else 1
+    return Conversion(shared, rounds, within_warps, round_bytes, round_bytes * copies)
+
+
+def _spread_over_banks(count: int, bits: list[int], row: Columns, sides: tuple[Layout, ...], size: int) -> SharedLayout:
+    """Put `row` in the lowest offsets, and give the bits that vary within one access different banks on each side."""
+    banks = log2(BANK_ROW // size) - len(row)
+    varying = []
+    for side in sides:
+        pair = side.registers[:1] if row and row == side.lanes[2:] else ()
+        varying.append([bit for bit in (*pair, *side.lanes) if bit and bit not in row][:banks])
+    written, read = varying
+    order = list(dict.fromkeys([*row, *written, *read, *bits]))
+    offsets = {bit: size << position for position, bit in enumerate(order)}
+    unused = [offsets[bit] for bit in order[len(row) :] if offsets[bit] < BANK_ROW and bit not in read]
+    for bit in read:
+        if offsets[bit] >= BANK_ROW and unused:
+            offsets[bit] ^= unused.pop(0)
+    return SharedLayout(tuple(offsets.get(1 << bit, 0) for bit in range(count)))

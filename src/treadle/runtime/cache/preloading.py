@@ -1,0 +1,118 @@
+"""A variant's description as JSON, from which `JITFunction.preload` compiles it again, in any process.
+
+It holds what the launch knew of its arguments, and not the compiler's conclusions, so it outlives an edit of the
+kernel. Reading it imports nothing and runs nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections import defaultdict
+from functools import reduce
+from typing import Any, NamedTuple
+
+import treadle.language as tl
+from treadle.compiler import Widths
+from treadle.errors import TreadleError
+from treadle.frontend import KernelSource
+from treadle.runtime.launch.arguments import Constant, Descriptor, Group, Kind, spelling_of
+from treadle.runtime.launch.arrays import type_spelled
+from treadle.runtime.specialization import Example, Specialization
+
+FORMAT = "treadle 1"
+
+
+class PreloadError(TreadleError, RuntimeError):
+    """Specialisation data does not describe a variant of this kernel."""
+
+
+class Description(NamedTuple):
+    kinds: list[Kind]
+    options: dict[str, Any]
+    example: Example
+    cautious: bool
+
+
+def describe(source: KernelSource, specialization: Specialization, widths: Widths, cautious: bool) -> str:
+    options = {name: value for name, value in vars(specialization.options).items() if name != "schedule"}
+    divisors, values, grid = specialization.examples[widths]
+    return json.dumps({
+        "format": FORMAT, "name": _name_of(source), "kinds": [_encoded(kind) for kind in specialization.kinds],
+        "options": options, "divisors": divisors, "lengths": list((values or {}).items()), "grid": grid,
+        "cautious": cautious,
+    })  # fmt: skip
+
+
+def read(source: KernelSource, text: str) -> Description:
+    try:
+        data = json.loads(text)
+        if data["name"] != _name_of(source):
+            raise PreloadError(f"Specialization data is for {data['name']}, and not for {_name_of(source)}")
+        if data["format"] != FORMAT or len(data["kinds"]) != len(source.arg_names):
+            raise ValueError
+        kinds, lengths = [_decoded(kind) for kind in data["kinds"]], defaultdict(int, data["lengths"])
+        example = Example(data["divisors"], lengths if lengths or data.get("grid") else None, data.get("grid"))
+        return Description(kinds, data["options"], example, data["cautious"])
+    except (ValueError, TypeError, KeyError):
+        raise PreloadError(f"this is not what treadle's compile hooks give for {source.__name__}") from None
+
+
+def _name_of(named: Any) -> str:
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _encoded(value: Any) -> Any:
+    """A kind, or a constant's value. Whatever JSON has no type for becomes a list that starts with a tag."""
+    match value:
+        case Constant():
+            return ["constant", _encoded(value.value)]
+        case Group():
+            return ["group", _encoded(value.items), _encoded(value.named)]
+        case Descriptor():
+            return ["descriptor", *map(_encoded, value)]
+        case tl.constexpr():
+            return ["constexpr", _encoded(value.value)]
+        case tl.dtype():
+            return ["type", spelling_of(value)]
+        case KernelSource() | type():
+            return ["global", value.__module__, value.__qualname__]
+        case tuple() if hasattr(value, "_fields"):
+            return ["named tuple", _encoded(type(value)), *map(_encoded, value)]
+        case tuple() | list():
+            return ["tuple" if isinstance(value, tuple) else "list", *map(_encoded, value)]
+    return value if type(value) in (bool, int, float, str, type(None)) else ["other", type(value).__name__]
+
+
+def _decoded(data: Any) -> Any:
+    if not isinstance(data, list):
+        return data
+    match [data[0], *map(_decoded, data[1:])]:
+        case ["constant", value]:
+            return Constant(value)
+        case ["group", items, named]:
+            return Group(items, named)
+        case ["descriptor", *fields]:
+            return Descriptor(*fields)
+        case ["constexpr", value]:
+            return tl.constexpr(value)
+        case ["type", str(spelling)] if dtype := type_spelled(spelling):
+            return dtype
+        case ["global", str(module), str(name)]:
+            return _global(module, name)
+        case ["named tuple", named, *items] if hasattr(named, "_fields"):
+            return tuple.__new__(named, items)
+        case ["tuple", *items]:
+            return tuple(items)
+        case ["list", *items]:
+            return items
+        case ["other", name]:
+            raise PreloadError(f"a kernel that takes a constant of type {name} cannot be preloaded")
+    raise ValueError
+
+
+def _global(module: str, name: str) -> Any:
+    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+    if isinstance(found, KernelSource) or (isinstance(found, type) and issubclass(found, tuple)):
+        return found
+    raise PreloadError(f"{module}.{name} is not a `jit` function or a tuple's class in an imported module")

@@ -1,0 +1,1 @@
+"""From a call's arguments, grid and options to a launch."""

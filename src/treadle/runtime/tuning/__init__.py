@@ -1,0 +1,1 @@
+"""What `autotune` is made of."""

@@ -1,0 +1,1 @@
+"""What every layer may use: numbers as NumPy holds them, host memory, and files."""

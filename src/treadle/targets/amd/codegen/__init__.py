@@ -1,0 +1,1 @@
+"""From a scheduled kernel to LLVM IR, and through LLVM to AMDGCN."""

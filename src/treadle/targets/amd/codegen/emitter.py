@@ -1,0 +1,129 @@
+"""Writes the lines of an LLVM function, and keeps track of which vector each scalar of the thread IR is a part of."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from collections.abc import Sequence
+from functools import cache
+
+from treadle.ir import Span, Value
+from treadle.ir.types import f32, f64
+from treadle.lower.builder import bit_pattern
+from treadle.targets.amd.codegen.instructions import type_of
+
+_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
+_HOLE = re.compile(r"\{(=?)([^{}]+)\}")
+
+
+@cache
+def bits_of(type: str) -> int:
+    if vector := re.fullmatch(r"<(\d+) x (\w+)>", type):
+        return int(vector[1]) * bits_of(vector[2])
+    return _FLOAT_BITS.get(type) or int(type[1:])
+
+
+def vector_of(values: Sequence[Value]) -> str:
+    element = type_of(values[0].dtype)
+    return f"<{len(values)} x {element}>" if len(values) > 1 else element
+
+
+def literal(value: Value) -> str:
+    if value.dtype in (f32, f64):
+        return f"0x{struct.unpack('<Q', struct.pack('<d', value.constant))[0]:016X}"
+    pattern = bit_pattern(value.constant, value.dtype)
+    return {"f16": f"0xH{pattern:04X}", "bf16": f"0xR{pattern:04X}"}.get(value.dtype.name, str(pattern))
+
+
+def quoted(text: str) -> str:
+    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in os.fsencode(text))
+    return f'"{"".join(plain)}"'
+
+
+def _printable(path: str) -> str:
+    """LLVM copies a path into its comments as it is. A line break or a byte that is no UTF-8 goes as an escape."""
+
+    def spelled(character: str) -> str:
+        if character.isprintable() and character != "\\":
+            return character
+        return "".join(f"\\{byte:03o}" for byte in os.fsencode(character))
+
+    return "".join(map(spelled, path))
+
+
+def with_true_paths(assembly: str) -> str:
+    """In a `.file` line, LLVM doubles the backslash of such an escape. With one, it stands for the path's own byte."""
+    return re.sub(r"(?m)^\t\.file\t.*", lambda line: line[0].replace("\\\\", "\\"), assembly)
+
+
+class Emitter:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.names: dict[Value, str] = {}
+        self.wholes: dict[tuple[Value, ...], tuple[str, str]] = {}  # the type and the name of what they were parts of
+        self.metadata: dict[str, str] = {}
+        self.count, self.label, self.location = 0, "entry", ""
+
+    def node(self, text: str) -> str:
+        return self.metadata.setdefault(text, f"!{len(self.metadata)}")
+
+    def file(self, span: Span) -> str:
+        return self.node(f'!DIFile(filename: {quoted(_printable(span.file))}, directory: "")')
+
+    def fresh(self, stem: str = "%v") -> str:
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def do(self, text: str) -> None:
+        self.lines.append(f"  {text}{self.location}")
+
+    def let(self, text: str) -> str:
+        name = self.fresh()
+        self.do(f"{name} = {text}")
+        return name
+
+    def start(self, label: str) -> None:
+        self.label = label
+        self.lines.append(f"{label}:")
+
+    def name(self, value: Value) -> str:
+        return self.names.get(value) or literal(value)
+
+    def typed(self, value: Value) -> str:
+        return f"{type_of(value.dtype)} {self.name(value)}"
+
+    def converted(self, name: str, given: str, wanted: str) -> str:
+        return name if given == wanted else self.let(f"bitcast {given} {name} to {wanted}")
+
+    def gather(self, values: Sequence[Value], type: str) -> str:
+        """`values` side by side, as one of `type`."""
+        if whole := self.wholes.get(tuple(values)):
+            return self.converted(whole[1], whole[0], type)
+        vector, element = vector_of(values), type_of(values[0].dtype)
+        name = self.name(values[0]) if len(values) == 1 else "poison"
+        for index, value in enumerate(values if len(values) > 1 else ()):
+            name = self.let(f"insertelement {vector} {name}, {element} {self.name(value)}, i32 {index}")
+        return self.converted(name, vector, type)
+
+    def scatter(self, name: str, type: str, values: Sequence[Value]) -> None:
+        """Define `values` as the parts of `name`."""
+        vector = vector_of(values)
+        parts = self.converted(name, type, vector)
+        if len(values) == 1:
+            self.names[values[0]] = parts
+            return
+        self.wholes[tuple(values)] = type, name
+        for index, value in enumerate(values):
+            self.names[value] = self.let(f"extractelement {vector} {parts}, i32 {index}")
+
+    def filled(self, text: str, operands: Sequence[Value]) -> str:
+        rest = list(operands)
+
+        def fill(hole: re.Match[str]) -> str:
+            bare, type = hole.groups()
+            count = bits_of(type) // rest[0].dtype.bits
+            name, rest[:] = self.gather(rest[:count], type), rest[count:]
+            return name if bare else f"{type} {name}"
+
+        return _HOLE.sub(fill, text)

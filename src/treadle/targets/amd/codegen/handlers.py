@@ -1,0 +1,76 @@
+"""The ops that CDNA lowers in its own way."""
+
+from __future__ import annotations
+
+from treadle.errors import CompilationError
+from treadle.ir import Op
+from treadle.lower.context import Handler
+from treadle.lower.elementwise import all_hold
+from treadle.lower.kernel import COMMON_HANDLERS
+from treadle.targets.amd.codegen.context import AmdLowering
+from treadle.targets.amd.codegen.inline import lower_inline_assembly
+from treadle.targets.amd.codegen.instructions import call
+
+
+def _for(lowering: AmdLowering, op: Op) -> None:
+    COMMON_HANDLERS["for"](lowering, op)
+    loop = next(made for made in reversed(lowering.builder.block.ops) if made.opcode == "for")
+    loop.attrs["recipe"] = op.attrs.get("recipe", "none")
+
+
+def _labelled(lowering: AmdLowering, op: Op) -> None:
+    """Lower `op` as usual, and tell the recipes which dot or operand its instructions belong to."""
+    ops = lowering.builder.block.ops
+    start = len(ops)
+    COMMON_HANDLERS[op.opcode](lowering, op)
+    for made in ops[start:]:
+        if "mfma" in made.attrs:
+            made.attrs["dot"] = op.attrs.get("level", 0), start
+        elif made.opcode in ("load_global", "store_shared", "load_shared"):
+            made.attrs.update({key: op.attrs[key] for key in ("operand", "prefetch") if key in op.attrs})
+
+
+def _access(lowering: AmdLowering, op: Op) -> None:
+    """Only offsets from one parameter stay near it. A pointer that was made of integers may lead anywhere."""
+    # Safe because `roots` proves the pointer's origin at compile time
+    # (test_a_pointer_made_of_integers_reaches_other_memory).
+    flow = lowering.buffers.flow
+    roots = flow.roots(op.operands[0]) or frozenset()
+    lowering.builder.base = flow.params[min(roots)] if len(roots) == 1 else None
+    _labelled(lowering, op)
+
+
+def _directive(lowering: AmdLowering, op: Op) -> None:
+    lowering.builder.op("directive", **op.attrs)
+
+
+def _from_shared(lowering: AmdLowering, op: Op) -> None:
+    view, *prefetched = op.operands
+    # Even if it came round a loop, its address is a constant. Safe because `behind` gives every buffer that it can be.
+    if len(buffers := lowering.buffers.behind(view)) == 1:
+        lowering.scalars[view] = lowering.builder.index(buffers.pop().offset)
+    _labelled(lowering, op)
+    # Safe because both reads are of one view, in one layout, and the checker keeps the next write after both.
+    for early in prefetched:  # the reads that this leaves unused are removed as dead code
+        tile = lowering.tiles[early]
+        lowering.tiles[op.result].update({at: value for at, value in tile.items() if not at & op.attrs["rest"]})
+
+
+def _assert(lowering: AmdLowering, op: Op) -> None:
+    builder = lowering.builder
+
+    def trap() -> None:
+        builder.op("native_effect", [], [], text=call("void", "trap"))
+
+    builder.branch(builder.negation(all_hold(lowering, op)), trap, rare=(True, False))
+
+
+def _print(lowering: AmdLowering, op: Op) -> None:
+    raise CompilationError("a kernel cannot print on AMD's GPUs: run it with the target cpu to see its output", op.span)
+
+
+HANDLERS: dict[str, Handler] = COMMON_HANDLERS | {
+    "dot": _labelled, "to_shared": _labelled, "load": _access, "store": _access,
+    "for": _for, "from_shared": _from_shared, "inline_asm": lower_inline_assembly, "assert": _assert,
+    "print": _print, "directive": _directive,
+}  # fmt: skip

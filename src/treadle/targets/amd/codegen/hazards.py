@@ -1,0 +1,141 @@
+"""The waits between instructions that the hardware needs, and that LLVM 22 does not insert.
+
+**Different MFMAs that share an accumulator.** The matrix core hands it straight on only to an MFMA of the same kind. In
+
+    v_mfma_f32_16x16x32_f16 v[0:3], v[4:7], v[8:11], v[0:3]
+    v_mfma_f32_16x16x16_f16 v[0:3], v[12:13], v[14:15], v[0:3]
+
+the second would read old sums: it has to come as late as if its registers only overlapped the first one's
+(llvm/llvm-project, pull request 218363). Which registers are shared, and how far apart the two end up, is known only
+in the final assembly. So that is searched, and a kernel that has such a pair is compiled again with waits.
+
+**Inline assembly.** LLVM does not see the author's instructions, nor the author those around them. Such a kernel is
+assembled from its text, so the waits go straight into that.
+
+Safe because all other wait states are LLVM's, as they are in Triton. It looks back only 19 of them (pull request
+222040), and no MFMA in `chips.py` needs more.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+
+from treadle.analysis.queries import blocks_in
+from treadle.ir import Function, Op, Value
+from treadle.targets.amd.listing.blocks import BasicBlock, basic_blocks, parts_of, registers_in
+from treadle.targets.amd.timing import Timing
+
+_CYCLES_PER_WAIT_STATE = 4
+# In wait states.
+_BEYOND_PASSES = 2  # the most that any of the chips needs between MFMAs, after the first one's passes
+_AFTER_ANY_MFMA = 20  # until other instructions may touch its sums
+_AFTER_VECTOR_ALU = 2  # until an instruction that works across lanes may read its result
+_LONGEST_NOP = 8
+_ACROSS_LANES = re.compile(r"v_mfma|v_read\w*lane|v_permlane|.*(_dpp|quad_perm|row_|wave_)")
+
+_Conflict = Callable[[str, int], bool]  # of an instruction and its line
+
+
+def nop_operands(wait_states: int) -> list[int]:
+    """Of the `s_nop`s that take so long."""
+    return [min(left, _LONGEST_NOP) - 1 for left in range(wait_states, 0, -_LONGEST_NOP)]
+
+
+def _between_mfmas(first: str, timing: Timing) -> int:
+    return timing.mfma_cycles(first) // _CYCLES_PER_WAIT_STATE + _BEYOND_PASSES
+
+
+def _too_soon(start: BasicBlock, position: int, wait_states: int, conflicts: _Conflict) -> Iterator[tuple[int, int]]:
+    """On each path from this instruction, the first that conflicts too soon: its line, and the wait states it lacks."""
+    paths = [(start, position + 1, wait_states)]
+    while paths:
+        block, index, left = paths.pop()
+        if index == len(block.instructions):
+            paths += [(successor, 0, left) for successor in block.successors]
+        elif conflicts(text := block.instructions[index], block.lines[index]):
+            yield block.lines[index], left
+        else:
+            nop = re.fullmatch(r"s_nop (\d+)", text)
+            left -= int(nop[1]) + 1 if nop else 1
+            if left > 0:
+                paths.append((block, index + 1, left))
+
+
+def _instructions(assembly: str) -> Iterator[tuple[BasicBlock, int, str]]:
+    for block in basic_blocks(assembly):
+        for position, text in enumerate(block.instructions):
+            yield block, position, text
+
+
+def reads_sums_too_soon(assembly: str, timing: Timing) -> bool:
+    """Whether, on any path, an MFMA takes the accumulator of another kind of MFMA before that is written."""
+    assembly = re.sub(r"(?s);;#ASMSTART.*?;;#ASMEND", "", assembly)
+    if len(set(re.findall(r"v_mfma\w+", assembly))) < 2:
+        return False
+    return any(
+        any(_too_soon(block, position, _between_mfmas(text, timing), _takes_sums_of(text)))
+        for block, position, text in _instructions(assembly)
+        if text.startswith("v_mfma")
+    )
+
+
+def _takes_sums_of(mfma: str) -> _Conflict:
+    writer, (sums, *_) = parts_of(mfma)
+
+    def conflicts(text: str, _: int) -> bool:
+        opcode, operands = parts_of(text)
+        return opcode.startswith("v_mfma") and opcode != writer and operands[3] == sums
+
+    return conflicts
+
+
+def wait_before_chains(threads: Function, timing: Timing) -> None:
+    """Delay each MFMA whose accumulator may come from another kind, for as long as the slowest kind needs."""
+    wait_states = max(_between_mfmas(op.attrs["mfma"], timing) for op in threads.walk() if "mfma" in op.attrs)
+    for block in list(blocks_in(threads.body)):
+        ops = []
+        for op in block.ops:
+            sums = op.operands[len(op.operands) - len(op.results) :]
+            if "mfma" in op.attrs and not all(_is_ready_for(op, value) for value in sums):
+                wait = Op("native_effect", sums, [value.type for value in sums], {"wait": wait_states}, span=op.span)
+                op.operands[-len(sums) :] = wait.results
+                ops.append(wait)
+            ops.append(op)
+        block.ops = ops
+
+
+def _is_ready_for(mfma: Op, value: Value) -> bool:
+    return value.constant is not None or (value.op is not None and value.op.attrs.get("mfma") == mfma.attrs["mfma"])
+
+
+def with_waits_around_statements(assembly: str) -> str:
+    """`assembly` with the `s_nop`s that inline assembly and its neighbours need between them."""
+    lines, inline, inside = assembly.split("\n"), set(), False
+    for number, line in enumerate(lines, 1):
+        inside = line.strip() == ";;#ASMSTART" or (inside and line.strip() != ";;#ASMEND")
+        if inside:
+            inline.add(number)
+    waits: dict[int, int] = {}
+    for block, position, text in _instructions(assembly):
+        if text.startswith("v_") and " " in text:
+            wait_states = _AFTER_ANY_MFMA if text.startswith("v_mfma") else _AFTER_VECTOR_ALU
+            conflicts = _needs_result_of(text, block.lines[position], inline)
+            for number, missing in _too_soon(block, position, wait_states, conflicts):
+                waits[number] = max(waits.get(number, 0), missing)
+    for number, missing in waits.items():
+        lines[number - 1] = "".join(f"\ts_nop {operand}\n" for operand in nop_operands(missing)) + lines[number - 1]
+    return "\n".join(lines)
+
+
+def _needs_result_of(writer: str, writer_line: int, inline: set[int]) -> _Conflict:
+    """Among instructions of the other author. An MFMA is busy with the sums that it reads, too."""
+    operands, is_mfma = parts_of(writer)[1], writer.startswith("v_mfma")
+    busy = set(registers_in(f"{operands[0]} {operands[-1]}" if is_mfma else operands[0]))
+
+    def conflicts(text: str, line: int) -> bool:
+        if (line in inline) == (writer_line in inline) or not (is_mfma or _ACROSS_LANES.match(text)):
+            return False
+        return not busy.isdisjoint(registers_in(text))
+
+    return conflicts

@@ -1,0 +1,1 @@
+"""Reads finished AMDGCN: its blocks, its loops and the barriers before them."""

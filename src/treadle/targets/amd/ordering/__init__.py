@@ -1,0 +1,1 @@
+"""Instruction groups, the recipes that fill them, and their solver."""

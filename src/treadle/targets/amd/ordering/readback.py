@@ -1,0 +1,63 @@
+"""Reads the final assembly back, and sets the order that it has beside the one that was asked for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.ir import Decision
+from treadle.targets.amd.listing.loops import innermost_loops
+from treadle.targets.amd.ordering.blocks import Request
+from treadle.targets.amd.ordering.groups import DS_READ, DS_WRITE, MFMA, TRANS, VMEM_READ, VMEM_WRITE, describe
+
+_PATTERNS = {
+    MFMA: "v_mfma", DS_READ: "ds_read", DS_WRITE: "ds_(write|add)", VMEM_READ: "(buffer|global)_load",
+    VMEM_WRITE: "(buffer|global)_(store|atomic)", TRANS: "v_(exp|log|sqrt|rsq)_f32",
+}  # fmt: skip
+_SPILL = re.compile(r"buffer_\w+ \S+ off, s\[0:3\]")  # on gfx90a, which has no instructions for scratch memory
+
+
+def class_of(instruction: str) -> int:
+    kinds = (kind for kind, pattern in _PATTERNS.items() if re.match(pattern, instruction))
+    return 0 if _SPILL.match(instruction) else next(kinds, 0)
+
+
+class Outcome(NamedTuple):
+    request: Request
+    achieved: list[int] | None  # None for code that is no innermost loop of the assembly
+
+    @property
+    def in_place(self) -> int:
+        """How many instructions stand at a position for which their class was asked."""
+        return sum(asked == found for asked, found in zip(self.request.asked, self.achieved or (), strict=False))
+
+    @property
+    def summary(self) -> str:
+        if self.achieved is None or not self.request.asked:
+            return f"{self.request.recipe}: pinned, but not read back"
+        total = max(len(self.request.asked), len(self.achieved))
+        return f"{self.request.recipe}: {self.in_place} of {total} in place ({100 * self.in_place // total}%)"
+
+    def decision(self) -> Decision:
+        request = self.request
+        reason = f"asked: {describe(request.asked)}" if request.asked else "it names no class that can be counted"
+        if request.asked and self.achieved not in (None, request.asked):
+            reason += f"; achieved: {describe(self.achieved or ())}"
+        advice = f"dependences or full groups stood in the way, at a cost of {request.cost}" if request.cost else ""
+        return Decision(request.span, "order", self.summary, reason, advice)
+
+    def __str__(self) -> str:
+        lines = [f"{self.request.span}: {self.summary}", f"  asked:    {describe(self.request.asked)}"]
+        return "\n".join(lines + [f"  achieved: {describe(self.achieved or ())}"] * (self.achieved is not None))
+
+
+def read_back(assembly: str, requests: Sequence[Request]) -> list[Outcome]:
+    labels = {name: label for label, name in re.findall(r"^(\.LBB\w+):\s*; %(\w+)$", assembly, re.MULTILINE)}
+    loops = {loop.label: loop.instructions for loop in innermost_loops(assembly)} if requests else {}
+    outcomes = []
+    for request in requests:
+        instructions = loops.get(labels.get(request.label, "?"))
+        kinds = [kind for kind in map(class_of, instructions or ()) if kind & request.classes]
+        outcomes.append(Outcome(request, None if instructions is None else kinds))
+    return outcomes
