@@ -14,7 +14,7 @@ from pathlib import Path
 
 from amd_beside_triton import HUGE, LARGE, SQUARE, compiled, figures
 
-from treadle.targets.amd.hints import HINTS
+from treadle.abi.hints import HINTS
 from treadle.targets.amd.ordering import groups, recipes, solver
 from treadle.targets.amd.timing import TIMINGS
 

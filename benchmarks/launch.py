@@ -48,7 +48,7 @@ def main():
         ours, theirs = launches("treadle", folder), launches("triton", folder)
         print(f"{torch.cuda.get_device_name():24}{'treadle':>8}{'Triton':>8}{'ratio':>7}{'tensor maps':>13}")
         for name in ours:
-            maps, _ = len(ours[name]().binary.tensor_maps), theirs[name]()
+            maps, _ = len(ours[name]().binary.contract.tensor_maps), theirs[name]()
             rounds = [(microseconds(ours[name]), microseconds(theirs[name])) for _ in range(15)]
             own, other = map(statistics.median, zip(*rounds, strict=True))
             print(f"{name:24}{own:8.1f}{other:8.1f}{own / other:7.2f}{maps:13}")

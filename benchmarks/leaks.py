@@ -44,7 +44,7 @@ def main(count=1_000_000, device="cuda"):
         return kernel
 
     warm, rounds = count // 100, count // 4  # bounded caches fill while it warms up
-    maps = len(launch(range(warm)).binary.tensor_maps)
+    maps = len(launch(range(warm)).binary.contract.tensor_maps)
     before, start = held(), time.perf_counter()
     launch(range(warm, warm + rounds))
     host, gpu, blocks = (now - then for now, then in zip(held(), before, strict=True))

@@ -7,7 +7,7 @@ import time
 import treadle
 import treadle.language as tl
 from treadle.abi.options import Options
-from treadle.compiler import Program
+from treadle.compiler import PreparedKernel
 from treadle.frontend import Backend, build_function
 from treadle.ir.types import f16, i32, pointer_to
 
@@ -42,7 +42,7 @@ def main(target="sm90"):
     ):  # fmt: skip
         own, others = time.process_time(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
         types = {"x": pointer_to(f16), "out": pointer_to(f16), "n": i32, "UNROLL": unroll, "BLOCK": block}
-        program = Program(build_function(kernel, types, Options(), Backend()), Options())
+        program = PreparedKernel(build_function(kernel, types, Options(), Backend()), Options())
         binary = program.compile(target, program.variants([16, 16, 16]).choose())
         own, others = time.process_time() - own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - others
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024

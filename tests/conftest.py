@@ -11,6 +11,7 @@ from treadle.runtime import drivers
 
 sys.path.insert(0, str(Path(__file__).parent))  # for the modules that several folders of tests share
 treadle.install()
+os.environ.setdefault("TREADLE_VERIFY", "1")  # the IR is checked after every pass
 
 
 @pytest.fixture(scope="session", autouse=True)

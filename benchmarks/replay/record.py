@@ -58,24 +58,34 @@ def remember(module, name, folder, clock):
     setattr(module, name, remembered)
 
 
+def without_guards(kernel):
+    """The variant that asks nothing of a launch's arguments. Older commits have only that fallback."""
+    if not hasattr(kernel, "fallback"):
+        return kernel._careful()
+    from treadle.abi.contract import guards_on
+
+    return kernel.fallback(guards_on([at for at, name in enumerate(kernel.binary.parameters) if name[0] == "*"]))
+
+
 def describe(launch, target, change):
     """The assembly, and all that a launch takes from the compiler."""
     os.environ["TREADLE_TARGET"] = target
     keywords = launch.keywords | ({"without": change} if change in MECHANISMS else {})
     try:
         kernel = launch.kernel.run(*launch.arguments, grid=None, warmup=True, **keywords)
-        binary = (kernel._careful() if change == "fallback" else kernel).binary
+        binary = (without_guards(kernel) if change == "fallback" else kernel).binary
     except treadle.TreadleError as error:
         return f"refused: {type(error).__name__}"
+    contract = getattr(binary, "contract", binary)  # older commits have its fields in the binary
     launch_fields = {
         "threads": binary.threads,
         "shared bytes": binary.shared_bytes,
         "registers": binary.registers,
         "spills": binary.spills,
-        "resident blocks": binary.resident_blocks,
-        "disjoint": sorted(binary.disjoint),
-        "reach": sorted(binary.reach),
-        "tensor maps": [(m.base, m.extents, m.strides, m.box, m.swizzle_bytes) for m in binary.tensor_maps],
+        "resident blocks": contract.resident_blocks,
+        "disjoint": sorted(contract.disjoint),
+        "reach": sorted(contract.reach),
+        "tensor maps": [(m.base, m.extents, m.strides, m.box, m.swizzle_bytes) for m in contract.tensor_maps],
     }
     header = "".join(f"{name}: {value}\n" for name, value in launch_fields.items())
     return header + _PATH.sub("", binary.assembly)

@@ -42,7 +42,12 @@ def recorded(checkout, part, flags):
 
 
 def differences(old, new):
-    return [name for name in old | new if old.get(name) != new.get(name)]
+    """An assertion keeps the path of its source file as bytes, and that is another in each run."""
+
+    def without_paths(texts, name):
+        return re.sub(r"(\.b8 text_\d+)\[\d+\] = \{47,.*", r"\1", texts.get(name, ""))
+
+    return [name for name in old | new if without_paths(old, name) != without_paths(new, name)]
 
 
 def save(name, old, new):

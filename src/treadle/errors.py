@@ -83,6 +83,10 @@ class UnsupportedLanguageConstruct(CompilationError):
     """A kernel uses Python that is no part of the tile language."""
 
 
+class AssemblerRefusal(CompilationError):
+    """ptxas or LLVM does not take a kernel's code."""
+
+
 class InterpreterError(SourceError):
     """A kernel cannot be run on the CPU."""
 

@@ -10,6 +10,7 @@ import pytest
 import treadle
 import treadle.language as tl
 from treadle.errors import CompilationError, TreadleError
+from treadle.ir.parser import parse_function
 from treadle.simulator import SimulationError
 from treadle.targets.amd.codegen import llvm
 from treadle.targets.amd.listing.loops import innermost_loops
@@ -178,7 +179,9 @@ def test_wrong_options_list_the_right_ones(options, message):
 
 
 def test_kpack_sets_the_k_that_a_lane_holds_side_by_side():
-    layouts = [re.search(r"<1 2 (\d+).* = from_shared", multiplied(kpack=n).asm["scheduled"])[1] for n in (1, 2)]
+    functions = [parse_function(multiplied(kpack=n).asm["scheduled"]) for n in (1, 2)]
+    reads = [next(op for op in function.walk() if op.opcode == "from_shared") for function in functions]
+    layouts = [str(read.result.layout.registers[2]) for read in reads]
     assert layouts == ["16", "4"]
 
 

@@ -4,14 +4,16 @@ import numpy as np
 
 import treadle.language as tl
 from treadle.abi.options import Options
-from treadle.compiler import Program
-from treadle.compiler.pipeline import Compilation
+from treadle.compiler import PreparedKernel, pipeline
 from treadle.frontend import Backend, build_function
 from treadle.interpreter import interpret
-from treadle.ir import types, verify
+from treadle.ir import types
+from treadle.passes.manager import run_passes
+from treadle.planner.depth import choose_depth
+from treadle.planner.problem import Problem
+from treadle.planner.strategy import Strategy
 from treadle.simulator import simulate
 from treadle.support.regions import Region
-from treadle.targets import target_named
 
 _DTYPES = {"float32": types.f32, "float16": types.f16, "int32": types.i32, "int8": types.i8}
 
@@ -37,16 +39,20 @@ class Built:
         self.arguments, self.options = arguments, Options(**keywords)
         typed = dict(zip(kernel.arg_names, kinds, strict=False)) | constants
         self.source = build_function(kernel, typed, self.options, Backend("cuda", 90, 32, "ieee"))
-        self.program = Program(self.source, self.options)
-        verify(self.program.function)
+        self.program = PreparedKernel(self.source, self.options)
         numbers = [16 if isinstance(a, np.ndarray) else a for a in arguments]
         self.widths = self.program.variants([min(n & -n, 16) or 16 for n in numbers]).choose(numbers, (64, 64, 64))
 
-    def compilation(self, target="sm90"):
-        function = self.program.specialised(self.widths)
-        compilation = Compilation(function, target_named(target), self.options, cautious=False)
-        verify(compilation.function)
-        return compilation
+    def builder(self, target="sm90"):
+        return self.program.compilation(target, self.widths).builder()
+
+    def scheduled(self, target="sm90", **strategy):
+        """The kernel after the scheduling passes, under the plan for one strategy. Nothing is lowered."""
+        builder = self.builder(target)
+        plan = choose_depth(Problem(builder.facts, self.options, builder), Strategy(**strategy)).plan
+        scheduling = builder.restructured(plan)
+        run_passes(scheduling.function, pipeline.pipelining(scheduling))
+        return scheduling
 
     def binary(self, target="sm90"):
         return self.program.compile(target, self.widths)

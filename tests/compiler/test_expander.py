@@ -8,11 +8,11 @@ from building import Built, aligned, normal
 
 import treadle
 import treadle.language as tl
+from treadle.abi.contract import disjoint, guards_on
 from treadle.analysis.aliasing import AliasAnalysis
-from treadle.ir import verify
-from treadle.schedule import policy
+from treadle.passes.naming import number_ops
+from treadle.planner.loops import policy
 from treadle.schedule.checker import IllegalSchedule, check
-from treadle.schedule.kernel import Plan
 from treadle.schedule.loop import LoopSchedule
 
 
@@ -87,10 +87,10 @@ def wandering(seed):
     """A policy that takes a random walk from the default one, through legal schedules."""
     chance = random.Random(seed)
 
-    def propose(loop, plan, ordering, default=policy.propose):
-        schedule = default(loop, plan, ordering)
+    def propose(loop, strategy, aliasing, default=policy._proposed):
+        schedule = default(loop, strategy, aliasing)
         for _ in range(40):
-            other = LoopSchedule.read_back(loop, schedule.serialise())
+            other = LoopSchedule(loop).read_back(schedule.serialise())
             op, move = chance.choice(other.ops), chance.randrange(3)
             if move == 0:
                 other.insert(op, other.places[op].stage, other.cluster_before(chance.choice(other.clusters)))
@@ -100,7 +100,7 @@ def wandering(seed):
                         other.insert(later, other.places[later].stage + 1, other.places[later].cluster)
             other.shrink_to_fit()
             try:
-                check(other, ordering)
+                check(other, aliasing)
             except IllegalSchedule:
                 continue
             schedule = other if other.stages <= 5 else schedule
@@ -116,12 +116,11 @@ def test_random_legal_schedules_give_the_plain_loops_bits(kernel, roles, monkeyp
     expected = [built.run(built.program.function, arguments=arguments(kernel, trips)) for trips in range(8)]
     for seed in range(roles * 100, roles * 100 + 10):
         with monkeypatch.context() as patch:
-            patch.setattr(policy, "propose", wandering(seed))
-            draft = built.compilation().fitted(Plan(depth=3, roles=roles, persistent=True, tma=True, overlap=seed % 2))
-        verify(draft.function)
-        deepest = max(deepest, *(schedule.stages for _, schedule in draft.schedule.loops))
+            patch.setattr(policy, "_proposed", wandering(seed))
+            scheduling = built.scheduled(depth=3, producer=roles, persistent=True, tma=True, overlap=seed % 2)
+        deepest = max(deepest, *(schedule.stages for _, schedule in scheduling.loops))
         for trips in range(8):
-            assert built.run(draft.function, arguments=arguments(kernel, trips)) == expected[trips], (seed, trips)
+            assert built.run(scheduling.function, arguments=arguments(kernel, trips)) == expected[trips], (seed, trips)
     assert deepest >= 3
 
 
@@ -132,7 +131,7 @@ def test_random_legal_schedules_have_no_race_and_change_no_bit_of_the_assembly_s
     default = built.binary()
     for seed in range(2):
         with monkeypatch.context() as patch:
-            patch.setattr(policy, "propose", wandering(seed))
+            patch.setattr(policy, "_proposed", wandering(seed))
             binary = built.binary()
         for trips in (0, 1, 2, 6):
             given = arguments(kernel, max(trips, 1))[:3] + (trips,)  # noqa: RUF005
@@ -141,6 +140,7 @@ def test_random_legal_schedules_have_no_race_and_change_no_bit_of_the_assembly_s
 
 def _staged(kernel, stage_of):
     function = Built(kernel, *arguments(kernel, 3)).program.function
+    number_ops(function)
     schedule = LoopSchedule(next(op for op in function.walk() if op.opcode == "for"))
     cluster = schedule.cluster_at_back()
     for op in schedule.ops:
@@ -151,17 +151,17 @@ def _staged(kernel, stage_of):
 def test_a_use_before_its_value_is_named():
     schedule, function = _staged(indirect, lambda op: int(op.opcode == "load" and not op.result.shape))
     with pytest.raises(IllegalSchedule, match=r"before the load at .*test_expander.py:\d+, but it uses that result"):
-        check(schedule, AliasAnalysis(function.body, apart=True))
+        check(schedule, AliasAnalysis(function.body))
 
 
 def test_a_load_may_not_pass_a_store_through_its_own_argument():
     schedule, function = _staged(recurrence, lambda op: 2 * (op.opcode == "store"))
     with pytest.raises(IllegalSchedule, match=r"the load at .* in the next iteration before the store"):
-        check(schedule, AliasAnalysis(function.body, apart=True))
+        check(schedule, AliasAnalysis(function.body))
 
 
 def test_passing_a_store_through_another_argument_asks_the_launch_to_keep_them_apart():
     schedule, function = _staged(nested, lambda op: 2 * (op.opcode == "store"))
-    assert check(schedule, AliasAnalysis(function.body, apart=True)) == {(0, 2), (1, 2)}
+    assert check(schedule, AliasAnalysis(function.body)) == {disjoint(0, 2), disjoint(1, 2)}
     with pytest.raises(IllegalSchedule):
-        check(schedule, AliasAnalysis(function.body, apart=False))
+        check(schedule, AliasAnalysis(function.body, guards_on([0, 1, 2])))

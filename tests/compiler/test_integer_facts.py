@@ -1,17 +1,20 @@
 """Each fact that the integer analysis claims, against the values themselves, in random programs that wrap freely."""
 
+import math
 import random
 
 import numpy as np
 import pytest
 
-from treadle.analysis.boxes import AffineAnalysis
+from treadle.analysis.boxes import BoxAnalysis
 from treadle.analysis.footprints import are_apart, footprint_of, meet_only_at_equal_indices
+from treadle.analysis.index_reader import NotABox
 from treadle.analysis.integers import bounds
 from treadle.analysis.integers.alignment import Alignment
 from treadle.analysis.integers.dataflow import BoundsAnalysis
+from treadle.analysis.scalars import Scalars
 from treadle.interpreter.machine import HANDLERS, Frame
-from treadle.ir import Block, Builder, Function, Value, tile
+from treadle.ir import Block, Builder, Function, Op, Value, tile
 from treadle.ir.types import i1, i8, i16, i32, i64, pointer_to, u8, u32, u64
 from treadle.support.numerics import numpy_type
 
@@ -142,7 +145,7 @@ def test_footprints_that_are_said_not_to_meet_do_not(seed):
                  for value in (first, second)]  # fmt: skip
         pointers = program.pointers([b.emit("add", start, move) for move in moves])
         function, elements = program.run()
-        footprints = [footprint_of(pointer, AffineAnalysis(function.body)) for pointer in pointers]
+        footprints = [footprint_of(pointer, Scalars(function.body)) for pointer in pointers]
         if None in footprints:
             continue
         shared = elements[pointers[0]].reshape(-1, 1) == elements[pointers[1]].reshape(1, -1)
@@ -154,3 +157,66 @@ def test_footprints_that_are_said_not_to_meet_do_not(seed):
             continue
         proofs += 1
     assert proofs > 10
+
+
+def evaluate(formula, numbers):
+    return sum(coefficient * math.prod(numbers[at] for at in positions) for coefficient, positions in formula)
+
+
+def is_exact(box, inputs):
+    """As the kernel tests it, in 64 bits."""
+
+    def wrapped(formula):
+        return i64.wrap(evaluate(formula, inputs))
+
+    margins = (wrapped(least) + sum(min(wrapped(slope), 0) for slope in slopes) for least, slopes, _ in box.conditions)
+    return all(i64.wrap(margin) >= 0 for margin in margins)
+
+
+def random_access(chance):
+    """A load of rows and columns that start anywhere, may wrap, and may be masked at either end."""
+    program = Program(chance, length=0)
+    b, (first, second, size, stride, *indices) = program.builder, program.pool
+    program.arguments[2:] = chance.choice([3, 16, 40, 2**31 - 1]), chance.choice([16, 64, 2**30])
+    places, mask = [], b.const(1, i1, SHAPE)
+    for start, index in zip((first, second), indices, strict=True):
+        computed = b.emit("xor", start.op.operands[0], b.const(0, i32))  # so that it is no parameter
+        place = b.emit("add", b.broadcast(computed, SHAPE), index)
+        if chance.random() < 0.5:
+            place = b.emit("sub", place, b.const(chance.choice([1, 40]), i32, SHAPE))
+        for opcode, bound in ("lt", size), ("ge", b.const(0, i32, SHAPE)):
+            mask = b.emit("and", mask, b.emit(opcode, place, bound)) if chance.random() < 0.4 else mask
+        places.append(b.emit(chance.choice(["rem", "min"]), place, size) if chance.random() < 0.2 else place)
+    wide = chance.choice([i32, i64])
+    rows, columns, stride = (b.cast(value, wide) for value in (*places, stride))
+    (pointer,) = program.pointers([b.emit("add", b.emit("mul", rows, stride), columns)])
+    zeros = b.const(0, i16, SHAPE)
+    function, elements = program.run()
+    load = Op("load", [pointer, mask, zeros], [zeros.type])
+    function.body.ops[-1:-1] = [load, Op("print", load.results)]
+    return program.arguments, function, load, elements
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_box_whose_conditions_hold_has_the_tiles_addresses_and_its_mask(seed):
+    chance, exact = random.Random(seed), 0
+    for _ in range(400):
+        arguments, function, load, elements = random_access(chance)
+        try:
+            box, inputs = BoxAnalysis(function.body).box(load, 1, 2)
+        except NotABox:
+            continue
+        numbers = [int(elements[value]) for value in inputs]
+        extents = [evaluate(extent, arguments) for extent in box.extents]
+        if not is_exact(box, numbers) or not all(0 < extent < 2**31 for extent in extents):
+            continue
+        exact += 1
+        corner = [i32.wrap(evaluate(start, numbers)) for start in box.coordinates]
+        strides = [2, *(evaluate(stride, arguments) for stride in box.strides)]
+        for row, column in np.ndindex(SHAPE):
+            point = [start + step for start, step in zip(corner, (column, row, 0), strict=False)]
+            inside = all(0 <= at < extent for at, extent in zip(point, extents, strict=True))
+            assert inside == elements[load.operands[1]][row, column]
+            offset = sum(at * stride for at, stride in zip(point, strides, strict=True))
+            assert not inside or arguments[box.base] + offset == elements[load.operands[0]][row, column]
+    assert exact > 40

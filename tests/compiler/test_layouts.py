@@ -11,7 +11,6 @@ from treadle.analysis.queries import nesting_in
 from treadle.ir.layouts import Layout, axis_bits, coalesced, log2, span, swizzled
 from treadle.layout.movement import plan_conversion, plan_transfer
 from treadle.layout.reduction import plan_reduction
-from treadle.schedule.kernel import Plan
 from treadle.targets import target_named
 
 
@@ -77,9 +76,8 @@ def test_no_conversion_is_left_in_a_matmul_or_attention_loop(target):
         Built(kernels.attention, *[half] * 4, single, 256, 1, D=64, CAUSAL=True, **tiles),
         Built(kernels.attention_dkdv, *[half] * 4, single, single, half, half, 256, 1, D=64, BM=32, BN=64),
     ):
-        compilation = built.compilation(target)
-        draft = compilation.fitted(Plan(depth=3))
-        assert not [op for op, around in nesting_in(draft.function.body).items() if op.opcode == "convert" and around]
+        function = built.scheduled(target, depth=3).function
+        assert not [op for op, around in nesting_in(function.body).items() if op.opcode == "convert" and around]
 
 
 @treadle.jit

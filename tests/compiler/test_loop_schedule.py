@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from treadle.abi.plan import Places
 from treadle.ir import Block, Builder, Op, Value
 from treadle.ir.types import i1, i32
 from treadle.schedule.loop import LoopSchedule
@@ -89,7 +90,7 @@ def test_order_within_an_iteration_and_within_a_step(loop):
     schedule.insert(d, 1, first)
     assert schedule.is_before(a, b) and schedule.is_before(b, d) and not schedule.is_before(d, b)
     assert schedule.final_order() == [(b, 1), (d, 1), (a, 0), (c, 1)]  # c has no place, and is not lost
-    assert "cluster -: if" in schedule.dump()
+    assert "cluster -: <if" in schedule.dump()
 
 
 def test_reading_back_keeps_empty_clusters_and_stages(loop):
@@ -97,5 +98,5 @@ def test_reading_back_keeps_empty_clusters_and_stages(loop):
     _, middle, _ = (schedule.cluster_at_back() for _ in range(3))
     schedule.insert(a, 1, middle)
     schedule.stages = 4
-    again = LoopSchedule.read_back(schedule.loop, json.loads(json.dumps(schedule.serialise())))
+    again = LoopSchedule(schedule.loop).read_back(Places(*json.loads(json.dumps(schedule.serialise()))))
     assert (again.stages, len(again.clusters), again.dump()) == (4, 3, schedule.dump())

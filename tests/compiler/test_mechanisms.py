@@ -49,7 +49,7 @@ def test_boxes_give_what_pointers_give(rows, store_all):
     )
     built = Built(product, a, b, normal(192, 64), 150, 72, 32, ROWS=rows, STORE_ALL=store_all)
     binary = built.binary()
-    assert len(binary.tensor_maps) >= 2 + (rows != "strided")
+    assert len(binary.contract.tensor_maps) >= 2 + (rows != "strided")
     if rows == "overflowing":  # which the interpreter would point out
         expected = Built(product, *built.arguments, ROWS="masked", STORE_ALL=store_all)
         assert built.run(binary, (3, 1, 1)) == expected.run(expected.program.function, (3, 1, 1))
@@ -88,7 +88,7 @@ def test_overlapping_arguments_get_a_variant_that_keeps_the_order(monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", "sm90")
     chain, double = torch.ones(5, 64, 64, dtype=torch.float16), 2 * torch.eye(64, dtype=torch.float16)
     apart = running_product[(1,)](chain, double, torch.empty_like(chain), 4)
-    assert (0, 2) in apart.binary.disjoint
+    assert (0, 2) in apart.binary.contract.disjoint
     running_product[(1,)](chain, double, chain[1:], 4)  # each iteration reads what the last one wrote
     assert chain[:, 5, 7].tolist() == [1, 2, 4, 8, 16]
 

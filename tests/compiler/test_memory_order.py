@@ -66,7 +66,7 @@ def test_where_barriers_stand(monkeypatch, body, expected):
 
 def test_a_loop_leaves_different_parameters_to_the_launch(monkeypatch):
     copying = compiled(monkeypatch, "for k in range(n):\n    tl.store(q + k * 512 + i, tl.load(p + k * 512 + i))")
-    assert copying.binary.disjoint == ((0, 1),) and "|" not in steps(copying.asm["ptx"])
+    assert copying.binary.contract.disjoint == ((0, 1),) and "|" not in steps(copying.asm["ptx"])
 
 
 def test_no_barrier_stands_where_assembly_has_parted_the_threads(monkeypatch):

@@ -6,8 +6,9 @@ from building import Built, aligned, choices, normal
 
 import treadle
 import treadle.language as tl
-from treadle.analysis.trips import likely_max_trips
-from treadle.compiler import resources
+from treadle.abi.contract import disjoint
+from treadle.planner.guesses import likely_max_trips
+from treadle.planner.registers import next_step_down
 from treadle.targets import target_named
 from treadle.targets.nvidia import assembler
 
@@ -15,7 +16,7 @@ needs_ptxas = pytest.mark.skipif(not assembler.available(), reason="only ptxas k
 
 
 def plan_of(binary):
-    return dict(binary.outline.plan)
+    return dict(binary.summary.settings)
 
 
 def whole_numbers(*shape, dtype=np.float32):
@@ -44,7 +45,7 @@ def test_a_loop_that_is_bounded_to_a_few_trips_gets_no_producer(bound, trips):
     built = Built(product, x, x, x, 9, BOUND=bound, M=64, N=64, K=64)
     (loop,) = (op for op in built.program.function.walk() if op.opcode == "for")
     assert likely_max_trips(loop) == trips
-    assert len(built.binary().outline.roles) == 1 + (bound == "none")
+    assert len(built.binary().summary.roles) == 1 + (bound == "none")
 
 
 @pytest.mark.parametrize(("n", "k", "depth"), [(256, 64, 4), (256, 128, 2), (128, 64, 3)])
@@ -75,7 +76,7 @@ def cube(a, c, N: tl.constexpr):
 def test_a_tf32_product_feeds_the_next_from_its_own_registers(n):
     a = whole_numbers(3, n, n)
     built = Built(cube, a, whole_numbers(n, n), N=n, num_warps=1)
-    converted = [op.operands[0] for op in built.compilation().function.walk() if op.opcode == "convert"]
+    converted = [op.operands[0] for op in built.builder().facts.function.walk() if op.opcode == "convert"]
     assert not any(value.name == "square" for value in converted)
     assert built.run(built.binary())[1] == (a[0] @ a[1] @ a[2]).tobytes()
 
@@ -99,9 +100,9 @@ def test_a_sweep_along_a_row_holds_no_prefetch_in_registers(step, choice):
 def test_a_load_that_may_not_pass_a_store_is_still_hinted_to_the_cache():
     x = whole_numbers(3, 512)
     built = Built(rows, x, x, 3, STEP=1, BLOCK=512)
-    cautious = built.program.compile("sm90", built.widths, cautious=True)
-    assert "prefetch.global.L2" in cautious.assembly and "prefetch.global.L2" not in built.binary().assembly
-    assert built.run(cautious)[1] == (x * 2).tobytes()
+    fallback = built.program.compile("sm90", built.widths, frozenset([disjoint(0, 1)]))
+    assert "prefetch.global.L2" in fallback.assembly and "prefetch.global.L2" not in built.binary().assembly
+    assert built.run(fallback)[1] == (x * 2).tobytes()
 
 
 @treadle.jit
@@ -132,7 +133,7 @@ def test_warps_double_until_what_is_loaded_fits(block, warps):
     ],
 )
 def test_registers_are_cut_only_by_a_little_and_only_for_another_block(registers, warps, max_blocks, limit):
-    assert resources.next_step_down(target_named("sm90").machine, registers, warps, max_blocks) == limit
+    assert next_step_down(target_named("sm90").machine, registers, warps, max_blocks) == limit
 
 
 @treadle.jit
@@ -176,7 +177,7 @@ def test_the_arms_of_a_branch_share_rings_among_tiles_of_one_size():
     a, b = whole_numbers(9, 64, 32, dtype=np.float16), whole_numbers(9, 32, 64, dtype=np.float16)
     built = Built(either, a, b, whole_numbers(2, 64, 64), 9)
     binary = built.binary()
-    assert sum(buffer.name.startswith("ring") for buffer in binary.outline.buffers) == 2
+    assert sum(buffer.name.startswith("ring") for buffer in binary.summary.buffers) == 2
     expected = np.stack([a[0].astype(np.float32) @ b.sum(0), a.sum(0) @ b[0].astype(np.float32)])
     assert built.run(binary, (2, 1, 1))[2] == expected.tobytes()
 

@@ -9,9 +9,8 @@ from yardstick_cases import kernels
 
 import treadle
 import treadle.language as tl
-from treadle.memory.buffers import Buffer
-from treadle.memory.packing import pack
-from treadle.schedule.kernel import Plan
+from treadle.ir import Space
+from treadle.memory.buffers import Buffer, Buffers, first_fit
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -19,7 +18,7 @@ def test_buffers_that_live_together_never_overlap(seed):
     chance = random.Random(seed)
     lives = [sorted(chance.sample(range(20), 2)) for _ in range(12)]
     buffers = [Buffer("", 16 * chance.randint(1, 99), chance.choice([16, 128, 1024]), None, *life) for life in lives]
-    assert pack(buffers) == max(buffer.offset + buffer.bytes for buffer in buffers)
+    assert first_fit(buffers) == max(buffer.offset + buffer.bytes for buffer in buffers)
     assert all(buffer.offset % buffer.alignment == 0 for buffer in buffers)
     assert not any(a.meets(b) and a.overlaps(b) for a, b in combinations(buffers, 2))
 
@@ -49,8 +48,10 @@ def kept_for_a_loop(x, out, n):
 
 def test_a_buffer_lives_as_long_as_its_transpose_is_used():
     built = Built(kept_for_a_loop, normal(64, 64), normal(2, 64, 64, dtype=np.float32), 2)
-    draft = built.compilation().fitted(Plan())
-    tile, scratch = sorted(draft.buffers.all(), key=lambda buffer: buffer.first)
+    scheduling = built.scheduled()
+    buffers = Buffers(scheduling.function, scheduling.plan.roles)
+    buffers.pack(Space.SHARED)
+    tile, scratch = sorted(buffers.all(), key=lambda buffer: buffer.first)
     assert tile.name == "tile" and tile.meets(scratch) and not tile.overlaps(scratch)
 
 

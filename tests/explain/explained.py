@@ -48,3 +48,8 @@ def treadle_command(*arguments, cwd=ROOT):
     environment = {**os.environ, "TREADLE_TARGET": ""}
     command = [sys.executable, "-m", "treadle", *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+
+
+def unlocked(text):
+    """A schedule file without its locks, as when they have been deleted by hand."""
+    return re.sub(r"\[kernel\.lock\].*?\n\n", "", text, flags=re.DOTALL)

@@ -13,16 +13,16 @@ import pytest
 from explained import edited, treadle_command
 
 from treadle import schedule_file
-from treadle.abi.summary import Name, Pin, Pinned, PinnedLoop
+from treadle.abi.wishes import LoopRows, Name, Row, Wishes
 from treadle.support.files import CannotWrite
 
 LOAD, DOT = Name("wait", "k", "x = tl.load(p)"), Name("start dot", "helper", "return tl.dot(x, x)", 2)
 
 
 def entry(name="k", depth=3, pins=((LOAD, 0, 0), (DOT, 1, 1)), **fields):
-    loop = PinnedLoop(Name("compute", "k", "for i in range(n)"), tuple(Pin(*pin) for pin in pins))
+    loop = LoopRows(Name("compute", "k", "for i in range(n)"), tuple(Row(*pin) for pin in pins))
     plan, source = (("depth", depth), ("roles", True)), ((name, f"def {name}(p, n):\n    pass"),)
-    return Pinned(name, "sm90", (("p", "*fp16"), ("num_warps", 4)), (16,), False, plan, (loop,), source)._replace(
+    return Wishes(name, "sm90", (("p", "*fp16"), ("num_warps", 4)), (16,), False, plan, (loop,), source)._replace(
         **fields
     )
 
@@ -120,7 +120,7 @@ def test_any_text_comes_back(path):
     [
         b"a,b\n1,2\n",
         b'[project]\nname = "x"\n',
-        b"version = 2\n",
+        b"version = 3\n",
         b'version = 1\nrequires = "x"\n',
         b"\x80\x04",
         b"# a",

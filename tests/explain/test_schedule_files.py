@@ -3,7 +3,7 @@ import re
 
 import numpy as np
 import pytest
-from explained import ATTENTION, attend, edited, module_of, moved
+from explained import ATTENTION, attend, edited, module_of, moved, unlocked
 
 import treadle
 from treadle.explain import explain
@@ -95,7 +95,7 @@ def test_an_illegal_edit_names_both_lines(saved, apply, move, first, second, rea
 
 def test_a_turn_cannot_be_held_while_waiting_for_a_slot_that_another_group_must_free(module, apply):
     options = {"rows": 128, "width": 64, "num_warps": 8, "num_stages": 2}
-    text = edited(explain(attend(module, **options)[0]).schedule(), "frugal = false", "frugal = true")
+    text = edited(unlocked(explain(attend(module, **options)[0]).schedule()), "frugal = false", "frugal = true")
     text = re.sub(r"depth = \d", "depth = 2", text)
     with pytest.raises(treadle.CompilationError, match="others free only in their turn"):
         apply(moved(moved(text, "give turn", "acc =", 2, 9), "wait", "ks =", -1, 8), **options)
@@ -122,8 +122,8 @@ def test_a_file_as_people_save_it_gives_the_same_schedule(form, saved, apply):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version = 1", "version = 2", "it has version 2, and this treadle reads version 1"),
-        ("version = 1", "", "begins with `version = 1`"),
+        ("version = 2", "version = 3", "it has version 3, and this treadle reads versions 1 to 2"),
+        ("version = 2", "", "begins with `version = 2`"),
         ("depth =", "deepth =", "unknown key `deepth`: did you mean `depth`"),
         ("roles = true", 'roles = "yes"', "`roles` must be true or false, not 'yes'"),
         ("roles = true", "roles = True", r"at line \d+, column 9"),
@@ -143,7 +143,7 @@ def test_a_file_as_people_save_it_gives_the_same_schedule(form, saved, apply):
 )
 def test_a_faulty_file_gets_a_message_that_names_the_cause(saved, apply, old, new, message):
     with pytest.raises(treadle.TreadleError, match=f'"best" schédule.toml: .*{message}'):
-        apply(edited(saved, old, new))
+        apply(edited(unlocked(saved), old, new))
 
 
 def test_a_file_that_cannot_be_read_says_why(module, saved, apply):
@@ -215,7 +215,7 @@ def test_saving_again_mends_a_file_whose_kernel_has_other_parameters(saved, appl
 
 def test_an_entry_for_one_variant_comes_before_one_for_all(saved, apply):
     wide = re.sub(r"widths = .*", "", saved.partition("[kernel.plan]")[0]) + "plan = { roles = false }\n"
-    assert dict(apply(wide + saved[saved.index("[[kernel]]") :])[0].binary.outline.plan)["roles"]
+    assert dict(apply(wide + saved[saved.index("[[kernel]]") :])[0].binary.summary.settings)["roles"]
 
 
 @pytest.mark.parametrize(
@@ -231,7 +231,7 @@ def test_a_monstrous_value_gets_a_message(saved, apply, value, message):
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [
-        ("depth = 6", "depth = 1", "After a change to the plan"),
+        ("depth = 8", "depth = 1", "After a change to the plan"),
         ('op = "wait"', 'op = "load"', "After a change to the plan"),
         ('op = "wait"', 'op = "Wait"', "Is it the wait at"),
         ('at = "scores = tl.dot(qs, ks)"', 'at = "score = tl.dot(qs, ks)"', "Is it the start dot at `scores ="),
@@ -239,4 +239,4 @@ def test_a_monstrous_value_gets_a_message(saved, apply, value, message):
 )
 def test_only_a_misspelt_row_gets_a_guess(saved, apply, old, new, advice):
     with pytest.raises(treadle.TreadleError, match=advice):
-        apply(edited(saved, old, new))
+        apply(edited(unlocked(saved), old, new))

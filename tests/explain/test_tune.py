@@ -47,7 +47,7 @@ def session(tmp_path, monkeypatch):
     """Its clock likes a depth of 5."""
 
     def clock(bench, kernels, repeats):
-        plans = [dict(kernel.binary.outline.plan) for kernel in kernels]
+        plans = [dict(kernel.binary.summary.settings) for kernel in kernels]
         return [100.0 + 10 * abs(plan["depth"] - 5) for plan in plans]
 
     monkeypatch.setenv("TREADLE_TARGET", "sm80")
@@ -73,7 +73,7 @@ def test_the_search_climbs_and_leaves_tensors_as_one_launch_would(session, capsy
     assert launch(schedule=session.path)
 
 
-OTHER = '# mine\nversion = 1\n\n[[kernel]]\nname = "other"  # by hand\ntarget = "sm80"\n'
+OTHER = '# mine\nversion = 2\n\n[[kernel]]\nname = "other"  # by hand\ntarget = "sm80"\n'
 
 
 def again(session, seconds):
@@ -135,7 +135,7 @@ def test_an_interrupt_keeps_the_best_so_far_and_puts_the_tensors_back(session, m
     clock = Bench.microseconds
 
     def impatient(bench, kernels, repeats):
-        if dict(kernels[0].binary.outline.plan)["depth"] == 4:
+        if dict(kernels[0].binary.summary.settings)["depth"] == 4:
             raise KeyboardInterrupt
         return clock(bench, kernels, repeats)
 
@@ -149,7 +149,7 @@ def test_a_candidate_with_another_output_is_dropped(session, monkeypatch, capsys
 
     def faulty(bench, kernel):
         ran = run(bench, kernel)
-        if dict(kernel.binary.outline.plan)["depth"] == 5:
+        if dict(kernel.binary.summary.settings)["depth"] == 5:
             bench.arguments[2][3, 3] += 2**-10
         return ran
 
@@ -188,7 +188,7 @@ def test_a_kernel_whose_writes_cannot_be_undone_runs_once_untuned(session, capsy
 def test_every_move_that_the_checker_allows_gives_the_same_bits(target, tmp_path, monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", target)
     kernel, expected = attend(module_of(tmp_path, ATTENTION), run=True)
-    shifts = [move for move in moves_from(schedule_of(kernel), (), Random(1)) if move.schedule.loops]
+    shifts = [move for move in moves_from(schedule_of(kernel), Random(1)) if move.schedule.loops]
     codes, refused = {kernel.binary.assembly}, 0
     while len(codes) < 4 or not refused:
         try:

@@ -169,10 +169,10 @@ class Library:
         if context != self.contexts[-1]:
             return 400 if self.contexts[-1] else 201
         *sizes, stream, attributes, count = read("7IPPI", config)
-        codes = [SIZES.get(name, "Q") for name in binary.parameters] + ["120xq"] * len(binary.tensor_maps)
-        codes += "iii" * bool(binary.resident_blocks)
+        codes = [SIZES.get(name, "Q") for name in binary.parameters] + ["120xq"] * len(binary.contract.tensor_maps)
+        codes += "iii" * bool(binary.contract.resident_blocks)
         values = [read(code, at)[0] for code, at in zip(codes, read(f"{len(codes)}P", parameters), strict=True)]
-        for at in range(len(binary.parameters), len(binary.parameters) + len(binary.tensor_maps)):
+        for at in range(len(binary.parameters), len(binary.parameters) + len(binary.contract.tensor_maps)):
             values[at] = self.encoded[values[at]]
         chosen = dict(read("i4xi", attributes + 72 * at) for at in range(count))
         grid, block = tuple(sizes[:3]), tuple(sizes[3:6])

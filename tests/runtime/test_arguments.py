@@ -1,6 +1,5 @@
 """What a launch on the CPU takes, and what it refuses."""
 
-import pickle
 from collections import namedtuple
 
 import ml_dtypes
@@ -10,7 +9,8 @@ import torch
 
 import treadle
 import treadle.language as tl
-from treadle.ir import format_function, serialize, verify
+from treadle.ir import format_function, verify
+from treadle.ir.parser import parse_function
 from treadle.runtime.errors import ArgumentError
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
@@ -162,7 +162,7 @@ def test_long_functions_can_be_pickled():
         tl.store(x, n)
 
     function = chain.warmup(torch.float32, 2, grid=None).specialization.function
-    twin = serialize.rebuild(pickle.loads(pickle.dumps(serialize.flatten(function))))
+    twin = parse_function(format_function(function, spans=True))
     verify(twin)
     assert format_function(twin, spans=True) == format_function(function, spans=True)
 

@@ -14,9 +14,10 @@ from click.testing import CliRunner
 
 import treadle
 import treadle.language as tl
-from treadle.abi.binary import Binary, TensorMapRecipe
+from treadle.abi.binary import Binary
+from treadle.abi.contract import Contract, TensorMapRecipe
 from treadle.cli import main
-from treadle.compiler import Program
+from treadle.compiler import PreparedKernel
 from treadle.ir import Decision, Span
 from treadle.runtime.cache import store
 from treadle.targets.nvidia import assembler
@@ -24,7 +25,7 @@ from treadle.targets.nvidia import assembler
 KEY, OTHER = store.digest(1), store.digest(2)
 BINARY = Binary(
     "größe", "sm90", ("*f16", "i32"), "text\n", bytes(range(256)), 128, 0,
-    tensor_maps=(TensorMapRecipe(0, 2, (((1, (1,)),),), (), (64,), 128),),
+    contract=Contract((TensorMapRecipe(0, 2, (((1, (1,)),),), (), (64,), 128),)),
     decisions=[Decision(Span("a\udcff.py", 1, caller=Span("b.py", 2)), "topic", "choice")],
     listings={"Binary": "a name like a record's"},
 )  # fmt: skip
@@ -132,11 +133,11 @@ def test_a_size_that_is_no_number_is_named(size, monkeypatch):
 def test_the_key_covers_all_that_decides_the_code(monkeypatch, tmp_path):
     compiled = []
 
-    def fake(program, target, widths, cautious=False):
+    def fake(program, target, widths, failed=()):
         compiled.append(target)
         return dataclasses.replace(BINARY, target=target)
 
-    monkeypatch.setattr(Program, "compile", fake)
+    monkeypatch.setattr(PreparedKernel, "compile", fake)
 
     def is_compiled(step=1, body="x + STEP", dtype=torch.float32, n=16, target="sm90", **options):
         """Each call defines the kernel anew, as a new process would."""

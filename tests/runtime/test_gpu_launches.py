@@ -20,7 +20,8 @@ from stand_in_gpu import Library, on_gpu
 
 import treadle
 import treadle.language as tl
-from treadle.abi.binary import Binary, TensorMapRecipe
+from treadle.abi.binary import Binary
+from treadle.abi.contract import Contract, TensorMapRecipe
 from treadle.runtime import drivers, knobs
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.drivers.cuda import CudaDriver
@@ -35,16 +36,18 @@ from treadle.tools.tensor_descriptor import TensorDescriptor
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """`gpu.asks` are the fields of each binary that is not cautious. A variant's widths are the divisors."""
+    """`gpu.asks` are the fields of each binary that is no fallback. A variant's widths are the divisors."""
     library = Library()
     library.asks, library.general, library.current = {}, 0, threading.local()
     driver = CudaDriver(library)
 
-    def binary(specialization, widths, cautious):
+    def binary(specialization, widths, failed):
         function, target = specialization.function, specialization.target
         types = tuple(str(parameter.dtype) for parameter in function.params)
-        threads, asks = 32 * specialization.options.num_warps, {} if cautious else library.asks
-        made = Binary(function.name, target, types, repr(widths), b"", threads, **{"shared_bytes": 256, **asks})
+        threads, asks = 32 * specialization.options.num_warps, {} if failed else library.asks
+        contract = Contract(**{name: value for name, value in asks.items() if name != "shared_bytes"})
+        shared = asks.get("shared_bytes", 256)
+        made = Binary(function.name, target, types, repr(widths), b"", threads, shared, contract=contract)
         with library.lock:
             if made not in library.binaries:
                 library.binaries.append(made)
@@ -64,7 +67,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(drivers, "torch_queries", lambda: queries)
     monkeypatch.setattr(assembler, "version", lambda: "13.0.88")
     monkeypatch.setattr(Specialization, "binary", binary)
-    monkeypatch.setattr(Specialization, "program", SimpleNamespace(variants=variants))
+    monkeypatch.setattr(Specialization, "prepared", SimpleNamespace(variants=variants))
     monkeypatch.setattr(treadle.JITFunction, "launch", launch)
     return library
 
@@ -124,7 +127,7 @@ def test_scalars_are_packed_by_their_annotations(gpu):
         assert gpu.launches[-1].values[1:] == [True, 1.5, 1, 0.1, float("inf")]
 
 
-def test_tensor_maps_are_encoded_once_and_give_way_to_the_cautious_variant(gpu, kernel):
+def test_tensor_maps_are_encoded_once_and_give_way_to_the_fallback_variant(gpu, kernel):
     gpu.asks = {"tensor_maps": (TensorMapRecipe(0, 4, (((1, (2,)),), ((9, ()),)), (((4, (2,)),),), (32, 8), 128),)}
     x, y = floats(), floats()
     for _ in range(3):
@@ -132,13 +135,13 @@ def test_tensor_maps_are_encoded_once_and_give_way_to_the_cautious_variant(gpu, 
     assert gpu.encoded == [(x.data_ptr(), 2, (48, 9), (192,), (32, 8), 3)] == gpu.launches[-1].values[-1:]
     assert kernel[(1,)](x, y, 80) is eager and gpu.launches[-1].values[-1][2] == (80, 9)
     for _ in range(2):
-        assert kernel[(1,)](x, y, 0).cautious and gpu.launches[-1].values[2:] == [0, 1]
+        assert kernel[(1,)](x, y, 0).failed and gpu.launches[-1].values[2:] == [0, 1]
 
 
-def test_arguments_that_share_storage_take_the_cautious_variant(gpu, kernel):
+def test_arguments_that_share_storage_take_the_fallback_variant(gpu, kernel):
     gpu.asks = {"disjoint": ((0, 1),)}
     x, y = floats(), floats()
-    assert [kernel[(1,)](x, other, 1).cautious for other in (y, on_gpu(x[64:]), y, x)] == [False, True, False, True]
+    assert [bool(kernel[(1,)](x, other, 1).failed) for other in (y, on_gpu(x[64:]), y, x)] == [False, True, False, True]
     assert gpu.general == 1
 
 
@@ -155,7 +158,7 @@ def test_values_and_the_grid_may_choose_the_variant(gpu, kernel):
     def choose(values, grid):
         return values[1] // 128, grid[0] > 2
 
-    Specialization.program.variants = lambda *_, **__: SimpleNamespace(choose=choose, positions=(1,), reads_grid=True)
+    Specialization.prepared.variants = lambda *_, **__: SimpleNamespace(choose=choose, positions=(1,), reads_grid=True)
     x, launches = floats(), [(1, 16), (1, 528), (3, 528), (2, 16)]
     variants = [kernel[(programs,)](x, 1, n, 600).asm["ptx"] for programs, n in launches]
     assert variants == ["(0, False)", "(4, False)", "(4, True)", "(0, False)"] and gpu.general == 1
@@ -212,7 +215,7 @@ def test_each_device_gets_its_own_code_function_and_grid(gpu, kernel):
     for _ in range(200):
         device, context, shared = rng.randrange(3), rng.randrange(4), rng.random() < 0.3
         gpu.contexts[:] = [context]
-        assert launch_on(gpu, device, kernel, shared=shared).cautious == shared
+        assert bool(launch_on(gpu, device, kernel, shared=shared).failed) == shared
         started, (target, processors) = gpu.launches.pop(), chips[device]
         assert (started.device, started.binary.target) == (device, target) and not gpu.launches
         assert started.grid[0] == (1000 if shared else processors)
@@ -349,9 +352,15 @@ def test_compile_hooks_hear_of_variants_that_the_shortcut_needs(gpu, kernel):
     x, y = floats(), floats()
     with knobs.runtime.scope():
         knobs.runtime.jit_cache_hook = lambda compile, **_: heard.append(compile) or len(heard) == 2
-        plain, declined, cautious = (kernel[(1,)](x, other) for other in (y, x, x))
-    assert (plain.cautious, declined, cautious.cautious, gpu.general, len(gpu.launches)) == (False, None, True, 1, 2)
-    assert kernel.preload(heard[-1]["specialization_data"]) is cautious
+        plain, declined, fallback = (kernel[(1,)](x, other) for other in (y, x, x))
+    assert (bool(plain.failed), declined, bool(fallback.failed), gpu.general, len(gpu.launches)) == (
+        False,
+        None,
+        True,
+        1,
+        2,
+    )
+    assert kernel.preload(heard[-1]["specialization_data"]) is fallback
 
 
 def test_a_compiled_kernel_chooses_its_variant_anew(gpu, kernel):

@@ -7,8 +7,8 @@ import pytest
 
 import treadle
 import treadle.language as tl
-from treadle.compiler.resources import blocks_by_memory
 from treadle.hardware.nvidia import architecture_of, machine_of
+from treadle.hardware.occupancy import blocks_by_memory
 from treadle.targets.nvidia import assembler
 
 pytestmark = pytest.mark.skipif(not assembler.available(), reason="needs the extra `cuda`")
@@ -60,7 +60,7 @@ def test_resident_threads_and_blocks_are_what_ptxas_allows(capability):
         return "warning" not in assembler.assemble(ptx, f"sm_{capability}").log
 
     machine = machine_of(capability)
-    for blocks, threads in (blocks_by_memory(machine, 0, 128), 128), (machine.blocks_per_sm, 32):
+    for blocks, threads in (blocks_by_memory(machine, 0, 4), 128), (machine.blocks_per_sm, 32):
         assert fits(blocks, threads) and not fits(blocks + 1, threads)
 
 

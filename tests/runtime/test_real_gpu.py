@@ -60,7 +60,7 @@ def multiply():
 
     def launch(a, b, c):
         kernel = matmul[(treadle.cdiv(len(a), 128),)](a, b, c, *a.shape, b.shape[1], num_warps=8)
-        assert kernel.binary.tensor_maps or kernel.metadata.target.name != "sm90" or not len(a)
+        assert kernel.binary.contract.tensor_maps or kernel.metadata.target.name != "sm90" or not len(a)
         return kernel
 
     return launch

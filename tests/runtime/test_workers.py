@@ -15,7 +15,7 @@ import pytest
 
 import treadle
 import treadle.language as tl
-from treadle.compiler import Program
+from treadle.compiler import PreparedKernel
 from treadle.runtime.cache import workers
 from treadle.runtime.cache.deferral import deferring_to
 
@@ -39,7 +39,7 @@ def tuned(monkeypatch, tmp_path):
 
 
 def test_workers_do_all_the_compiling_and_report_what_does_not_fit(tuned, monkeypatch):
-    monkeypatch.setattr(Program, "compile", lambda *_: pytest.fail("compiled in the parent"))
+    monkeypatch.setattr(PreparedKernel, "compile", lambda *_: pytest.fail("compiled in the parent"))
     tuned[(1,)](x := np.zeros(64))
     assert x.sum() == 192 and [time == 1 for time in tuned.configs_timings.values()] == [False, True, True]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from treadle.abi.binary import Binary, TensorMapRecipe
-from treadle.abi.contract import tensor_map
+from treadle.abi.binary import Binary
+from treadle.abi.contract import Contract, TensorMapRecipe
 from treadle.simulator import simulate
 from treadle.support.regions import Region
 from treadle.targets.nvidia.assembler import assemble
@@ -46,7 +46,7 @@ class Probe:
         ]
         types = ("*u8",) * len(self.arrays)
         return Binary(
-            "probe", self.target, types, "\n".join(lines), b"", self.threads, self.shared, tensor_maps=self.maps
+            "probe", self.target, types, "\n".join(lines), b"", self.threads, self.shared, contract=Contract(self.maps)
         )
 
     def simulate(self, **settings):
@@ -67,7 +67,7 @@ class Probe:
         driver, addresses = CudaDriver(), [tensor.data_ptr() for tensor in tensors]
         device = driver.device(0)
         raw = [address.to_bytes(8, "little") for address in addresses]
-        raw += [driver.encode(tensor_map(recipe, addresses), device) for recipe in self.maps]
+        raw += [driver.encode(recipe.filled(addresses), device) for recipe in self.maps]
         binary = self.binary()
         binary.image = assemble(binary.assembly, "sm_90a").image
         function = ctypes.c_void_p(driver.load(binary, device))

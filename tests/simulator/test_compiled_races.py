@@ -190,7 +190,7 @@ def test_tma_needs_the_proxy_fence_after_the_kernel_s_own_stores(monkeypatch):
 def test_programs_race_even_if_one_block_runs_them_in_turn(monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", "sm90")
     monkeypatch.setenv("TREADLE_SIM_MULTIPROCESSORS", "1")
-    blocks = multiply(1, staged=False, tiles=1)[0].resident_blocks
+    blocks = multiply(1, staged=False, tiles=1)[0].contract.resident_blocks
     with pytest.raises(SimulationError, match=rf"of program \({blocks}, 0, 0\).* of program \(0, 0, 0\)"):
         multiply(blocks + 1, staged=False, tiles=blocks)
 

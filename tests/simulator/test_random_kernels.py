@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from treadle import simulator
-from treadle.compiler import program
+from treadle.compiler import pipeline
 from treadle.fuzz import trial
 from treadle.fuzz.__main__ import main
 from treadle.fuzz.generator import generate
@@ -40,12 +40,11 @@ def test_every_kind_of_index_value_and_protocol_is_drawn():
 
 
 def test_a_broken_pass_is_found_since_the_reference_runs_none(tmp_path, monkeypatch):
-    def broken(function, fuses, original=program.prepare):
-        original(function, fuses)
+    def broken(function):
         for op in function.walk():
             op.opcode = "or" if op.opcode == "xor" else op.opcode
 
-    monkeypatch.setattr(program, "prepare", broken)
+    monkeypatch.setattr(pipeline, "weaken_unused_atomics", broken)
     monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
     kernels = (kernel for kernel in map(generate, range(400)) if re.search(r"v\d+ = .* \^ ", kernel.script()))
     assert any(trial.attempt(kernel, tmp_path, "sm80").fault == trial.MISMATCH for kernel in islice(kernels, 6))

@@ -9,6 +9,7 @@ from memory_families import wait
 from probes import Probe, vector
 
 from treadle.abi.binary import Binary
+from treadle.abi.contract import Contract
 from treadle.simulator import SimulationError, simulate
 from treadle.simulator.ptx.snippet import run_inline_ptx
 from treadle.support.regions import Region
@@ -62,7 +63,10 @@ def test_a_persistent_kernel_gets_few_blocks_and_the_grid():
         .reg .b32 %r<3>; .reg .b64 %out; ld.param.u64 %out, [out];
         ld.param.b32 %r0, [scale]; ld.param.v2.u32 {%r1, %r2}, [y];
         st.global.v4.b32 [%out], {%r0, %r1, %r2, %nctaid.x}; }"""
-    binary, out = Binary("k", "sm90", ("*u32", "f32"), text, b"", 32, 0, resident_blocks=2), np.zeros(4, np.uint32)
+    binary, out = (
+        Binary("k", "sm90", ("*u32", "f32"), text, b"", 32, 0, contract=Contract(resident_blocks=2)),
+        np.zeros(4, np.uint32),
+    )
     simulate(binary, (5, 6, 7), [out.ctypes.data, 0.5], [Region("out", out.ctypes.data, 16)], multiprocessors=3)
     assert out.tolist() == [0x3F000000, 6, 7, 6]
 

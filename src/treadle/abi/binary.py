@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from treadle.abi.summary import Outline
+from treadle.abi.contract import Contract, TensorMapRecipe
+from treadle.abi.summary import ScheduleSummary
 from treadle.ir import Decision
 
-Formula = tuple[tuple[int, tuple[int, ...]], ...]
-"""A sum of terms over a launch's arguments: each is a coefficient times the parameters at those positions."""
 
+@dataclass
+class Code:
+    """What a target makes of a scheduled kernel."""
 
-@dataclass(frozen=True)
-class TensorMapRecipe:
-    """How the launcher builds one tensor map. Axes run from the innermost; no stride is given for that one.
-
-    A launch may use the binary only if the base is a multiple of 16, every stride a multiple of 16 in
-    (0, 2**40), and every extent in (0, 2**31). Rows may overlap: an unbounded axis has a huge extent.
-    """
-
-    base: int  # the position of the pointer parameter
-    element_bytes: int
-    extents: tuple[Formula, ...]  # in elements
-    strides: tuple[Formula, ...]  # in bytes
-    box: tuple[int, ...]
-    swizzle_bytes: int  # 0, 32, 64 or 128
+    assembly: str
+    image: bytes = b""
+    registers: int = 0
+    spills: int = 0  # bytes
+    warning: str = ""  # of the assembler, about something that costs speed
+    tensor_maps: tuple[TensorMapRecipe, ...] = ()
+    reach: tuple[tuple[int, int], ...] = ()  # as in a `Contract`
+    decisions: list[Decision] = field(default_factory=list)
+    listings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -44,13 +41,7 @@ class Binary:
     shared_bytes: int  # dynamic
     registers: int = 0
     spills: int = 0
-    tensor_maps: tuple[TensorMapRecipe, ...] = ()
-    # Pairs of pointer parameters whose bytes must not overlap, because a load was moved past a store.
-    disjoint: tuple[tuple[int, int], ...] = ()
-    # Pointer parameters that are addressed by short offsets, each with the most bytes that its storage may have.
-    reach: tuple[tuple[int, int], ...] = ()
-    # If not 0, the kernel is persistent: launch min(programs, multiprocessors * this) blocks along x.
-    resident_blocks: int = 0
+    contract: Contract = field(default_factory=Contract)
     decisions: list[Decision] = field(default_factory=list)
     listings: dict[str, str] = field(default_factory=dict)  # other texts for `.asm`, by name
-    outline: Outline | None = None  # None in a binary that this compiler did not make
+    summary: ScheduleSummary | None = None  # None in a binary that this compiler did not make

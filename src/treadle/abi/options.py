@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from treadle.abi.summary import Pinned
+from treadle.abi.wishes import Wishes
 
 MECHANISMS = ("roles", "tma", "persistent", "overlap", "prefetch", "realign")
 
@@ -37,4 +37,4 @@ class Options:
     waves_per_eu: int = 0
     kpack: int = 0
     without: tuple[str, ...] = ()  # the MECHANISMS that are switched off; none of them changes a result
-    schedule: tuple[Pinned, ...] = ()  # the entries of a schedule file; a specialisation keeps those that are for it
+    schedule: tuple[Wishes, ...] = ()  # the entries of a schedule file; a specialisation keeps those that are for it

@@ -15,40 +15,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from treadle.analysis.integers.alignment import Alignment, Claim
 from treadle.analysis.integers.axes import Axis, Facts
-from treadle.analysis.queries import ACCESSES, blocks_in, index_tiles
-from treadle.ir import Block, Builder, Effect, Function, Op, Value, effect_of, tile
-from treadle.passes.simplify import simplify
+from treadle.analysis.queries import ACCESSES, index_tiles
+from treadle.ir import Effect, Function, Op, Value, effect_of
+from treadle.ir.records import VECTOR_BYTES, Access
 
-VECTOR_BYTES = 16
 _WORD_BYTES = 4
-_NEGLIGIBLE = 16  # a tile so many times smaller than the largest is not worth advice
 
 
-class Access(NamedTuple):
-    """Lengths count elements along `axis`, and none is more than a vector."""
-
-    axis: int  # the one along which addresses are adjacent, if any
-    run: int  # how many are likely to be adjacent
-    aligned: int  # how many may be moved as one, for the address's part
-    whole: int  # how many of those are also masked as one
-    realigned: bool = False  # whole vectors are moved all the same: a load is then shifted and masked at run time
-    repeats: tuple[int, ...] = ()  # along each axis, how many elements share one load; empty if none do
-
-    @property
-    def width(self) -> int:
-        return min(self.aligned, self.whole)
-
-    @property
-    def vector(self) -> int:
-        """How many a thread would move at once, if it held them."""
-        return self.run if self.realigned else self.width
-
-
-def _tile_accesses(function: Function) -> list[Op]:
+def tile_accesses(function: Function) -> list[Op]:
     return [op for op in function.walk() if op.opcode in ACCESSES and op.operands[0].shape]
 
 
@@ -61,7 +38,7 @@ class AccessAnalysis:
 
     def __init__(self, function: Function, divisors: Sequence[int]) -> None:
         self.function, self.divisors = function, divisors
-        self.ops, self.indices = _tile_accesses(function), index_tiles(function.body)
+        self.ops, self.indices = tile_accesses(function), index_tiles(function.body)
         self.has_hints = any(op.opcode == "hint" for op in function.walk())
         self.guess = Alignment(function, divisors, lambda claim: True, believes_hints=True)
 
@@ -102,12 +79,12 @@ class _Readings:
         shape = [extent // step for extent, step in zip(op.operands[0].shape, repeats, strict=False)]
         shape = shape or list(op.operands[0].shape)
         axis = max(range(len(shape)), key=lambda axis: (likely.axes[axis].contiguity, shape[axis] > 1, axis))
-        run = min(likely.axes[axis].contiguity, VECTOR_BYTES // _element_bytes(op))
-        narrowest = Access(axis, run, 1, 1, repeats=repeats)
+        contiguity = min(likely.axes[axis].contiguity, VECTOR_BYTES // _element_bytes(op))
+        narrowest = Access(axis, contiguity, 1, 1, repeats=repeats)
         proved = _widened(op, narrowest, self.proved)
-        if proved.width < run and self.analysis.has_hints:
+        if proved.width < contiguity and self.analysis.has_hints:
             promised = _widened(op, narrowest, self.promised)
-            if promised.width == run or (promised.width > proved.width and not self._can_realign(op, proved)):
+            if promised.width == contiguity or (promised.width > proved.width and not self._can_realign(op, proved)):
                 return promised._replace(aligned=promised.width)
         return proved._replace(realigned=self._can_realign(op, proved))
 
@@ -123,13 +100,13 @@ class _Readings:
         """Safe because an aligned vector lies in one page, and only those that hold a wanted element are read."""
         pointer, mask = op.operands[:2]
         size = _element_bytes(op)
-        if access.whole == access.run or access.run * size < VECTOR_BYTES or size >= 8:
+        if access.whole == access.contiguity or access.contiguity * size < VECTOR_BYTES or size >= 8:
             return False
-        if effect_of(op) is not Effect.READ and not (op.opcode == "store" and access.aligned == access.run):
+        if effect_of(op) is not Effect.READ and not (op.opcode == "store" and access.aligned == access.contiguity):
             return False
-        if mask not in self.analysis.indices or self.proved[pointer].axes[access.axis].contiguity < access.run:
+        if mask not in self.analysis.indices or self.proved[pointer].axes[access.axis].contiguity < access.contiguity:
             return False
-        return _is_prefix(mask, access.axis, access.run, self.proved)
+        return _is_prefix(mask, access.axis, access.contiguity, self.proved)
 
 
 def _equal_groups(load: Op, alignment: Alignment) -> tuple[int, ...]:
@@ -156,7 +133,7 @@ def _widened(op: Op, access: Access, alignment: Alignment) -> Access:
             return most
         return word if length >= word else 1
 
-    aligned = rounded(pointer.aligned_run(access.axis), access.run)
+    aligned = rounded(pointer.aligned_run(access.axis), access.contiguity)
     return access._replace(aligned=aligned, whole=rounded(mask.axes[access.axis].constancy, aligned))
 
 
@@ -172,63 +149,3 @@ def _is_prefix(mask: Value, axis: int, length: int, alignment: Alignment) -> boo
         index, bound = op.operands if op.opcode in ("lt", "le") else reversed(op.operands)
         return alignment[bound].axes[axis].constancy >= length and alignment.unbroken_run(index, axis) >= length
     return False
-
-
-def apply_widths(function: Function, accesses: Sequence[Access]) -> None:
-    """Give each access of a tile its attribute `access`."""
-    for op, access in zip(_tile_accesses(function), accesses, strict=True):
-        op.attrs["access"] = access
-    if any(access.repeats for access in accesses):
-        _load_repeats_once(function)
-        simplify(function)
-    ops = _tile_accesses(function)
-    largest = max((op.operands[2].type.bytes for op in ops), default=0)
-    for op in ops:
-        _record_width(function, op, matters=op.operands[2].type.bytes * _NEGLIGIBLE > largest)
-
-
-def _record_width(function: Function, op: Op, matters: bool) -> None:
-    access, size = op.attrs["access"], _element_bytes(op)
-    reason = advice = ""
-    if access.run == 1 and op.operands[0].type.size > 1:
-        reason = "no axis of the tile is known to have adjacent addresses"
-        advice = "make one axis run over adjacent elements, with a stride of 1"
-    elif access.aligned < access.run:
-        reason = f"the addresses are not known to be multiples of {access.run * size} bytes"
-        advice = "pad the rows to a multiple of 16 bytes, or promise the alignment with tl.multiple_of"
-    elif access.whole < access.aligned:
-        reason = "the mask may change inside a vector"
-        advice = f"make the mask's bound a multiple of {access.aligned}"
-    width = f"{access.width * size} bytes"
-    if access.realigned:
-        width = f"{VECTOR_BYTES} bytes, {'shifted' if access.aligned < access.run else 'masked'} at run time"
-    function.decide(op, "width", width, reason, advice if matters else "")
-
-
-def _load_repeats_once(function: Function) -> None:
-    """Where a tile's addresses repeat along an axis, load the distinct ones and repeat the values."""
-    for block in blocks_in(function.body):
-        builder, replaced = Builder(Block()), {}
-        for op in block.ops:
-            builder.span = op.span
-            if "access" in op.attrs and (repeats := op.attrs["access"].repeats):
-                replaced[op.result] = _load_distinct(builder, op, repeats)
-                function.decide(op, "repeats", f"one load for every {list(repeats)} elements", "their addresses repeat")
-            else:
-                builder.block.ops.append(op)
-        block.ops = builder.block.ops
-        block.substitute(replaced)
-
-
-def _load_distinct(builder: Builder, load: Op, repeats: Sequence[int]) -> Value:
-    def sampled(value: Value) -> Value:
-        for axis, step in enumerate(repeats):
-            if step > 1:
-                shape = tuple(n // step if other == axis else n for other, n in enumerate(value.shape))
-                value = builder.emit("sample", value, type=tile(value.dtype, shape), axis=axis, step=step)
-        return value
-
-    small = builder.emit("load", *map(sampled, load.operands), **load.attrs)
-    pairs = list(zip(small.shape, repeats, strict=True))
-    column = builder.reshape(small, tuple(n for extent, _ in pairs for n in (extent, 1)))
-    return builder.reshape(builder.broadcast(column, tuple(n for pair in pairs for n in pair)), load.result.shape)

@@ -1,25 +1,34 @@
-"""Which global accesses must keep their order."""
+"""Which global accesses must keep their order.
+
+Accesses through one parameter may always meet. Those through two may change places if the launch is asked to check
+that the two do not overlap, which is a guard. Nothing passes a fence, or an access that may point anywhere.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from treadle.analysis.queries import Flow, nesting_in
+from treadle.abi.contract import Guard, Guards, disjoint
+from treadle.analysis.queries import nesting_in
 from treadle.ir import Block, Effect, Op, effect_of
 
-Pairs = set[tuple[int, int]]
 _TOUCHES = Effect.READ | Effect.WRITE | Effect.FENCE
 
 
-class AliasAnalysis:
-    """With `apart`, different parameters may be taken not to overlap, if the launch is then asked to check that."""
+def guards_against_meeting(
+    ours: Sequence[int] | None, theirs: Sequence[int] | None, waived: Guards
+) -> set[Guard] | None:
+    """Under which pointers into these parameters (None: anywhere) cannot meet; None if no guards would do."""
+    if ours is None or theirs is None or not set(ours).isdisjoint(theirs):
+        return None
+    guards = {disjoint(a, b) for a in ours for b in theirs}
+    return guards if waived.isdisjoint(guards) else None
 
-    def __init__(self, body: Block, apart: bool) -> None:
-        self.flow, self.apart, self.nesting = Flow(body), apart, nesting_in(body)
+
+class AliasAnalysis:
+    def __init__(self, body: Block, waived: Guards = frozenset()) -> None:
+        self.waived, self.nesting = waived, nesting_in(body)
         self.effects = {op: effect for op in self.nesting if not op.blocks and (effect := effect_of(op) & _TOUCHES)}
-        self.roots = {
-            op: self.flow.roots(op.operands[0]) for op in self.effects if Effect.FENCE not in self.effects[op]
-        }
         self._index = {op: index for index, op in enumerate(self.nesting)}
         self._inside: dict[Op, list[Op]] = {}
 
@@ -28,21 +37,20 @@ class AliasAnalysis:
             self._inside[op] = [inner for inner in op.walk() if inner in self.effects]
         return self._inside[op]
 
-    def swap(self, first: Op, second: Op) -> Pairs | None:
-        """The parameters that must be apart for two accesses to change places, or None if they cannot."""
+    def swap(self, first: Op, second: Op) -> set[Guard] | None:
+        """The guards under which two accesses may change places, or None if they cannot."""
         both = self.effects[first] | self.effects[second]
         if both is Effect.READ:
             return set()
-        ours, theirs = self.roots.get(first), self.roots.get(second)
-        if Effect.FENCE in both or not self.apart or ours is None or theirs is None or ours & theirs:
+        if Effect.FENCE in both:
             return None
-        return {(min(a, b), max(a, b)) for a in ours for b in theirs}
+        return guards_against_meeting(first.attrs.get("roots"), second.attrs.get("roots"), self.waived)
 
     def obstacle(self, access: Op, others: Iterable[Op]) -> Op | None:
         return next((other for other in others if other is not access and self.swap(access, other) is None), None)
 
-    def passing(self, access: Op, others: Iterable[Op]) -> Pairs:
-        return {pair for other in others if other is not access for pair in self.swap(access, other) or ()}
+    def passing(self, access: Op, others: Iterable[Op]) -> set[Guard]:
+        return {guard for other in others if other is not access for guard in self.swap(access, other) or ()}
 
     def _share_a_loop(self, first: Op, second: Op) -> bool:
         return any(op.opcode != "if" and op in self.nesting[second] for op in self.nesting[first])

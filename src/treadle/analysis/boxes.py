@@ -1,75 +1,92 @@
-"""Reads an access as a box in a strided array: `base + sum(index * stride)`, cut by bounds on each index."""
+"""Reads an access as a box in a strided array: `base + sum(index * stride)`, cut by bounds on each index.
+
+    rows, columns = pid * 64 + arange(0, 64), k * 32 + arange(0, 32)
+    load(a + rows[:, None] * stride + columns[None, :], mask=rows[:, None] < m)
+
+is the box at (k * 32, pid * 64) in an array of m rows that lie `stride` apart. That holds on condition that the offsets
+do not overflow. The kernel tests the conditions for each tile, and where one fails, threads make the copy.
+"""
 
 from __future__ import annotations
 
-from treadle.abi.binary import Formula
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from treadle.analysis.index_reader import UNBOUNDED, IndexReader, NotABox
 from treadle.analysis.polynomial import Atom, Polynomial
-from treadle.analysis.trips import max_trips
+from treadle.analysis.scalars import Scalars
 from treadle.analysis.unobserved import AxisFlow
 from treadle.ir import Block, Op, Value
-from treadle.ir.box import Box
-from treadle.ir.types import i64
+from treadle.ir.records import Box, Condition, Formula
 
 
-class AffineAnalysis:
+class BoxOfAccess(NamedTuple):
+    box: Box
+    inputs: tuple[Value, ...]  # the scalars that its coordinates and conditions are formulas over
+
+
+class _Axis(NamedTuple):
+    start: Polynomial
+    extent: Polynomial
+    stride: Polynomial  # in elements
+
+
+class BoxAnalysis:
     def __init__(self, body: Block) -> None:
-        self.params, self.axis_flow = body.args, AxisFlow(body)
-        self.order = {value: index for index, value in enumerate(body.args)}
-        self.loops: dict[Value, Op] = {}  # by their counters
-        for op in body.walk():
-            for value in (*(arg for block in op.blocks for arg in block.args), *op.results):
-                self.order[value] = len(self.order)
-            if op.opcode == "for":
-                self.loops[op.blocks[0].args[0]] = op
+        self.scalars, self.axis_flow = Scalars(body), AxisFlow(body)
 
-    def of_scalar(self, atom: Atom) -> tuple[int, int]:
-        value = atom.value
-        assert value is not None
-        if op := value.made_by("program_id", "num_programs"):
-            return 0, 2**31 - 1 if op.attrs["axis"] == 0 else 2**16 - 1
-        if value in self.loops and (trips := max_trips(self.loops[value])):
-            return 0, trips - 1
-        return (i64 if value.dtype.bits == 64 else value.dtype).limits  # as the kernel's test reads it
-
-    def box(self, access: Op, inner_axis: int, granule_bytes: int) -> Box:
+    def box(self, access: Op, inner_axis: int, granule_bytes: int) -> BoxOfAccess:
         """The box of a load or store, whose innermost coordinate must be a multiple of `granule_bytes`."""
-        pointer, mask = access.operands[:2]
-        reader = IndexReader(self, pointer.shape)
+        pointer, size = access.operands[0], access.operands[2].dtype.bytes
+        reader, granule = IndexReader(self.scalars, pointer.shape), granule_bytes // size
         base, offset = reader.address(pointer, reader.point)
-        if base not in self.params:
+        if base not in self.scalars.params:
             raise NotABox("its pointer is not one of the kernel's arguments plus an offset")
-        rank, size = len(pointer.shape), access.operands[2].dtype.bytes
-        linear = offset.linear(rank)
+        outer = [axis for axis, extent in enumerate(pointer.shape) if axis != inner_axis and extent > 1]
+        order = [inner_axis, *reversed(outer)]
+        axes = self._axes(access, reader, offset, order, granule)
+        requirements = reader.conditions()
+        varying = [*(axis.start for axis in axes), *(p for each in requirements for p in (each.least, *each.slopes))]
+        atoms = sorted({atom for polynomial in varying for atom in polynomial.atoms})
+        parameters = [self.scalars.atom(value) for value in self.scalars.params]
+        box = Box(
+            base=self.scalars.params.index(base),
+            axes=tuple(order),
+            extents=tuple(_formula(axis.extent, parameters) for axis in axes),
+            strides=tuple(_formula(axis.stride * size, parameters) for axis in axes[1:]),
+            coordinates=tuple(_formula(axis.start, atoms) for axis in axes),
+            granule=granule,
+            conditions=tuple(
+                Condition(_formula(least, atoms), tuple(_formula(slope, atoms) for slope in slopes), at_edge)
+                for least, slopes, at_edge in requirements
+            ),
+            inputs=len(atoms),
+        )
+        return BoxOfAccess(box, tuple(atom.value for atom in atoms if atom.value))
+
+    def _axes(self, access: Op, reader: IndexReader, offset: Polynomial, order: list[int], granule: int) -> list[_Axis]:
+        linear = offset.linear(len(reader.shape))
         if linear is None:
             raise NotABox("its address is not linear in the tile's indices")
-        rest, slopes = linear
-        axes = [inner_axis, *(axis for axis in reversed(range(rank)) if axis != inner_axis and pointer.shape[axis] > 1)]
-        if slopes[inner_axis].constant != 1:
+        rest, strides = linear
+        if strides[order[0]].constant != 1:
             raise NotABox("no axis has a stride of 1")
-        if any(not slopes[axis] or self.fixed(slopes[axis]) != slopes[axis] for axis in axes):
+        if any(not strides[axis] or self.scalars.fixed(strides[axis]) != strides[axis] for axis in order):
             raise NotABox("a stride is not a product of the kernel's arguments")
-        margins = reader.margins(mask, reader.point) + self._unobserved(access, reader)
-        starts, extents = reader.cuts(margins, axes, access.opcode == "load")
+        margins = reader.margins(access.operands[1], reader.point) + self._unobserved(access, reader)
+        starts, extents = reader.cuts(margins, order, access.opcode == "load")
         for axis, start in starts.items():
-            rest -= start * slopes[axis]
-        for axis in reversed(axes):  # the axes that no mask cuts absorb what they can of the offset
+            rest -= start * strides[axis]
+        for axis in reversed(order):  # the axes that no mask cuts absorb what they can of the offset
             if axis not in starts:
-                starts[axis], rest = rest.divide(slopes[axis])
+                starts[axis], rest = rest.divide(strides[axis])
                 reader.require_between(starts[axis] + reader.point[axis], 0, UNBOUNDED - 1)
-        granule = granule_bytes // size
-        coordinates = [starts[axis] for axis in axes]
-        sizes = [extents.get(axis, Polynomial.of(UNBOUNDED)) for axis in axes]
-        strides = [slopes[axis] * size for axis in axes[1:]]
+        unbounded = Polynomial.of(UNBOUNDED)
+        axes = [_Axis(starts[axis], extents.get(axis, unbounded), strides[axis]) for axis in order]
         if rest:
             reader.require_between(rest, 0, (UNBOUNDED - 1) * granule)
-            coordinates.append(rest)
-            sizes.append(Polynomial.of(UNBOUNDED))
-            strides.append(Polynomial.of(granule_bytes))
-        return Box(
-            self.params.index(base), tuple(axes), tuple(map(self._formula, sizes)), tuple(map(self._formula, strides)),
-            tuple(coordinates), granule, reader.conditions(),
-        )  # fmt: skip
+            axes.append(_Axis(rest, unbounded, Polynomial.of(granule)))
+        return axes
 
     def _unobserved(self, load: Op, reader: IndexReader) -> list[Polynomial]:
         """Take from `reader` the conditions that only fail for elements that no store writes. They serve as masks.
@@ -93,9 +110,6 @@ class AffineAnalysis:
                     taken.append(condition)
         return taken
 
-    def fixed(self, polynomial: Polynomial) -> Polynomial:
-        """The terms that are the same for a whole launch."""
-        return polynomial.where(lambda atom: 0 <= atom.order < len(self.params))
 
-    def _formula(self, polynomial: Polynomial) -> Formula:
-        return tuple((factor, tuple(atom.order for atom in monomial)) for monomial, factor in polynomial.terms)
+def _formula(polynomial: Polynomial, atoms: Sequence[Atom]) -> Formula:
+    return tuple((factor, tuple(map(atoms.index, monomial))) for monomial, factor in polynomial.terms)

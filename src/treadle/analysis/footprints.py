@@ -12,9 +12,9 @@ import math
 from collections.abc import Container
 from typing import NamedTuple
 
-from treadle.analysis.boxes import AffineAnalysis
 from treadle.analysis.index_reader import IndexReader, NotABox, Point
 from treadle.analysis.polynomial import Polynomial
+from treadle.analysis.scalars import Scalars
 from treadle.ir import Shape, Value
 
 _MODULUS = 1 << 32
@@ -53,9 +53,9 @@ class Footprint(NamedTuple):
         return self._replace(start=kept, modulus=math.gcd(self.modulus, *factors))
 
 
-def footprint_of(pointer: Value, affine: AffineAnalysis) -> Footprint | None:
+def footprint_of(pointer: Value, scalars: Scalars) -> Footprint | None:
     """None unless the strides are constants."""
-    reader = _LowBitsReader(affine, pointer.shape)
+    reader = _LowBitsReader(scalars, pointer.shape)
     try:
         base, offset = reader.address(pointer, reader.point)
     except NotABox:

@@ -9,15 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Set
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from treadle.analysis.polynomial import Atom, Polynomial, coordinate
+from treadle.analysis.polynomial import Polynomial, coordinate
+from treadle.analysis.scalars import Scalars
 from treadle.ir import Op, Shape, Value
-from treadle.ir.box import Condition
 from treadle.ir.types import i64
-
-if TYPE_CHECKING:
-    from treadle.analysis.boxes import AffineAnalysis
 
 UNBOUNDED = 2**31 - 1  # the extent of an axis that no mask cuts
 _MAX_TERMS = 32
@@ -30,18 +27,26 @@ class NotABox(Exception):
     """The reason, in words for the kernel's author."""
 
 
+class Requirement(NamedTuple):
+    """A `Condition` of the IR, in polynomials."""
+
+    least: Polynomial
+    slopes: tuple[Polynomial, ...]
+    at_edge: bool
+
+
 class IndexReader:
     """Evaluates index tiles at a symbolic point, and collects the conditions that it relies on."""
 
-    def __init__(self, analysis: AffineAnalysis, shape: Shape) -> None:
-        self.analysis, self.shape = analysis, shape
+    def __init__(self, scalars: Scalars, shape: Shape) -> None:
+        self.scalars, self.shape = scalars, shape
         self.point = tuple(Polynomial.of(coordinate(axis)) if n > 1 else _ZERO for axis, n in enumerate(shape))
         self.required: dict[Polynomial, bool] = {}
         self._known: dict[tuple[Value, Point], Polynomial] = {}
 
     def _bounds(self, polynomial: Polynomial) -> tuple[int, int]:
         return polynomial.bounds(
-            lambda atom: self.analysis.of_scalar(atom) if atom.value else (0, self.shape[-1 - atom.order] - 1)
+            lambda atom: self.scalars.bounds(atom) if atom.value else (0, self.shape[-1 - atom.order] - 1)
         )
 
     def require(self, polynomial: Polynomial, edge: bool = False) -> None:
@@ -53,7 +58,7 @@ class IndexReader:
         self.require(polynomial - low)
         self.require(polynomial * -1 + high)
 
-    def conditions(self) -> tuple[Condition, ...]:
+    def conditions(self) -> tuple[Requirement, ...]:
         """Those that no other implies, at the tile's worst corner, the ones that change least often first."""
         kept: list[Polynomial] = []
         for condition in self.required:
@@ -62,20 +67,20 @@ class IndexReader:
         conditions = list(map(self._at_worst_corner, kept))
         return tuple(sorted(conditions, key=lambda c: max((a.order for a in c.least.atoms), default=0)))
 
-    def _at_worst_corner(self, polynomial: Polynomial) -> Condition:
+    def _at_worst_corner(self, polynomial: Polynomial) -> Requirement:
         linear = polynomial.linear(len(self.shape))
         if linear is None:
             raise NotABox("an index is not linear in the tile's indices")
         least, unsigned, at_edge = linear[0], [], self.required[polynomial]
         sides = [(slope, Polynomial.of(n)) for slope, n in zip(linear[1], self.shape, strict=True)]
         # A guard against overflow is tested for the last trip, and so once for the whole loop.
-        counters = [atom for atom in least.atoms if atom.value in self.analysis.loops]
-        if counters and not at_edge and least.where(lambda _: False).bounds(self.analysis.of_scalar)[0] > 2**30:
+        counters = [atom for atom in least.atoms if atom.value in self.scalars.loops]
+        if counters and not at_edge and least.where(lambda _: False).bounds(self.scalars.bounds)[0] > 2**30:
             counter = max(counters)
             slope, start = least.divide(Polynomial.of(counter))
             if counter.value and all(atom < counter for p in (slope, *linear[1]) for atom in p.atoms):
-                trips = self.analysis.loops[counter.value].operands[1]
-                count = Atom(self.analysis.order[trips], trips) if trips.constant is None else trips.constant
+                trips = self.scalars.loops[counter.value].operands[1]
+                count = self.scalars.atom(trips) if trips.constant is None else trips.constant
                 least, sides = start, [*sides, (slope, Polynomial.of(count))]
         for slope, extent in sides:
             low, high = self._bounds(slope)
@@ -85,7 +90,7 @@ class IndexReader:
                 unsigned.append(slope * (extent - 1))
         if self._bounds(least)[1] < 0:
             raise NotABox("it wraps, or its mask cuts it, in every program")
-        return Condition(least, tuple(unsigned), at_edge)
+        return Requirement(least, tuple(unsigned), at_edge)
 
     def _source(self, op: Op, point: Point) -> Point:
         """Where an op that only rearranges takes the element at `point` from."""
@@ -144,14 +149,14 @@ class IndexReader:
             if polynomial is None or len(polynomial.terms) > _MAX_TERMS:
                 if value.shape:
                     raise NotABox("its indices are loaded, or are not sums and products")
-                polynomial = Polynomial.of(Atom(self.analysis.order[value], value))
+                polynomial = Polynomial.of(self.scalars.atom(value))
             self._known[value, point] = polynomial
         return self._known[value, point]
 
     def _expanded(self, op: Op, point: Point) -> Polynomial | None:
         opcode, operands = op.opcode, op.operands
         if opcode == "const":
-            return Polynomial.of(i64.wrap(op.attrs["value"]))
+            return Polynomial.of(i64.wrap(op.result.constant))
         if opcode == "arange":
             return point[0] + int(op.attrs["start"])
         if opcode in ("add", "sub", "mul"):
@@ -189,7 +194,7 @@ class IndexReader:
         if op := mask.made_by("and"):
             return self.margins(op.operands[0], point) + self.margins(op.operands[1], point)
         if not mask.shape:
-            return [Polynomial.of(Atom(self.analysis.order[mask], mask)) - 1]
+            return [Polynomial.of(self.scalars.atom(mask)) - 1]
         op = mask.made_by("lt", "le", "gt", "ge")
         if op is None or op.operands[0].dtype.kind not in ("int", "uint"):
             raise NotABox("its mask is not made of comparisons of integers joined by &")
@@ -200,11 +205,11 @@ class IndexReader:
         """The margins of a store's mask along `own_axis`, as along our `axis`, if they need only `sure` conditions."""
         shape = store.operands[0].shape
         others = tuple(extent for other, extent in enumerate(shape) if other != own_axis)
-        point = list(IndexReader(self.analysis, self.shape + others).point[len(self.shape) :])
+        point = list(IndexReader(self.scalars, self.shape + others).point[len(self.shape) :])
         point.insert(own_axis, self.point[axis])
         found, masks = [], [(store.operands[1], tuple(point))]
         for mask, at in masks:
-            reader = IndexReader(self.analysis, self.shape + others)
+            reader = IndexReader(self.scalars, self.shape + others)
             with suppress(NotABox):
                 mask, at = self._behind_views(mask, at)
                 if op := mask.made_by("and"):
@@ -229,7 +234,7 @@ class IndexReader:
         for margin in margins:
             for axis in axes:
                 room = margin + self.point[axis] + 1
-                extent = self.analysis.fixed(room)
+                extent = self.scalars.fixed(room)
                 if extent.constant is None:  # in `start + 64 + i < n`, the 64 is part of the start
                     extent = extent - extent.where(lambda _: False)
                 plain = room.where(lambda atom: atom.value is not None) == room

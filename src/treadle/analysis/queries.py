@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
-from treadle.ir import OPCODES, Block, Effect, Op, Value, effect_of
-from treadle.ir.opcodes import CONTROL, LOOPS
-from treadle.passes.dead_code import carried_values
+from treadle.ir import OPCODES, Block, Op, Value
+from treadle.ir.opcodes import LOOPS
 
 ACCESSES = ("load", "store", "atomic")
 _REARRANGING = frozenset(("const", "arange", "broadcast", "reshape", "permute", "sample"))
@@ -68,6 +67,15 @@ def deciders_of(op: Op) -> list[Value]:
     return op.blocks[0].yielded if op.opcode == "while" else op.operands[:3]
 
 
+def carried_values(op: Op, index: int) -> tuple[list[Value], list[Value]]:
+    """For one result of a control-flow op: the values that stand for it, and the values that flow into those."""
+    result = op.results[index]
+    if op.opcode == "if":
+        return [result], [block.yielded[index] for block in op.blocks]
+    back = index - len(op.results)
+    return [result, *(block.args[back] for block in op.blocks)], [op.operands[back], op.blocks[-1].yielded[index]]
+
+
 def is_arithmetic(op: Op) -> bool:
     """Whether each element of `op`'s one result follows from the matching element of each operand, and no more."""
     return op.opcode in _REARRANGING or (OPCODES[op.opcode].elementwise and op.opcode not in ("inline_asm", "map"))
@@ -87,49 +95,26 @@ def index_tiles(block: Block) -> set[Value]:
     return set(depths)
 
 
-class Flow:
-    """Follows values backward, through control flow too."""
+def last_readers(ops: Sequence[Op], view: Value) -> list[Op]:
+    """Those of `ops` that read `view`, a tile in memory, or wait for a dot that does."""
+    views, dots, readers = {view}, set(), []
+    for op in ops:
+        for inner in op.walk():
+            reads = inner.opcode != "ring_release" and not views.isdisjoint(inner.operands)
+            if reads and inner.opcode == "dot_start":
+                dots.add(inner.attrs["id"])
+            elif reads:
+                views.update(value for value in inner.results if value.type.in_memory)
+            waits = inner.opcode == "dot_wait" and inner.attrs["id"] in dots
+            if (reads or waits) and op not in readers:
+                readers.append(op)
+    return readers
 
-    def __init__(self, body: Block) -> None:
-        self.params = body.args
-        self._sources: dict[Value, list[Value]] = {}
-        self._deciders: dict[Value, list[Value]] = {}
-        for op in body.walk():
-            if op.opcode in CONTROL:
-                deciders = deciders_of(op)
-                if op.opcode == "for":
-                    self._sources[op.blocks[0].args[0]] = deciders
-                for index in range(len(op.results)):
-                    same, sources = carried_values(op, index)
-                    self._sources.update(dict.fromkeys(same, sources))
-                    self._deciders[op.results[index]] = deciders
 
-    def sources(self, value: Value) -> list[Value]:
-        return self._sources.get(value) or (value.op.inputs() if value.op else [])
-
-    def upstream(self, values: Iterable[Value]) -> set[Value]:
-        """`values`, and all that they depend on."""
-        seen, work = set(), list(values)
-        while work:
-            value = work.pop()
-            if value not in seen:
-                seen.add(value)
-                work += self.sources(value)
-                work += self._deciders.get(value, ())
-        return seen
-
-    def roots(self, pointer: Value) -> frozenset[int] | None:
-        """The positions of the parameters that `pointer` may point into, or None if it could be anywhere."""
-        found, seen, work = set(), set(), [pointer]
-        while work:
-            value = work.pop()
-            if value in seen:
-                continue
-            seen.add(value)
-            sources = [source for source in self.sources(value) if source.dtype.kind == "ptr"]
-            if value in self.params:
-                found.add(self.params.index(value))
-            elif not sources or (value.op and not value.op.blocks and effect_of(value.op) is not Effect.NONE):
-                return None
-            work += sources
-        return frozenset(found)
+def feeding_dots(ops: Sequence[Op]) -> dict[Value, frozenset[Op]]:
+    """For the results of `ops`, the dots among them that each depends on."""
+    found: dict[Value, frozenset[Op]] = {}
+    for op in ops:
+        dots = frozenset[Op]().union(*(found.get(value, ()) for value in op.inputs()))
+        found.update(dict.fromkeys(op.results, dots | {op} if op.opcode == "dot" else dots))
+    return found

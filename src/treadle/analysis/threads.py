@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from treadle.analysis.queries import Flow, deciders_of
+from treadle.analysis.flow import Flow
+from treadle.analysis.queries import deciders_of
 from treadle.ir import Function, Op, Value
 from treadle.ir.opcodes import CONTROL
 

@@ -8,9 +8,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from treadle.analysis.queries import is_arithmetic, users_in
+from treadle.analysis.queries import carried_values, is_arithmetic, users_in
 from treadle.ir import OPCODES, Block, Op, Value
-from treadle.passes.dead_code import carried_values
 
 _KEEPS_AXES = ("convert", "to_shared", "from_shared", "broadcast", "dot_wait")
 

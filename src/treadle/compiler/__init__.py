@@ -1,6 +1,6 @@
 """The way from tile IR to a binary."""
 
-from treadle.compiler.program import Program
+from treadle.compiler.prepared import PreparedKernel
 from treadle.compiler.variants import Variants, Widths
 
-__all__ = ["Program", "Variants", "Widths"]
+__all__ = ["PreparedKernel", "Variants", "Widths"]

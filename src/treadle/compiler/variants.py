@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from treadle.analysis.accesses import Access, AccessAnalysis
+from treadle.analysis.accesses import AccessAnalysis
 from treadle.analysis.integers.alignment import Claim
 from treadle.analysis.integers.claims import LaunchTest, ordinary_launch
 from treadle.analysis.row_lengths import measured_parameters, parts_of
 from treadle.ir import Function
+from treadle.ir.records import Access
 
 Values = Mapping[int, int] | Sequence[int]  # of the parameters, by position
 

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from treadle.abi.binary import Binary
-from treadle.abi.summary import LoopOutline
+from treadle.abi.summary import LoopSummary
 from treadle.explain import assembly
 from treadle.explain.model import Buffer, Kernel, Line, Loop, Note, Operation, Place, Role, Source, Stretch, Strip
 from treadle.ir import Decision, Span
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.launch.arguments import Constant
-from treadle.runtime.schedules import outline_of
+from treadle.runtime.schedules import summary_of
 from treadle.schedule_file.source import definitions_of
 from treadle.targets.dialects import KINDS, dialect_of, orders_in
 
@@ -21,7 +21,7 @@ _ORDER = ("schedule", "plan", "grid", "recipe", "order", "pipeline", "repeats", 
 
 
 def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
-    outline, binary, specialization = outline_of(kernel), kernel.binary, kernel.specialization
+    summary, binary, specialization = summary_of(kernel), kernel.binary, kernel.specialization
     function, kinds = specialization.function, zip(specialization.names, specialization.kinds, strict=True)
     assert binary is not None
     home = function.span or Span("", 0)
@@ -30,12 +30,12 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
         return Place(*(span or home)[:2])
 
     def life(first: int, last: int) -> tuple[float, float]:
-        return round(first / (outline.length + 1), 4), round((last + 1) / (outline.length + 1), 4)
+        return round(first / (summary.length + 1), 4), round((last + 1) / (summary.length + 1), 4)
 
     dialect = dialect_of(binary.target)
     lines = assembly.read_lines(binary.assembly, dialect)
-    loops = [_loop(loop, home) for loop in outline.loops]
-    strips = _strips(binary, sum(role.warps for role in outline.roles), lines, loops)
+    loops = [_loop(loop, home) for loop in summary.loops]
+    strips = _strips(binary, sum(role.warps for role in summary.roles), lines, loops)
     return Kernel(
         name=kernel.name,
         target=binary.target,
@@ -43,21 +43,21 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
         launches=launches,
         arguments=dict(specialization.facts),
         run_time=[name for name, kind in kinds if not isinstance(kind, Constant)],
-        plan=dict(outline.plan),
-        grid=outline.grid,
-        roles=[Role(*role) for role in outline.roles],
+        plan=dict(summary.settings),
+        grid=str(summary.plan.grid),
+        roles=[Role(*role) for role in summary.roles],
         threads=binary.threads,
         registers=binary.registers,
         spilled_bytes=binary.spills,
         shared_bytes=binary.shared_bytes,
-        blocks=dict(outline.blocks),
+        blocks=dict(summary.blocks),
         notes=_notes(binary, home),
         loops=[loop for loop in loops if loop.ops],
         buffers=[
             Buffer(place(b.span), b.name, b.offset, b.bytes, b.slots, life(b.first, b.last))
-            for b in sorted(outline.buffers, key=lambda b: (b.offset, b.first))
+            for b in sorted(summary.buffers, key=lambda b: (b.offset, b.first))
         ],
-        stretches=[Stretch(place(span), life(first, last)) for span, first, last in outline.stretches],
+        stretches=[Stretch(place(span), life(first, last)) for span, first, last in summary.stretches],
         strips=sorted(strips, key=lambda strip: "matrix" not in strip.counts),
         sources=[
             Source(d.name, Place(d.file, d.first), _dedented(linecache.getlines(d.file)[d.first - 1 : d.last]))
@@ -94,7 +94,7 @@ def _notes(binary: Binary, home: Span) -> list[Note]:
     return list(notes.values())
 
 
-def _loop(loop: LoopOutline, home: Span) -> Loop:
+def _loop(loop: LoopSummary, home: Span) -> Loop:
     span = loop.span or home
     steps = sorted((step for step in loop.steps if step.listed), key=lambda step: step.cluster)
     ops = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from treadle.abi.summary import Setting
+from treadle.abi.wishes import Setting
 
 VERSION = 1
 

@@ -16,7 +16,7 @@ from typing import Any
 from rich.console import Console, Group
 
 from treadle import schedule_file
-from treadle.abi.summary import Pinned
+from treadle.abi.wishes import Wishes
 from treadle.explain import page, terminal
 from treadle.explain.gathering import gather
 from treadle.explain.model import VERSION, Kernel, Note, Place
@@ -54,9 +54,9 @@ class Report:
         """Write the page. The only file that it replaces is such a page."""
         files.update(Path(path), partial(page.replacing, self.html()))
 
-    def _entries(self) -> list[Pinned]:
+    def _entries(self) -> list[Wishes]:
         """Variants that a file cannot tell apart get one entry, which leaves to the policy what differs."""
-        entries: dict[Pinned, Pinned] = {}
+        entries: dict[Wishes, Wishes] = {}
         for entry in map(schedule_of, self._launches):
             known = entries.setdefault(key := entry._replace(plan=(), loops=(), statements=()), entry)
             if known != entry:

@@ -84,7 +84,7 @@ class Loops(Statements):
             self.run(iter(node.body))
 
         index_names = _assigned([node.target])
-        attrs = {} if loop.num_stages is None else {"num_stages": loop.num_stages}
+        attrs: ir.Attributes = {} if loop.num_stages is None else {"num_stages": loop.num_stages}
         op = ir.Op("for", [lower.handle, upper.handle, step.handle], (), attrs)
         self._loop(node, op, [counter], body, index_names)
         for name in index_names:

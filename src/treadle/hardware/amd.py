@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from treadle.hardware.machine import Bit, Fragment, Machine, MatrixInstruction
+from treadle.hardware.machine import Machine
 from treadle.ir import DType
 from treadle.ir.layouts import log2
+from treadle.ir.matrix import Bit, Fragment, MatrixInstruction
 from treadle.ir.types import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, f64, i8, i32
 
 LANES = 64
 SIMDS, MAX_WAVES = 4, 8  # of a compute unit, and on each of those
 REGISTERS_PER_SIMD, MAX_VECTOR_REGISTERS = 512, 256  # for each lane; the rest of a wave's can only accumulate
+LDS_BANKS = {"gfx90a": 32, "gfx942": 32, "gfx950": 64}
 OWN_FP8 = {"gfx90a": (), "gfx942": (e4m3fnuz, e5m2fnuz), "gfx950": (e4m3, e5m2)}
 
 # The inputs, the result, K at a side of 16, and how LLVM's intrinsic ends. The best comes first.
@@ -47,14 +49,25 @@ def _mfma(row: _Row, side: int) -> MatrixInstruction:
     return MatrixInstruction(name, inputs, result, side, side, k, a, b, c, rounds_inputs=ending == ".xf32")
 
 
-def machine_of(chip: str, side: int = 16) -> Machine:
-    """`side` is the preferred m and n of an MFMA: 16 or 32."""
+def machine_of(chip: str, side: int = 16, waves: int = 1) -> Machine:
+    """`side` is the preferred m and n of an MFMA: 16 or 32. So many `waves` must fit on a SIMD together."""
     rows = _MFMAS[chip]
-    instructions = [_mfma(row, side) for row in rows if side == 32 and row[1] is not f64]
-    shared = (160 if chip == "gfx950" else 64) * 1024
+    larger = [_mfma(row, side) for row in rows if side == 32 and row[1] is not f64]
+    shared, registers = (160 if chip == "gfx950" else 64) * 1024, REGISTERS_PER_SIMD // waves
+    packed_dots = [(f16, f32, 2), (i8, i32, 4)]
+    if chip == "gfx950":
+        packed_dots.append((bf16, f32, 2))
     return Machine(
-        name=chip, lanes=LANES, shared_per_block=shared, shared_per_sm=shared,
-        registers_per_sm=SIMDS * LANES * REGISTERS_PER_SIMD, max_registers=REGISTERS_PER_SIMD,
-        matrix_instructions=(*instructions, *(_mfma(row, 16) for row in rows)),
-        packed_dots=((f16, f32, 2), (i8, i32, 4), *[(bf16, f32, 2)] * (chip == "gfx950")),
-    )  # fmt: skip
+        name=chip,
+        lanes=LANES,
+        shared_per_block=shared,
+        shared_per_sm=shared,
+        registers_per_sm=SIMDS * LANES * REGISTERS_PER_SIMD,
+        max_registers=REGISTERS_PER_SIMD,
+        matrix_instructions=(*larger, *(_mfma(row, 16) for row in rows)),
+        packed_dots=tuple(packed_dots),
+        banks=LDS_BANKS[chip],
+        stages_operands=True,
+        vector_registers=min(registers, MAX_VECTOR_REGISTERS),
+        has_accumulator_file=registers > MAX_VECTOR_REGISTERS,
+    )

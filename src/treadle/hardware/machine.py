@@ -1,58 +1,17 @@
-"""What the shared passes may know of a chip. Each target fills this in; nothing here names a vendor."""
+"""What the shared passes may know of a chip. Each vendor's module fills this in; nothing here names one."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from treadle.ir import DType
-
-Bit = tuple[str, int]
-"""One bit of an index of a matrix product: ("m", 3) is the 8 in a row number. The axes are b(atch), m, n and k."""
-
-
-class Fragment(NamedTuple):
-    """Which bit of an operand's index each bit of the register number and of the lane number stands for."""
-
-    registers: tuple[Bit, ...]
-    lanes: tuple[Bit, ...]
-
-    @staticmethod
-    def parse(text: str) -> Fragment:
-        """From "k0 m3 k3 / k1 k2 m0 m1 m2": the registers, then the lanes, lowest bits first."""
-        return Fragment(*(tuple((word[0], int(word[1:])) for word in part.split()) for part in text.split("/")))
-
-
-@dataclass(frozen=True)
-class MatrixInstruction:
-    """`c += a @ b`, for one warp. With `group`, that many warps run it together, stacked along m."""
-
-    name: str
-    inputs: tuple[DType, ...]  # a and b may each be any of these
-    result: DType
-    m: int
-    n: int
-    k: int
-    a: Fragment
-    b: Fragment
-    c: Fragment
-    group: int = 1
-    # It reads b (and a, if that is there) from shared memory, over any multiple of n, and needs a wait.
-    asynchronous: bool = False
-    rounds_inputs: bool = False  # tf32
-    swapped: bool = False  # it is run as `c.T += b.T @ a.T`, and its fragments are already named for that
-
-    def transposed(self) -> MatrixInstruction:
-        other = {"m": "n", "n": "m"}
-        a, b, c = (
-            Fragment(*(tuple((other.get(axis, axis), bit) for axis, bit in part) for part in fragment))
-            for fragment in (self.b, self.a, self.c)
-        )
-        return replace(self, m=self.n, n=self.m, a=a, b=b, c=c, swapped=not self.swapped)
+from treadle.ir import DType, Space
+from treadle.ir.matrix import MatrixInstruction
 
 
 @dataclass(frozen=True)
 class Machine:
+    """An SM is what AMD calls a compute unit, and a warp what it calls a wave."""
+
     name: str
     lanes: int
     shared_per_block: int  # bytes
@@ -65,12 +24,31 @@ class Machine:
     max_threads: int = 1024
     threads_per_sm: int = 2048  # that are resident at once
     blocks_per_sm: int = 32
+    banks: int = 32  # of shared memory, four bytes each
+    warpgroup: int = 1  # the warps that run an asynchronous dot, or reallocate registers, together
     vector_atomics: bool = False  # whether one instruction can add 16 bytes of floats to global memory
     swaps_operands: bool = False  # whether its lowering takes a transposed instruction
     matrix_loads: bool = False  # whether a warp can move 8x8 matrices from shared memory
     matrix_stores: bool = False
-    cache_hints: bool = False  # whether a thread can ask for memory to be cached, without waiting
-    rings: bool = False  # asynchronous copies into shared memory, and barriers to wait for them on
+    has_cache_hints: bool = False  # whether a thread can ask for memory to be cached, without waiting
+    has_async_copies: bool = False  # into shared memory, with barriers to wait for them on
     has_tma: bool = False  # copies of whole boxes
-    roles: bool = False  # whether warps can hand registers to each other, which makes a producer worth having
-    warpgroup: int = 1  # the warps that such a hand-over applies to together
+    max_roles: int = 1  # each takes a named barrier; more than one only where warps can reallocate registers
+    takes_register_limit: bool = False  # whether its assembler can be held to a number of registers
+    # Whether a dot's operands reach shared memory through registers, and the order of instructions is ours to choose.
+    stages_operands: bool = False
+    vector_registers: int = 0  # where operands are staged: the most of a thread's that any instruction can use
+    has_accumulator_file: bool = False  # whether a thread may have more than those, which only dots can use
+
+    @property
+    def has_roles(self) -> bool:
+        return self.max_roles > 1
+
+    @property
+    def shared_overhead(self) -> int:
+        """The bytes that the system takes of an SM's for each block."""
+        return self.shared_per_sm - self.shared_per_block
+
+    def capacity(self, space: Space) -> int:
+        """The bytes that one block can have of a memory on the chip."""
+        return {Space.SHARED: self.shared_per_block}[space]

@@ -7,34 +7,35 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.errors import TreadleError
-from treadle.hardware.machine import Fragment, Machine, MatrixInstruction
+from treadle.hardware.machine import Machine
 from treadle.ir import DType
+from treadle.ir.matrix import Fragment, MatrixInstruction
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i8, i32, u8
 
 
-class _Processor(NamedTuple):
-    """What one multiprocessor holds at once. ptxas checks each of these against a kernel's directives."""
+class _Limits(NamedTuple):
+    """What one SM holds at once. ptxas checks each of these against a kernel's directives."""
 
     shared_kilobytes: int
     threads: int
     blocks: int
 
 
-_PROCESSORS = {
-    80: _Processor(164, 2048, 32),
-    86: _Processor(100, 1536, 16),
-    87: _Processor(164, 1536, 16),
-    88: _Processor(100, 1536, 16),
-    89: _Processor(100, 1536, 24),
-    90: _Processor(228, 2048, 32),
-    100: _Processor(228, 2048, 32),
-    103: _Processor(228, 2048, 32),
-    107: _Processor(228, 1024, 16),
-    110: _Processor(228, 1536, 24),
-    120: _Processor(100, 1536, 24),
-    121: _Processor(100, 1536, 24),
+_SMS = {
+    80: _Limits(164, 2048, 32),
+    86: _Limits(100, 1536, 16),
+    87: _Limits(164, 1536, 16),
+    88: _Limits(100, 1536, 16),
+    89: _Limits(100, 1536, 24),
+    90: _Limits(228, 2048, 32),
+    100: _Limits(228, 2048, 32),
+    103: _Limits(228, 2048, 32),
+    107: _Limits(228, 1024, 16),
+    110: _Limits(228, 1536, 24),
+    120: _Limits(100, 1536, 24),
+    121: _Limits(100, 1536, 24),
 }
-_LEAST = _Processor(100, 1024, 16)  # for a chip that is not listed
+_LEAST = _Limits(100, 1024, 16)  # for a chip that is not listed
 _TEGRA = (87, 101, 110)  # these share binaries with no other chip
 _RESERVED_SHARED = 1024  # the system's, in each block
 
@@ -44,20 +45,32 @@ def _mma(inputs: tuple[DType, ...], result: DType) -> MatrixInstruction:
     packed = {8: 2, 16: 1, 32: 0}[inputs[0].bits]
     word, lanes = " ".join(f"k{bit}" for bit in range(packed)), f"k{packed} k{packed + 1}"
     return MatrixInstruction(
-        f"mma.m16n8k{8 << packed}", inputs, result, 16, 8, 8 << packed,
+        name=f"mma.m16n8k{8 << packed}",
+        inputs=inputs,
+        result=result,
+        m=16,
+        n=8,
+        k=8 << packed,
         a=Fragment.parse(f"{word} m3 k{packed + 2} / {lanes} m0 m1 m2"),
         b=Fragment.parse(f"{word} k{packed + 2} / {lanes} n0 n1 n2"),
         c=Fragment.parse("n0 m3 / n1 n2 m0 m1 m2"),
         rounds_inputs=inputs[0] is f32,
-    )  # fmt: skip
+    )
 
 
 _EVERYWHERE = (_mma((f16,), f32), _mma((bf16,), f32), _mma((f32,), f32), _mma((i8, u8), i32))
 _FP8 = _mma((e4m3, e5m2), f32)
 _F64 = MatrixInstruction(
-    "mma.m8n8k4", (f64,), f64, 8, 8, 4,
-    Fragment.parse("/ k0 k1 m0 m1 m2"), Fragment.parse("/ k0 k1 n0 n1 n2"), Fragment.parse("n0 / n1 n2 m0 m1 m2"),
-)  # fmt: skip
+    name="mma.m8n8k4",
+    inputs=(f64,),
+    result=f64,
+    m=8,
+    n=8,
+    k=4,
+    a=Fragment.parse("/ k0 k1 m0 m1 m2"),
+    b=Fragment.parse("/ k0 k1 n0 n1 n2"),
+    c=Fragment.parse("n0 / n1 n2 m0 m1 m2"),
+)
 _WGMMA = tuple(replace(mma, name="wgmma", group=4, asynchronous=True) for mma in (*_EVERYWHERE, _FP8))
 
 
@@ -66,19 +79,35 @@ def machine_of(capability: int) -> Machine:
         raise TreadleError(f"sm{capability} is not supported: treadle needs sm80 (Ampere) or newer")
     hopper = capability == 90
     # Hopper's own fp8 is in wgmma alone: its mma.sync would widen the operands, as we do.
-    warp_level = (*_EVERYWHERE, _F64, *([_FP8] if capability >= 89 and not hopper else []))
-    processor = _PROCESSORS.get(capability, _LEAST)
-    shared = processor.shared_kilobytes * 1024
+    instructions = [*_EVERYWHERE, _F64]
+    if hopper:
+        instructions[:0] = _WGMMA
+    elif capability >= 89:
+        instructions.append(_FP8)
+    limits = _SMS.get(capability, _LEAST)
+    shared = limits.shared_kilobytes * 1024
     return Machine(
-        name=f"sm{capability}", lanes=32, shared_per_block=shared - _RESERVED_SHARED, shared_per_sm=shared,
-        registers_per_sm=65536, max_registers=255, matrix_instructions=(*_WGMMA * hopper, *warp_level),
-        threads_per_sm=processor.threads, blocks_per_sm=processor.blocks,
-        packed_dots=((i8, i32, 4),), swaps_operands=True,
+        name=f"sm{capability}",
+        lanes=32,
+        shared_per_block=shared - _RESERVED_SHARED,
+        shared_per_sm=shared,
+        registers_per_sm=65536,
+        max_registers=255,
+        matrix_instructions=tuple(instructions),
+        packed_dots=((i8, i32, 4),),
+        threads_per_sm=limits.threads,
+        blocks_per_sm=limits.blocks,
+        warpgroup=4,
         vector_atomics=capability >= 90,
-        matrix_loads=True, matrix_stores=capability >= 90, cache_hints=True,
-        rings=True,
-        has_tma=hopper, roles=hopper, warpgroup=4,
-    )  # fmt: skip
+        swaps_operands=True,
+        matrix_loads=True,
+        matrix_stores=capability >= 90,
+        has_cache_hints=True,
+        has_async_copies=True,
+        has_tma=hopper,
+        max_roles=7 if hopper else 1,
+        takes_register_limit=True,
+    )
 
 
 def own_architecture(capability: int) -> str:

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 from treadle.errors import InterpreterError
 from treadle.interpreter.lifetimes import last_uses
 from treadle.ir import Block, Op, Value
+from treadle.ir.records import Ring
 
 if TYPE_CHECKING:
     from treadle.interpreter.launch import Launch
 
 
-class Frame(dict[Value, Any]):
-    """The state of one program: what each value holds."""
+class Frame(dict[Value | Ring, Any]):
+    """The state of one program: what each value holds, and each ring."""
 
     def __init__(self, launch: Launch, program: tuple[int, ...]) -> None:
         self.launch, self.program = launch, program
-        self.runs_ahead = False  # in scheduled IR: a producer may fill its rings past their depth
 
 
 Step = Callable[[Frame], None]

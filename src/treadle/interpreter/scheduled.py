@@ -66,12 +66,12 @@ def _at_once(op: Op) -> Step:
 @handles("ring_push")
 def _push(op: Op) -> Step:
     tile = Value(op.operands[2].type)
-    load, depth = _as("load", op, [tile]), op.attrs["ring"].depth
+    load, ring = _as("load", op, [tile]), op.attrs["ring"]
 
     def step(frame: Frame) -> None:
         slots = _slots(frame, op)
-        if slots.taken == depth and not frame.runs_ahead:
-            raise InterpreterError(f"the ring {op.attrs['ring']} is full: this would wait for ever", op.span)
+        if slots.taken == ring.slots and ring.producer == ring.consumer:
+            raise InterpreterError(f"the ring {op.attrs['ring'].name} is full: this would wait for ever", op.span)
         load(frame)
         slots.filled.append(frame[tile])
         slots.taken += 1
@@ -84,7 +84,7 @@ def _take(op: Op) -> Step:
     def step(frame: Frame) -> None:
         slots = _slots(frame, op)
         if not (slots.filled if op.results else slots.taken > len(slots.filled)):
-            raise InterpreterError(f"the ring {op.attrs['ring']} has no slot for this {op.opcode}", op.span)
+            raise InterpreterError(f"the ring {op.attrs['ring'].name} has no slot for this {op.opcode}", op.span)
         if op.results:
             frame[op.result] = slots.filled.popleft()
         else:
@@ -95,11 +95,10 @@ def _take(op: Op) -> Step:
 
 @handles("roles")
 def _roles(op: Op) -> Step:
-    """The producer runs to its end first: as far ahead as any ring, however deep, would let it."""
+    """The producers run to their ends first: as far ahead as any ring, however deep, would let them."""
     bodies = [compile_block(block) for block in reversed(op.blocks)]
 
     def step(frame: Frame) -> None:
-        frame.runs_ahead = True
         for body in bodies:
             body(frame, ())
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Unpack
 
-from treadle.ir.core import Block, Op, Span, Value
+from treadle.ir.attributes import Attributes
+from treadle.ir.core import Block, Op, Value
 from treadle.ir.opcodes import OPCODES
+from treadle.ir.source import Span
 from treadle.ir.types import DType, Shape, Type, tile
 
 
@@ -22,7 +24,7 @@ class Builder:
         operands: Sequence[Value] = (),
         types: Sequence[Type] | None = None,
         blocks: Sequence[Block] = (),
-        **attrs: Any,
+        **attrs: Unpack[Attributes],
     ) -> Op:
         if types is None:
             rule = OPCODES[opcode].rule
@@ -32,7 +34,7 @@ class Builder:
         self.block.ops.append(op)
         return op
 
-    def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Any) -> Value:
+    def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Unpack[Attributes]) -> Value:
         """Append an op that has one result, and return that."""
         return self.op(opcode, operands, None if type is None else [type], **attrs).results[0]
 

@@ -7,33 +7,12 @@ and every block ends in a `yield`. What an opcode means is a row of `opcodes.OPC
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from treadle.ir.types import DType, Shape, Type
-
-
-class Span(NamedTuple):
-    """A place in the user's source. Lines count from 1, columns (in characters) from 0."""
-
-    file: str
-    line: int
-    column: int = 0
-    end_column: int = 0
-    function: str = ""
-    caller: Span | None = None
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
-
-
-class Decision(NamedTuple):
-    """What a pass chose for the op at `span`, why, and what the author could change to get better."""
-
-    span: Span | None
-    topic: str
-    choice: str
-    reason: str = ""
-    advice: str = ""
+from treadle.ir.attributes import Attributes
+from treadle.ir.layouts import Layout, SharedLayout
+from treadle.ir.source import Decision, Span
+from treadle.ir.types import DType, Level, Shape, Type
 
 
 class Value:
@@ -43,7 +22,23 @@ class Value:
 
     def __init__(self, type: Type, op: Op | None = None, name: str = "") -> None:
         self.type, self.op, self.name = type, op, name
-        self.layout: Any = None  # a layout.Layout once layouts are assigned; this package cannot import it
+        # None for a scalar, before layouts are assigned, and for a tile that its users compute from its coordinates.
+        self.layout: Layout | SharedLayout | None = None
+
+    @property
+    def held(self) -> Layout | None:
+        """Its layout, if it is held in registers."""
+        return self.layout if isinstance(self.layout, Layout) else None
+
+    @property
+    def register_layout(self) -> Layout:
+        assert isinstance(self.layout, Layout), f"{self} is not held in registers"
+        return self.layout
+
+    @property
+    def memory_layout(self) -> SharedLayout:
+        assert isinstance(self.layout, SharedLayout), f"{self} is not in memory"
+        return self.layout
 
     @property
     def dtype(self) -> DType:
@@ -80,14 +75,14 @@ class Op:
         opcode: str,
         operands: Iterable[Value] = (),
         types: Iterable[Type] = (),
-        attrs: dict[str, Any] | None = None,
+        attrs: Attributes | None = None,
         blocks: Sequence[Block] = (),
         span: Span | None = None,
     ) -> None:
         self.opcode = opcode
         self.operands = list(operands)
         self.results = [Value(type, self) for type in types]
-        self.attrs = {} if attrs is None else attrs
+        self.attrs: Attributes = {} if attrs is None else attrs
         self.blocks = blocks
         self.span = span
 
@@ -115,7 +110,7 @@ class Op:
 
     def clone(self, mapping: dict[Value, Value]) -> Op:
         """A deep copy that reads its inputs through `mapping`, to which its own results are added."""
-        twin = Op(self.opcode, [mapping.get(v, v) for v in self.operands], (), dict(self.attrs), (), self.span)
+        twin = Op(self.opcode, [mapping.get(v, v) for v in self.operands], (), self.attrs.copy(), (), self.span)
         if self.blocks:
             twin.blocks = [block.clone(mapping) for block in self.blocks]
         twin.results = [value.like(twin) for value in self.results]
@@ -157,10 +152,11 @@ class Block:
 class Function:
     """A kernel. The arguments of `body` are its run-time parameters: named scalars and pointers."""
 
-    __slots__ = ("body", "decisions", "name", "ranges", "span")
+    __slots__ = ("body", "decisions", "level", "name", "ranges", "span")
 
     def __init__(self, name: str, body: Block, span: Span | None = None) -> None:
         self.name, self.body, self.span = name, body, span
+        self.level = Level.TILE
         self.decisions: list[Decision] = []
         self.ranges: dict[int, tuple[int, int]] = {}  # what a variant may assume of parameters, by their positions
 
@@ -171,9 +167,10 @@ class Function:
     def walk(self) -> Iterator[Op]:
         return self.body.walk()
 
-    def clone(self) -> Function:
-        twin = Function(self.name, self.body.clone({}), self.span)
-        twin.decisions, twin.ranges = list(self.decisions), self.ranges
+    def clone(self, mapping: dict[Value, Value] | None = None) -> Function:
+        """A deep copy. `mapping` gets the copy of each value."""
+        twin = Function(self.name, self.body.clone({} if mapping is None else mapping), self.span)
+        twin.level, twin.decisions, twin.ranges = self.level, list(self.decisions), self.ranges
         return twin
 
     def decide(self, op: Op, topic: str, choice: str, reason: str = "", advice: str = "") -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Unpack
 
+from treadle.ir.attributes import Attributes
 from treadle.ir.builder import Builder
 from treadle.ir.core import Block, Op, Value
 from treadle.ir.opcodes import OPCODES
@@ -74,7 +75,7 @@ class FoldingBuilder(Builder):
         operands: Sequence[Value] = (),
         types: Sequence[Type] | None = None,
         blocks: Sequence[Block] = (),
-        **attrs: Any,
+        **attrs: Unpack[Attributes],
     ) -> Op:
         op = super().op(opcode, operands, types, blocks, **attrs)
         self._level.update(dict.fromkeys(op.results, len(self._blocks) - 1))
@@ -90,7 +91,7 @@ class FoldingBuilder(Builder):
             found = self._known[key] = op.results[0]
         return found
 
-    def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Any) -> Value:
+    def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Unpack[Attributes]) -> Value:
         if type is None:
             rule = OPCODES[opcode].rule
             assert rule is not None, f"{opcode} needs its result type stated"
@@ -115,49 +116,57 @@ class FoldingBuilder(Builder):
         """A binary op whose right operand may be a Python number."""
         return self.emit(opcode, left, right if isinstance(right, Value) else self.const(right, left.dtype, left.shape))
 
-    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: dict[str, Any]) -> Value | None:
+    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: Attributes) -> Value | None:
         """A simpler value that equals the op, bit for bit, if there is one."""
         first = operands[0]
         if opcode in _ON_INTEGERS:
             return self._fold_integers(opcode, first, operands[1], type) if first.dtype.is_integer else None
-        number = first.constant
-        if opcode == "select":
-            if number is not None or operands[1] is operands[2]:
-                return operands[1 if number else 2]
-        elif opcode in ("in_range", "copy"):
-            return first if number is not None else None
-        elif opcode == "addptr":
-            return first if operands[1].constant == 0 else None
-        elif opcode in ("cast", "bitcast"):
-            if first.type is type:
-                return first
-            if number is not None and first.dtype.is_integer and type.dtype.is_integer:
-                return self.const(number, type.dtype, type.shape)
-            if number in (0, 1) and opcode == "cast" and (type.dtype.is_float or type.dtype.is_integer):
-                return self.const(number, type.dtype, type.shape)
-            if opcode == "bitcast" and (inner := first.made_by("bitcast")):
-                return self.emit(opcode, inner.operands[0], type=type)
-        elif opcode in ("broadcast", "reshape", "permute", "sample", "hint"):
-            if number is not None:
-                return self.const(number, type.dtype, type.shape)
-            if opcode != "hint" and (inner := first.made_by("broadcast")) and not inner.operands[0].shape:
-                return self.broadcast(inner.operands[0], type.shape)
-            if opcode in ("broadcast", "reshape") and (inner := first.made_by(opcode)):
-                return self.emit(opcode, inner.operands[0], type=type)
-            if opcode in ("broadcast", "reshape") and first.type is type:
-                return first
+        if opcode in ("cast", "bitcast"):
+            return self._fold_cast(opcode, first, type)
+        if opcode in ("broadcast", "reshape", "permute", "sample", "hint"):
+            return self._fold_view(opcode, first, type)
+        if opcode == "select" and (first.constant is not None or operands[1] is operands[2]):
+            return operands[1 if first.constant else 2]
+        if opcode in ("in_range", "copy") and first.constant is not None:
+            return first
+        return first if opcode == "addptr" and operands[1].constant == 0 else None
+
+    def _fold_cast(self, opcode: str, source: Value, type: Type) -> Value | None:
+        number = source.constant
+        if source.type is type:
+            return source
+        if number is not None and source.dtype.is_integer and type.dtype.is_integer:
+            return self.const(number, type.dtype, type.shape)
+        if number in (0, 1) and opcode == "cast" and (type.dtype.is_float or type.dtype.is_integer):
+            return self.const(number, type.dtype, type.shape)
+        if opcode == "bitcast" and (inner := source.made_by("bitcast")):
+            return self.emit(opcode, inner.operands[0], type=type)
         return None
+
+    def _fold_view(self, opcode: str, source: Value, type: Type) -> Value | None:
+        if source.constant is not None:
+            return self.const(source.constant, type.dtype, type.shape)
+        if opcode != "hint" and (inner := source.made_by("broadcast")) and not inner.operands[0].shape:
+            return self.broadcast(inner.operands[0], type.shape)
+        if opcode not in ("broadcast", "reshape"):
+            return None
+        if inner := source.made_by(opcode):
+            return self.emit(opcode, inner.operands[0], type=type)
+        return source if source.type is type else None
+
+    def _fold_unknown_right(self, opcode: str, left: Value, right: Value, type: Type) -> Value | None:
+        if left.constant is not None and opcode in _COMMUTATIVE:
+            return self.emit(opcode, right, left, type=type)
+        if opcode == "sub" and (inner := left.made_by("add")) and inner.operands[0] is right:
+            return inner.operands[1]
+        if opcode == "sub" and left is right:
+            return self.const(0, left.dtype, type.shape)
+        return left if left is right and opcode in ("and", "or", "min", "max") else None
 
     def _fold_integers(self, opcode: str, left: Value, right: Value, type: Type) -> Value | None:
         a, b, dtype = left.constant, right.constant, left.dtype
         if b is None:
-            if a is not None and opcode in _COMMUTATIVE:
-                return self.emit(opcode, right, left, type=type)
-            if opcode == "sub" and (inner := left.made_by("add")) and inner.operands[0] is right:
-                return inner.operands[1]
-            if opcode == "sub" and left is right:
-                return self.const(0, dtype, type.shape)
-            return left if left is right and opcode in ("and", "or", "min", "max") else None
+            return self._fold_unknown_right(opcode, left, right, type)
         undefined = (opcode in ("div", "rem") and b == 0) or (opcode in ("shl", "shr") and not 0 <= b < dtype.bits)
         if undefined:
             return None

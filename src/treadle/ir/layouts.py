@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from treadle.ir import Shape
+from treadle.ir.types import Shape
 
 Columns = tuple[int, ...]
 
@@ -89,7 +89,8 @@ def deletion(size: int, removed: int) -> Columns:
     columns, kept = [], 1
     for bit in range(log2(size)):
         columns.append(0 if removed >> bit & 1 else kept)
-        kept <<= not removed >> bit & 1
+        if not removed >> bit & 1:
+            kept <<= 1
     return tuple(columns)
 
 

@@ -3,11 +3,29 @@
 from __future__ import annotations
 
 import math
+from enum import Enum
 from functools import cache
 from typing import Literal
 
 Kind = Literal["bool", "int", "uint", "float", "ptr"]
 Shape = tuple[int, ...]
+
+
+class Space(Enum):
+    """Where data lies. Tiles are in registers or on the chip, and pointers lead to global memory."""
+
+    REGISTERS = "registers"
+    SHARED = "shared"
+    GLOBAL = "global"
+
+
+class Level(Enum):
+    """How far a function has come."""
+
+    TILE = "tile"  # as the front end builds it
+    LAID_OUT = "laid out"  # each tile has a layout, and each dot an instruction
+    SCHEDULED = "scheduled"  # a plan has been applied
+    THREAD = "thread"  # the code of one thread, on scalars
 
 
 class DType:
@@ -41,29 +59,30 @@ class DType:
 
 
 class Type:
-    """A tile of elements, in registers or in shared memory. A scalar is a tile of shape ()."""
+    """A tile of elements, in one space. A scalar is a tile of shape ()."""
 
-    __slots__ = ("bytes", "dtype", "shape", "shared", "size")
+    __slots__ = ("bytes", "dtype", "in_memory", "shape", "size", "space")
 
-    def __init__(self, dtype: DType, shape: Shape, shared: bool) -> None:
-        self.dtype, self.shape, self.shared = dtype, shape, shared
+    def __init__(self, dtype: DType, shape: Shape, space: Space) -> None:
+        self.dtype, self.shape, self.space = dtype, shape, space
+        self.in_memory = space is not Space.REGISTERS  # then a value of this type is a view of a buffer
         self.size = math.prod(shape)
         self.bytes = self.size * dtype.bytes
 
     def __repr__(self) -> str:
-        extents = f"[{', '.join(map(str, self.shape))}]" if self.shape else ""
-        return f"{'shared ' * self.shared}{self.dtype}{extents}"
+        text = f"{self.dtype}[{', '.join(map(str, self.shape))}]" if self.shape else str(self.dtype)
+        return f"{self.space.value} {text}" if self.in_memory else text
 
-    def __reduce__(self) -> tuple[object, tuple[DType, Shape, bool]]:
-        return tile, (self.dtype, self.shape, self.shared)
-
-
-_TYPES: dict[tuple[DType, Shape, bool], Type] = {}
+    def __reduce__(self) -> tuple[object, tuple[DType, Shape, Space]]:
+        return tile, (self.dtype, self.shape, self.space)
 
 
-def tile(dtype: DType, shape: Shape = (), shared: bool = False) -> Type:
-    key = (dtype, shape, shared)
-    return _TYPES.get(key) or _TYPES.setdefault(key, Type(*key))
+_TYPES: dict[tuple[DType, Shape, int], Type] = {}
+
+
+def tile(dtype: DType, shape: Shape = (), space: Space = Space.REGISTERS) -> Type:
+    key = (dtype, shape, id(space))  # an Enum is hashed in Python, and this is called for every op
+    return _TYPES.get(key) or _TYPES.setdefault(key, Type(dtype, shape, space))
 
 
 i1 = DType("i1", "bool", 1)
@@ -73,8 +92,8 @@ e4m3, e5m2, e4m3fnuz, e5m2fnuz = (DType(name, "float", 8) for name in ("e4m3", "
 f16, bf16 = DType("f16", "float", 16), DType("bf16", "float", 16)
 f32, f64 = DType("f32", "float", 32), DType("f64", "float", 64)
 
-_NUMBERS = (i1, i8, i16, i32, i64, u8, u16, u32, u64, e4m3, e5m2, e4m3fnuz, e5m2fnuz, f16, bf16, f32, f64)
-_BY_NAME = {dtype.name: dtype for dtype in _NUMBERS}
+NUMBERS = (i1, i8, i16, i32, i64, u8, u16, u32, u64, e4m3, e5m2, e4m3fnuz, e5m2fnuz, f16, bf16, f32, f64)
+_BY_NAME = {dtype.name: dtype for dtype in NUMBERS}
 
 
 def pointer_to(pointee: DType) -> DType:

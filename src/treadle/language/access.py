@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.errors import CompilationError
+from treadle.ir import Attributes
 from treadle.language import checks
 from treadle.language.arithmetic import boolean, compare, where
 from treadle.language.conversion import as_tensor, coerce, common_shape, constant, convert, reinterpret, stretched
@@ -33,7 +34,7 @@ def _value(value: Any, type: dtype, shape: tuple[int, ...]) -> tensor:
     return stretched(constant(number, type, value.shape), shape) if folds else coerce(value, type, shape)
 
 
-def read(pointer: Any, mask: Any, other: Any, **attrs: Any) -> tensor:
+def read(pointer: Any, mask: Any, other: Any, attrs: Attributes) -> tensor:
     type = pointee(pointer)
     if mask is None and other is not None:
         raise CompilationError("`other` fills what a mask leaves out, so it needs a mask")
@@ -43,7 +44,7 @@ def read(pointer: Any, mask: Any, other: Any, **attrs: Any) -> tensor:
     return convert(emit("load", stored, shape, *operands, **attrs), type)
 
 
-def write(pointer: Any, value: Any, mask: Any, **attrs: Any) -> None:
+def write(pointer: Any, value: Any, mask: Any, attrs: Attributes) -> None:
     type = pointee(pointer, writing=True)
     stored = convert(_value(value, type, pointer.shape), in_memory(type))  # a boolean is 1 for any value but 0
     operands = pointer, _mask(mask, pointer.shape), stored
@@ -52,7 +53,8 @@ def write(pointer: Any, value: Any, mask: Any, **attrs: Any) -> None:
 
 def atomic(kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any, scope: Any) -> tensor:
     type = pointee(pointer, writing=True)
-    attrs = {
+    attrs: Attributes = {
+        "kind": kind,
         "sem": checks.choice(sem, "`sem`", "acq_rel", "acquire", "release", "relaxed"),
         "scope": checks.choice(scope, "`scope`", "gpu", "cta", "sys"),
     }
@@ -64,7 +66,7 @@ def atomic(kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any
     def on_bits(kind: str, mask: tensor, signed: bool) -> tensor:
         bits = get_int_dtype(type.primitive_bitwidth, signed)
         operands = reinterpret(pointer, pointer_type(bits)), mask, *(reinterpret(value, bits) for value in values)
-        return reinterpret(emit("atomic", bits, pointer.shape, *operands, kind=kind, **attrs), type)
+        return reinterpret(emit("atomic", bits, pointer.shape, *operands, **attrs | {"kind": kind}), type)
 
     if type.is_floating() and kind in ("and", "or", "xor"):
         return on_bits(kind, mask, signed=False)
@@ -73,4 +75,4 @@ def atomic(kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any
         negative = compare("lt", reinterpret(values[0], get_int_dtype(type.primitive_bitwidth, True)), 0)
         if_positive = on_bits(kind, mask & ~negative, signed=True)
         return where(negative, on_bits("max" if kind == "min" else "min", mask & negative, signed=False), if_positive)
-    return emit("atomic", type, pointer.shape, pointer, mask, *values, kind=kind, **attrs)
+    return emit("atomic", type, pointer.shape, pointer, mask, *values, **attrs)

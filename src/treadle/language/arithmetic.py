@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from treadle.errors import CompilationError
+from treadle.ir import Attributes
 from treadle.language import checks
 from treadle.language.conversion import (
     as_tensor,
@@ -46,7 +47,7 @@ class PropagateNan(Enum):
     ALL = 0xFFFF
 
 
-def compute(opcode: str, type: dtype, *values: Any, **attrs: Any) -> tensor:
+def compute(opcode: str, type: dtype, *values: Any, **attrs: Unpack[Attributes]) -> tensor:
     """An elementwise op on `values`, each converted to `type`, which the op may only have to emulate."""
     shape, result = common_shape(*values), int1 if opcode in _COMPARISONS else type
     if type is int1:

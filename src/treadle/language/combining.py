@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from treadle import ir
 from treadle.errors import CompilationError
+from treadle.ir import Attributes
 from treadle.language import checks
 from treadle.language.conversion import as_tensor, reshaped, together
 from treadle.language.dtypes import dtype
@@ -40,7 +41,7 @@ def _signless(type: dtype) -> object:
     return type.primitive_bitwidth if type.is_int() else type
 
 
-def _combine(opcode: str, tiles: list[tensor], function: Any, **attrs: Any) -> list[tensor]:
+def _combine(opcode: str, tiles: list[tensor], function: Any, **attrs: Unpack[Attributes]) -> list[tensor]:
     trace, types = current(), [x.dtype for x in tiles]
     # The compiler chooses the order of combining, and a partial result may wrap where the whole does not.
     options, trace.options = trace.options, replace(trace.options, sanitize_overflow=False)

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from treadle.errors import CompilationError
-from treadle.ir import Shape
+from treadle.ir import Attributes, Shape
 from treadle.language import checks
 from treadle.language.dtypes import (
     bfloat16,
@@ -222,7 +222,7 @@ def convert(x: tensor, type: dtype, rounding: str | None = None) -> tensor:
         return convert(convert(x, step, rounding if source is float64 else None), type, rounding)
     if type is int1:
         return emit("ne", int1, x.shape, x, constant(0, source, x.shape))
-    attrs = {"rounding": rounding} if rounding == "rtz" else {}
+    attrs: Attributes = {"rounding": "rtz"} if rounding == "rtz" else {}
     return emit("cast", type, x.shape, x, **attrs)
 
 

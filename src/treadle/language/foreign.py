@@ -47,7 +47,12 @@ def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is
         if int(number) >= len(operands):
             raise CompilationError(f"the assembly uses ${number}, but there are only {len(operands)} operands")
     results = [ir.tile(type.ir, tiles[0].shape if tiles else ()) for type in types]
-    attrs = {"text": asm, "constraints": constraints, "pack": pack, "pure": checks.flag(is_pure, "`is_pure`")}
+    attrs: ir.Attributes = {
+        "text": asm,
+        "constraints": constraints,
+        "pack": pack,
+        "pure": checks.flag(is_pure, "`is_pure`"),
+    }
     op = current().op("inline_asm", [x.handle for x in tiles], results, (), **attrs)
     return tuple(map(tensor, op.results, types)) if isinstance(dtype, tuple) else tensor(op.result, types[0])
 

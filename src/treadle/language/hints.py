@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from treadle.errors import CompilationError
+from treadle.ir import Attributes
 from treadle.language import checks
 from treadle.language.conversion import as_tensor, literal_type
 from treadle.language.trace import emit, operation
 from treadle.language.values import tensor
 
 
-def _hint(name: str, attribute: str, meaning: str) -> Callable[[Any, Any], Any]:
+def _hint(
+    name: str, attribute: Literal["multiple_of", "contiguous", "constancy"], meaning: str
+) -> Callable[[Any, Any], Any]:
     def function(input: Any, values: Any) -> Any:
         numbers = tuple(checks.integer(value, f"each value of tl.{name}") for value in checks.sequence(values))
         if not isinstance(input, tensor):
@@ -23,7 +26,9 @@ def _hint(name: str, attribute: str, meaning: str) -> Callable[[Any, Any], Any]:
             raise CompilationError(f"tl.{name} needs one value for each axis of {input}, but got {len(numbers)}")
         if input.dtype.is_floating() or input.handle.constant is not None or min(numbers) < 1:
             return input
-        return emit("hint", input.dtype, input.shape, input, **{attribute: numbers})
+        promise: Attributes = {}
+        promise[attribute] = numbers
+        return emit("hint", input.dtype, input.shape, input, **promise)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = meaning

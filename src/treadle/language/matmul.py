@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 from treadle.errors import CompilationError
-from treadle.ir import Shape
+from treadle.ir import Attributes, Shape
 from treadle.language import checks
 from treadle.language.arithmetic import compare, maximum, where
 from treadle.language.conversion import as_tensor, constant, convert, reinterpret, reshaped, stretched
@@ -58,11 +58,11 @@ def _result_type(a: dtype, b: dtype, out_dtype: dtype) -> dtype:
     return {bfloat16: float32, float32: float32, float64: float64}.get(a, out_dtype)
 
 
-def _product(a: tensor, b: tensor, acc: tensor, precision: str, **attrs: Any) -> tensor:
+def _product(a: tensor, b: tensor, acc: tensor, **attrs: Unpack[Attributes]) -> tensor:
     shape = acc.shape
     if len(shape) > 3:
         a, b, acc = (reshaped(x, (math.prod(shape[:-2]), *x.shape[-2:])) for x in (a, b, acc))
-    return reshaped(emit("dot", acc.dtype, acc.shape, a, b, acc, precision=precision, **attrs), shape)
+    return reshaped(emit("dot", acc.dtype, acc.shape, a, b, acc, **attrs), shape)
 
 
 def _pieces(x: tensor, precision: str) -> list[tensor]:
@@ -82,9 +82,9 @@ def _compensated_product(a: tensor, b: tensor, acc: tensor, precision: str) -> t
     left, right, unit = _pieces(a, precision), _pieces(b, precision), "tf32" if precision == "tf32x3" else "ieee"
     small = constant(0, float32, acc.shape)
     for i, j in _CORRECTIONS[precision]:
-        small = _product(left[i], right[j], small, unit)
+        small = _product(left[i], right[j], small, precision=unit)
     small = where(compare("eq", small, small), small, 0.0)  # an infinity leaves NaN for its lesser pieces
-    return _product(left[0], right[0], small, unit) + acc
+    return _product(left[0], right[0], small, precision=unit) + acc
 
 
 @operation
@@ -114,21 +114,26 @@ def dot(
         input_precision = current().backend.dot_precision if allowed else "ieee"
     spelled = checks.text(input_precision, "`input_precision`").lower()
     precision = checks.choice(spelled, "`input_precision`", "ieee", "tf32", *_CORRECTIONS)
+    if a.dtype is float32 and precision in _CORRECTIONS:
+        return _compensated_product(a, b, acc, precision)
     if a.dtype is float32:
-        return (_compensated_product if precision in _CORRECTIONS else _product)(a, b, acc, precision)
+        return _product(a, b, acc, precision=precision)
     if float8e4b15 in (a.dtype, b.dtype):
         a, b = convert(a, float16), convert(b, float16)
-    return _product(a, b, acc, "ieee", **(_coarse_sums(max_num_imprecise_acc, a.shape[-1]) if a.dtype.is_fp8() else {}))
+    attrs: Attributes = {"precision": "ieee"}
+    if a.dtype.is_fp8():
+        attrs |= _coarse_sums(max_num_imprecise_acc, a.shape[-1])
+    return _product(a, b, acc, **attrs)
 
 
-def _coarse_sums(limit: Any, depth: int) -> dict[str, int]:
+def _coarse_sums(limit: Any, depth: int) -> Attributes:
     """The attribute that limits how many fp8 products may be added with fewer bits than f32 has."""
     if limit is None:
         default = current().options.max_num_imprecise_acc_default
         return {} if default is None or default > depth else {"imprecise": default}
     if checks.integer(limit, "`max_num_imprecise_acc`") > depth:
         raise CompilationError(f"max_num_imprecise_acc ({limit}) must be <= K ({depth})")
-    return {"imprecise": limit}
+    return {"imprecise": checks.integer(limit, "`max_num_imprecise_acc`")}
 
 
 def _unpack_e2m1(packed: tensor) -> tensor:

@@ -6,19 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.errors import CompilationError
+from treadle.ir import Attributes
 from treadle.language import access, checks
 from treadle.language.trace import current, method, operation
 from treadle.language.values import tensor
 from treadle.language.windows import block_pointer
 
 
-def _policies(cache_modifier: Any, caches: tuple[str, ...], eviction_policy: Any) -> dict[str, Any]:
+def _policies(cache_modifier: Any, caches: tuple[str, ...], eviction_policy: Any) -> Attributes:
     """The op's attributes, of which the defaults are left out."""
     cache = checks.choice(cache_modifier, "`cache_modifier`", "", *caches)
     eviction = checks.choice(eviction_policy, "`eviction_policy`", "evict_normal", "evict_first", "evict_last")
-    return {
-        name: value for name, value in (("cache", cache), ("eviction", eviction)) if value not in ("", "evict_normal")
-    }
+    attrs: Attributes = {"cache": cache} if cache else {}
+    if eviction != "evict_normal":
+        attrs["eviction"] = eviction
+    return attrs
 
 
 def _check_kind(pointer: Any, masked: bool, bounded: bool) -> None:
@@ -45,8 +47,8 @@ def load(
         attrs["volatile"] = True
     _check_kind(pointer, mask is not None or other is not None, bool(boundary_check or padding_option))
     if isinstance(pointer, block_pointer):
-        return pointer.read(boundary_check, padding_option, **attrs)
-    return access.read(pointer, mask, other, **attrs)
+        return pointer.read(boundary_check, padding_option, attrs)
+    return access.read(pointer, mask, other, attrs)
 
 
 @method
@@ -62,9 +64,9 @@ def store(
     attrs = _policies(cache_modifier, (".wb", ".cg", ".cs", ".wt"), eviction_policy)
     _check_kind(pointer, mask is not None, bool(boundary_check))
     if isinstance(pointer, block_pointer):
-        pointer.write(value, boundary_check, **attrs)
+        pointer.write(value, boundary_check, attrs)
     else:
-        access.write(pointer, value, mask, **attrs)
+        access.write(pointer, value, mask, attrs)
 
 
 for _method in (load, store):

@@ -7,11 +7,12 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar, Unpack
 
 from treadle import ir
 from treadle.abi.options import Options
 from treadle.errors import CompilationError
+from treadle.ir import Attributes
 from treadle.language.dtypes import dtype
 from treadle.language.values import constexpr, tensor, unwrap
 
@@ -63,7 +64,7 @@ def current() -> Trace:
         raise ValueError("the tile language only works inside a kernel: is @jit missing?") from None
 
 
-def emit(opcode: str, result: dtype, shape: ir.Shape, *operands: tensor, **attrs: Any) -> tensor:
+def emit(opcode: str, result: dtype, shape: ir.Shape, *operands: tensor, **attrs: Unpack[Attributes]) -> tensor:
     """Append an op with one result."""
     trace = current()
     trace.grow()

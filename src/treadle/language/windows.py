@@ -13,7 +13,7 @@ from functools import partial, reduce
 from typing import Any
 
 from treadle.errors import CompilationError
-from treadle.ir import Shape
+from treadle.ir import Attributes, Shape
 from treadle.language import access, checks
 from treadle.language.arithmetic import maximum, minimum, offset_pointer
 from treadle.language.conversion import as_tensor, constant, convert, reinterpret, reshaped, stretched
@@ -84,9 +84,9 @@ class Window(Composite):
         inside = [along(axis, (indices[axis] >= 0) & (indices[axis] < self.shape[axis])) for axis in checked]
         return reduce(offset_pointer, steps, self.base), reduce(tensor.__and__, inside) if inside else None
 
-    def _read(self, indices: Sequence[tensor], checked: Sequence[int], padding: str, **attrs: Any) -> tensor:
+    def _read(self, indices: Sequence[tensor], checked: Sequence[int], padding: str, attrs: Attributes) -> tensor:
         pointers, mask = self._addresses(indices, checked)
-        return access.read(pointers, mask, math.nan if padding == "nan" and checked else None, **attrs)
+        return access.read(pointers, mask, math.nan if padding == "nan" and checked else None, attrs)
 
     def _block(self, value: Any, shape: Shape) -> tensor:
         x = as_tensor(value)
@@ -110,13 +110,13 @@ class block_pointer(Window):
         axes = () if boundary_check is None else checks.sequence(boundary_check)
         return sorted({checks.axis(axis, len(self.block_shape), "axis in `boundary_check`") for axis in axes})
 
-    def read(self, boundary_check: Any, padding_option: Any, **attrs: Any) -> tensor:
+    def read(self, boundary_check: Any, padding_option: Any, attrs: Attributes) -> tensor:
         padding = _padding(padding_option, access.pointee(self.base))
-        return self._read(self._indices(self.offsets), self._checked(boundary_check), padding, **attrs)
+        return self._read(self._indices(self.offsets), self._checked(boundary_check), padding, attrs)
 
-    def write(self, value: Any, boundary_check: Any, **attrs: Any) -> None:
+    def write(self, value: Any, boundary_check: Any, attrs: Attributes) -> None:
         pointers, mask = self._addresses(self._indices(self.offsets), self._checked(boundary_check))
-        access.write(pointers, self._block(value, self.block_shape), mask, **attrs)
+        access.write(pointers, self._block(value, self.block_shape), mask, attrs)
 
 
 @operation
@@ -193,19 +193,19 @@ class tensor_descriptor(Window):
 
     @operation
     def load(self, offsets: Any) -> tensor:
-        return self._read(self._at(offsets), range(len(self.shape)), self.padding)
+        return self._read(self._at(offsets), range(len(self.shape)), self.padding, {})
 
     @operation
     def store(self, offsets: Any, value: Any) -> None:
-        access.write(*self._target(self._at(offsets), value))
+        access.write(*self._target(self._at(offsets), value), {})
 
     @operation
     def gather(self, x_offsets: Any, y_offset: Any) -> tensor:
-        return self._read(self._rows(x_offsets, y_offset), (0, 1), self.padding)
+        return self._read(self._rows(x_offsets, y_offset), (0, 1), self.padding, {})
 
     @operation
     def scatter(self, value: Any, x_offsets: Any, y_offset: Any) -> None:
-        access.write(*self._target(self._rows(x_offsets, y_offset), value))
+        access.write(*self._target(self._rows(x_offsets, y_offset), value), {})
 
     def _combine(self, offsets: Any, value: Any, *, kind: str) -> None:
         pointers, block, mask = self._target(self._at(offsets), value)

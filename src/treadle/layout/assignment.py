@@ -8,15 +8,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from treadle.analysis.accesses import Access
-from treadle.analysis.queries import ACCESSES, behind, index_tiles, users_in
+from treadle.analysis.queries import ACCESSES, behind, carried_values, index_tiles, users_in
 from treadle.hardware.machine import Machine
 from treadle.ir import Block, Op, Shape, Value
 from treadle.ir.layouts import Layout, axis_bits, coalesced, log2, rank
 from treadle.ir.opcodes import CONTROL
-from treadle.layout.dots import DotPlan
 from treadle.layout.rules import operand_layout, result_layout
-from treadle.passes.dead_code import carried_values
 
 _GLOBAL = (*ACCESSES, "ring_push")
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
@@ -28,15 +25,15 @@ def access_operands(op: Op) -> list[Value]:
 
 
 def _vector(op: Op) -> int:
-    return int(op.attrs["access"].vector)
+    return op.attrs["access"].vector
 
 
 def _access_cost(op: Op, layout: Layout) -> int:
     """About the cycles for which one warp's part of the access occupies the first-level cache."""
-    access: Access = op.attrs["access"]
+    access = op.attrs["access"]
     size, bits = op.operands[2].dtype.bytes, axis_bits(op.operands[0].shape)[access.axis]
     vector = min(_vector(op), layout.vector(bits))
-    near = bits[: log2(_LINE_BYTES // size)] if access.run > 1 else ()
+    near = bits[: log2(_LINE_BYTES // size)] if access.contiguity > 1 else ()
     lines = 1 << rank(bit for bit in layout.lanes if bit not in near)
     sector = bits[log2(vector) : log2(_SECTOR_BYTES // size)]
     partial = sum(bit not in layout.lanes for bit in sector) if op.opcode != "load" and near else 0
@@ -64,7 +61,7 @@ class Assignment:
                     self.same[source].append(members[0])
 
     def in_registers(self, value: Value) -> bool:
-        return bool(value.shape) and not value.type.shared and value not in self.indices
+        return bool(value.shape) and not value.type.in_memory and value not in self.indices
 
     def default(self, shape: Shape) -> Layout:
         return self._coalesced(shape, len(shape) - 1, 4)
@@ -82,11 +79,11 @@ class Assignment:
     def run(self) -> None:
         dots = [op for op in self.body.walk() if op.opcode == "dot"]
         for op in dots:
-            op.result.layout = op.attrs["plan"].layout("c")
+            op.result.layout = op.attrs["dot"].layout("c")
         for op in dots:
-            self._spread([(op.result, op.result.layout), (op.operands[2], op.result.layout)], again=op.result)
+            self._spread([(op.result, op.result.held), (op.operands[2], op.result.held)], again=op.result)
         for op in dots:
-            plan: DotPlan = op.attrs["plan"]
+            plan = op.attrs["dot"]
             if not plan.instruction.asynchronous and not plan.scalar:
                 self._spread([(op.operands[0], plan.layout("a")), (op.operands[1], plan.layout("b"))])
             elif plan.instruction.asynchronous and not loaded(op.operands[0]):
@@ -107,7 +104,7 @@ class Assignment:
             if op.operands[0].shape == shape and kept.type.size >= self.machine.lanes * self.warps:
                 reduced = axis_bits(shape)[op.attrs["axis"]]
                 others = sorted(bit for bits in axis_bits(shape) for bit in bits if bit not in reduced)
-                layout = (kept.layout or self.default(kept.shape)).through(tuple(others))
+                layout = (kept.held or self.default(kept.shape)).through(tuple(others))
                 return layout._replace(registers=layout.registers + reduced)
         return self.default(shape)
 

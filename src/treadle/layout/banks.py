@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import combinations, takewhile
 
-from treadle.analysis.accesses import VECTOR_BYTES
 from treadle.ir import Shape
 from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, axis_bits, coalesced, log2, rank
+from treadle.ir.records import VECTOR_BYTES
 
 _BANK_BYTES, _DOUBLE_WORD = 4, 8
 # The lanes that the LDS serves together are a subspace: mostly neighbours, but for reads of 16 bytes, by the number

@@ -5,15 +5,14 @@ Afterwards, an op that takes tiles and gives none in the same layout says in its
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Unpack
 
 from treadle.analysis.queries import behind, is_arithmetic
 from treadle.hardware.machine import Machine
-from treadle.ir import Block, Builder, Function, Op, Value
+from treadle.ir import Attributes, Block, Builder, Function, Level, Op, Value
 from treadle.ir.layouts import Layout, SharedLayout, axis_bits, coalesced, swizzled
 from treadle.ir.opcodes import CONTROL
 from treadle.layout.assignment import Assignment, access_operands, loaded
-from treadle.layout.dots import DotPlan
 from treadle.layout.movement import stays_in_thread
 from treadle.layout.reduction import plan_of
 from treadle.layout.rules import operand_layout, result_layout
@@ -22,22 +21,27 @@ _MAX_KEPT_REGISTERS = 32  # of a dot's operand, across a loop; a larger one is r
 _DEEPEST_RECOMPUTATION = 8
 
 
-def assign_layouts(function: Function, body: Block, machine: Machine, warps: int) -> None:
+def assign_layouts(function: Function, machine: Machine, warps: int) -> None:
+    lay_out_block(function, function.body, machine, warps)
+    function.level = Level.LAID_OUT
+
+
+def lay_out_block(function: Function, body: Block, machine: Machine, warps: int) -> None:
     assignment = Assignment(body, machine, warps)
     assignment.run()
     _Converter(function, assignment).rewrite(body)
 
 
 def _free(value: Value, layout: Layout) -> bool:
-    return value.layout is None or stays_in_thread(value.layout, layout)
+    return value.held is None or stays_in_thread(value.held, layout)
 
 
 def _adjacent_axis(value: Value) -> int:
     """The axis whose elements are neighbours in global memory, or else in a thread's registers."""
     if load := value.made_by("load"):
-        return int(load.attrs["access"].axis)
+        return load.attrs["access"].axis
     bits = axis_bits(value.shape)
-    return max(range(len(bits)), key=lambda axis: (value.layout.vector(bits[axis][:2]) if value.layout else 0, axis))
+    return max(range(len(bits)), key=lambda axis: (value.held.vector(bits[axis][:2]) if value.held else 0, axis))
 
 
 class _Converter:
@@ -69,13 +73,12 @@ class _Converter:
     def _convert_yield(self, block: Block, owner: Op) -> None:
         end = block.ops.pop()
         self.builder = Builder(block)
-        end.operands = [self._as(v, result.layout) for v, result in zip(end.operands, owner.results, strict=True)]
+        end.operands = [self._as(v, result.held) for v, result in zip(end.operands, owner.results, strict=True)]
         block.ops.append(end)
 
     def _own_layout(self, values: list[Value]) -> Layout:
-        return next((value.layout for value in values if value.layout), None) or self.assignment.default(
-            values[0].shape
-        )
+        held = next((value.held for value in values if value.held), None)
+        return held or self.assignment.default(values[0].shape)
 
     def _convert_operands(self, op: Op) -> None:
         operands, opcode = op.operands, op.opcode
@@ -84,7 +87,7 @@ class _Converter:
             return
         if opcode in CONTROL:
             fixed = len(operands) - len(op.results)
-            operands[fixed:] = [self._as(v, r.layout) for v, r in zip(operands[fixed:], op.results, strict=True)]
+            operands[fixed:] = [self._as(v, r.held) for v, r in zip(operands[fixed:], op.results, strict=True)]
         elif opcode == "dot":
             self._convert_dot(op)
         elif "access" in op.attrs:
@@ -92,11 +95,11 @@ class _Converter:
             operands[: len(taken)] = [self._as(value, op.attrs["layout"]) for value in taken]
         elif opcode == "gather":
             shared = swizzled(operands[0].shape, op.attrs["axis"], operands[0].dtype.bytes)
-            operands[:] = [self._in_shared(operands[0], shared), self._as(operands[1], op.result.layout)]
+            operands[:] = [self._in_shared(operands[0], shared), self._as(operands[1], op.result.held)]
         elif opcode == "print":
             op.attrs["layouts"] = tuple(self._own_layout([value]) if value.shape else None for value in operands)
         else:
-            given = op.results[0].layout if op.results else None
+            given = op.results[0].held if op.results else None
             nobody = self.assignment.default((1,))
             layout = operand_layout(op, given or nobody) if given or opcode == "split" else None
             if layout is None:
@@ -113,12 +116,12 @@ class _Converter:
         gives_tiles = layout and op.opcode != "to_shared" and op.results and op.results[0].shape
         given = result_layout(op, layout) if layout and gives_tiles else None
         for value in op.results if given else ():
-            wanted, value.layout = value.layout, given
+            wanted, value.layout = value.held, given
             self.renamed[value] = self._as(value, wanted)
             self.made[self.renamed[value], given] = value
 
     def _convert_dot(self, op: Op) -> None:
-        plan: DotPlan = op.attrs["plan"]
+        plan = op.attrs["dot"]
         op.operands[2] = self._as(op.operands[2], plan.layout("c"))
         size = sum(value.type.bytes for value in op.operands[:2])
         # Whole rows and columns would not fit in a thread, so plain multiply-adds read theirs as they go.
@@ -145,9 +148,8 @@ class _Converter:
         if (op := value.made_by("permute")) and op.operands[0].layout is not None:
             order = op.attrs["order"]
             source = self._staged(op.operands[0], order[k_axis], any_order)
-            return self._add(
-                self.homes[source], "permute", source, source.layout.permuted(source.shape, order), order=order
-            )
+            permuted = source.memory_layout.permuted(source.shape, order)
+            return self._add(self.homes[source], "permute", source, permuted, order=order)
         value = behind(value, "convert")
         axis = _adjacent_axis(value)
         as_held = any_order and axis >= len(value.shape) - 2
@@ -158,10 +160,14 @@ class _Converter:
             layout = coalesced(value.shape, shared.axis, 8, self.assignment.machine.lanes, self.assignment.warps)
             return self._add(self.builder, "to_shared", value, shared, layout=layout)
         if (value, shared) not in self.made:
-            self.made[value, shared] = self._add(self.homes[value], "to_shared", value, shared, layout=value.layout)
+            self.made[value, shared] = self._add(
+                self.homes[value], "to_shared", value, shared, layout=value.register_layout
+            )
         return self.made[value, shared]
 
-    def _add(self, builder: Builder, opcode: str, source: Value, given: object, **attrs: Any) -> Value:
+    def _add(
+        self, builder: Builder, opcode: str, source: Value, given: Layout | SharedLayout, **attrs: Unpack[Attributes]
+    ) -> Value:
         builder.span = self.user.span
         value = builder.emit(opcode, source, **attrs)
         value.layout, value.name, self.homes[value] = given, source.name, builder
@@ -182,7 +188,7 @@ class _Converter:
         return direct, False
 
     def _as(self, value: Value, layout: Layout | None, depth: int = _DEEPEST_RECOMPUTATION) -> Value:
-        if layout is None or value.layout is None or value.layout.holds_like(layout):
+        if layout is None or value.held is None or value.held.holds_like(layout):
             return value
         if (value, layout) not in self.made:
             home, op = self.homes[value], value.op

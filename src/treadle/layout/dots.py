@@ -2,73 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
-from treadle.analysis.queries import Flow, blocks_in, is_arithmetic
-from treadle.hardware.machine import Bit, Fragment, Machine, MatrixInstruction
+from treadle.analysis.flow import Flow
+from treadle.analysis.queries import blocks_in, is_arithmetic
+from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, DType, Function, Op, Value
-from treadle.ir.layouts import Columns, Layout, axis_bits, log2
+from treadle.ir.layouts import log2
+from treadle.ir.matrix import Bit, DotPlan, Fragment, MatrixInstruction
 from treadle.ir.types import f16, f32, i32
 
-_AXES = {"a": "bmk", "b": "bkn", "c": "bmn"}
 _WIDEST_ASYNCHRONOUS_N = 256
 _REGISTERS_BESIDE_ACCUMULATOR = 32
 
 
-@dataclass(frozen=True)
-class DotPlan:
-    instruction: MatrixInstruction
-    extents: tuple[int, ...]  # of b, m, n and k
-    warps: tuple[Bit, ...]
-    k_order: tuple[int, ...]  # the tile's k bit for each of the instruction's: any order gives the same products
-    scalar: bool = False  # no matrix instruction: each thread multiplies its own rows and columns
-
-    def extent(self, axis: str) -> int:
-        return self.extents["bmnk".index(axis)]
-
-    def column(self, operand: str, bit: Bit) -> int:
-        """The index bit of operand "a", "b" or "c" for `bit`; 0 if it has no such axis, or the tile is too small."""
-        axis, position = bit
-        axes = _AXES[operand]
-        if axis not in axes or 1 << position >= self.extent(axis):
-            return 0
-        bits = axis_bits(tuple(map(self.extent, axes)))[axes.index(axis)]
-        return bits[self.k_order[position] if axis == "k" else position]
-
-    def columns(self, operand: str, bits: tuple[Bit, ...]) -> Columns:
-        return tuple(self.column(operand, bit) for bit in bits)
-
-    @cached_property
-    def repeats(self) -> dict[str, tuple[Bit, ...]]:
-        """Along each axis, the bits that a warp covers by repeating the instruction."""
-        fragments = (self.instruction.a, self.instruction.b, self.instruction.c)
-        taken = {*self.warps, *(bit for fragment in fragments for part in fragment for bit in part)}
-        everything = {axis: [(axis, bit) for bit in range(log2(self.extent(axis)))] for axis in "bmnk"}
-        return {axis: tuple(bit for bit in bits if bit not in taken) for axis, bits in everything.items()}
-
-    @property
-    def steps(self) -> tuple[Bit, ...]:
-        """All repeats, fastest first. k varies slowest, so that neighbours do not wait for each other."""
-        return tuple(bit for axis in "nmbk" for bit in self.repeats[axis])
-
-    def layout(self, operand: str) -> Layout:
-        fragment: Fragment = getattr(self.instruction, operand)
-        repeats = tuple(bit for axis in "knmb" for bit in self.repeats[axis])
-        registers = tuple(filter(None, self.columns(operand, fragment.registers + repeats)))
-        return Layout(registers, self.columns(operand, fragment.lanes), self.columns(operand, self.warps))
-
-    def __repr__(self) -> str:
-        return self.instruction.name
+class _Choice(NamedTuple):
+    plan: DotPlan
+    reason: str = ""  # why it is not a better instruction
+    advice: str = ""
 
 
 def plan_dots(function: Function, machine: Machine, warps: int, max_registers: int | None = None) -> None:
-    """Give every dot a `plan`, and widen its operands and accumulator to the types that the plan takes."""
-    flow = Flow(function.body)
-    registers = min(max_registers or machine.max_registers, machine.registers_per_sm // (warps * machine.lanes))
-    dots = [op for op in function.walk() if op.opcode == "dot"]
-    feeding = {op: {other for other in dots if other.result in flow.upstream(op.operands[:1])} for op in dots}
-    chained = {op for op in dots if feeding[op]}.union(*feeding.values())
+    """Give every dot its attribute `dot`, and widen its operands and accumulator to the types that this takes."""
+    chooser = _Chooser(function, machine, warps, max_registers)
     for block in blocks_in(function.body):
         builder, replaced = Builder(Block()), {}
         for op in block.ops:
@@ -76,71 +34,108 @@ def plan_dots(function: Function, machine: Machine, warps: int, max_registers: i
             if op.opcode != "dot":
                 builder.block.ops.append(op)
                 continue
-            plan, reason = _plan(op, machine, warps, registers, op in chained, bool(feeding[op]))
-            function.decide(op, "dot", plan.instruction.name, *reason)
-            inputs = plan.instruction.inputs
-            a, b = (value if value.dtype in inputs else builder.cast(value, inputs[0]) for value in op.operands[:2])
-            total = builder.cast(op.operands[2], plan.instruction.result)
-            if "imprecise" in op.attrs and a.dtype.bits == 8:  # the author wants a real addition after each tile
-                product = builder.emit("dot", a, b, builder.const(0, total.dtype, total.shape), plan=plan, **op.attrs)
-                product = builder.emit("add", total, product)
-            else:
-                product = builder.emit("dot", a, b, total, plan=plan, **op.attrs)
-            replaced[op.result] = builder.cast(product, op.result.dtype)
+            plan, reason, advice = chooser.choose(op)
+            function.decide(op, "dot", plan.instruction.name, reason, advice)
+            replaced[op.result] = _planned(builder, op, plan)
         block.ops = builder.block.ops
         block.substitute(replaced)
 
 
-def _plan(
-    op: Op, machine: Machine, warps: int, registers: int, chained: bool, fed: bool
-) -> tuple[DotPlan, tuple[str, ...]]:
-    a, b, c = op.operands
-    *batch, m, n = c.shape
-    extents = (batch[0] if batch else 1, m, n, a.shape[-1])
-    exact = a.dtype is f32 and op.attrs.get("precision") != "tf32"
-    result = c.dtype if c.dtype.bits >= 32 else f32 if c.dtype.is_float else i32
-    reason = (f"no matrix instruction multiplies {a.dtype} by {b.dtype}", "")
-    second_best: tuple[str, ...] = ()
-    narrow = a.dtype.is_float and a.dtype.bits == 8  # f16 holds every fp8 number
-    coarse_enough = op.attrs.get("imprecise", extents[3]) >= extents[3]  # fp8 instructions add with few bits
-    as_given = [(a.dtype, b.dtype)] if coarse_enough or not narrow else []
-    for types in as_given + [(f16, f16)] * narrow:
-        for instruction in machine.matrix_instructions:
-            if instruction.result is not result or not set(types) <= set(instruction.inputs):
-                continue
-            if exact and instruction.rounds_inputs:
-                reason = ("the matrix instruction would round f32 to tf32", 'pass input_precision="tf32" or "tf32x3"')
+def _planned(builder: Builder, op: Op, plan: DotPlan) -> Value:
+    inputs, attrs = plan.instruction.inputs, op.attrs.copy()
+    attrs["dot"] = plan
+    a, b = (value if value.dtype in inputs else builder.cast(value, inputs[0]) for value in op.operands[:2])
+    total = builder.cast(op.operands[2], plan.instruction.result)
+    if "imprecise" in attrs and a.dtype.bits == 8:  # the author wants a real addition after each tile
+        product = builder.emit("dot", a, b, builder.const(0, total.dtype, total.shape), **attrs)
+        total = builder.emit("add", total, product)
+    else:
+        total = builder.emit("dot", a, b, total, **attrs)
+    return builder.cast(total, op.result.dtype)
+
+
+def _extents(dot: Op) -> tuple[int, ...]:
+    *batch, m, n = dot.result.shape
+    return batch[0] if batch else 1, m, n, dot.operands[0].shape[-1]
+
+
+def _sum_type(dot: Op) -> DType:
+    wanted = dot.result.dtype
+    if wanted.bits >= 32:
+        return wanted
+    return f32 if wanted.is_float else i32
+
+
+class _Chooser:
+    def __init__(self, function: Function, machine: Machine, warps: int, max_registers: int | None) -> None:
+        self.machine, self.warps, self.threads = machine, warps, warps * machine.lanes
+        self.registers = min(max_registers or machine.max_registers, machine.registers_per_sm // self.threads)
+        flow, dots = Flow(function.body), [op for op in function.walk() if op.opcode == "dot"]
+        self.fed: set[Op] = set()  # the dots whose left operand comes from another
+        self.chained: set[Op] = set()  # those, and the ones that feed them
+        for dot in dots:
+            sources = flow.upstream(dot.operands[:1])
+            if feeding := [other for other in dots if other.result in sources]:
+                self.fed.add(dot)
+                self.chained.update([dot, *feeding])
+
+    def choose(self, dot: Op) -> _Choice:
+        """The first instruction that takes the dot's types and sizes; or else plain multiply-adds."""
+        (a, b, _), extents, result = dot.operands, _extents(dot), _sum_type(dot)
+        reason, advice, passed_over = f"no matrix instruction multiplies {a.dtype} by {b.dtype}", "", ""
+        for instruction in self._instructions_for(dot):
+            if instruction.rounds_inputs and a.dtype is f32 and dot.attrs.get("precision") != "tf32":
+                reason, advice = (
+                    "the matrix instruction would round f32 to tf32",
+                    'pass input_precision="tf32" or "tf32x3"',
+                )
             elif extents[3] < instruction.k:
-                reason = (f"K is {extents[3]}, and the instruction takes {instruction.k}", "use a longer tile along K")
-            elif obstacle := _obstacle_to_asynchrony(instruction, extents, warps, registers):
-                second_best = (f"{instruction.name} {obstacle}",)
+                reason, advice = (
+                    f"K is {extents[3]}, and the instruction takes {instruction.k}",
+                    "use a longer tile along K",
+                )
+            elif instruction.asynchronous and (obstacle := self._obstacle_to_asynchrony(instruction, extents)):
+                passed_over = f"{instruction.name} {obstacle}"
             else:
-                plan = _spread(instruction, extents, warps, chained)
-                if fed and a.dtype is f32 and not instruction.asynchronous:
-                    return _k_as_in_result(plan), second_best
-                a_packing, b_packing = map(_elements_per_word, (a, b))
-                if chained or instruction.asynchronous or max(a_packing, b_packing) * a.dtype.bits <= 32:
-                    return plan, second_best
-                # The operand that is read whole should have the smaller fragment, whose registers are adjacent.
-                if machine.swaps_operands and b_packing > a_packing and n >= instruction.m * warps:
-                    plan = _spread(instruction.transposed(), extents, warps, chained)
-                return _widen_k(plan, max(a_packing, b_packing)), second_best
-    return _scalar_plan(a.dtype if a.dtype is b.dtype else result, result, extents, machine, warps), reason
+                return _Choice(self._plan(dot, instruction), passed_over)
+        source = a.dtype if a.dtype is b.dtype else result
+        return _Choice(_scalar_plan(source, result, extents, self.machine, self.warps), reason, advice)
 
+    def _instructions_for(self, dot: Op) -> Iterator[MatrixInstruction]:
+        a, b, _ = dot.operands
+        k, choices = a.shape[-1], [{a.dtype, b.dtype}]
+        if a.dtype.is_float and a.dtype.bits == 8:
+            # f16 holds every fp8 number. The instructions for fp8 add with few bits, which the author must allow.
+            choices = [*choices, {f16}] if dot.attrs.get("imprecise", k) >= k else [{f16}]
+        for types in choices:
+            for instruction in self.machine.matrix_instructions:
+                if instruction.result is _sum_type(dot) and types <= set(instruction.inputs):
+                    yield instruction
 
-def _obstacle_to_asynchrony(
-    instruction: MatrixInstruction, extents: tuple[int, ...], warps: int, registers: int
-) -> str:
-    batch, m, n, _ = extents
-    rows, columns = instruction.m * instruction.group, 2 * instruction.n
-    if not instruction.asynchronous:
+    def _obstacle_to_asynchrony(self, instruction: MatrixInstruction, extents: tuple[int, ...]) -> str:
+        batch, m, n, _ = extents
+        rows, columns = instruction.m * instruction.group, 2 * instruction.n
+        if batch > 1 or self.warps < instruction.group or m < rows or n < columns:
+            return f"takes {instruction.group} warps, and a 2-D result of at least {rows} by {columns}"
+        # Its accumulator cannot be spilled while it runs, so must fit beside the other values.
+        if n * m // self.threads + _REGISTERS_BESIDE_ACCUMULATOR > self.registers:
+            return f"would need {n * m // self.threads} registers of each thread for the result alone"
         return ""
-    if batch > 1 or warps < instruction.group or m < rows or n < columns:
-        return f"takes {instruction.group} warps, and a 2-D result of at least {rows} by {columns}"
-    # Its accumulator cannot be spilled while it runs, so must fit beside the other values.
-    if n * m // (warps * 32) + _REGISTERS_BESIDE_ACCUMULATOR > registers:
-        return f"would need {n * m // (warps * 32)} registers of each thread for the result alone"
-    return ""
+
+    def _plan(self, dot: Op, instruction: MatrixInstruction) -> DotPlan:
+        (a, b, _), extents, chained = dot.operands, _extents(dot), dot in self.chained
+        plan = _spread(instruction, extents, self.warps, chained)
+        if instruction.asynchronous:
+            return plan
+        if dot in self.fed and a.dtype is f32:
+            return _k_as_in_result(plan)
+        a_packing, b_packing = map(_elements_per_word, (a, b))
+        if chained or max(a_packing, b_packing) * a.dtype.bits <= 32:
+            return plan
+        # The operand that is read whole should have the smaller fragment, whose registers are adjacent.
+        if self.machine.swaps_operands and b_packing > a_packing and extents[2] >= instruction.m * self.warps:
+            plan = _spread(instruction.transposed(), extents, self.warps, chained)
+        return _widen_k(plan, max(a_packing, b_packing))
 
 
 def _spread(instruction: MatrixInstruction, extents: tuple[int, ...], warps: int, chained: bool) -> DotPlan:
@@ -224,7 +219,14 @@ def _scalar_plan(source: DType, result: DType, extents: tuple[int, ...], machine
     lanes = tuple(bits[: log2(machine.lanes)])
     operand = Fragment(tuple(("k", bit) for bit in range(log2(packed))), lanes)
     instruction = MatrixInstruction(
-        f"dot{packed}" if packed > 1 else "fma", (source if packed > 1 else result,), result, 1, 1, packed,
-        operand, operand, Fragment((), lanes),
-    )  # fmt: skip
+        name=f"dot{packed}" if packed > 1 else "fma",
+        inputs=(source if packed > 1 else result,),
+        result=result,
+        m=1,
+        n=1,
+        k=packed,
+        a=operand,
+        b=operand,
+        c=Fragment((), lanes),
+    )
     return DotPlan(instruction, extents, tuple(bits[len(lanes) : threads]), tuple(range(log2(k))), scalar=True)

@@ -2,69 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from treadle.analysis.accesses import VECTOR_BYTES
-from treadle.hardware.machine import Bit, Fragment
-from treadle.ir import Function, Op, Value
+from treadle.analysis.queries import feeding_dots
+from treadle.hardware.machine import Machine
+from treadle.ir import Function, Op
 from treadle.ir.layouts import log2
-from treadle.layout.dots import DotPlan
+from treadle.ir.records import VECTOR_BYTES
 
 
-def _in_lanes(fragment: Fragment, axis: str) -> list[int]:
-    """The bits of `axis` that tell the lanes apart."""
-    return [position for name, position in fragment.lanes if name == axis]
-
-
-class MfmaPlan(DotPlan):
-    @property
-    def slab(self) -> int:
-        """The stretch of k that one LDS read of each operand covers, over all lanes."""
-        return 2 << max(self.k_order[position] for position in _in_lanes(self.instruction.a, "k"))
-
-    @property
-    def steps(self) -> tuple[Bit, ...]:
-        """Slab by slab, and within one, fragment by fragment of the larger operand, whose registers so come free early.
-
-        Neighbours still have different accumulators.
-        """
-        smaller, larger = sorted((self.repeats["m"], self.repeats["n"]), key=len)
-        across, inner = (*smaller, *larger), max(len(smaller), 1)
-        within = [bit for bit in self.repeats["k"] if 1 << self.k_order[bit[1]] < self.slab]
-        beyond = [bit for bit in self.repeats["k"] if bit not in within]
-        return (*across[:inner], *within, *across[inner:], *self.repeats["b"], *beyond)
-
-
-def feeding_dots(ops: Sequence[Op]) -> dict[Value, frozenset[Op]]:
-    """For the results of `ops`, the dots among them that each depends on."""
-    found: dict[Value, frozenset[Op]] = {}
-    for op in ops:
-        dots = frozenset([op] * (op.opcode == "dot")).union(*(found.get(value, ()) for value in op.inputs()))
-        found.update(dict.fromkeys(op.results, dots))
-    return found
-
-
-def refine_dots(function: Function, kpack: int) -> None:
+def order_k_for_reads(function: Function, machine: Machine, kpack: int) -> None:
     """A lane's k become adjacent, so that one LDS read serves `kpack` MFMAs (0: as many as it can).
 
-    Where a comes from another dot, k takes the order of that one's n instead, and a never leaves its registers.
+    Safe because a and b share the order, so the same products are summed. It follows from no schedule or hint, so none
+    of those changes a bit (test_no_hint_changes_a_bit).
     """
+    if not machine.stages_operands:
+        return
     ops = list(function.walk())
     feeding = feeding_dots(ops)
     for op in ops:
-        if op.opcode != "dot" or (plan := op.attrs["plan"]).scalar:
+        if op.opcode != "dot" or (plan := op.attrs["dot"]).scalar:
             continue
-        instruction, a = plan.instruction, op.operands[0]
-        lanes, count = _in_lanes(instruction.a, "k"), len(plan.k_order)
-        widest = log2(VECTOR_BYTES // a.dtype.bytes)
-        first = min(lanes[0] + log2(kpack) if kpack else widest, widest, count - len(lanes))
-        places = list(range(first, first + len(lanes)))
-        for source in (other for other in ops if other in feeding.get(a, ()) and other.result.shape == a.shape):
-            given = _in_lanes(source.attrs["plan"].instruction.c, "n")
-            if len(given) == len(lanes) and max(given) < count:
-                places = given
-        rest = iter(position for position in range(count) if position not in places)
-        order = tuple(places[lanes.index(bit)] if bit in lanes else next(rest) for bit in range(count))
-        # Safe because a and b share the order, so the same products are summed. It follows from no schedule or hint,
-        # so none of those changes a bit (test_no_hint_changes_a_bit).
-        op.attrs["plan"] = MfmaPlan(instruction, plan.extents, plan.warps, order)
+        sources = [other for other in ops if other in feeding.get(op.operands[0], ())]
+        lanes, places = plan.instruction.a.in_lanes("k"), _places_of_lanes(op, sources, kpack)
+        bits = range(len(plan.k_order))
+        rest = (position for position in bits if position not in places)
+        order = tuple(places[lanes.index(bit)] if bit in lanes else next(rest) for bit in bits)
+        op.attrs["dot"] = replace(plan, k_order=order, by_slabs=True)
+
+
+def _places_of_lanes(dot: Op, sources: list[Op], kpack: int) -> list[int]:
+    """The bits of the tile's k that tell the lanes apart.
+
+    Where a comes from another dot, those are the bits of that one's n, and a then never leaves its registers.
+    """
+    plan, a = dot.attrs["dot"], dot.operands[0]
+    lanes, count = plan.instruction.a.in_lanes("k"), len(plan.k_order)
+    for source in reversed(sources):
+        given = source.attrs["dot"].instruction.c.in_lanes("n")
+        if source.result.shape == a.shape and len(given) == len(lanes) and max(given) < count:
+            return given
+    widest = log2(VECTOR_BYTES // a.dtype.bytes)
+    first = min(lanes[0] + log2(kpack) if kpack else widest, widest, count - len(lanes))
+    return list(range(first, first + len(lanes)))

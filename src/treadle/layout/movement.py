@@ -6,7 +6,9 @@ from functools import cache
 from typing import NamedTuple
 
 from treadle.hardware.machine import Machine
+from treadle.ir import Function
 from treadle.ir.layouts import Columns, Layout, SharedLayout, log2, rank, union
+from treadle.ir.records import Conversion
 
 BANK_ROW = 128  # bytes that shared memory serves at once
 _WARP_SCRATCH, _BLOCK_SCRATCH = 2048, 32768
@@ -75,31 +77,29 @@ def stays_in_thread(source: Layout, target: Layout) -> bool:
     return all(old == new or (not old and new in source.registers) for old, new in pairs)
 
 
-class Conversion(NamedTuple):
-    """Each round writes a part of the tile to scratch memory, and reads it back in the other layout."""
-
-    shared: SharedLayout
-    rounds: Columns  # the index bits that tell the rounds apart
-    within_warps: bool  # then each warp has its own scratch, and only waits for itself
-    round_bytes: int
-    scratch_bytes: int
-
-
 def without(layout: Layout, bits: Columns) -> Layout:
     return layout.mapped(lambda bit: 0 if bit in bits else bit)
 
 
+def plan_conversions(function: Function, machine: Machine, minimal_scratch: bool) -> None:
+    """Say of each conversion that moves data between threads how it goes through scratch memory."""
+    for op in function.walk():
+        source = op.operands[0].held if op.opcode == "convert" else None
+        if source and not stays_in_thread(source, target := op.result.register_layout):
+            op.attrs["conversion"] = plan_conversion(source, target, op.result.dtype.bytes, machine, minimal_scratch)
+
+
 @cache
-def plan_conversion(source: Layout, target: Layout, size: int, machine: Machine, frugal: bool) -> Conversion:
-    """A `frugal` plan takes as many rounds as it can, to save memory."""
+def plan_conversion(source: Layout, target: Layout, size: int, machine: Machine, minimal: bool) -> Conversion:
+    """A `minimal` plan takes as many rounds as it can, to save memory."""
     count = log2(union((*source.registers, *source.threads)) + 1)
     # Warps that hold copies would each need scratch for theirs.
-    within_warps = source.warps == target.warps and (all(source.warps) or not frugal)
+    within_warps = source.warps == target.warps and (all(source.warps) or not minimal)
     fixed = tuple(filter(None, source.warps)) if within_warps else ()
     common = sorted(set(source.registers) & set(target.registers))
-    limit = 0 if frugal else _WARP_SCRATCH if within_warps else _BLOCK_SCRATCH
+    limit = 0 if minimal else _WARP_SCRATCH if within_warps else _BLOCK_SCRATCH
     rounds: Columns = ()
-    while common and size << count - len(fixed) - len(rounds) > limit and size << len(common) > (4 if frugal else 8):
+    while common and size << count - len(fixed) - len(rounds) > limit and size << len(common) > (4 if minimal else 8):
         rounds += (common.pop(),)
     writer, reader = without(source, fixed + rounds), without(target, fixed + rounds)
     bits = [1 << bit for bit in range(count) if 1 << bit not in fixed + rounds]

@@ -1,16 +1,9 @@
-"""How the layouts of an op's results and operands determine each other, and what a layout costs."""
+"""How the layouts of an op's results and operands determine each other."""
 
 from __future__ import annotations
 
-from treadle.ir import Op, Value
+from treadle.ir import Op
 from treadle.ir.layouts import Columns, Layout, axis_bits, deletion, permutation, union
-
-
-def registers_of(value: Value) -> int:
-    """How many registers of 32 bits a tile takes in each thread."""
-    if not value.shape or value.type.shared or value.layout is None:
-        return 0
-    return -(-len(value.layout.offsets) * value.dtype.bytes // 4)
 
 
 def _with_new_lowest_bit(layout: Layout) -> Layout:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
-from treadle.analysis.accesses import VECTOR_BYTES, Access
 from treadle.ir import Op, Value
+from treadle.ir.attributes import only
 from treadle.ir.layouts import Layout, axis_bits, log2, span
+from treadle.ir.records import VECTOR_BYTES, Access
 from treadle.ir.types import bf16, f16, f32, i32, u32
 from treadle.lower import shared
 from treadle.lower.context import Handler, Lowering, Reader, Tile, thread_type
@@ -32,12 +33,14 @@ class _Access:
         self.access: Access = op.attrs.get("access", Access(0, 1, 1, 1))
         self.pointer, self.mask, *self.data = (lowering.reader(value, self.layout) for value in op.operands)
         self.dtype = thread_type(op.operands[2].dtype)
-        self.attrs = {key: value for key, value in op.attrs.items() if key in _PASSED_ON}
+        self.attrs = only(op.attrs, *_PASSED_ON)
         self.vectors = vectors(op, self.layout, self.access.width)
-        whole = vectors(op, self.layout, self.access.run)
+        whole = vectors(op, self.layout, self.access.contiguity)
         # The mask, or the alignment, is left to be seen at run time.
         self.ragged = (
-            self.access.realigned and len(whole[0]) == self.access.run and "realign" not in lowering.options.without
+            self.access.realigned
+            and len(whole[0]) == self.access.contiguity
+            and "realign" not in lowering.options.without
         )
         if self.ragged:
             self.vectors = whole
@@ -60,6 +63,7 @@ class _Access:
     def load(self) -> None:
         builder, tile = self.builder, {}
         made: dict[tuple[Value, ...], Sequence[Value]] = {}
+        self.attrs["partial"] = self.ragged
         once = self.op in self.lowering.buffers.of
         takes_part = self.lowering.is_first_copy(self.layout.threads if self.layout else None) if once else builder.true
         for offsets in self.vectors:
@@ -67,10 +71,10 @@ class _Access:
             operands = (wanted, self.pointer(offsets[0]), *self.words(self.data[0], offsets))
             if operands[0].constant == 0:
                 made[operands] = operands[2:]
-            elif self.ragged and self.access.aligned < self.access.run:
+            elif self.ragged and self.access.aligned < self.access.contiguity:
                 made[operands] = self._realigned(offsets, *operands[:2])
             elif operands not in made:
-                made[operands] = builder.op("load_global", operands, **self.attrs, partial=self.ragged).results
+                made[operands] = builder.op("load_global", operands, **self.attrs).results
             tile[offsets[0]] = made[operands]
         if self.ragged:
             tile = self._with_other(tile)
@@ -104,7 +108,7 @@ class _Access:
         # The zeros are never used, but with undefined registers an assembler may take a masked-off load as made.
         zeros, words = [builder.const(0, u32)] * 4, []
         for needed, at in ((wanted, start), (spills, builder.apply("add", start, VECTOR_BYTES))):
-            words += builder.op("load_global", [needed, at, *zeros], **self.attrs, partial=True).results
+            words += builder.op("load_global", [needed, at, *zeros], **self.attrs).results
         for step in (2, 1):
             moves = builder.apply("ne", builder.apply("and", skew, 4 * step), 0)
             words = [builder.emit("select", moves, high, low) for low, high in zip(words, words[step:], strict=False)]
@@ -151,36 +155,45 @@ class _Access:
             builder.branch(self.is_cut(), remainders, rare=(True, False))
 
     def atomic(self) -> None:
-        lowering, builder, op, attrs = self.lowering, self.builder, self.op, dict(self.attrs)
+        lowering, op, attrs = self.lowering, self.op, self.attrs
         first = lowering.is_first_copy(self.layout.threads if self.layout else None)
-        pairs = self.dtype in (f16, bf16) and attrs["kind"] == "add"
         attrs["unused"] = not lowering.buffers.users[op.result]
-        wide = attrs["unused"] and attrs["kind"] == "add" and self.dtype in (f16, bf16, f32)
-        wide = wide and lowering.machine.vector_atomics and len(self.vectors[0]) * self.dtype.bytes > 4
-        groups = self.vectors if wide else vectors(op, self.layout, min(self.access.width, 2 if pairs else 1))
-        sem = attrs["sem"]
-        tile: Tile = {}
-        fenced = wide or len(groups) > 1
-        if fenced:  # one fence on each side, in place of one for each instruction
+        in_vectors, sem = self._adds_vectors(), attrs["sem"]
+        in_pairs = self.dtype in (f16, bf16) and attrs["kind"] == "add"
+        groups = self.vectors if in_vectors else vectors(op, self.layout, min(self.access.width, 2 if in_pairs else 1))
+        fenced = in_vectors or len(groups) > 1  # one fence on each side, in place of one for each instruction
+        if fenced:
             attrs["sem"] = "relaxed"
-            if sem in ("release", "acq_rel"):
-                lowering.fence(attrs.get("scope", "gpu"))
+        if fenced and sem in ("release", "acq_rel"):
+            lowering.fence(attrs["scope"])
+        tile: Tile = {}
         for offsets in groups:
-            wanted = builder.emit("and", self.mask(offsets[0]), first)
-            if wide:
+            wanted = self.builder.emit("and", self.mask(offsets[0]), first)
+            if in_vectors:
                 lowering.add_vector(wanted, self.pointer(offsets[0]), list(map(self.data[0], offsets)), attrs["scope"])
-                continue
-            values = [builder.pack(list(map(read, offsets))) if offsets[1:] else read(offsets[0]) for read in self.data]
-            if offsets[1:]:
-                attrs["packed"] = self.dtype
-            old = builder.op("atomic_global", [wanted, self.pointer(offsets[0]), *values], **attrs).result
-            tile.update(zip(offsets, builder.unpack(old, self.dtype), strict=True))
+            else:
+                tile.update(zip(offsets, self._update(wanted, offsets), strict=True))
         if fenced and sem in ("acquire", "acq_rel"):
-            lowering.fence(attrs.get("scope", "gpu"))
+            lowering.fence(attrs["scope"])
         if op in lowering.buffers.of:
             tile = self._told_to_copies(tile)
         if not attrs["unused"]:
             lowering.define(op.result, tile.__getitem__)
+
+    def _adds_vectors(self) -> bool:
+        is_blind_sum = self.attrs["unused"] and self.attrs["kind"] == "add" and self.dtype in (f16, bf16, f32)
+        return is_blind_sum and self.lowering.machine.vector_atomics and len(self.vectors[0]) * self.dtype.bytes > 4
+
+    def _update(self, wanted: Value, offsets: list[int]) -> list[Value]:
+        """One atomic instruction, on one element or a packed pair. Returns the old values."""
+        builder, attrs = self.builder, self.attrs.copy()
+        if len(offsets) > 1:
+            attrs["packed"] = self.dtype
+            values = [builder.pack(list(map(read, offsets))) for read in self.data]
+        else:
+            values = [read(offsets[0]) for read in self.data]
+        old = builder.op("atomic_global", [wanted, self.pointer(offsets[0]), *values], **attrs).result
+        return builder.unpack(old, self.dtype)
 
 
 HANDLERS: dict[str, Handler] = {

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from treadle.ir import DType, Value
+from treadle.ir import Attributes, DType, Value
 from treadle.ir.types import f32, i1, i32, integer, u8, u32
 from treadle.lower.context import Lowering
 
@@ -28,12 +28,12 @@ MINIFLOATS = {
 }
 
 
-def portable(lowering: Lowering, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+def portable(lowering: Lowering, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes) -> Value:
     """Emit the op, or rewrite it so that integer arithmetic is 32 or 64 bits wide, and no cast involves i1 or fp8."""
     builder, source = lowering.builder, operands[0].dtype
 
-    def cast(value: Value, to: DType, **how: Any) -> Value:
-        return value if value.dtype is to else lowering.compute("cast", [value], to, how)
+    def cast(value: Value, to: DType) -> Value:
+        return value if value.dtype is to else lowering.compute("cast", [value], to, {})
 
     if opcode == "cast":
         if source is i1:

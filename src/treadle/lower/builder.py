@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from treadle.errors import CompilationError
-from treadle.ir import Block, DType, Type, Value
+from treadle.ir import Attributes, Block, DType, Type, Value
 from treadle.ir.folding import FoldingBuilder
 from treadle.ir.types import i1, i32, integer, u8, u32
 from treadle.lower.division import quotient
@@ -111,7 +111,7 @@ class ThreadBuilder(FoldingBuilder):
             return -1
         return a << b if op.opcode == "shl" else value.dtype.wrap(a) >> b
 
-    def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Any) -> Value:
+    def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Unpack[Attributes]) -> Value:
         value = super().emit(opcode, *operands, type=type, **attrs)
         if len(self._level) > MAX_VALUES:
             advice = "use smaller tiles, more warps or less unrolling"
@@ -131,7 +131,7 @@ class ThreadBuilder(FoldingBuilder):
         most, (low, high) = self.bits(base), value.dtype.limits
         return (number, number + most) if number + most <= high and most <= high else (low, high)
 
-    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: dict[str, Any]) -> Value | None:
+    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: Attributes) -> Value | None:
         folded = super().fold(opcode, operands, type, attrs)
         if folded is not None:
             return folded

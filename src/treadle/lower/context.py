@@ -6,24 +6,37 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+from treadle.abi.contract import Guards
 from treadle.abi.options import Options
-from treadle.hardware.machine import Machine, MatrixInstruction
-from treadle.ir import Block, DType, Op, Shape, Value
+from treadle.abi.plan import Plan
+from treadle.hardware.machine import Machine
+from treadle.ir import Attributes, Block, DType, Function, Op, OpId, Shape, Space, Value
 from treadle.ir.layouts import Columns, Layout, axis_bits, coordinates, log2, union
+from treadle.ir.matrix import MatrixInstruction
+from treadle.ir.records import Ring
 from treadle.ir.types import i32, u32, u64
 from treadle.layout.movement import Transfer
 from treadle.lower.builder import ThreadBuilder
 from treadle.lower.uniformity import Uniform
 from treadle.memory.buffers import Buffers
-from treadle.schedule.kernel import KernelSchedule
 
 Tile = dict[int, Value]
 """One thread's elements, by the index that each has in thread 0."""
 Point = tuple[Value, ...]
 Reader = Callable[[int], Value]
 Handler = Callable[[Any, Op], None]
+
+
+class Scheduled(NamedTuple):
+    """A kernel that has all that a target needs to lower it."""
+
+    function: Function
+    plan: Plan[OpId]
+    buffers: Buffers
+    options: Options
+    waived: Guards  # that the code may not rely on
 
 
 def thread_type(dtype: DType) -> DType:
@@ -35,24 +48,16 @@ class Lowering(ABC):
 
     handlers: ClassVar[dict[str, Handler]] = {}
 
-    def __init__(
-        self, builder: ThreadBuilder, machine: Machine, options: Options, schedule: KernelSchedule, buffers: Buffers
-    ) -> None:
-        self.builder, self.machine, self.options, self.schedule, self.buffers = (
-            builder,
-            machine,
-            options,
-            schedule,
-            buffers,
-        )
+    def __init__(self, builder: ThreadBuilder, machine: Machine, kernel: Scheduled) -> None:
+        self.builder, self.machine, self.kernel = builder, machine, kernel
+        self.plan, self.buffers, self.options = kernel.plan, kernel.buffers, kernel.options
         self.scalars: dict[Value, Value] = {}  # a tile in shared memory stands here too, as its address
         self.tiles: dict[Value, Tile] = {}
         self.store_numbers = itertools.count()  # these tell the simulator which instructions make up one store
         self.must_agree: dict[Op, list[tuple[Value, str]]] = {}  # see `uniformity.py`
-        self.role = schedule.roles[0]
-        self.thread = builder.assume_bits(
-            builder.emit("thread_id"), (1 << (schedule.warps * machine.lanes - 1).bit_length()) - 1
-        )
+        self.role = self.plan.roles[0]
+        thread_bits = (self.plan.warps * machine.lanes - 1).bit_length()
+        self.thread = builder.assume_bits(builder.emit("thread_id"), (1 << thread_bits) - 1)
         self.warp = self.uniform(builder.apply("shr", self.thread, log2(machine.lanes)))
         self.shared = self.shared_base()
 
@@ -70,7 +75,7 @@ class Lowering(ABC):
     def shared_base(self) -> Value: ...
 
     @abstractmethod
-    def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+    def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes) -> Value:
         """One element of an arithmetic op, in ops that the target can print. See `arithmetic.portable`."""
 
     @abstractmethod
@@ -111,7 +116,7 @@ class Lowering(ABC):
 
     def _note_uniform(self, value: Value, role: str) -> None:
         registers = self.tiles[value].values() if value.shape else [self.scalars[value]]
-        if copies := self._copy_bits(value.layout.threads if value.shape else None):
+        if copies := self._copy_bits(value.register_layout.threads if value.shape else None):
             for register in registers:
                 if register.constant is None:
                     self.builder.alike.setdefault(register, Uniform(role, copies))
@@ -124,14 +129,12 @@ class Lowering(ABC):
         self.builder.span = span
         return [self.scalars[value] for value in block.yielded]
 
-    def scratch(self, owner: Any) -> Value:
+    def scratch(self, owner: Op | Ring) -> Value:
         return self.builder.apply("add", self.shared, self.buffers.of[owner].offset)
 
-    def sync(self, fences: tuple[str, ...] = ()) -> None:
-        role = self.role
-        self.builder.op(
-            "sync", role=self.schedule.roles.index(role), threads=role.warps * self.machine.lanes, fences=fences
-        )
+    def sync(self, fences: tuple[Space, ...] = ()) -> None:
+        number, threads = self.plan.roles.index(self.role), self.role.warps * self.machine.lanes
+        self.builder.op("sync", role=number, threads=threads, fences=fences)
 
     def thread_part(self, columns: Columns) -> Value:
         """What this thread adds to an index, given a column for each bit of its lane and warp numbers."""
@@ -165,7 +168,7 @@ class Lowering(ABC):
             scalar = self.scalars[value]
             return lambda _: scalar
         if value.layout is not None:
-            assert layout is not None and value.layout.holds_like(layout), f"{value} is in the wrong layout"
+            assert layout is not None and value.register_layout.holds_like(layout), f"{value} is in the wrong layout"
             return self.tiles[value].__getitem__
         assert layout is not None
         if value.constant is not None:
@@ -176,13 +179,13 @@ class Lowering(ABC):
 
     def define(self, value: Value, element: Reader) -> None:
         if value.shape:
-            self.tiles[value] = {offset: element(offset) for offset in value.layout.offsets}
+            self.tiles[value] = {offset: element(offset) for offset in value.register_layout.offsets}
         else:
             self.scalars[value] = element(0)
 
     def evaluator(self) -> Callable[[Value, Point], Value]:
         """Computes elements of index tiles. It remembers them, so it must not outlive the block being built."""
-        builder, zero = self.builder, self.builder.index(0)
+        builder = self.builder
         known: dict[tuple[Value, Point], Value] = {}
 
         def evaluate(value: Value, point: Point) -> Value:
@@ -195,26 +198,27 @@ class Lowering(ABC):
             return found
 
         def derive(op: Op, point: Point) -> Value:
-            opcode, attrs, operands = op.opcode, op.attrs, op.operands
-            if opcode == "const":
-                return builder.const(attrs["value"], thread_type(op.result.dtype))
-            if opcode == "arange":
-                return builder.apply("add", point[0], attrs["start"])
-            if opcode == "broadcast":
-                point = tuple(p if n > 1 else zero for p, n in zip(point, operands[0].shape, strict=False))
-            elif opcode == "permute":
-                point = tuple(point[attrs["order"].index(axis)] for axis in range(len(point)))
-            elif opcode == "sample":
-                point = tuple(
-                    builder.apply("mul", p, attrs["step"] if a == attrs["axis"] else 1) for a, p in enumerate(point)
-                )
-            elif opcode == "reshape":
-                point = self._reshaped(point, op.result.shape, operands[0].shape)
-            else:
-                return self.arithmetic(op, [evaluate(value, point) for value in operands])
-            return evaluate(operands[0], point)
+            if op.opcode == "const":
+                return builder.const(op.attrs["value"], thread_type(op.result.dtype))
+            if op.opcode == "arange":
+                return builder.apply("add", point[0], op.attrs["start"])
+            if op.opcode in ("broadcast", "permute", "sample", "reshape"):
+                return evaluate(op.operands[0], self._source(op, point))
+            return self.arithmetic(op, [evaluate(value, point) for value in op.operands])
 
         return evaluate
+
+    def _source(self, view: Op, point: Point) -> Point:
+        """Where an op that only rearranges takes the element at `point` from."""
+        builder, attrs, shape = self.builder, view.attrs, view.operands[0].shape
+        if view.opcode == "broadcast":
+            return tuple(at if extent > 1 else builder.index(0) for at, extent in zip(point, shape, strict=False))
+        if view.opcode == "permute":
+            return tuple(point[attrs["order"].index(axis)] for axis in range(len(point)))
+        if view.opcode == "sample":
+            axis = attrs["axis"]
+            return (*point[:axis], builder.apply("mul", point[axis], attrs["step"]), *point[axis + 1 :])
+        return self._reshaped(point, view.result.shape, shape)
 
     def _reshaped(self, point: Point, shape: Shape, into: Shape) -> Point:
         builder = self.builder
@@ -231,11 +235,8 @@ class Lowering(ABC):
         builder, dtype = self.builder, op.results[0].dtype
         if op.opcode == "addptr":
             assert dtype.pointee is not None
-            return builder.emit(
-                "add",
-                operands[0],
-                builder.apply("mul", self.compute("cast", operands[1:], u64, {}), dtype.pointee.bytes),
-            )
+            offset = self.compute("cast", operands[1:], u64, {})
+            return builder.emit("add", operands[0], builder.apply("mul", offset, dtype.pointee.bytes))
         if op.opcode == "hint":
             return operands[0]
         if op.opcode == "in_range":

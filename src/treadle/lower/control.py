@@ -7,10 +7,12 @@ from functools import partial
 
 from treadle.analysis.queries import is_innermost_loop
 from treadle.ir import Block, Op, Value
+from treadle.ir.records import Role
 from treadle.ir.types import i1
 from treadle.lower.context import Handler, Lowering
 from treadle.schedule.grid import is_over_programs
-from treadle.schedule.kernel import Role
+
+_PIPELINED = frozenset(("ring", "dot", "conversion"))  # a loop with ops that have these gains nothing by unrolling
 
 
 def _is_packed(like: Value) -> bool:
@@ -21,10 +23,10 @@ def _flatten(lowering: Lowering, values: Sequence[Value], likes: Sequence[Value]
     """The registers that hold `values`, laid out as `likes`. Narrow elements travel packed, as the chip holds them."""
     registers = []
     for value, like in zip(values, likes, strict=True):
-        if like.type.shared or not like.shape:
+        if like.type.in_memory or not like.shape:
             registers.append(lowering.scalars[value])
             continue
-        elements = list(map(lowering.reader(value, like.layout), like.layout.offsets))
+        elements = list(map(lowering.reader(value, like.held), like.register_layout.offsets))
         registers += lowering.builder.to_words(elements) if _is_packed(like) else elements
     return registers
 
@@ -32,14 +34,14 @@ def _flatten(lowering: Lowering, values: Sequence[Value], likes: Sequence[Value]
 def _bind(lowering: Lowering, values: Sequence[Value], registers: Sequence[Value]) -> None:
     rest = iter(registers)
     for value in values:
-        if value.type.shared or not value.shape:
+        if value.type.in_memory or not value.shape:
             lowering.scalars[value] = next(rest)
             continue
         elements: list[Value] = []
-        while len(elements) < len(value.layout.offsets):
+        while len(elements) < len(value.register_layout.offsets):
             register = next(rest)
             elements += lowering.builder.unpack(register, value.dtype) if _is_packed(value) else [register]
-        lowering.tiles[value] = dict(zip(value.layout.offsets, elements, strict=True))
+        lowering.tiles[value] = dict(zip(value.register_layout.offsets, elements, strict=True))
 
 
 def _loop(lowering: Lowering, op: Op) -> None:
@@ -52,13 +54,14 @@ def _loop(lowering: Lowering, op: Op) -> None:
         with builder.inside(Block(arguments), hoist=is_innermost_loop(op)) as lowered:
             _bind(lowering, block.args, arguments)
             lowering.lower(block.ops[:-1])
-            builder.op(
-                "yield", _flatten(lowering, block.yielded, op.results if block is op.blocks[-1] else block.yielded)
-            )
+            likes = op.results if block is op.blocks[-1] else block.yielded
+            builder.op("yield", _flatten(lowering, block.yielded, likes))
         blocks.append(lowered)
     builder.span = op.span
-    pipelined = any("ring" in inner.attrs or "plan" in inner.attrs for inner in op.walk())
-    loop = builder.op(op.opcode, bounds + initial, blocks=blocks, rolled=pipelined, over_programs=is_over_programs(op))
+    pipelined = any(not _PIPELINED.isdisjoint(inner.attrs) for inner in op.walk())
+    loop = builder.op(op.opcode, bounds + initial, blocks=blocks, rolled=pipelined)
+    if is_over_programs(op):
+        loop.attrs["over_programs"] = True
     _bind(lowering, op.results, loop.results)
 
 
@@ -86,8 +89,15 @@ def _roles(lowering: Lowering, op: Op) -> None:
         works = builder.apply("lt", warp, role.first_warp + role.warps) if role.warps < role.reserved else builder.true
         builder.branch(works, partial(work, block))
 
-    computing, producer = (partial(play, *pair) for pair in zip(op.attrs["roles"], op.blocks, strict=True))
-    builder.branch(builder.apply("ge", warp, op.attrs["roles"][1].first_warp), producer, computing)
+    def play_one_of(parts: Sequence[tuple[Role, Block]]) -> None:
+        *earlier, (role, block) = parts
+        if earlier:
+            is_own = builder.apply("ge", warp, role.first_warp)
+            builder.branch(is_own, partial(play, role, block), partial(play_one_of, earlier))
+        else:
+            play(role, block)
+
+    play_one_of(list(zip(op.attrs["roles"], op.blocks, strict=True)))
 
 
 HANDLERS: dict[str, Handler] = {

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from treadle.ir import Op
 from treadle.ir.layouts import apply, span
-from treadle.layout.dots import DotPlan
 from treadle.lower.context import Handler, Lowering
 
 
 def _dot(lowering: Lowering, op: Op) -> None:
-    plan: DotPlan = op.attrs["plan"]
+    plan = op.attrs["dot"]
     instruction, builder = plan.instruction, lowering.builder
     a, b, c = (lowering.reader(value, plan.layout(name)) for value, name in zip(op.operands, "abc", strict=True))
     total = {offset: c(offset) for offset in plan.layout("c").offsets}

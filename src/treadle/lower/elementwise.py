@@ -10,15 +10,15 @@ from treadle.lower.context import Handler, Lowering, Reader, thread_type
 
 
 def _arithmetic(lowering: Lowering, op: Op) -> None:
-    if op.result.type.shared:  # a view that is passed on, or chosen between
+    if op.result.type.in_memory:  # a view that is passed on, or chosen between
         lowering.scalars[op.result] = lowering.arithmetic(op, [lowering.scalars[v] for v in op.operands])
         return
-    readers = [lowering.reader(value, op.result.layout) for value in op.operands]
+    readers = [lowering.reader(value, op.result.held) for value in op.operands]
     lowering.define(op.result, lambda offset: lowering.arithmetic(op, [read(offset) for read in readers]))
 
 
 def _const(lowering: Lowering, op: Op) -> None:
-    if op.result.type.shared:
+    if op.result.type.in_memory:
         lowering.scalars[op.result] = lowering.shared
     else:
         lowering.define(op.result, lambda _: lowering.builder.const(op.attrs["value"], thread_type(op.result.dtype)))
@@ -31,16 +31,18 @@ def _position(lowering: Lowering, op: Op) -> None:
 
 def _rearranged(lowering: Lowering, op: Op) -> None:
     result, source = op.result, op.operands[0]
-    if result.type.shared:
+    if result.type.in_memory:
         lowering.scalars[result] = lowering.scalars[source]
         return
-    read = lowering.reader(source, operand_layout(op, result.layout) if result.shape else op.attrs.get("layout"))
+    read = lowering.reader(
+        source, operand_layout(op, result.register_layout) if result.shape else op.attrs.get("layout")
+    )
     columns = source_bits(op)
     lowering.define(result, lambda offset: read(apply(columns, offset)))
 
 
 def _join(lowering: Lowering, op: Op) -> None:
-    layout = op.result.layout
+    layout = op.result.register_layout
     first, second = (lowering.reader(value, operand_layout(op, layout)) for value in op.operands)
     if 1 in layout.registers:
         lowering.define(op.result, lambda offset: (second if offset & 1 else first)(offset >> 1))
@@ -52,13 +54,13 @@ def _join(lowering: Lowering, op: Op) -> None:
 def _split(lowering: Lowering, op: Op) -> None:
     read = lowering.reader(op.operands[0], op.attrs["layout"])
     for side, result in enumerate(op.results):
-        offsets = result.layout.offsets if result.shape else (0,)
+        offsets = result.register_layout.offsets if result.shape else (0,)
         lowering.define(result, {offset: read(offset << 1 | side) for offset in offsets}.__getitem__)
 
 
 def in_packs(lowering: Lowering, op: Op, count: int) -> list[tuple[tuple[int, ...], list[list[Value]]]]:
     """The offsets of `count` elements at a time, with each operand's values. The last pack repeats to fill up."""
-    layout = op.results[0].layout if op.results else op.attrs.get("layout")
+    layout = op.results[0].held if op.results else op.attrs.get("layout")
     offsets = tuple(sorted(layout.offsets)) if layout else (0,)
     readers: list[Reader] = [lowering.reader(value, layout) for value in op.operands]
     packs = [(offsets[start : start + count] * count)[:count] for start in range(0, len(offsets), count)]
@@ -91,5 +93,8 @@ HANDLERS: dict[str, Handler] = {
     **{name: _arithmetic for name, row in OPCODES.items() if row.elementwise},
     **dict.fromkeys(("program_id", "num_programs", "block_id", "num_blocks"), _position),
     **dict.fromkeys(("broadcast", "reshape", "permute"), _rearranged),
-    "const": _const, "join": _join, "split": _split, "map": _map,
-}  # fmt: skip
+    "const": _const,
+    "join": _join,
+    "split": _split,
+    "map": _map,
+}

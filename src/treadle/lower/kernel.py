@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from treadle.ir import Function
+from treadle.ir import Function, Level
 from treadle.lower import accesses, control, dots, elementwise, reductions, shared
 from treadle.lower.context import Handler, Lowering, thread_type
 from treadle.lower.uniformity import uniform_values
 from treadle.passes.dead_code import remove_dead_code
+from treadle.passes.manager import run_passes
 
 COMMON_HANDLERS: dict[str, Handler] = {
     name: handler
@@ -15,20 +16,22 @@ COMMON_HANDLERS: dict[str, Handler] = {
 }
 
 
-def lower_kernel(function: Function, lowering: Lowering) -> Function:
+def lower_kernel(lowering: Lowering) -> Function:
     """The thread IR. `lowering` must have been made with a builder whose block takes the function's parameters."""
-    builder = lowering.builder
+    builder, function = lowering.builder, lowering.kernel.function
     builder.span = function.span
     lowering.scalars.update({param: builder.bitcast(param, thread_type(param.dtype)) for param in function.params})
     builder.ranges = {function.params[position]: limits for position, limits in function.ranges.items()}
     lowering.must_agree = uniform_values(function, lowering.buffers.flow)
     lowering.begin()
-    alone = len(lowering.schedule.roles) == 1
+    alone = len(lowering.plan.roles) == 1
     if alone:
         lowering.begin_role()
     lowering.lower(function.body.ops[:-1])
     if alone:
         lowering.end_role()
     builder.op("yield")
-    remove_dead_code(builder.block)
-    return Function(function.name, builder.block, function.span)
+    threads = Function(function.name, builder.block, function.span)
+    threads.level = Level.THREAD
+    run_passes(threads, [remove_dead_code])
+    return threads

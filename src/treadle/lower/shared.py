@@ -8,7 +8,7 @@ from functools import partial
 from treadle.ir import DType, Op, Type, Value
 from treadle.ir.layouts import Columns, Layout, SharedLayout, axis_bits, log2, span, union
 from treadle.ir.types import i32, integer, u32
-from treadle.layout.movement import Conversion, Transfer, plan_transfer, without
+from treadle.layout.movement import Transfer, plan_transfer, without
 from treadle.lower.context import Handler, Lowering, Reader, Tile
 
 
@@ -92,13 +92,15 @@ def row_major(type: Type) -> SharedLayout:
 
 def _to_shared(lowering: Lowering, op: Op) -> None:
     layout, base = op.attrs["layout"], lowering.scratch(op)
-    write(lowering, lowering.reader(op.operands[0], layout), layout, op.result.layout, base)
+    write(lowering, lowering.reader(op.operands[0], layout), layout, op.result.memory_layout, base)
     lowering.scalars[op.result] = base
 
 
 def _from_shared(lowering: Lowering, op: Op) -> None:
     view, result = op.operands[0], op.result
-    lowering.tiles[result] = read(lowering, result.dtype, result.layout, view.layout, lowering.scalars[view])
+    lowering.tiles[result] = read(
+        lowering, result.dtype, result.register_layout, view.memory_layout, lowering.scalars[view]
+    )
 
 
 def selected(lowering: Lowering, element: Reader, choices: list[tuple[int, int]], offset: int) -> Value:
@@ -111,7 +113,8 @@ def selected(lowering: Lowering, element: Reader, choices: list[tuple[int, int]]
 
 
 def _convert(lowering: Lowering, op: Op) -> None:
-    builder, source, target = lowering.builder, op.operands[0].layout or op.result.layout, op.result.layout
+    builder, target = lowering.builder, op.result.register_layout
+    source = op.operands[0].held or target
     element = lowering.reader(op.operands[0], source)
     if op not in lowering.buffers.of:
         pairs = enumerate(zip(source.threads, target.threads, strict=True))
@@ -119,7 +122,7 @@ def _convert(lowering: Lowering, op: Op) -> None:
             op.result, partial(selected, lowering, element, [(at, new) for at, (old, new) in pairs if old != new])
         )
         return
-    plan: Conversion = op.attrs["plan"]
+    plan = op.attrs["conversion"]
     base, fixed = lowering.scratch(op), plan.rounds
     wait: Callable[[], object] = lowering.sync
     if plan.within_warps:
@@ -138,7 +141,10 @@ def _convert(lowering: Lowering, op: Op) -> None:
 
 def _gather(lowering: Lowering, op: Op) -> None:
     builder, (view, indices), result, axis = lowering.builder, op.operands, op.result, op.attrs["axis"]
-    index, points = lowering.reader(indices, result.layout), lowering.points(result.shape, result.layout.threads)
+    index, points = (
+        lowering.reader(indices, result.register_layout),
+        lowering.points(result.shape, result.register_layout.threads),
+    )
     dtype = integer(64) if result.dtype.pointee else result.dtype
 
     def element(offset: int) -> Value:
@@ -146,7 +152,7 @@ def _gather(lowering: Lowering, op: Op) -> None:
         point[axis] = lowering.compute("cast", [index(offset)], i32, {})
         for coordinate, bits in zip(point, axis_bits(view.shape), strict=True):
             address = builder.emit(
-                "xor", address, builder.linear(coordinate, [view.layout.offset(bit) for bit in bits])
+                "xor", address, builder.linear(coordinate, [view.memory_layout.offset(bit) for bit in bits])
             )
         words = builder.op(
             "load_shared", [builder.emit("add", lowering.scalars[view], address)], word_types(dtype.bytes)
@@ -158,7 +164,7 @@ def _gather(lowering: Lowering, op: Op) -> None:
 
 def _histogram(lowering: Lowering, op: Op) -> None:
     builder, result, layout, base = lowering.builder, op.result, op.attrs["layout"], lowering.scratch(op)
-    write(lowering, lambda _: builder.index(0), result.layout, row_major(result.type), base)
+    write(lowering, lambda _: builder.index(0), result.register_layout, row_major(result.type), base)
     lowering.sync()
     value, mask = (lowering.reader(operand, layout) for operand in op.operands)
     for offset in layout.offsets:
@@ -170,10 +176,13 @@ def _histogram(lowering: Lowering, op: Op) -> None:
             [builder.emit("and", counts, lowering.is_first_copy(layout.threads)), address, builder.const(1, u32)],
         )
     lowering.sync()
-    lowering.tiles[result] = read(lowering, i32, result.layout, row_major(result.type), base)
+    lowering.tiles[result] = read(lowering, i32, result.register_layout, row_major(result.type), base)
 
 
 HANDLERS: dict[str, Handler] = {
-    "to_shared": _to_shared, "from_shared": _from_shared, "convert": _convert, "gather": _gather,
+    "to_shared": _to_shared,
+    "from_shared": _from_shared,
+    "convert": _convert,
+    "gather": _gather,
     "histogram": _histogram,
-}  # fmt: skip
+}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from treadle.analysis.queries import Flow, deciders_of
+from treadle.analysis.flow import Flow
+from treadle.analysis.queries import deciders_of
 from treadle.analysis.threads import may_differ
 from treadle.ir import Block, Function, Op, Value
 from treadle.ir.opcodes import CONTROL

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from treadle.analysis.aliasing import Pairs
-from treadle.ir import Block, Effect, Function, Op, Value, effect_of
+from treadle.abi.contract import Guard, Guards
+from treadle.ir import Block, Effect, Function, Op, Space, Value, effect_of
 from treadle.ir.opcodes import LOOPS
 from treadle.memory.buffers import Buffers
 from treadle.memory.hazards import (
@@ -21,7 +21,7 @@ from treadle.memory.hazards import (
     GlobalAccess,
     SharedAccess,
     conflict,
-    parameters_to_keep_apart,
+    guards_against,
 )
 from treadle.schedule.grid import is_over_programs
 
@@ -45,25 +45,25 @@ class State(NamedTuple):
     def only_shared(self) -> State:
         return State(*(frozenset(a for a in accesses if isinstance(a, SharedAccess)) for accesses in self))
 
-    def synchronised(self, fences: Container[str] = ()) -> State:
+    def synchronised(self, fences: Container[Space] = ()) -> State:
         return State(frozenset(), frozenset(access for access in self.unfenced if _space(access) not in fences))
 
 
-def _space(access: Access) -> str:
-    return "global" if isinstance(access, GlobalAccess) else "shared"
+def _space(access: Access) -> Space:
+    return Space.GLOBAL if isinstance(access, GlobalAccess) else access.buffer.space
 
 
-def insert_barriers(function: Function, buffers: Buffers, disjoint: Pairs | None) -> None:
-    """`disjoint` has the parameters that a launch keeps apart, and may get more. It is None if any may overlap."""
+def insert_barriers(function: Function, buffers: Buffers, guards: set[Guard], waived: Guards) -> None:
+    """`guards` are those that the schedule relies on. It may get more, but none of the `waived`."""
     roles = [block for op in function.body.ops if op.opcode == "roles" for block in op.blocks]
     accesses = Accesses(function, buffers)
     for body in roles or [function.body]:
-        _Placer(accesses, disjoint).visit(body, State())
+        _Placer(accesses, guards, waived).visit(body, State())
 
 
 class _Placer:
-    def __init__(self, accesses: Accesses, disjoint: Pairs | None) -> None:
-        self.accesses, self.buffers, self.disjoint = accesses, accesses.buffers, disjoint
+    def __init__(self, accesses: Accesses, guards: set[Guard], waived: Guards) -> None:
+        self.accesses, self.buffers, self.guards, self.waived = accesses, accesses.buffers, guards, waived
         self._left_by_loop: dict[Op, State] = {}
 
     def visit(self, block: Block, state: State) -> State:
@@ -94,21 +94,22 @@ class _Placer:
         repeats = any(outer.opcode in LOOPS and not is_over_programs(outer) for outer in around)
         if repeats and self._leave_to_the_launch(unordered + unseen):
             return None
-        return Op("sync", attrs={"fences": tuple(sorted({_space(old) for old, _ in unseen}))}, span=op.span)
+        spaces = sorted({_space(old) for old, _ in unseen}, key=lambda space: space.value)
+        return Op("sync", attrs={"fences": tuple(spaces)}, span=op.span)
 
     def _not_kept_apart(self, conflicts: list[tuple[Access, Access]]) -> list[tuple[Access, Access]]:
         def is_settled(earlier: Access, later: Access) -> bool:
-            pairs = parameters_to_keep_apart(earlier, later)
-            return pairs is not None and self.disjoint is not None and pairs <= self.disjoint
+            needed = guards_against(earlier, later, self.waived)
+            return needed is not None and needed <= self.guards
 
         return [pair for pair in conflicts if not is_settled(*pair)]
 
     def _leave_to_the_launch(self, conflicts: list[tuple[Access, Access]]) -> bool:
         """Safe because each launch compares the storage of these pairs, and on overlap runs another variant."""
-        needed = [parameters_to_keep_apart(*pair) for pair in conflicts]
-        if self.disjoint is None or None in needed:
+        needed = [guards_against(*pair, self.waived) for pair in conflicts]
+        if None in needed:
             return False
-        self.disjoint.update(*filter(None, needed))
+        self.guards.update(*filter(None, needed))
         return True
 
     def _after(self, op: Op, state: State) -> State:

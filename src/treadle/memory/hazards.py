@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import NamedTuple
 
-from treadle.analysis.boxes import AffineAnalysis
+from treadle.abi.contract import Guard, Guards
+from treadle.analysis.aliasing import guards_against_meeting
 from treadle.analysis.footprints import Footprint, are_apart, footprint_of, meet_only_at_equal_indices
 from treadle.analysis.queries import ACCESSES, acquires, releases
+from treadle.analysis.scalars import Scalars
 from treadle.ir import Function, Op, Value
 from treadle.memory.buffers import Buffer, Buffers
 
@@ -27,7 +29,7 @@ class SharedAccess(NamedTuple):
 
 
 class GlobalAccess(NamedTuple):
-    roots: frozenset[int] | None  # the parameters that it may point into; None for any memory
+    roots: tuple[int, ...] | None  # the parameters that it may point into; None for any memory
     writes: bool
     footprint: Footprint | None = None
     threads: object = None  # equal where the same one thread takes each element; None where several may
@@ -69,22 +71,20 @@ def _global_conflict(earlier: GlobalAccess, later: GlobalAccess) -> bool:
     return not are_apart(earlier.footprint, later.footprint)
 
 
-def parameters_to_keep_apart(earlier: Access, later: Access) -> set[tuple[int, int]] | None:
-    """The pairs that must not overlap for a conflict to go away, or None if that cannot help."""
+def guards_against(earlier: Access, later: Access, waived: Guards) -> set[Guard] | None:
+    """Those under which a conflict goes away, or None if none can help."""
     if not isinstance(earlier, GlobalAccess) or not isinstance(later, GlobalAccess):
         return None
-    if earlier.acquires or later.releases or earlier.roots is None or later.roots is None:
+    if earlier.acquires or later.releases:
         return None
-    if earlier.roots & later.roots:
-        return None
-    return {(min(a, b), max(a, b)) for a in earlier.roots for b in later.roots}
+    return guards_against_meeting(earlier.roots, later.roots, waived)
 
 
 class Accesses:
     """`of(op)` is what an op does to memory before any barrier of its own."""
 
     def __init__(self, function: Function, buffers: Buffers) -> None:
-        self.buffers, self.affine = buffers, AffineAnalysis(function.body)
+        self.buffers, self.scalars = buffers, Scalars(function.body)
         self.rings = {buffer: ring for ring, buffer in buffers.of.items() if not isinstance(ring, Op)}
         self._known: dict[Op, list[Access]] = {}
 
@@ -98,7 +98,7 @@ class Accesses:
         return op in self.buffers.of and op.opcode != "to_shared" and not self._keeps_to_warps(op)
 
     def _keeps_to_warps(self, op: Op) -> bool:
-        return op.opcode == "copy_out" or (op.opcode == "convert" and bool(op.attrs["plan"].within_warps))
+        return op.opcode == "copy_out" or (op.opcode == "convert" and op.attrs["conversion"].within_warps)
 
     def _shared(self, op: Op) -> list[SharedAccess]:
         buffers, found = self.buffers, []
@@ -118,9 +118,9 @@ class Accesses:
         pointer = op.operands[0]
         is_blind = op.opcode == "atomic" and op.attrs["kind"] in _COMMUTING and not self.buffers.users[op.result]
         access = GlobalAccess(
-            roots=self.buffers.flow.roots(pointer),
+            roots=op.attrs.get("roots"),
             writes=op.opcode not in ("load", "ring_push"),
-            footprint=footprint_of(pointer, self.affine),
+            footprint=footprint_of(pointer, self.scalars),
             threads=self._threads(op),
             update=op.attrs["kind"] if is_blind else "",
             acquires=acquires(op),

@@ -1,1 +1,1 @@
-"""Rewrites and analyses of the tile IR that know no target."""
+"""Rewrites of the tile IR that know no target."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from treadle.ir import OPCODES, Block, Effect, Op, Value, effect_of
+from treadle.analysis.queries import carried_values, deciders_of
+from treadle.ir import OPCODES, Block, Effect, Function, Op, Value, effect_of
 from treadle.ir.opcodes import CONTROL
 
 _SILENT = (Effect.NONE, Effect.READ)
@@ -17,77 +18,75 @@ def has_effect(op: Op) -> bool:
     return op.opcode in _ALWAYS_KEPT or (op.opcode in _SOMETIMES_KEPT and effect_of(op) not in _SILENT)
 
 
-def carried_values(op: Op, index: int) -> tuple[list[Value], list[Value]]:
-    """For one result of a control-flow op: the values that stand for it, and the values that flow into those."""
-    result = op.results[index]
-    if op.opcode == "if":
-        return [result], [block.yielded[index] for block in op.blocks]
-    back = index - len(op.results)
-    return [result, *(block.args[back] for block in op.blocks)], [op.operands[back], op.blocks[-1].yielded[index]]
+def remove_dead_code(function: Function) -> None:
+    remove_dead_ops(function.body, has_effect)
 
 
-def remove_dead_code(body: Block, is_root: Callable[[Op], bool] = has_effect) -> None:
+def remove_dead_ops(body: Block, is_root: Callable[[Op], bool]) -> None:
     """Keep the roots, the ops around them, and whatever those need."""
-    parents: dict[Op, Op] = {}
-    slots: dict[Value, tuple[Op, int]] = {}
-    live_ops: set[Op] = set()
-    live: set[Value] = set()
-    work: list[Value] = []
-    roots: list[Op] = []
+    liveness = _Liveness(body, is_root)
+    liveness.spread()
+    liveness.sweep(body)
 
-    def survey(block: Block, parent: Op | None) -> None:
+
+class _Liveness:
+    def __init__(self, body: Block, is_root: Callable[[Op], bool]) -> None:
+        self.parents: dict[Op, Op] = {}
+        self.slots: dict[Value, tuple[Op, int]] = {}  # for a carried value, its control-flow op and its position
+        self.ops: set[Op] = set()
+        self.values: set[Value] = set()
+        self.work: list[Value] = []
+        self._survey(body, None, is_root)
+
+    def _survey(self, block: Block, parent: Op | None, is_root: Callable[[Op], bool]) -> None:
         for op in block.ops:
             if parent is not None:
-                parents[op] = parent
-            if op.blocks:
-                for inner in op.blocks:
-                    survey(inner, op)
-                if op.opcode in CONTROL:
-                    for index in range(len(op.results)):
-                        slots.update(dict.fromkeys(carried_values(op, index)[0], (op, index)))
-            elif is_root(op):
-                roots.append(op)
+                self.parents[op] = parent
+            if not op.blocks:
+                if is_root(op):
+                    self._keep(op)
+                continue
+            for inner in op.blocks:
+                self._survey(inner, op, is_root)
+            for index in range(len(op.results)) if op.opcode in CONTROL else ():
+                self.slots.update(dict.fromkeys(carried_values(op, index)[0], (op, index)))
 
-    def keep(op: Op | None) -> None:
-        while op is not None and op not in live_ops:
-            live_ops.add(op)
-            if op.opcode == "while":
-                work.extend(op.blocks[0].yielded)
-            elif op.opcode == "for":
-                work.extend(op.operands[:3])
+    def _keep(self, op: Op | None) -> None:
+        """A control-flow op needs only its deciders. Each value that it carries is kept on its own."""
+        while op is not None and op not in self.ops:
+            self.ops.add(op)
+            if op.opcode in CONTROL:
+                self.work += deciders_of(op)
             else:
-                work.extend(op.operands)
-                if op.opcode != "if":
-                    for block in op.blocks:
-                        work.extend(block.yielded)
-            op = parents.get(op)
+                self.work += op.operands
+                for block in op.blocks:
+                    self.work += block.yielded
+            op = self.parents.get(op)
 
-    def sweep(block: Block) -> None:
-        block.ops = [op for op in block.ops if op in live_ops or op.opcode == "yield"]
+    def spread(self) -> None:
+        work, live, slots = self.work, self.values, self.slots
+        while work:
+            value = work.pop()
+            if value in live:
+                continue
+            live.add(value)
+            if value in slots:
+                owner, index = slots[value]
+                same, sources = carried_values(owner, index)
+                live.update(same)
+                work += sources
+                self._keep(owner)
+            else:
+                self._keep(value.op)
+
+    def sweep(self, block: Block) -> None:
+        live = self.ops
+        block.ops = [op for op in block.ops if op in live or op.opcode == "yield"]
         for op in block.ops:
-            if op.blocks:
-                if op.opcode in CONTROL:
-                    _keep_results(op, [value in live for value in op.results])
-                for inner in op.blocks:
-                    sweep(inner)
-
-    survey(body, None)
-    for root in roots:
-        keep(root)
-    while work:
-        value = work.pop()
-        if value in live:
-            continue
-        live.add(value)
-        if value in slots:
-            owner, index = slots[value]
-            same, sources = carried_values(owner, index)
-            live.update(same)
-            work.extend(sources)
-            keep(owner)
-        else:
-            keep(value.op)
-    sweep(body)
+            if op.opcode in CONTROL:
+                _keep_results(op, [value in self.values for value in op.results])
+            for inner in op.blocks:
+                self.sweep(inner)
 
 
 def _keep_results(op: Op, kept: list[bool]) -> None:

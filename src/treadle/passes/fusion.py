@@ -1,6 +1,7 @@
-"""Decides which additions fuse with the product before them.
+"""Decides which additions fuse with the product before them: `a * b + c` is one `fma`, and `dot(a, b) + c` one dot.
 
-Fusing changes rounding, so it is settled once, before any schedule, and the interpreter runs the same choice.
+Fusing changes rounding, so it is settled once, before any schedule. Safe because it only leaves out the rounding of the
+product, which Triton's language allows unless `enable_fp_fusion` is off; and a dot's sum has no set order.
 """
 
 from __future__ import annotations
@@ -9,7 +10,8 @@ from treadle.analysis.queries import blocks_in, users_in
 from treadle.ir import Block, Builder, Function, Op, Value
 
 
-def contract(function: Function, fuse_multiplies: bool) -> None:
+def fuse_products(function: Function, multiplies: bool) -> None:
+    """Dots always fuse. `multiplies` says whether those do."""
     users = users_in(function.body)
     for block in blocks_in(function.body):
         local = set(block.ops)  # a product from outside a loop is not worth redoing inside it
@@ -17,30 +19,36 @@ def contract(function: Function, fuse_multiplies: bool) -> None:
         for op in block.ops:
             builder.span = op.span
             if op.opcode in ("add", "sub"):
-                for side, term in sorted(enumerate(op.operands), key=lambda pair: not pair[1].made_by("dot")):
-                    if term.op in local and len(users[term]) == 1 and _fuse(builder, op, side, fuse_multiplies):
-                        break
+                sides = [side for side, term in enumerate(op.operands) if term.op in local and len(users[term]) == 1]
+                if not any(_fuse_dot(op, side) for side in sides) and multiplies:
+                    _fuse_multiply(builder, op, sides)
             builder.block.ops.append(op)
         block.ops = builder.block.ops
 
 
-def _fuse(builder: Builder, op: Op, side: int, fuse_multiplies: bool) -> bool:
-    product, addend = op.operands[side].op, op.operands[1 - side]
-    assert product is not None
+def _fuse_dot(op: Op, side: int) -> bool:
+    dot = op.operands[side].made_by("dot")
+    if dot is None or op.opcode != "add" or dot.operands[2].constant != 0:
+        return False
+    source = dot.operands[0].dtype
+    if source.is_float and source.bits == 8:  # tensor cores add these coarsely: the author asked for a real sum
+        return False
+    op.opcode, op.operands, op.attrs, op.span = "dot", [*dot.operands[:2], op.operands[1 - side]], dot.attrs, dot.span
+    return True
 
+
+def _fuse_multiply(builder: Builder, op: Op, sides: list[int]) -> None:
     def negated(value: Value) -> Value:
         return builder.emit("mul", value, builder.const(-1, value.dtype, value.shape))
 
-    if product.opcode == "dot" and op.opcode == "add" and product.operands[2].constant == 0:
-        source = product.operands[0].dtype
-        if source.is_float and source.bits == 8:  # tensor cores add these coarsely: the author asked for a real sum
-            return False
-        op.opcode, op.operands, op.attrs, op.span = "dot", [*product.operands[:2], addend], product.attrs, product.span
-        return True
-    if product.opcode == "mul" and addend.dtype.is_float and fuse_multiplies:
+    for side in sides:
+        product, addend = op.operands[side].made_by("mul"), op.operands[1 - side]
+        if product is None or not addend.dtype.is_float:
+            continue
         left, right = product.operands
-        if op.opcode == "sub":
-            right, addend = (negated(right), addend) if side else (right, negated(addend))
+        if op.opcode == "sub" and side == 1:
+            right = negated(right)
+        elif op.opcode == "sub":
+            addend = negated(addend)
         op.opcode, op.operands = "fma", [left, right, addend]
-        return True
-    return False
+        return

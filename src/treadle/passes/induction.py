@@ -7,7 +7,7 @@ no registers, the affine analysis can read it, and any stage or role can compute
 from __future__ import annotations
 
 from treadle.analysis.queries import behind, blocks_in, is_arithmetic
-from treadle.ir import Block, Builder, Function, Op, Value
+from treadle.ir import Block, Builder, DType, Function, Op, Value
 from treadle.ir.types import i64, integer
 
 
@@ -17,7 +17,7 @@ def count_loops(function: Function) -> None:
         for op in block.ops:
             builder.span = op.span
             if op.opcode == "for":
-                replaced.update(_count_loop(builder, op))
+                replaced.update(_CountedLoop(builder, op).append())
             else:
                 builder.block.ops.append(op)
         block.ops = builder.block.ops
@@ -54,58 +54,79 @@ def _advanced(builder: Builder, start: Value, amount: Value) -> Value:
     return builder.emit("addptr" if start.dtype.kind == "ptr" else "add", start, builder.broadcast(amount, start.shape))
 
 
-def _count_loop(builder: Builder, loop: Op) -> dict[Value, Value]:
-    """Append `loop`, rewritten, and return what replaces its results."""
-    (body,) = loop.blocks
-    lower, upper, step = loop.operands[:3]
-    trips = _trips(builder, *loop.operands[:3])
-    counter = Value(trips.type, name="trip")
-    head, tail, after = (Builder(Block(), loop.span) for _ in range(3))
-    varying = set(body.args)
-    for op in body.ops:
-        if not is_arithmetic(op) or not varying.isdisjoint(op.operands):
-            varying.update(op.results)
-    hoisted: dict[Value, Value] = {}
+def _times(builder: Builder, amount: Value, count: Value) -> Value:
+    return builder.emit("mul", builder.broadcast(builder.cast(count, amount.dtype), amount.shape), amount)
 
-    def invariant(value: Value) -> Value | None:
-        """`value`, computed before the loop."""
-        if value in varying:
-            return None
+
+class _CountedLoop:
+    """Rewrites one loop. What must come before it goes to `builder`."""
+
+    def __init__(self, builder: Builder, loop: Op) -> None:
+        self.builder, self.loop, self.body = builder, loop, loop.blocks[0]
+        self.trips = _trips(builder, *loop.operands[:3])
+        self.counter = Value(self.trips.type, name="trip")
+        # What is added at the start of the body, at its end, and behind the loop.
+        self.head, self.tail, self.after = (Builder(Block(), loop.span) for _ in range(3))
+        self.inside: dict[Value, Value] = {}  # what replaces the body's arguments
+        self.outside: dict[Value, Value] = {}  # and the loop's results
+        self.hoisted: dict[Value, Value] = {}
+        self.varying = set(self.body.args)
+        for op in self.body.ops:
+            if not is_arithmetic(op) or not self.varying.isdisjoint(op.operands):
+                self.varying.update(op.results)
+
+    def append(self) -> dict[Value, Value]:
+        """Returns what replaces the loop's results."""
+        builder, loop, body, head = self.builder, self.loop, self.body, self.head
+        lower, upper, step = loop.operands[:3]
+        index = head.emit("add", lower, _times(head, head.cast(step, lower.dtype), self.counter))
+        self.inside[body.args[0]] = head.emit("in_range", index, lower, upper, step)
+        for slot, argument in enumerate(body.args[1:]):
+            if steps := _steps(argument, body.yielded[slot]):
+                self._rewrite_carried(slot, steps)
+        body.args[0], loop.attrs["step"] = self.counter, abs(step.constant or 1)
+        body.ops = [*head.block.ops, *body.ops[:-1], *self.tail.block.ops, body.ops[-1]]
+        body.substitute(self.inside)
+        loop.operands[:3] = [builder.const(0, self.trips.dtype), self.trips, builder.const(1, self.trips.dtype)]
+        builder.block.ops += [loop, *self.after.block.ops]
+        return self.outside
+
+    def _rewrite_carried(self, slot: int, steps: list[Value]) -> None:
+        """Safe because sums wrap alike in any order: n additions of a step equal one of n times the step."""
+        dtype = self.body.args[1 + slot].dtype
+        wide = i64 if dtype.kind == "ptr" else dtype
+        sources = [behind(step, "broadcast") for step in steps]
+        if self.varying.isdisjoint(steps):
+            self._close(slot, [self._before_loop(step) for step in steps], wide)
+        elif all(step.shape and not source.shape for step, source in zip(steps, sources, strict=True)):
+            self._carry_only_the_sum(slot, sources, wide)
+
+    def _before_loop(self, value: Value) -> Value:
+        """`value`, which does not vary, computed before the loop."""
         needed = {value}
-        for op in reversed(body.ops):
-            needed.update(op.operands if op.results and op.results[0] in needed else ())
-        builder.block.ops += [op.clone(hoisted) for op in body.ops if needed.intersection(op.results) - hoisted.keys()]
-        return hoisted.get(value, value)
+        for op in reversed(self.body.ops):
+            if op.results and op.results[0] in needed:
+                needed.update(op.operands)
+        missing = needed - self.hoisted.keys()
+        self.builder.block.ops += [op.clone(self.hoisted) for op in self.body.ops if not missing.isdisjoint(op.results)]
+        return self.hoisted.get(value, value)
 
-    def times(at: Builder, amount: Value, count: Value) -> Value:
-        return at.emit("mul", at.broadcast(at.cast(count, amount.dtype), amount.shape), amount)
+    def _close(self, slot: int, steps: list[Value], wide: DType) -> None:
+        inside = outside = self.loop.operands[3 + slot]
+        for step in steps:
+            amount = self.builder.cast(step, wide)
+            inside = _advanced(self.head, inside, _times(self.head, amount, self.counter))
+            outside = _advanced(self.after, outside, _times(self.after, amount, self.trips))
+        self.inside[self.body.args[1 + slot]], self.outside[self.loop.results[slot]] = inside, outside
 
-    index = head.emit("add", lower, times(head, head.cast(step, lower.dtype), counter))
-    inside = {body.args[0]: head.emit("in_range", index, lower, upper, step)}
-    outside: dict[Value, Value] = {}
-    for slot, (argument, result) in enumerate(zip(body.args[1:], list(loop.results), strict=True)):
-        steps = _steps(argument, body.yielded[slot])
-        if not steps:
-            continue
-        start, wide = loop.operands[3 + slot], i64 if argument.dtype.kind == "ptr" else argument.dtype
-        fixed = [value for step in steps if (value := invariant(step)) is not None]
-        spread = [source for step in steps if step.shape and not (source := behind(step, "broadcast")).shape]
-        if len(fixed) == len(steps):
-            inside[argument] = outside[result] = start
-            for amount in (builder.cast(value, wide) for value in fixed):
-                inside[argument] = _advanced(head, inside[argument], times(head, amount, counter))
-                outside[result] = _advanced(after, outside[result], times(after, amount, trips))
-        elif len(spread) == len(steps):  # a varying, uniform step: carry only the sum
-            total = body.args[1 + slot] = Value(wide.scalar)
-            inside[argument] = _advanced(head, start, total)
-            for amount in spread:
-                total = tail.emit("add", total, tail.cast(amount, wide))
-            loop.operands[3 + slot], body.yielded[slot] = builder.const(0, wide), total
-            loop.results[slot] = Value(wide.scalar, loop)
-            outside[result] = _advanced(after, start, loop.results[slot])
-    body.args[0], loop.attrs["step"] = counter, abs(step.constant or 1)
-    body.ops = [*head.block.ops, *body.ops[:-1], *tail.block.ops, body.ops[-1]]
-    body.substitute(inside)
-    loop.operands[:3] = [builder.const(0, trips.dtype), trips, builder.const(1, trips.dtype)]
-    builder.block.ops += [loop, *after.block.ops]
-    return outside
+    def _carry_only_the_sum(self, slot: int, steps: list[Value], wide: DType) -> None:
+        """For steps that vary from trip to trip, but are the same for all elements."""
+        loop, body = self.loop, self.body
+        start, argument, result = loop.operands[3 + slot], body.args[1 + slot], loop.results[slot]
+        total = body.args[1 + slot] = Value(wide.scalar)
+        self.inside[argument] = _advanced(self.head, start, total)
+        for step in steps:
+            total = self.tail.emit("add", total, self.tail.cast(step, wide))
+        loop.operands[3 + slot], body.yielded[slot] = self.builder.const(0, wide), total
+        loop.results[slot] = Value(wide.scalar, loop)
+        self.outside[result] = _advanced(self.after, start, loop.results[slot])

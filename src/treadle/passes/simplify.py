@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from treadle.analysis.queries import is_innermost_loop
-from treadle.ir import OPCODES, Block, Effect, Function, Op, Type, Value, effect_of
+from treadle.ir import OPCODES, Attributes, Block, Effect, Function, Op, Type, Value, effect_of
 from treadle.ir.folding import FoldingBuilder
 from treadle.passes.dead_code import remove_dead_code
 
@@ -30,7 +29,7 @@ def _few_trips(lower: int | None, upper: int | None, step: int | None) -> int | 
 
 
 class _TileBuilder(FoldingBuilder):
-    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: dict[str, Any]) -> Value | None:
+    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: Attributes) -> Value | None:
         folded = super().fold(opcode, operands, type, attrs)
         if folded is not None or not type.shape or not OPCODES[opcode].elementwise or opcode in ("hint", "inline_asm"):
             return folded
@@ -96,4 +95,4 @@ def simplify(function: Function) -> None:
     simplifier = _Simplifier(function.body)
     simplifier.copy(function.body.ops)
     function.body = simplifier.builder.block
-    remove_dead_code(function.body)
+    remove_dead_code(function)

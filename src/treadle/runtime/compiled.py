@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from treadle.abi import contract as launching
-from treadle.abi.contract import Grid
+from treadle.abi.contract import Grid, Guards
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.ir import format_function
@@ -20,7 +19,7 @@ from treadle.runtime.launch import accesses, arguments, grids
 from treadle.runtime.launch.arguments import Constant, Kind, Leaf
 from treadle.runtime.launch.arrays import Array, storage_of
 from treadle.runtime.launch.dispatch import Dispatcher, Outcome
-from treadle.runtime.launch.launcher import Launcher, make_chooser, make_launcher, overlap
+from treadle.runtime.launch.launcher import Launcher, make_chooser, make_launcher
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
 from treadle.runtime.tuning import trials
@@ -90,28 +89,28 @@ class PerProcess(dict[Any, Any]):
 
 
 def variant(
-    specialization: Specialization, src: Any, widths: Widths, cautious: bool = False, warmup: bool = False
+    specialization: Specialization, src: Any, widths: Widths, failed: Guards = frozenset(), warmup: bool = False
 ) -> CompiledKernel:
-    variants: dict[tuple[Widths, bool], CompiledKernel] = specialization.variants
-    if (widths, cautious) not in variants:
+    variants: dict[tuple[Widths, Guards], CompiledKernel] = specialization.variants
+    if (widths, failed) not in variants:
         observer = specialization.observer
-        with observer(specialization, widths, cautious, warmup) if observer else nullcontext():
-            variants.setdefault((widths, cautious), CompiledKernel(specialization, src, widths, cautious))
-    return variants[widths, cautious]
+        with observer(specialization, widths, failed, warmup) if observer else nullcontext():
+            variants.setdefault((widths, failed), CompiledKernel(specialization, src, widths, failed))
+    return variants[widths, failed]
 
 
 class CompiledKernel:
     """What a launch returns. Inductor pickles its `__dict__`, with `module`, `function` and `run` cleared."""
 
-    def __init__(self, specialization: Specialization, src: Any, widths: Widths, cautious: bool) -> None:
-        self.specialization, self.src, self.widths, self.cautious = specialization, src, widths, cautious
+    def __init__(self, specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> None:
+        self.specialization, self.src, self.widths, self.failed = specialization, src, widths, failed
         self.name, target, options = specialization.function.name, specialization.target, specialization.options
-        self.binary = binary = None if target == "cpu" else specialization.binary(widths, cautious)
-        if options.schedule and binary and binary.outline:
+        self.binary = binary = None if target == "cpu" else specialization.binary(widths, failed)
+        if options.schedule and binary and binary.summary:
             from treadle.schedule_file import warn_of_impossible_widths
 
-            warn_of_impossible_widths(options.schedule, len(binary.outline.widths))
-        self.hash = specialization.key(widths, cautious)
+            warn_of_impossible_widths(options.schedule, len(binary.summary.widths))
+        self.hash = specialization.key(widths, failed)
         self.n_regs, self.n_spills = (binary.registers, binary.spills // 4) if binary else (0, 0)
         self.asm = Assembly(specialization)
         if binary:
@@ -143,7 +142,7 @@ class CompiledKernel:
         if device:
             launch.kernel = self.launcher(device)(*grid, stream, *arguments.slots_of(leaves))
         else:
-            launch.kernel = self._fitting(leaves)
+            launch.kernel = self._fitting(leaves, grid)
             launch.report = launch.kernel._run_on_cpu(grid, leaves)
         if hooks.launch_exit_hook:
             hooks.launch_exit_hook(launch)
@@ -158,19 +157,18 @@ class CompiledKernel:
             if getattr(leaves[at], "read_only", False):
                 raise ArgumentError(f"{self.name} stores to `{function.params[at].name}`, which is a read-only array")
 
-    def _careful(self) -> CompiledKernel:
-        return variant(self.specialization, self.src, self.widths, cautious=True)
+    def fallback(self, failed: Guards) -> CompiledKernel:
+        """The variant for launches that fail these guards too. It may have others of its own."""
+        return variant(self.specialization, self.src, self.widths, self.failed | failed)
 
-    def _fitting(self, leaves: Sequence[Leaf]) -> CompiledKernel:
-        """This variant, if the arguments meet its conditions. A GPU's launcher has the same tests built in."""
+    def _fitting(self, leaves: Sequence[Leaf], grid: Grid) -> CompiledKernel:
+        """This variant if the launch passes its guards, or else the first fallback whose guards it passes."""
         if self.binary is None:
             return self
-        values = arguments.values_of(leaves)
-        described = all(launching.tensor_map(recipe, values) for recipe in self.binary.tensor_maps)
-        aliased = any(overlap(storage_of(leaves[a]), storage_of(leaves[b])) for a, b in self.binary.disjoint)
-        storages = ((*storage_of(leaves[at]), most) for at, most in self.binary.reach)
-        within_reach = all(end - start <= most for start, end, most in storages)
-        return self if described and within_reach and not aliased else self._careful()
+        failed = self.binary.contract.failed_guards(
+            arguments.values_of(leaves), lambda at: storage_of(leaves[at]), grid
+        )
+        return self.fallback(failed)._fitting(leaves, grid) if failed else self
 
     def _run_on_cpu(self, grid: Grid, leaves: Sequence[Leaf]) -> Any:
         function, values = self.specialization.function, arguments.values_of(leaves)
@@ -215,12 +213,11 @@ class CompiledKernel:
             function = self.handle(device)
             assert self.binary is not None
 
-            @cache
-            def cautious() -> Launcher:
-                return self._careful().launcher(device, ignored)
+            def fallback(failed: Guards) -> Launcher:
+                return self.fallback(failed).launcher(device, ignored)
 
             options = self.specialization.options
-            self._loaded[key] = make_launcher(self, self.binary, options, device, function, ignored, cautious)
+            self._loaded[key] = make_launcher(self, self.binary, options, device, function, ignored, fallback)
         launcher: Launcher = self._loaded[key]
         return launcher
 
@@ -250,7 +247,7 @@ class CompiledKernel:
         leaves = arguments.all_leaves(values, specialization.kinds)
         grid = grids.grid_of(grid, (), ())
         widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
-        kernel = self if widths == self.widths and not self.cautious else variant(specialization, self.src, widths)
+        kernel = self if widths == self.widths and not self.failed else variant(specialization, self.src, widths)
         device = targets.device_for(arguments.arrays_of(leaves))
         return kernel.start(grid, stream, values, leaves, device)
 

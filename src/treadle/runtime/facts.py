@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from treadle.abi.options import Options
-from treadle.abi.summary import Setting, Settings
+from treadle.abi.wishes import Setting, Settings
 from treadle.language.source import fingerprint
 from treadle.runtime.launch.arguments import Constant, Kind, Parameter, spelling_of
 

@@ -104,10 +104,10 @@ class JITFunction(KernelSource, KernelInterface):
     @shown_plainly
     def preload(self, specialization_data: str) -> CompiledKernel | None:
         """Compile the variant that a compile hook was told of, for this process's target."""
-        kinds, options, example, cautious = preloading.read(self, specialization_data)
+        kinds, options, example, failed = preloading.read(self, specialization_data)
         specialization, src = self._specialized(kinds, options, targets.target_for(targets.default_device()))
         with suppress(Declined):
-            return variant(specialization, src, specialization.widths(*example), cautious, warmup=True)
+            return variant(specialization, src, specialization.widths(*example), failed, warmup=True)
         return None
 
     def variants(self) -> dict[str, CompiledKernel]:

@@ -11,10 +11,12 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from treadle.abi.binary import Binary
+from treadle.abi.contract import Guards
 from treadle.abi.options import Options
-from treadle.compiler import Program, Variants, Widths
+from treadle.compiler import PreparedKernel, Variants, Widths
 from treadle.frontend import Backend, KernelSource, build_function
-from treadle.ir import Function, format_function, serialize
+from treadle.ir import Function, format_function
+from treadle.ir.parser import parse_function
 from treadle.runtime import knobs
 from treadle.runtime.cache import store, workers
 from treadle.runtime.facts import facts_of
@@ -59,14 +61,14 @@ class Specialization:
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: getattr(self, name) for name in ("names", "kinds", "options", "target", "bounds", "facts")}
-        return {**kept, "function": serialize.flatten(self.function)}
+        return {**kept, "function": format_function(self.function, spans=True)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, function=serialize.rebuild(state["function"]))
+        vars(self).update(state, function=parse_function(state["function"]))
 
     @cached_property
-    def program(self) -> Program:
-        return Program(self.function, self.options)
+    def prepared(self) -> PreparedKernel:
+        return PreparedKernel(self.function, self.options)
 
     @cached_property
     def digest(self) -> str:
@@ -77,7 +79,7 @@ class Specialization:
     @cached_property
     def _variants_by_divisors(self) -> Memo:
         unspecialised = {at for at, (_, most) in enumerate(self.bounds) if not most}
-        return Memo(partial(self.program.variants, unspecialised=unspecialised))
+        return Memo(partial(self.prepared.variants, unspecialised=unspecialised))
 
     @cached_property
     def _jobs(self) -> dict[tuple[int, Widths], Future[Binary | None]]:
@@ -90,8 +92,8 @@ class Specialization:
         return {}
 
     @cached_property
-    def variants(self) -> dict[tuple[Widths, bool], Any]:
-        """The compiled kernels, by widths and by whether they are cautious."""
+    def variants(self) -> dict[tuple[Widths, Guards], Any]:
+        """The compiled kernels, by widths and by the guards that they do without."""
         return {}
 
     def variants_for(self, divisors: Sequence[int]) -> Variants:
@@ -111,28 +113,28 @@ class Specialization:
             self.examples[widths] = Example(divisors, read, grid)
         return widths
 
-    def key(self, widths: Widths, cautious: bool) -> str:
-        return store.digest(self.digest, widths, cautious)
+    def key(self, widths: Widths, failed: Guards) -> str:
+        return store.digest(self.digest, widths, sorted(failed))
 
     def order(self, widths: Widths) -> Future[Binary | None] | None:
         """Have a worker start on a variant, unless it is known. `binary` takes the result."""
         key = (os.getpid(), widths)
-        known = self.target == "cpu" or (widths, False) in self.variants or key in self._jobs
-        if known or knobs.compilation.workers <= 1 or self._stored(widths, False):
+        known = self.target == "cpu" or (widths, frozenset()) in self.variants or key in self._jobs
+        if known or knobs.compilation.workers <= 1 or self._stored(widths, frozenset()):
             return None
         return self._jobs.setdefault(key, workers.submit(self.function, self.options, self.target, widths))
 
-    def binary(self, widths: Widths, cautious: bool) -> Binary:
-        job = None if cautious else self._jobs.pop((os.getpid(), widths), None)
-        if binary := self._stored(widths, cautious):
+    def binary(self, widths: Widths, failed: Guards) -> Binary:
+        job = None if failed else self._jobs.pop((os.getpid(), widths), None)
+        if binary := self._stored(widths, failed):
             return binary
         binary = job.result() if job and not job.cancelled() else None
-        binary = binary or self.program.compile(self.target, widths, cautious)
-        store.write(self.key(widths, cautious), binary)
+        binary = binary or self.prepared.compile(self.target, widths, failed)
+        store.write(self.key(widths, failed), binary)
         return binary
 
-    def _stored(self, widths: Widths, cautious: bool) -> Binary | None:
-        return None if knobs.compilation.always_compile else store.read(self.key(widths, cautious))
+    def _stored(self, widths: Widths, failed: Guards) -> Binary | None:
+        return None if knobs.compilation.always_compile else store.read(self.key(widths, failed))
 
 
 def _backend(target: str, options: Options) -> Backend:

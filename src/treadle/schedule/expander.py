@@ -35,9 +35,9 @@ def name_carried_values(loop: Op) -> None:
     body.ops.append(end)
 
 
-def expand(schedule: LoopSchedule, indices: set[Value]) -> tuple[list[Op], list[Value]]:
-    """The ops that replace a counted loop, and its results. `indices` are the function's index tiles."""
-    return _Expander(schedule, indices).run()
+def expand(schedule: LoopSchedule) -> tuple[list[Op], list[Value]]:
+    """The ops that replace a counted loop, and its results."""
+    return _Expander(schedule).run()
 
 
 class _Phase:
@@ -70,7 +70,7 @@ class _Phase:
     def nothing(self, like: Value) -> Value:
         """What stands for a value that was never computed. Nothing that has an effect reads it."""
         zero = self.builder.emit("const", type=like.type, value=0.0 if like.dtype.is_float else 0)
-        zero.layout = like.layout if like.type.shared else None
+        zero.layout = like.layout if like.type.in_memory else None
         return zero
 
     def step(self, step: int, stages: range, certain: range = range(0)) -> None:
@@ -124,7 +124,10 @@ class _Phase:
 
 
 def _is_harmless(op: Op) -> bool:
-    """Whether `op` may run for an iteration that the loop does not have. A load is then masked off."""
+    """Whether `op` may run for an iteration that the loop does not have.
+
+    Safe because a load is then masked off, arithmetic never traps, and what they give is dropped or passed over.
+    """
     if op.opcode in ("dot_wait", "prefetch"):
         return not op.results
     if op.attrs.get("speculative"):
@@ -136,8 +139,8 @@ def _is_harmless(op: Op) -> bool:
 
 
 class _Expander:
-    def __init__(self, schedule: LoopSchedule, indices: set[Value]) -> None:
-        self.schedule, self.loop, self.indices = schedule, schedule.loop, indices
+    def __init__(self, schedule: LoopSchedule) -> None:
+        self.schedule, self.loop = schedule, schedule.loop
         self.order = schedule.final_order()
         self.stage = dict(self.order)
         self.counter, self.trips = schedule.body.args[0], self.loop.operands[1]
@@ -147,11 +150,11 @@ class _Expander:
         self.certain = range(min(dots), max(dots) + 1)
         self.arguments: dict[Key, Value] = {}
         self.results: dict[Key, Value] = {}
-        self.steady = Op("for", attrs=dict(self.loop.attrs), span=self.loop.span)
+        self.steady = Op("for", attrs=self.loop.attrs.copy(), span=self.loop.span)
 
     def is_recomputed(self, op: Op) -> bool:
         view = op.opcode in ("broadcast", "reshape", "permute")  # carrying a broadcast would carry every copy
-        return view or (is_arithmetic(op) and (not op.result.shape or op.result in self.indices))
+        return view or (is_arithmetic(op) and op.result.layout is None)
 
     def passed_on(self, op: Op) -> list[tuple[Value, Value]]:
         return [(argument, value) for argument, value in self.schedule.carried.items() if value.op is op]
@@ -160,7 +163,7 @@ class _Expander:
         """How many dots the steady loop has surely started since the one that `wait` is for."""
         ops = [op for op, _ in self.order]
         starts = [op for op in ops if op.opcode == "dot_start"]
-        own = next((op for op in starts if op.attrs["tag"] == wait.attrs["tag"]), None)
+        own = next((op for op in starts if op.attrs["id"] == wait.attrs["id"]), None)
         if own is None:
             return 0
         this_step = sum(ops.index(op) < ops.index(wait) for op in starts)

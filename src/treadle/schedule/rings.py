@@ -1,74 +1,136 @@
-"""Sends loads through rings in shared memory, so that their copies can be started early or by another role."""
+"""Sends loads through rings in shared memory, so that their copies can be started early or by another role.
+
+x = load pointers, mask, 0          ring_push pointers, mask, 0
+view = to_shared x            ->    view = ring_wait
+dot view, ...                       dot view, ...
+                                    ring_release view
+"""
 
 from __future__ import annotations
 
-from treadle.analysis.queries import blocks_in, nesting_in, users_in
-from treadle.ir import Block, Builder, Function, Op, Value, tile
-from treadle.ir.box import Box
-from treadle.ir.layouts import SharedLayout, swizzled
-from treadle.schedule.checker import last_readers
-from treadle.schedule.kernel import Ring
+import math
+from collections.abc import Sequence
 
-_SMALLEST_SLOT = 128  # bytes: the copy engine's alignment
+from treadle.abi.plan import RingLoad
+from treadle.analysis.queries import blocks_in, last_readers, users_in
+from treadle.ir import Block, Builder, Effect, Function, Op, OpId, Space, Value, effect_of, tile
+from treadle.ir.layouts import SharedLayout, swizzled
+from treadle.ir.records import Box, Ring
+from treadle.schedule.facts import KernelFacts, Obstacle, ops_by_id, refusal
+from treadle.schedule.scheduling import Scheduling
+
+_SMALLEST_SLOT = 128  # bytes: TMA's alignment
 
 
 def slot_layout(load: Op) -> SharedLayout:
     return swizzled(load.result.shape, load.attrs["access"].axis, load.result.dtype.bytes)
 
 
-def copies_asynchronously(load: Op) -> bool:
-    """Whether threads can copy it without holding it: that takes whole words, and fills with zeros."""
-    other = load.operands[2]
-    zero_fill = load.operands[1].constant or (other.constant == 0 and str(other.constant)[0] != "-")
-    return bool(zero_fill) and load.attrs["access"].width * other.dtype.bytes >= 4
+def slot_bytes(load: Op) -> int:
+    return max(load.result.type.bytes, _SMALLEST_SLOT)
 
 
-def make_rings(function: Function, loads: dict[Op, tuple[int, Box | None]], frugal: bool) -> list[Ring]:
-    """Replace each of `loads`, given with its depth and box, by a push, a wait and a release.
+def obstacle_to_ring(load: Op, facts: KernelFacts) -> Obstacle | None:
+    if not facts.machine.has_async_copies:
+        return Obstacle("the chip has no asynchronous copies")
+    if effect_of(load) is not Effect.READ or not load.result.shape:
+        return Obstacle("it is volatile, or a scalar")
+    _, mask, other = load.operands
+    fills_with_zeros = mask.constant or (other.constant == 0 and math.copysign(1, other.constant) > 0)
+    if not fills_with_zeros or load.attrs["access"].width * other.dtype.bytes < 4:
+        return Obstacle("an asynchronous copy takes aligned words, and fills with zeros")
+    return None
 
-    Loads of one size that follow one another share a ring. In one block, only if `frugal`: it delays the later one.
-    """
-    nesting, users = nesting_in(function.body), users_in(function.body)
-    members: dict[Ring, list[Op]] = {}
-    rings: dict[Op, Ring] = {}
-    homes = {op: block for block in blocks_in(function.body) for op in block.ops}
 
-    def follows(load: Op, earlier: Op) -> bool:
-        """Whether `earlier` is done with its slots when `load` is waited for."""
-        ours, theirs = ([homes[op] for op in (*nesting[each], each)] for each in (load, earlier))
-        if ours[: len(theirs)] != theirs and theirs[: len(ours)] != ours:
-            return True
-        tiles, ops = [user.result for user in users[earlier.result] if user.opcode == "to_shared"], function.body.ops
-        if not frugal or nesting[load] or nesting[earlier] or len(tiles) != len(users[earlier.result]):
-            return False
-        return all(ops.index(last_readers(ops, view)[-1]) < ops.index(load) for view in tiles)
+def are_in_separate_blocks(load: Op, other: Op, facts: KernelFacts) -> bool:
+    """Whether neither's block holds the other. Each is then done with its slots before the other starts."""
+    ours, theirs = ([facts.homes[op] for op in (*facts.nesting[each], each)] for each in (load, other))
+    return ours[: len(theirs)] != theirs and theirs[: len(ours)] != ours
 
-    for load, (depth, _) in loads.items():
-        size = max(load.result.type.bytes, _SMALLEST_SLOT)
-        alike = (ring for ring in members if ring.slot_bytes == size)
-        ring = next((ring for ring in alike if all(follows(load, earlier) for earlier in members[ring])), None)
-        name = load.result.name or f"line {load.span.line if load.span else '?'}"
-        ring = rings[load] = ring or Ring(name, size, 1, load.span)
-        ring.depth, ring.swizzled = max(ring.depth, depth), ring.swizzled or slot_layout(load).swizzled
-        members.setdefault(ring, []).append(load)
+
+def comes_after_last_use(load: Op, earlier: Op, facts: KernelFacts) -> bool:
+    """Whether both are outside all loops and branches, and `earlier`'s slot is free by the time of `load`."""
+    users, ops = facts.users[earlier.result], facts.function.body.ops
+    if facts.nesting[load] or facts.nesting[earlier] or any(user.opcode != "to_shared" for user in users):
+        return False
+    return all(ops.index(last_readers(ops, user.result)[-1]) < ops.index(load) for user in users)
+
+
+def load_through_rings(function: Function, scheduling: Scheduling) -> None:
+    facts, loads = scheduling.facts, scheduling.plan.ring_loads
+    numbers = sorted({load.ring for load in loads})
+    rings = {number: _ring(number, [load for load in loads if load.ring == number], scheduling) for number in numbers}
+    planned, users = {load.op: load for load in loads}, users_in(function.body)
+    copies = {op: planned[key] for key, op in ops_by_id(function).items() if key in planned}
+    read_by_threads = set()
     for block in blocks_in(function.body):
-        for load in [op for op in block.ops if op in loads]:
-            _replace_load(block, load, rings[load], loads[load][1], users[load.result])
-    return list(members)
+        for op in [op for op in block.ops if op in copies]:
+            box, inputs = None, []
+            if copies[op].by_tma:
+                found = facts.box(facts.ops[copies[op].op])
+                if isinstance(found, Obstacle):
+                    raise refusal(op, "has TMA make this load", found)
+                box, inputs = found.box, scheduling.copies_of(found.inputs)
+            ring = rings[copies[op].ring]
+            if not _replace_load(block, op, ring, box, inputs, users[op.result]).isdisjoint(("from_shared", "gather")):
+                read_by_threads.add(ring)
+    for op in function.walk():
+        if op.opcode == "ring_push" and "box" in op.attrs and op.attrs["ring"] in read_by_threads:
+            op.attrs["fence"] = True
 
 
-def _replace_load(block: Block, load: Op, ring: Ring, box: Box | None, users: list[Op]) -> None:
-    builder = Builder(Block(), load.span)
-    layout = slot_layout(load)
-    attrs = {**load.attrs, "ring": ring, "slot": layout, **({"box": box} if box else {})}
-    builder.op("ring_push", [*load.operands, *(box.inputs if box else ())], **attrs)
-    slot = builder.emit("ring_wait", type=tile(load.result.dtype, load.result.shape, shared=True), ring=ring)
+def _ring(number: int, members: Sequence[RingLoad[OpId]], scheduling: Scheduling) -> Ring:
+    """Safe because the loads of one ring never need its slots at the same time, and each fits in a slot."""
+    facts, plan = scheduling.facts, scheduling.plan
+    loads = [facts.ops[member.op] for member in members]
+    for position, load in enumerate(loads):
+        if obstacle := obstacle_to_ring(load, facts):
+            raise refusal(load, "sends this load through a ring", obstacle)
+        for earlier in loads[:position]:
+            if not are_in_separate_blocks(load, earlier, facts) and not comes_after_last_use(load, earlier, facts):
+                reason = f"the load at {earlier.span} may still need its slots"
+                raise refusal(load, "has this load share a ring", Obstacle(reason))
+    first = loads[0]
+    return Ring(
+        number=number,
+        name=first.result.name or f"line {first.span.line if first.span else '?'}",
+        space=Space.SHARED,
+        slot_bytes=max(map(slot_bytes, loads)),
+        slots=plan.rings[number].slots,
+        swizzled=any(slot_layout(load).swizzled for load in loads),
+        producer=plan.role(plan.rings[number].producer),
+        consumer=plan.roles[0],
+    )
+
+
+def _replace_load(
+    block: Block, load: Op, ring: Ring, box: Box | None, inputs: list[Value], users: list[Op]
+) -> set[str]:
+    """Returns the opcodes that read the slot."""
+    builder, layout = Builder(Block(), load.span), slot_layout(load)
+    push = builder.op("ring_push", [*load.operands, *inputs], **load.attrs)
+    push.attrs["ring"], push.attrs["slot"] = ring, layout
+    wait = builder.op("ring_wait", [], [tile(load.result.dtype, load.result.shape, ring.space)], ring=ring)
+    slot = wait.result
     slot.layout, slot.name = layout, load.result.name
-    direct: dict[Value, Value] = {}
+    _read_from_slot(block, load, slot, users, builder)
+    _release_after_readers(block, slot, ring)
+    readers = _readers(block, slot)
+    if box:
+        push.attrs["box"] = box
+    if "dot_start" in readers and (box is None or box.has_edges):
+        # What threads copy needs a proxy fence before tensor cores read it. That is slow, so the wait tells when.
+        wait.attrs["fence"], wait.operands = True, inputs
+        if box:
+            wait.attrs["box"] = box
+    return readers
+
+
+def _read_from_slot(block: Block, load: Op, slot: Value, users: list[Op], builder: Builder) -> None:
+    """Put `builder`'s ops in the load's place. A user that wants the slot's own layout takes the slot itself."""
+    direct = {user.result: slot for user in users if user.opcode == "to_shared" and user.result.layout == slot.layout}
     for user in users:
-        if user.opcode == "to_shared" and user.result.layout == layout:
-            direct[user.result] = slot
-        elif user.opcode == "convert":
+        if user.opcode == "convert":
             user.opcode, user.operands = "from_shared", [slot]
     block.substitute(direct)
     if any(user.opcode != "from_shared" and not (user.results and user.results[0] in direct) for user in users):
@@ -78,21 +140,24 @@ def _replace_load(block: Block, load: Op, ring: Ring, box: Box | None, users: li
     block.ops[position : position + 1] = builder.block.ops
     for inner in blocks_in(block):
         inner.ops = [op for op in inner.ops if not (op.results and op.results[0] in direct)]
+
+
+def _release_after_readers(block: Block, slot: Value, ring: Ring) -> None:
     last = last_readers(block.ops, slot)[-1]
     if last.opcode == "from_shared":  # the assembler sinks reads to their multiply-adds, but not past a release
         last = next((op for op in block.ops if _streams(op, last.result)), last)
-    block.ops.insert(block.ops.index(last) + 1, Op("ring_release", [slot], attrs={"ring": ring}, span=load.span))
-    views, readers = {slot}, set()
+    span = slot.op.span if slot.op else None
+    block.ops.insert(block.ops.index(last) + 1, Op("ring_release", [slot], attrs={"ring": ring}, span=span))
+
+
+def _readers(block: Block, slot: Value) -> set[str]:
+    views, opcodes = {slot}, set()
     for op in block.walk():
         if not views.isdisjoint(op.operands):
-            readers.add(op.opcode)
+            opcodes.add(op.opcode)
             views.update(op.results if op.opcode == "permute" else ())
-    ring.read_by_threads |= not readers.isdisjoint(("from_shared", "gather"))
-    if "dot_start" in readers and slot.op and (box is None or box.has_edges):
-        # What threads copy must be published before the matrix unit reads it. That is slow, so the wait tells which.
-        slot.op.attrs.update(publish=True, **({"box": box} if box else {}))
-        slot.op.operands = box.inputs if box else []
+    return opcodes
 
 
 def _streams(op: Op, operand: Value) -> bool:
-    return op.opcode == "dot" and op.attrs["plan"].scalar and operand in op.operands[:2]
+    return op.opcode == "dot" and op.attrs["dot"].scalar and operand in op.operands[:2]

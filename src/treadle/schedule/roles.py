@@ -1,37 +1,65 @@
-"""Splits a kernel in two: a producer that fills the rings, and the warps that compute."""
+"""Splits a kernel into roles. The first computes, and each other one fills some of the rings.
+
+Each role gets a copy of the kernel, of which only what it needs is left. A producer so keeps the loops, the branches
+and the arithmetic of addresses, and repeats the scalar loads that those depend on.
+"""
 
 from __future__ import annotations
 
-from treadle.analysis.aliasing import AliasAnalysis, Pairs
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from treadle.abi.contract import Guard
 from treadle.analysis.queries import blocks_in, deciders_of, is_arithmetic, releases
-from treadle.hardware.machine import Machine
+from treadle.analysis.threads import counts_warps
 from treadle.ir import Block, Builder, Effect, Function, Op, effect_of
 from treadle.ir.opcodes import CONTROL
-from treadle.layout.conversions import assign_layouts
-from treadle.passes.dead_code import has_effect, remove_dead_code
-from treadle.schedule.kernel import Role
+from treadle.ir.records import Role
+from treadle.layout.conversions import lay_out_block
+from treadle.passes.dead_code import has_effect, remove_dead_ops
+from treadle.schedule.facts import KernelFacts, Obstacle, refusal
+from treadle.schedule.scheduling import Scheduling
 
 
-def producible(load: Op, ordering: AliasAnalysis) -> tuple[Pairs, set[Op]] | str:
-    """The parameters that must be apart, and the loads to repeat, for a producer to make `load`; or why it cannot.
+class Production(NamedTuple):
+    """What it takes for a producer to make a load."""
 
-    The producer redoes all that decides the address, and runs ahead of the computing warps or behind them.
+    guards: set[Guard]
+    repeated: set[Op]  # the loads that it must make too
+
+
+def obstacle_to_producers(facts: KernelFacts) -> Obstacle | None:
+    if not facts.machine.has_roles:
+        return Obstacle("the chip's warps cannot take different roles")
+    if assembly := counts_warps(facts.function):
+        return Obstacle(f"the assembly at {assembly.span} would see the producer's warps")
+    return None
+
+
+def production_of(load: Op, facts: KernelFacts) -> Production | Obstacle:
+    """Safe because a producer, which runs ahead of the computing warps or behind them, passes no access that it may
+    meet: the launch keeps their parameters apart. And it works out addresses only by ops that give any warps the same.
     """
-    if blocker := ordering.obstacle(load, ordering.before(load)):
-        return f"it must stay behind the {blocker.opcode} at {blocker.span}"
-    pairs, repeated = ordering.passing(load, ordering.before(load)), set()
-    deciders = [value for op in ordering.nesting[load] for value in deciders_of(op)]
-    for op in {value.op: None for value in ordering.flow.upstream([*load.operands, *deciders]) if value.op}:
+    aliasing = facts.aliasing
+    if blocker := aliasing.obstacle(load, aliasing.before(load)):
+        return Obstacle(f"it must stay behind the {blocker.opcode} at {blocker.span}")
+    production = Production(aliasing.passing(load, aliasing.before(load)), set())
+    deciders = [value for op in facts.nesting[load] for value in deciders_of(op)]
+    sources = {value.op for value in facts.flow.upstream([*load.operands, *deciders])}
+    writes = [other for other, effect in aliasing.effects.items() if effect is not Effect.READ]
+    for op in (op for op in facts.nesting if op in sources):
         if op.opcode == "load" and effect_of(op) is Effect.READ:
-            writes = [other for other, effect in ordering.effects.items() if effect is not Effect.READ]
             # The producer may make it late, when a release has already told others that it is done.
-            if blocker := ordering.obstacle(op, writes) or next(filter(releases, ordering.after(op)), None):
-                return f"its address comes from a load that cannot pass the {blocker.opcode} at {blocker.span}"
-            pairs |= ordering.passing(op, writes)
-            repeated.add(op)
+            if blocker := aliasing.obstacle(op, writes) or next(filter(releases, aliasing.after(op)), None):
+                return Obstacle(
+                    f"its address comes from a load that cannot pass the {blocker.opcode} at {blocker.span}"
+                )
+            production.guards.update(aliasing.passing(op, writes))
+            production.repeated.add(op)
         elif op.opcode not in CONTROL and not _gives_same_bits_anywhere(op):
-            return f"its address depends on the {op.opcode} at {op.span}"
-    return pairs, repeated
+            return Obstacle(f"its address depends on the {op.opcode.removesuffix('_start')} at {op.span}")
+    return production
 
 
 def _gives_same_bits_anywhere(op: Op) -> bool:
@@ -41,25 +69,59 @@ def _gives_same_bits_anywhere(op: Op) -> bool:
     return is_arithmetic(op) or op.opcode in ("convert", "program_id", "num_programs", "join", "split")
 
 
-def split_roles(function: Function, machine: Machine, computing: Role, producer: Role) -> list[Block]:
-    """Afterwards the function is one `roles` op, whose blocks are returned."""
-    body = Block((), function.body.ops)
-    filling = body.clone({})
-    remove_dead_code(body, lambda op: has_effect(op) and op.opcode != "ring_push")
-    remove_dead_code(filling, lambda op: op.opcode == "ring_push")
-    _forget_layouts(filling)
-    assign_layouts(function, filling, machine, producer.warps)
+def split_roles(function: Function, scheduling: Scheduling) -> None:
+    """With more than one role, the function then is one `roles` op."""
+    computing, *producers = scheduling.plan.roles
+    if not producers:
+        return
+    _check_production(scheduling)
+    bodies = [Block((), function.body.ops)]
+    for role in producers:
+        bodies.append(bodies[0].clone({}))
+        remove_dead_ops(bodies[-1], partial(_is_filled_by, role))
+        _forget_layouts(bodies[-1])
+        lay_out_block(function, bodies[-1], scheduling.facts.machine, role.warps)
+    remove_dead_ops(bodies[0], lambda op: has_effect(op) and _filler(op) in (None, computing))
     builder = Builder(Block(function.params), function.span)
-    builder.op("roles", blocks=[body, filling], roles=(computing, producer))
+    builder.op("roles", blocks=bodies, roles=scheduling.plan.roles)
     builder.op("yield")
     function.body = builder.block
-    return [body, filling]
+
+
+def bodies_of(function: Function, roles: Sequence[Role]) -> list[tuple[Role, Block]]:
+    top = function.body.ops[0]
+    return list(zip(roles, top.blocks if top.opcode == "roles" else [function.body], strict=True))
+
+
+def _filler(op: Op) -> Role | None:
+    return op.attrs["ring"].producer if op.opcode == "ring_push" else None
+
+
+def _is_filled_by(role: Role, op: Op) -> bool:
+    return _filler(op) == role
+
+
+def _check_production(scheduling: Scheduling) -> None:
+    facts, plan = scheduling.facts, scheduling.plan
+    if obstacle := obstacle_to_producers(facts):
+        raise refusal(facts.function, "has a producer", obstacle)
+    in_rings = {facts.ops[load.op] for load in plan.ring_loads}
+    for load in plan.ring_loads:
+        if plan.rings[load.ring].producer == plan.roles[0].name:
+            continue
+        production = production_of(facts.ops[load.op], facts)
+        if isinstance(production, Production) and production.repeated & in_rings:
+            production = Obstacle("its address comes from a load that goes through a ring")
+        if isinstance(production, Obstacle):
+            raise refusal(facts.ops[load.op], "has a producer make this load", production)
+        scheduling.guards |= production.guards
 
 
 def _forget_layouts(body: Block) -> None:
     for op in body.walk():
         op.attrs.pop("layout", None)
-        op.opcode = "hint" if op.opcode == "convert" else op.opcode
+        if op.opcode == "convert":
+            op.opcode = "hint"
     for block in blocks_in(body):
         for value in (*block.args, *(value for op in block.ops for value in op.results)):
             value.layout = None

@@ -6,21 +6,35 @@ from collections.abc import Mapping
 
 from treadle.abi.summary import Step
 from treadle.analysis.queries import is_arithmetic
-from treadle.ir import Op
+from treadle.ir import OPCODES, Op
 from treadle.schedule.loop import LoopSchedule
+from treadle.schedule.placement import serialised
 
 Time = tuple[int, float]  # a stage and a cluster
 
-_WORDS = {
+# What schedule files call each op. An opcode may be renamed, but its word stays.
+_SAME_WORD = """
+    abs add addptr and arange assert atomic barrier bitcast block_id broadcast cast ceil const convert cos directive div
+    div_rn dot eq erf exp exp2 extern floor fma for gather ge gt histogram if inline_asm join le load log log2 lt map
+    max max_nan min min_nan mul mulhi ne num_blocks num_programs or permute prefetch print program_id reduce rem
+    reshape rsqrt sample scan select shl shr sin split sqrt sqrt_rn store sub while xor
+"""
+WORDS = {word: word for word in _SAME_WORD.split()} | {
     "ring_push": "push", "ring_wait": "wait", "ring_release": "release", "dot_start": "start dot",
     "dot_wait": "finish dot", "turn_take": "take turn", "turn_give": "give turn", "to_shared": "write shared",
-    "from_shared": "read shared", "copy_out": "store", "hint": "keep",
+    "from_shared": "read shared", "copy_out": "store", "hint": "keep", "in_range": "index",
 }  # fmt: skip
+ARITHMETIC_WORDS = frozenset(word for opcode, word in WORDS.items() if OPCODES[opcode].elementwise)
 _VIEWS = ("broadcast", "reshape", "permute", "const")
 
 
 def word_for(op: Op) -> str:
-    return _WORDS.get(op.opcode, op.opcode)
+    return WORDS[op.opcode]
+
+
+def source_word(op: Op) -> str:
+    """The word for an op that has an id, whichever instruction it gets."""
+    return "dot" if op.opcode == "dot_start" else word_for(op)
 
 
 def has_lasting_names(loop: Op) -> bool:
@@ -39,25 +53,18 @@ def _is_free(op: Op) -> bool:
     return op.opcode in _VIEWS or not any(value.shape and value.dtype.is_float for value in op.results)
 
 
-def _times(schedule: LoopSchedule) -> dict[Op, Time]:
-    ranks = {cluster: rank for rank, cluster in enumerate(schedule.clusters)}
-    last = dict.fromkeys(schedule.ops, (schedule.stages - 1, len(ranks)))
-    return {**last, **{op: (stage, ranks[cluster]) for op, (stage, cluster) in schedule.places.items()}}
-
-
 def listed_places(schedule: LoopSchedule) -> dict[Op, tuple[int, int]]:
     """The fewest places from which `with_places` gives this schedule again, and those of named tiles."""
-    times = _times(schedule)
     listed: dict[Op, Time] = {}
     needed: dict[Op, Time] = {}  # when the first user of each op runs
     for op in reversed(schedule.ops):
-        if needs_place(schedule, op) or (not _is_free(op) and (op.results[0].name or needed.get(op) != times[op])):
-            listed[op] = times[op]
+        own = schedule.time(op)
+        if needs_place(schedule, op) or (not _is_free(op) and (op.results[0].name or needed.get(op) != own)):
+            listed[op] = own
         if time := listed.get(op) or needed.get(op):
             needed.update({source: min(needed.get(source, time), time) for source in schedule.producers(op)})
-    first = min((stage for stage, _ in listed.values()), default=0)
-    clusters = sorted({cluster for _, cluster in listed.values()})
-    return {op: (stage - first, clusters.index(cluster)) for op, (stage, cluster) in listed.items()}
+    places = serialised(list(listed.values())).places
+    return {op: place for op, place in zip(listed, places, strict=True) if place}
 
 
 def with_places(loop: Op, places: Mapping[Op, Time]) -> LoopSchedule:
@@ -69,11 +76,7 @@ def with_places(loop: Op, places: Mapping[Op, Time]) -> LoopSchedule:
         for source in schedule.producers(op) if op in times else ():
             if source not in places:
                 times[source] = min(times.get(source, times[op]), times[op])
-    clusters = {number: schedule.cluster_at_back() for number in sorted({cluster for _, cluster in times.values()})}
-    for op, (stage, cluster) in times.items():
-        schedule.insert(op, stage, clusters[cluster])
-    schedule.shrink_to_fit()
-    return schedule
+    return schedule.read_back(serialised([times.get(op) for op in schedule.ops]))
 
 
 def steps_of(schedule: LoopSchedule) -> tuple[Step, ...]:
@@ -85,6 +88,6 @@ def steps_of(schedule: LoopSchedule) -> tuple[Step, ...]:
 
 def _value_of(op: Op) -> str:
     if "ring" in op.attrs:
-        return str(op.attrs["ring"].name)
+        return op.attrs["ring"].name
     moved = op.operands[:1] if op.opcode in ("to_shared", "from_shared", "convert") else []
     return next((value.name for value in (*op.results, *moved) if value.name), "")

@@ -14,7 +14,7 @@ from typing import Any
 
 from tomlkit.items import AbstractTable, AoT, Array, Comment, Item, Table, Whitespace
 
-from treadle.abi.summary import Name, Pinned
+from treadle.abi.wishes import Name, Wishes
 
 Place = tuple[str | Name, ...]
 Keys = tuple[Any, ...]  # that lead to an item: names in tables, and positions in lists
@@ -29,7 +29,7 @@ class Comments:
         self.ending: list[str] = []  # the last lines, blank ones too: they are about the entry that follows
 
     @staticmethod
-    def of(table: Item, entry: Pinned) -> Comments:
+    def of(table: Item, entry: Wishes) -> Comments:
         """`entry` is what `table` says."""
         comments = Comments()
         waiting: list[str] = []
@@ -95,12 +95,14 @@ def _walk_array(array: Array, keys: Keys) -> Iterator[tuple[Keys | None, str]]:
             yield from walk(inner, (*keys, position))
 
 
-def _place(keys: Keys, entry: Pinned) -> Place:
+def _place(keys: Keys, entry: Wishes) -> Place:
     match keys:
         case ["loop", int(loop), "ops", int(op), *_]:
-            return entry.loops[loop].name, entry.loops[loop].pins[op].name
+            return entry.loops[loop].name, entry.loops[loop].rows[op].name
         case ["loop", int(loop), *rest]:
             return entry.loops[loop].name, *rest
-        case ["when" | "widths" as key, *_]:  # which are written on one line
+        case ["when" | "widths" | "cautious" as key, *_]:  # which are written on one line
             return (key,)
+        case ["lock", key, *_]:
+            return "lock", key
     return keys

@@ -8,19 +8,21 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from treadle.abi.options import Options
-from treadle.abi.summary import Outline, Pin, Pinned, PinnedLoop, Settings, names_of
+from treadle.abi.summary import ScheduleSummary
+from treadle.abi.wishes import Lock, LoopRows, Row, Settings, Wishes, names_of
 from treadle.ir import Function
 from treadle.schedule_file import mistakes
+from treadle.schedule_file.lock import digest_of_launch, digest_of_plan
 from treadle.schedule_file.mistakes import ScheduleNotUsed
-from treadle.schedule_file.reading import ScheduleFileError
 from treadle.schedule_file.source import definitions_of, name_defined_in, statements_of, texts_of
+from treadle.schedule_file.tables import ScheduleFileError
 
 
 def _name_of(function: Function) -> str:
     return function.span.function if function.span else function.name
 
 
-def is_for_same_launches(old: Pinned, new: Pinned) -> bool:
+def is_for_same_launches(old: Wishes, new: Wishes) -> bool:
     """`new` was made from a kernel, so its `when` names every option that does not have its default."""
     if (old.kernel, old.target, old.widths, old.cautious) != (new.kernel, new.target, new.widths, new.cautious):
         return False
@@ -28,7 +30,7 @@ def is_for_same_launches(old: Pinned, new: Pinned) -> bool:
     return facts.items() <= conditions.items() <= (vars(Options()) | facts).items()
 
 
-def chosen_for(function: Function, target: str, facts: Settings, entries: Sequence[Pinned]) -> tuple[Pinned, ...]:
+def chosen_for(function: Function, target: str, facts: Settings, entries: Sequence[Wishes]) -> tuple[Wishes, ...]:
     """Those of a file's entries that are for this kernel with these `facts`, the most particular first."""
     name, known = _name_of(function), {**vars(Options()), **dict(facts)}
     named = [entry for entry in entries if entry.kernel == name]
@@ -53,10 +55,20 @@ def chosen_for(function: Function, target: str, facts: Settings, entries: Sequen
     fitting = _up_to_date(fitting, changes)
     fitting.sort(key=lambda entry: (-len(entry.when), entry.widths is None))
     statements = tuple(statements_of(definitions).items())
-    return tuple(entry._replace(statements=statements) for entry in fitting)
+    return tuple(with_valid_lock(entry, facts)._replace(statements=statements) for entry in fitting)
 
 
-def _up_to_date(entries: list[Pinned], changes: dict[Pinned, str]) -> list[Pinned]:
+def with_valid_lock(entry: Wishes, facts: Settings) -> Wishes:
+    """A lock is for just one launch, even in an entry that has been widened. And where they differ, wishes win."""
+    if entry.lock is None or entry.lock.launch != digest_of_launch(entry, facts):
+        return entry._replace(lock=None)
+    if entry.lock.wishes != digest_of_plan(entry):
+        mistakes.warn(entry, "has an edited `plan`, so its `lock` is ignored: delete that, or save the schedule again")
+        return entry._replace(lock=None)
+    return entry
+
+
+def _up_to_date(entries: list[Wishes], changes: dict[Wishes, str]) -> list[Wishes]:
     """An entry for another version of the kernel is an error, unless one has been saved for this version too."""
     current = [entry for entry in entries if not changes[entry]]
     for entry in entries:
@@ -70,7 +82,7 @@ def _up_to_date(entries: list[Pinned], changes: dict[Pinned, str]) -> list[Pinne
     return current
 
 
-def _saved_texts(entry: Pinned, texts: dict[str, str]) -> dict[str, str]:
+def _saved_texts(entry: Wishes, texts: dict[str, str]) -> dict[str, str]:
     """The entry's source. A function under a misspelt key is known by its `def`, and so is still compared."""
     saved = {}
     for key, text in entry.source:
@@ -83,7 +95,7 @@ def _saved_texts(entry: Pinned, texts: dict[str, str]) -> dict[str, str]:
     return saved
 
 
-def _differences(entry: Pinned, target: str, facts: dict[str, object], skip_unknown: bool) -> Iterator[str]:
+def _differences(entry: Wishes, target: str, facts: dict[str, object], skip_unknown: bool) -> Iterator[str]:
     actual = {"the target": target, **facts}
     for key, value in (("the target", entry.target), *entry.when):
         if key not in actual:
@@ -104,16 +116,25 @@ def _changes(then: dict[str, str], now: dict[str, str]) -> str:
     return "\n".join(lines)
 
 
-def pinned_of(function: Function, target: str, facts: Settings, outline: Outline, cautious: bool) -> Pinned:
-    """The entry that asks for exactly the schedule in `outline`."""
+def wishes_of(function: Function, target: str, facts: Settings, summary: ScheduleSummary) -> Wishes:
+    """The entry that asks for exactly the schedule in `summary`."""
     definitions = definitions_of(function)
     statements, loops = statements_of(definitions), []
-    loop_names = names_of(((loop.role, loop.span) for loop in outline.loops), statements)
-    for loop, loop_name in zip(outline.loops, loop_names, strict=True):
+    loop_names = names_of(((loop.role, loop.span) for loop in summary.loops), statements)
+    for loop, loop_name in zip(summary.loops, loop_names, strict=True):
         names = names_of(((step.op, step.span) for step in loop.steps), statements)
-        pins = (Pin(name, s.stage, s.cluster) for name, s in zip(names, loop.steps, strict=True) if s.listed)
-        loops.append(PinnedLoop(loop_name, tuple(pins)))
-    return Pinned(
-        _name_of(function), target, facts, outline.widths, cautious, outline.plan, tuple(loops),
-        tuple(texts_of(definitions).items()), "", tuple(statements.items()),
-    )  # fmt: skip
+        rows = (Row(name, s.stage, s.cluster) for name, s in zip(names, loop.steps, strict=True) if s.listed)
+        loops.append(LoopRows(loop_name, tuple(rows)))
+    entry = Wishes(
+        kernel=_name_of(function),
+        target=target,
+        when=facts,
+        widths=summary.widths,
+        cautious=summary.failures or False,
+        plan=summary.settings,
+        loops=tuple(loops),
+        source=tuple(texts_of(definitions).items()),
+        statements=tuple(statements.items()),
+    )
+    plan = summary.plan.renamed(names_of(summary.sites, statements).__getitem__)
+    return entry._replace(lock=Lock(plan, digest_of_plan(entry), digest_of_launch(entry, facts)))

@@ -10,14 +10,17 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Table
 
-from treadle.abi.summary import Pinned
+from treadle.abi.wishes import Wishes
+from treadle.schedule_file import v1
 from treadle.schedule_file.comments import Comments, walk
+from treadle.schedule_file.lock import table_of_lock
 from treadle.schedule_file.matching import is_for_same_launches
-from treadle.schedule_file.reading import ScheduleFileError, parse
+from treadle.schedule_file.reading import parse
+from treadle.schedule_file.tables import ScheduleFileError
 from treadle.schedule_file.writing import empty_document, table_of
 
 
-def merged(text: str, entries: Sequence[Pinned]) -> str:
+def merged(text: str, entries: Sequence[Wishes]) -> str:
     """`text` is a schedule file, or blank."""
     if not text.strip():
         text = empty_document().as_string()
@@ -27,6 +30,8 @@ def merged(text: str, entries: Sequence[Pinned]) -> str:
     except TOMLKitError as error:
         raise ScheduleFileError(f"its layout cannot be kept: {error}") from None
     comments = _comments_in(document)
+    if entries and document["version"] == 1:
+        v1.upgrade(document)
     if "kernel" not in document:
         document["kernel"] = tomlkit.aot()
     tables, unclaimed = document["kernel"], dict(enumerate(expected))
@@ -48,7 +53,7 @@ def merged(text: str, entries: Sequence[Pinned]) -> str:
     return text
 
 
-def _predecessor(entry: Pinned, known: dict[int, Pinned]) -> int | None:
+def _predecessor(entry: Wishes, known: dict[int, Wishes]) -> int | None:
     """Kernels of different modules may share a name and a signature, so the one with the nearest source is taken."""
 
     def likeness(position: int) -> float:
@@ -74,11 +79,12 @@ def _put(tables: Any, position: int, table: Table) -> None:
         tables[position] = table.unwrap()
 
 
-def _content(entry: Pinned) -> object:
+def _content(entry: Wishes) -> object:
     """What an entry says, in whatever order."""
-    loops = {loop.name: set(loop.pins) for loop in entry.loops}
+    loops = {loop.name: set(loop.rows) for loop in entry.loops}
     tables = map(dict, (entry.when, entry.plan, entry.source))
-    return entry.kernel, entry.target, entry.widths, entry.cautious, loops, *tables
+    lock = entry.lock and table_of_lock(entry.lock, entry.kernel)
+    return entry.kernel, entry.target, entry.widths, entry.cautious, loops, lock, *tables
 
 
 def _comments_in(document: tomlkit.TOMLDocument) -> list[str]:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 from treadle.abi.options import Options
-from treadle.abi.summary import Pinned, Setting
+from treadle.abi.wishes import Setting, Wishes
 from treadle.language.dtypes import dtype
 from treadle.schedule_file.source import name_defined_in
 from treadle.targets import TARGET_NAMES
@@ -21,11 +21,11 @@ class ScheduleNotUsed(UserWarning):
     """A schedule file is in force, but has nothing for a launch, or has an entry that no launch can use."""
 
 
-def warn(entry: Pinned, message: str) -> None:
+def warn(entry: Wishes, message: str) -> None:
     warnings.warn(f"{entry.origin}: an entry for {entry.kernel} {message}", ScheduleNotUsed, stacklevel=1)
 
 
-def warn_of_file(entries: Sequence[Pinned]) -> None:
+def warn_of_file(entries: Sequence[Wishes]) -> None:
     """Of what is wrong whichever kernel is launched."""
     seen = set()
     for entry in entries:
@@ -37,7 +37,7 @@ def warn_of_file(entries: Sequence[Pinned]) -> None:
             warn(entry, mistake)
 
 
-def _mistakes(entry: Pinned) -> Iterator[str]:
+def _mistakes(entry: Wishes) -> Iterator[str]:
     if not re.fullmatch(TARGET_NAMES, entry.target):
         yield f"never applies: its target is {entry.target!r}, and a GPU's name is like sm90 or gfx942"
     if not all(width in _WIDTHS for width in entry.widths or ()):
@@ -50,7 +50,7 @@ def _mistakes(entry: Pinned) -> Iterator[str]:
         yield f"has the source of `{next(iter(source))}`: one of the two names is misspelt"
 
 
-def warn_of_conditions(entry: Pinned, facts: Mapping[str, object]) -> None:
+def warn_of_conditions(entry: Wishes, facts: Mapping[str, object]) -> None:
     """`facts` are those of a launch of the entry's kernel, with every option."""
     for key, value in entry.when:
         if key not in facts:
@@ -69,7 +69,7 @@ def _is_misspelt(key: str, value: Setting, actual: object) -> bool:
     return value.startswith("*") and value.lstrip("*").removeprefix("k") not in _ELEMENTS
 
 
-def warn_of_impossible_widths(entries: Sequence[Pinned], accesses: int) -> None:
+def warn_of_impossible_widths(entries: Sequence[Wishes], accesses: int) -> None:
     """`entries` are those that fit a kernel which has so many accesses."""
     for entry in entries:
         if entry.widths is not None and len(entry.widths) != accesses:

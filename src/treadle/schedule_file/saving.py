@@ -7,17 +7,18 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from treadle.abi.summary import Pinned
-from treadle.schedule_file.reading import ScheduleFileError, decoded, parse
+from treadle.abi.wishes import Wishes
+from treadle.schedule_file.reading import decoded, parse
+from treadle.schedule_file.tables import ScheduleFileError
 from treadle.support import files
 
 
-def text_of(entries: Iterable[Pinned]) -> str:
+def text_of(entries: Iterable[Wishes]) -> str:
     """Of a new file."""
     return _with_entries(list(entries), b"").decode()
 
 
-def save(path: Path, entries: Iterable[Pinned]) -> None:
+def save(path: Path, entries: Iterable[Wishes]) -> None:
     files.update(path, partial(_with_entries, list(entries)))
 
 
@@ -26,7 +27,7 @@ def check_destination(path: Path) -> None:
     files.check(path, partial(_with_entries, []))
 
 
-def _with_entries(entries: list[Pinned], old: bytes) -> bytes:
+def _with_entries(entries: list[Wishes], old: bytes) -> bytes:
     """The file keeps its byte order mark and its line endings."""
     from treadle.schedule_file.merging import merged  # only writing needs tomlkit
 

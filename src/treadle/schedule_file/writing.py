@@ -8,9 +8,11 @@ from typing import Any, cast
 import tomlkit
 from tomlkit.items import AoT, Array, Comment, InlineTable, Item, Table, Trivia
 
-from treadle.abi.summary import Name, Pinned, PinnedLoop
+from treadle.abi.wishes import Lock, LoopRows, Wishes
 from treadle.schedule_file.comments import Comments, Place
+from treadle.schedule_file.lock import table_of_lock
 from treadle.schedule_file.reading import VERSION
+from treadle.schedule_file.tables import whereabouts
 
 _PREFACE = (
     "A schedule for treadle. Apply it with `treadle run --schedule FILE`, or with `schedule=FILE` in a launch.",
@@ -21,14 +23,15 @@ _PLAN_NOTES = {
     "depth": "# slots in each ring of tiles",
     "roles": "# a producer fills the rings beside the computing warps",
     "persistent": "# a block runs many programs in turn",
-    "tma": "# the copy engine moves tiles",
+    "tma": "# TMA moves tiles",
     "overlap": "# dots run during the arithmetic between them",
-    "turns": "# groups of warps then start their dots in rotation",
+    "turns": "# warpgroups then start their dots in rotation",
     "prefetch": "# loads into registers start early",
     "frugal": "# less scratch memory, and more barriers",
-    "blocks": "# the most that share a processor; 0 leaves it open",
+    "blocks": "# the most that share an SM; 0 leaves it open",
     "hint": "# as schedule_hint",
 }
+_LOCK_NOTE = "# Exactly what the plan above came to. It is ignored once that is edited."
 _SOURCE_NOTE = "# The kernel that this schedule is for. One that has changed since is refused."
 _NOTE_COLUMN = 20
 
@@ -41,7 +44,7 @@ def empty_document() -> tomlkit.TOMLDocument:
     return document
 
 
-def table_of(entry: Pinned, comments: Comments) -> Table:
+def table_of(entry: Wishes, comments: Comments) -> Table:
     """The entry's `[[kernel]]` table, with the comments of the entry that it replaces."""
     return _Layout(comments).kernel(entry)
 
@@ -53,7 +56,7 @@ class _Layout:
         self.comments = comments
         self.current = tomlkit.table()
 
-    def kernel(self, entry: Pinned) -> Table:
+    def kernel(self, entry: Wishes) -> Table:
         table = self.current
         _annotate(table, self.comments.beside(()))
         self._pair(("name",), entry.kernel)
@@ -62,11 +65,12 @@ class _Layout:
         if entry.widths is not None:
             self._pair(("widths",), list(entry.widths))
         if entry.cautious:
-            self._pair(("cautious",), True)
+            self._pair(("cautious",), entry.cautious is True or list(entry.cautious))
         plan = self._heading(("plan",))
         for key, value in entry.plan:
             self._pair(("plan", key), value, _PLAN_NOTES.get(key, ""))
         loops = [self._loop(loop, entry.kernel) for loop in entry.loops]
+        lock = self._lock(entry.lock, entry.kernel) if entry.lock else None
         source = self._heading(("source",), _SOURCE_NOTE)
         for name, text in entry.source:
             self._pair(("source", name), _verbatim(text))
@@ -77,25 +81,34 @@ class _Layout:
         table.raw_append("plan", plan)
         if loops:
             table.raw_append("loop", AoT(loops, parsed=True))
+        if lock:
+            table.raw_append("lock", lock)
         table.raw_append("source", source)
-        for inner in plan, *loops, source:  # tomlkit would part each heading from the comments above it
+        for inner in plan, *loops, lock or source, source:  # tomlkit would part each heading from the comments above it
             inner.trivia.indent = ""
         return table
 
-    def _loop(self, loop: PinnedLoop, kernel: str) -> Table:
+    def _loop(self, loop: LoopRows, kernel: str) -> Table:
         table = self._heading((loop.name,))
-        for key, value in {"role": loop.name.what, **_whereabouts(loop.name, kernel)}.items():
+        for key, value in {"role": loop.name.what, **whereabouts(loop.name, kernel)}.items():
             self._pair((loop.name, key), value)
         self._pair((loop.name, "ops"), self._rows(loop))
         return table
 
-    def _rows(self, loop: PinnedLoop) -> Array:
+    def _lock(self, lock: Lock, kernel: str) -> Table:
+        table = self._heading(("lock",), _LOCK_NOTE)
+        for key, value in table_of_lock(lock, kernel).items():
+            has_rows = isinstance(value, list) and isinstance(value[0], dict)
+            self._pair(("lock", key), _one_to_a_line(value) if has_rows else value)
+        return table
+
+    def _rows(self, loop: LoopRows) -> Array:
         lines = ["["]
-        widest = max((len(pin.name.what) for pin in loop.pins), default=0)
-        for name, stage, cluster in sorted(loop.pins, key=lambda pin: pin.cluster):
-            whereabouts = _whereabouts(name, loop.name.function)
-            row = _inline({"stage": stage, "cluster": cluster, "op": name.what, **whereabouts})
-            _trivia(row, next(iter(whereabouts))).indent += " " * (widest - len(name.what))
+        widest = max((len(row.name.what) for row in loop.rows), default=0)
+        for name, stage, cluster in sorted(loop.rows, key=lambda row: row.cluster):
+            place = whereabouts(name, loop.name.function)
+            row = _inline({"stage": stage, "cluster": cluster, "op": name.what, **place})
+            _trivia(row, next(iter(place))).indent += " " * (widest - len(name.what))
             lines += self.comments.above((loop.name, name))
             lines.append(f"{row.as_string()},  {self.comments.beside((loop.name, name))}".rstrip())
         return tomlkit.array("\n  ".join(lines) + "\n]")  # tomlkit's own way to add a comment would respell it
@@ -116,17 +129,6 @@ class _Layout:
         self.current.raw_append(key, item)
 
 
-def _whereabouts(name: Name, function: str) -> dict[str, str | int]:
-    """Where an op or a loop stands. `function` goes without saying."""
-    keys: dict[str, str | int] = {}
-    if name.function != function:
-        keys["function"] = name.function
-    keys["at"] = name.statement
-    if name.nth > 1:
-        keys["nth"] = name.nth
-    return keys
-
-
 def _inline(pairs: Mapping[str, object]) -> InlineTable:
     """With a space inside each brace."""
     table = tomlkit.inline_table()
@@ -135,6 +137,10 @@ def _inline(pairs: Mapping[str, object]) -> InlineTable:
         _trivia(table, keys[0]).indent = " "
         _trivia(table, keys[-1]).trail = " "
     return table
+
+
+def _one_to_a_line(rows: list[Mapping[str, object]]) -> Array:
+    return tomlkit.array("[\n" + "".join(f"  {_inline(row).as_string()},\n" for row in rows) + "]")
 
 
 def _trivia(table: InlineTable, key: str) -> Trivia:

@@ -12,7 +12,7 @@ from importlib import import_module
 import numpy as np
 
 from treadle.abi.binary import Binary
-from treadle.abi.contract import Grid, TensorMap, blocks_to_launch, tensor_map
+from treadle.abi.contract import Grid, TensorMap
 from treadle.errors import TreadleError
 from treadle.ir.types import dtype_named
 from treadle.simulator.block import Launch
@@ -45,7 +45,7 @@ def simulate(
     chosen = Settings.from_environment(**settings)
     kernel = _decode(binary.target, binary.assembly, binary.name)
     x, y, z = (*grid, 1, 1)[:3]
-    blocks = blocks_to_launch(binary, (x, y, z), chosen.multiprocessors)
+    blocks = binary.contract.blocks_to_launch((x, y, z), chosen.multiprocessors)
     parameters, _storage = host_buffer("parameters", kernel.pack(_entry_arguments(binary, (x, y, z), arguments)))
     own_regions = [parameters, *(region for region, _ in kernel.variables)]
     memory = GlobalMemory([*regions, *own_regions], _pointers(binary, arguments))
@@ -85,12 +85,12 @@ def _pointers(binary: Binary, arguments: Sequence[float | TensorMap]) -> Iterato
 
 def _entry_arguments(binary: Binary, grid: Grid, arguments: Sequence[float | TensorMap]) -> list[int | TensorMap]:
     values = [_bits(*pair) for pair in zip(arguments, binary.parameters, strict=True)]
-    for recipe in binary.tensor_maps:
-        described = tensor_map(recipe, arguments)
+    for recipe in binary.contract.tensor_maps:
+        described = recipe.filled(arguments)
         if described is None:
             raise TreadleError(f"the arguments of `{binary.name}` do not fit its tensor maps: it needs another variant")
         values.append(described)
-    return [*values, *grid] if binary.resident_blocks else values
+    return [*values, *grid] if binary.contract.resident_blocks else values
 
 
 def _bits(argument: float | TensorMap, type: str) -> int | TensorMap:

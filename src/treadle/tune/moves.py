@@ -2,30 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, zip_longest
 from random import Random
 from typing import NamedTuple
 
-from treadle.abi.summary import Pin, Pinned, PinnedLoop, Setting
+from treadle.abi.hints import HINTS
+from treadle.abi.wishes import LoopRows, Name, Row, Setting, Wishes
+from treadle.schedule.placement import Cluster, Placement, serialised
+
+Change = tuple[str, Setting]  # a word of the plan, and its new value
 
 _SWITCHES = ("roles", "tma", "persistent", "overlap", "turns", "prefetch", "frugal")
 _DEPTHS, _BLOCKS = range(1, 9), range(5)
-_NEAREST_CLUSTERS = (0.5, -0.5, 1.5, -1.5, 1, -1)
 
 
 class Move(NamedTuple):
     description: str
-    schedule: Pinned
+    schedule: Wishes
 
 
-def moves_from(start: Pinned, hints: Sequence[str], random: Random) -> list[Move]:
+class _Shift(NamedTuple):
+    """Where some ops of a loop go."""
+
+    words: str
+    stages: int  # how many later
+    cluster: Callable[[Placement[Name], int], Cluster | None]  # from the rank of the one that they are in
+
+
+def _new_cluster(offset: int) -> Callable[[Placement[Name], int], Cluster | None]:
+    """One just before the cluster that is `offset` ranks away. There is none beyond the ends."""
+
+    def make(placement: Placement[Name], rank: int) -> Cluster | None:
+        inside = 0 <= rank + offset < len(placement.clusters)
+        return placement.cluster_before(placement.clusters[rank + offset]) if inside else None
+
+    return make
+
+
+def _old_cluster(offset: int) -> Callable[[Placement[Name], int], Cluster | None]:
+    def find(placement: Placement[Name], rank: int) -> Cluster | None:
+        return placement.clusters[rank + offset] if 0 <= rank + offset < len(placement.clusters) else None
+
+    return find
+
+
+_SHIFTS = (
+    _Shift("just behind its cluster", 0, _new_cluster(1)),
+    _Shift("just ahead of its cluster", 0, _new_cluster(0)),
+    _Shift("behind the next cluster", 0, _new_cluster(2)),
+    _Shift("ahead of the cluster before", 0, _new_cluster(-1)),
+    _Shift("into the next cluster", 0, _old_cluster(1)),
+    _Shift("into the cluster before", 0, _old_cluster(-1)),
+    _Shift("to the front", 0, lambda placement, _: placement.cluster_at_front()),
+    _Shift("to the back", 0, lambda placement, _: placement.cluster_at_back()),
+    _Shift("to the front of the next stage", 1, lambda placement, _: placement.cluster_at_front()),
+    _Shift("to the back of the stage before", -1, lambda placement, _: placement.cluster_at_back()),
+    _Shift("a stage later", 1, _old_cluster(0)),
+    _Shift("a stage earlier", -1, _old_cluster(0)),
+)
+
+
+def moves_from(start: Wishes, random: Random) -> list[Move]:
     """The likeliest gains first: one change to the plan, or two switches on; then other pairs, and moves of ops."""
-    plan = dict(start.plan)
-    changes: list[tuple[str, Setting]] = [(name, not plan[name]) for name in _SWITCHES]
-    changes += [("depth", depth) for depth in sorted(_DEPTHS, key=lambda depth: abs(depth - int(plan["depth"])))]
-    changes += [("hint", hint) for hint in hints] + [("blocks", blocks) for blocks in _BLOCKS]
-    changes = [(name, value) for name, value in changes if plan[name] != value]
+    changes = _changes(dict(start.plan))
     singles = [_replanned(start), *(_replanned(start, change) for change in changes)]
     # Some mechanisms pay only together, as a producer does with a persistent grid.
     singles += [_replanned(start, *both) for both in combinations((c for c in changes if c[1] is True), 2)]
@@ -37,31 +77,44 @@ def moves_from(start: Pinned, hints: Sequence[str], random: Random) -> list[Move
     return [*singles, *(move for turn in turns for move in turn if move)]
 
 
-def _replanned(start: Pinned, *changes: tuple[str, Setting]) -> Move:
+def _changes(plan: dict[str, Setting]) -> list[Change]:
+    changes: list[Change] = [(word, not plan[word]) for word in _SWITCHES]
+    changes += [("depth", depth) for depth in sorted(_DEPTHS, key=lambda depth: abs(depth - int(plan["depth"])))]
+    if "hint" in plan:
+        changes += [("hint", hint) for hint in HINTS]
+    changes += [("blocks", blocks) for blocks in _BLOCKS]
+    return [(word, value) for word, value in changes if plan[word] != value]
+
+
+def _replanned(start: Wishes, *changes: Change) -> Move:
     """Another plan has other ops, which the policy places. If it is not frugal, it may still become so to fit."""
-    plan = {name: value for name, value in dict((*start.plan, *changes)).items() if value or name != "frugal"}
-    description = ", ".join(f"{name} = {str(value).lower()}" for name, value in changes)
-    return Move(description or "the policy's places", start._replace(plan=tuple(plan.items()), loops=()))
+    plan = {word: value for word, value in dict((*start.plan, *changes)).items() if value or word != "frugal"}
+    description = ", ".join(f"{word} = {str(value).lower()}" for word, value in changes)
+    return Move(description or "the policy's places", start._replace(plan=tuple(plan.items()), loops=(), lock=None))
 
 
-def _shifts(start: Pinned, index: int) -> Iterator[Move]:
-    """Move one op, or all of a stage's ops in one cluster: to a cluster nearby, to either end, or round the ends."""
+def _shifts(start: Wishes, index: int) -> Iterator[Move]:
+    """Move one op, or all of a stage's ops in one cluster. The rest of the plan stays locked."""
     loop = start.loops[index]
-    last = max((pin.cluster for pin in loop.pins), default=0)
-    groups = [(pin,) for pin in loop.pins] + [tuple(p for p in loop.pins if p[1:] == pin[1:]) for pin in loop.pins]
-    for group in dict.fromkeys(groups):
-        name, stage, cluster = group[0]
-        places = [(stage, cluster + step) for step in _NEAREST_CLUSTERS if -1 < cluster + step < last + 1]
-        places += [(stage, -1), (stage, last + 1), (stage + 1, -1), (stage - 1, last + 1)]
-        places += [(stage + 1, cluster), (stage - 1, cluster)]
-        for place in places if len(group) < len(loop.pins) else ():
-            pins = _renumbered([Pin(pin.name, *place) if pin in group else pin for pin in loop.pins])
-            loops = (*start.loops[:index], PinnedLoop(loop.name, pins), *start.loops[index + 1 :])
-            what = f"{name}{' and the rest of its cluster' * (len(group) > 1)}"
-            yield Move(f"{what} to stage {place[0]}, cluster {place[1]:g}", start._replace(loops=loops))
+    together = (tuple(other for other in loop.rows if other[1:] == row[1:]) for row in loop.rows)
+    for group in dict.fromkeys([*((row,) for row in loop.rows), *together]):
+        what = f"{group[0].name} and the rest of its cluster" if len(group) > 1 else str(group[0].name)
+        for shift in _SHIFTS if len(group) < len(loop.rows) else ():
+            if shifted := _shifted(loop, group, shift):
+                loops = (*start.loops[:index], shifted, *start.loops[index + 1 :])
+                yield Move(f"{what} {shift.words}", start._replace(loops=loops))
 
 
-def _renumbered(pins: Sequence[Pin]) -> tuple[Pin, ...]:
-    """So that moves which come to the same are equal."""
-    first, clusters = min(pin.stage for pin in pins), sorted({pin.cluster for pin in pins})
-    return tuple(Pin(pin.name, pin.stage - first, clusters.index(pin.cluster)) for pin in pins)
+def _shifted(loop: LoopRows, group: Sequence[Row], shift: _Shift) -> LoopRows | None:
+    names = [row.name for row in loop.rows]
+    placement = Placement(names).read_back(serialised([(row.stage, row.cluster) for row in loop.rows]))
+    stage, rank = placement.time(group[0].name)
+    cluster = shift.cluster(placement, rank)
+    if cluster is None:
+        return None
+    for row in group:
+        placement.insert(row.name, stage + shift.stages, cluster)
+    placement.shrink_to_fit()
+    # Without its empty clusters, so that moves which come to the same are equal.
+    places = serialised(placement.serialise().places).places
+    return LoopRows(loop.name, tuple(Row(name, *place) for name, place in zip(names, places, strict=True) if place))

@@ -9,14 +9,14 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from random import Random
 
 from treadle.abi.binary import Binary
-from treadle.abi.summary import Pinned
+from treadle.abi.wishes import Wishes
 from treadle.errors import TreadleError
 from treadle.runtime import knobs
 from treadle.runtime.cache import workers
 from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.schedules import schedule_of, with_schedule
 from treadle.runtime.specialization import Specialization
-from treadle.targets import target_named
+from treadle.schedule_file import with_valid_lock
 from treadle.tune.bench import Bench, Untunable
 from treadle.tune.moves import Move, moves_from
 
@@ -34,20 +34,20 @@ class Search:
         self.taken: list[tuple[str, float]] = []  # each move, with the speed-up that it showed
         self.counts: Counter[str] = Counter()  # of candidates: refused, alike, wrong and timed
         self.faults: list[str] = []
-        self._hints, self._random = target_named(kernel.specialization.target).schedule_hints, Random(0)
+        self._random = Random(0)
         self._codes = {self._code_of(self.start)}
         self._tried = {schedule_of(self.start)}
-        self._moves = deque(moves_from(schedule_of(self.start), self._hints, self._random))
+        self._moves = deque(moves_from(schedule_of(self.start), self._random))
         self._leader: Specialization | None = None  # of the best, once that is a candidate
         self._compiling: dict[Future[Binary | None], tuple[Move, Specialization]] = {}
 
-    def try_saved(self, saved: Pinned) -> None:
+    def try_saved(self, saved: Wishes) -> None:
         """Start from the result of an earlier search, if it is still the faster."""
         own = self.start.specialization
-        saved = saved._replace(statements=schedule_of(self.start).statements)
+        saved = with_valid_lock(saved, own.facts)._replace(statements=schedule_of(self.start).statements)
         candidate = with_schedule(own, saved)
         try:
-            variant(candidate, self.start.src, self.start.widths, self.start.cautious)
+            variant(candidate, self.start.src, self.start.widths, self.start.failed)
         except TreadleError as refusal:  # someone's work, with a slip in it
             raise Untunable(f"mend or delete the entry that it has. {refusal}") from None
         self._try(Move("the schedule in the file", saved), candidate)
@@ -89,7 +89,7 @@ class Search:
             if move.schedule not in self._tried:
                 self._tried.add(move.schedule)
                 candidate = with_schedule(self.start.specialization, move.schedule)
-                job = None if self.start.cautious else candidate.order(self.start.widths)  # workers build no others
+                job = None if self.start.failed else candidate.order(self.start.widths)  # workers build no others
                 if job is None:
                     job = Future()
                     job.set_result(None)
@@ -98,7 +98,7 @@ class Search:
     @staticmethod
     def _code_of(kernel: CompiledKernel) -> object:
         binary = kernel.binary
-        return binary and (binary.image or binary.assembly, binary.shared_bytes, binary.resident_blocks)
+        return binary and (binary.image or binary.assembly, binary.shared_bytes, binary.contract.resident_blocks)
 
     def _try(self, move: Move, candidate: Specialization) -> None:
         loser: Specialization | None = candidate
@@ -107,14 +107,14 @@ class Search:
                 self.best, self._leader, loser = kernel, candidate, self._leader
                 self.taken.append((move.description, gain))
                 self._abandon()  # those moves lack this gain, and come again with it
-                self._moves = deque(moves_from(schedule_of(kernel), self._hints, self._random))
+                self._moves = deque(moves_from(schedule_of(kernel), self._random))
         finally:
             if loser:
                 _unload(loser)
 
     def _built(self, move: Move, candidate: Specialization) -> CompiledKernel | None:
         try:
-            kernel = variant(candidate, self.start.src, self.start.widths, self.start.cautious)
+            kernel = variant(candidate, self.start.src, self.start.widths, self.start.failed)
             if self.bench.device:
                 kernel.handle(self.bench.device)  # the driver may yet find that it does not fit
         except TreadleError:

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from treadle import schedule_file
-from treadle.abi.summary import Pinned
+from treadle.abi.wishes import Wishes
 from treadle.errors import TreadleError
 from treadle.runtime.autotuner import is_tuning
 from treadle.runtime.compiled import CompiledKernel, Launch
@@ -31,7 +31,7 @@ class Session:
 
     def __init__(self, path: Path, seconds: float, names: tuple[str, ...] = ()) -> None:
         self.path, self.seconds, self.names = path, seconds, names
-        self.best: dict[Pinned, Pinned] = {}  # by what a file can tell apart
+        self.best: dict[Wishes, Wishes] = {}  # by what a file can tell apart
         self.has_unsaved = False
         self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         self._seen: set[str] = set()
@@ -62,16 +62,16 @@ class Session:
         schedule_file.save(self.path, self.best.values())
         self.has_unsaved = False
 
-    def _keep(self, entry: Pinned) -> None:
+    def _keep(self, entry: Wishes) -> None:
         """A file that cannot be written stops neither the search nor the program. Each later gain tries again."""
-        self.best[entry._replace(plan=(), loops=(), statements=())] = entry
+        self.best[entry._replace(plan=(), loops=(), statements=(), lock=None)] = entry
         self.has_unsaved = True
         try:
             self.save()
         except TreadleError as error:
             self.console.print(str(error), style="red")
 
-    def _in_file(self, entry: Pinned) -> Pinned | None:
+    def _in_file(self, entry: Wishes) -> Wishes | None:
         """The entry that this one would replace, if it is for the same source."""
         with suppress(TreadleError):  # there is no file yet
             for old in schedule_file.read(self.path):

@@ -88,20 +88,21 @@ class Alignment(ForwardAnalysis[Facts]):
 
     def _promised(self, hint: Op) -> Facts:
         """`multiple_of` speaks of where runs start: those that `max_contiguous` promises, or else the true ones."""
-        promises, value = dict(hint.attrs), hint.operands[0]
+        promises, value = hint.attrs, hint.operands[0]
         while inner := value.made_by("hint"):
-            promises, value = {**inner.attrs, **promises}, inner.operands[0]
+            promises, value = inner.attrs | promises, inner.operands[0]
         facts, shape = self[value], value.shape
 
-        def promised(name: str) -> list[int]:
-            return [lowest_bit(number) for number in promises.get(name, [1] * max(len(shape), 1))]
+        def powers(numbers: Sequence[int] | None) -> list[int]:
+            return [lowest_bit(number) for number in numbers or [1] * max(len(shape), 1)]
 
-        multiples = promised("multiple_of")
+        multiples = powers(promises.get("multiple_of"))
+        runs, repeats = powers(promises.get("contiguous")), powers(promises.get("constancy"))
         hides_runs = facts.hides_runs and "contiguous" not in promises
         along = []
         for axis, known in enumerate(facts.axes):
-            contiguity = max(known.contiguity, min(promised("contiguous")[axis], shape[axis]))
-            constancy = max(known.constancy, min(promised("constancy")[axis], shape[axis]))
+            contiguity = max(known.contiguity, min(runs[axis], shape[axis]))
+            constancy = max(known.constancy, min(repeats[axis], shape[axis]))
             multiple = multiples[axis] if contiguity > 1 else 1
             if hides_runs and contiguity < shape[axis]:  # our runs may be pieces of the author's
                 multiple = min(multiple, contiguity * facts.unit)

@@ -112,7 +112,7 @@ def transfer(op: Op, operands: Sequence[Bounds]) -> Bounds:
 
 
 def _const(op: Op, dtype: DType) -> Bounds:
-    return exactly(dtype, op.attrs["value"])
+    return exactly(dtype, op.result.constant)
 
 
 def _arange(op: Op, dtype: DType) -> Bounds:

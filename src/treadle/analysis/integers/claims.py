@@ -10,11 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 
+from treadle.analysis.flow import Flow
 from treadle.analysis.integers import bounds
 from treadle.analysis.integers.alignment import Claim
 from treadle.analysis.integers.bounds import Bounds
 from treadle.analysis.integers.dataflow import BoundsAnalysis
-from treadle.analysis.queries import Flow, is_arithmetic
+from treadle.analysis.queries import is_arithmetic
 from treadle.ir import Block, DType, Function, Op, Value
 from treadle.ir.opcodes import CONTROL
 from treadle.ir.types import i32

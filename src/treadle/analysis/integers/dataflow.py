@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 from treadle.analysis.integers import bounds
 from treadle.analysis.integers.bounds import Bounds
+from treadle.analysis.queries import carried_values
 from treadle.ir import Block, Op, Value
 from treadle.ir.opcodes import LOOPS
-from treadle.passes.dead_code import carried_values
 
 Fact = TypeVar("Fact")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from treadle.abi.contract import Guards
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.runtime import drivers, knobs
@@ -32,11 +33,11 @@ class JitFunctionInfo(NamedTuple):
 
 @contextmanager
 def announced(
-    function: JITFunction, specialization: Specialization, widths: Widths, cautious: bool, warmup: bool
+    function: JITFunction, specialization: Specialization, widths: Widths, failed: Guards, warmup: bool
 ) -> Iterator[None]:
     """Surrounds the making of a variant, whether it is compiled or read from the disk."""
     before, after = knobs.runtime.jit_cache_hook, knobs.runtime.jit_post_compile_hook
-    keywords = _keywords(function, specialization, widths, cautious, warmup) if before or after else {}
+    keywords = _keywords(function, specialization, widths, failed, warmup) if before or after else {}
     if before and before(**keywords):
         raise Declined(f"these arguments need a new variant of {function.__name__}, which jit_cache_hook has declined")
     yield
@@ -45,9 +46,9 @@ def announced(
 
 
 def _keywords(
-    function: JITFunction, specialization: Specialization, widths: Widths, cautious: bool, warmup: bool
+    function: JITFunction, specialization: Specialization, widths: Widths, failed: Guards, warmup: bool
 ) -> dict[str, Any]:
-    key, src = specialization.key(widths, cautious), ASTSource.of(function, specialization.kinds)
+    key, src = specialization.key(widths, failed), ASTSource.of(function, specialization.kinds)
     options = {name: getattr(specialization.options, name) for name in _REPORTED} | {"num_ctas": 1}
     settings = ", ".join(f"{name}={value}" for name, value in options.items())
     types = ", ".join(f"{name}: {spelling}" for name, spelling in src.signature.items())
@@ -61,7 +62,7 @@ def _keywords(
         "compile": {
             "key": key, "signature": src.signature, "constants": src.constants, "configs": [aligned], **options,
             "device": drivers.current_device(), "extern_libs": (), "is_warmup": warmup,
-            "specialization_data": preloading.describe(function, specialization, widths, cautious),
+            "specialization_data": preloading.describe(function, specialization, widths, failed),
         },
         "is_manual_warmup": warmup,
         "already_compiled": False,

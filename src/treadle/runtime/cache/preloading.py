@@ -13,6 +13,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import treadle.language as tl
+from treadle.abi.contract import Guard, Guards
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.frontend import KernelSource
@@ -31,16 +32,16 @@ class Description(NamedTuple):
     kinds: list[Kind]
     options: dict[str, Any]
     example: Example
-    cautious: bool
+    failed: Guards
 
 
-def describe(source: KernelSource, specialization: Specialization, widths: Widths, cautious: bool) -> str:
+def describe(source: KernelSource, specialization: Specialization, widths: Widths, failed: Guards) -> str:
     options = {name: value for name, value in vars(specialization.options).items() if name != "schedule"}
     divisors, values, grid = specialization.examples[widths]
     return json.dumps({
         "format": FORMAT, "name": _name_of(source), "kinds": [_encoded(kind) for kind in specialization.kinds],
         "options": options, "divisors": divisors, "lengths": list((values or {}).items()), "grid": grid,
-        "cautious": cautious,
+        "failed": sorted(failed),
     })  # fmt: skip
 
 
@@ -53,7 +54,8 @@ def read(source: KernelSource, text: str) -> Description:
             raise ValueError
         kinds, lengths = [_decoded(kind) for kind in data["kinds"]], defaultdict(int, data["lengths"])
         example = Example(data["divisors"], lengths if lengths or data.get("grid") else None, data.get("grid"))
-        return Description(kinds, data["options"], example, data["cautious"])
+        failed = frozenset(Guard(failure, tuple(parameters)) for failure, parameters in data["failed"])
+        return Description(kinds, data["options"], example, failed)
     except (ValueError, TypeError, KeyError):
         raise PreloadError(f"this is not what treadle's compile hooks give for {source.__name__}") from None
 

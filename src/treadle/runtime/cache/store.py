@@ -18,17 +18,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import treadle
-import treadle.abi.binary
-import treadle.abi.summary
-import treadle.ir
+from treadle import ir
+from treadle.abi import binary, contract, plan, summary
+from treadle.ir import records
 from treadle.runtime import knobs
 
 FORMAT = 1
 _OURS = re.compile(r"[0-9a-f]{64}\.entry(\..*)?")  # the folder is the user's to name, and may hold anything else
 _RECORDS = {
     name: kind
-    for module in (treadle.abi.binary, treadle.ir, treadle.abi.summary)
+    for module in (binary, contract, plan, ir, records, summary)
     for name, kind in vars(module).items()
     if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
 }
@@ -41,8 +40,8 @@ def digest(*parts: object) -> str:
 
 @cache
 def source_digest() -> str:
-    """Of treadle's version and source, so that it also follows every edit of a checkout."""
-    package, hasher = Path(__file__).parents[2], hashlib.sha256(treadle.__version__.encode())
+    """Of treadle's source, which has its version, so that it also follows every edit of a checkout."""
+    package, hasher = Path(__file__).parents[2], hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         hasher.update(path.relative_to(package).as_posix().encode() + path.read_bytes())
     return hasher.hexdigest()

@@ -23,9 +23,10 @@ from queue import SimpleQueue
 
 from treadle.abi.binary import Binary
 from treadle.abi.options import Options
-from treadle.compiler import Program, Widths
+from treadle.compiler import PreparedKernel, Widths
 from treadle.errors import TreadleError
-from treadle.ir import Function, serialize
+from treadle.ir import Function, format_function
+from treadle.ir.parser import parse_function
 from treadle.runtime import knobs
 
 Job = Future[Binary | None]
@@ -38,7 +39,7 @@ _WATCH_SECONDS = 0.25  # between a worker's looks at its parent
 def submit(function: Function, options: Options, target: str, widths: Widths) -> Job:
     """The future raises what is wrong with the kernel. It gives None if the worker failed in any other way, so
     that the caller compiles for itself, and a fault of the compiler shows with its traceback."""
-    return _pool(os.getpid()).submit(pickle.dumps((serialize.flatten(function), options, target, widths)))
+    return _pool(os.getpid()).submit(pickle.dumps((format_function(function, spans=True), options, target, widths)))
 
 
 def stop(jobs: Iterable[Job]) -> None:
@@ -148,12 +149,12 @@ def serve(parent: int) -> None:
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     while True:
         try:
-            flat, options, target, widths = pickle.load(sys.stdin.buffer)
+            text, options, target, widths = pickle.load(sys.stdin.buffer)
         except (EOFError, pickle.UnpicklingError):
             return
         answer: Binary | TreadleError | None
         try:
-            answer = Program(serialize.rebuild(flat), options).compile(target, widths)
+            answer = PreparedKernel(parse_function(text), options).compile(target, widths)
         except TreadleError as error:
             answer = error
         except Exception:

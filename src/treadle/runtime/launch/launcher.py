@@ -20,14 +20,25 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from treadle.abi import contract as launching
-from treadle.abi.binary import Binary, TensorMapRecipe
-from treadle.abi.contract import Grid
+from treadle.abi.binary import Binary
+from treadle.abi.contract import (
+    FEW_PROGRAMS,
+    MAX_PERSISTENT_PROGRAMS,
+    Contract,
+    Grid,
+    Guard,
+    Guards,
+    TensorMapRecipe,
+    describable,
+    disjoint,
+    within_reach,
+)
 from treadle.abi.options import Options
 from treadle.runtime import drivers
 from treadle.runtime.drivers.base import GEOMETRY, Device, Geometry
@@ -80,18 +91,14 @@ def define(name: str, parameters: Sequence[str], body: Sequence[str], scope: dic
     return function
 
 
-def overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:
-    return first[0] < second[1] and second[0] < first[1]
-
-
 class _Frames:
     """Makes the frames of one loaded binary, and deals with a launch that fails."""
 
     def __init__(self, binary: Binary, options: Options, device: Device, function: int) -> None:
         self.binary, self.options, self.device, self.function = binary, options, device, function
         self.driver = drivers.gpu()
-        codes = [_CODES.get(name, "Q") for name in binary.parameters] + ["128s"] * len(binary.tensor_maps)
-        if binary.resident_blocks:
+        codes = [_CODES.get(name, "Q") for name in binary.parameters] + ["128s"] * len(binary.contract.tensor_maps)
+        if binary.contract.resident_blocks:
             codes += "III"  # the grid: unsigned, so that a negative size is refused
         ends = [struct.calcsize("".join(codes[: at + 1])) for at in range(len(codes))]
         self.offsets = [end - struct.calcsize(code) for code, end in zip(codes, ends, strict=True)]
@@ -143,33 +150,30 @@ def make_launcher(
     device: Device,
     function: int,
     ignored: Sequence[int],
-    cautious: Callable[[], Launcher],
+    fallback: Callable[[Guards], Launcher],
 ) -> Launcher:
-    """A launcher that returns `kernel`, and hands over to `cautious()` where the binary's conditions fail.
+    """A launcher that returns `kernel`, and hands over to `fallback(failed)` where some of the binary's guards fail.
 
     It takes, and ignores, one more argument ahead of each parameter whose position is in `ignored`.
     """
-    slots, maker = _slots(binary, ignored), _Frames(binary, options, device, function)
+    slots, maker, contract = _slots(binary, ignored), _Frames(binary, options, device, function), binary.contract
     scope: dict[str, Any] = {name: partial(_bits, dtype) for name, dtype in _NARROW_FLOATS.items()}
-    scope.update(kernel=kernel, cautious=cautious, storage_of=storage_of)
+    scope.update(kernel=kernel, storage_of=storage_of)
     scope.update(frames=[], maker=maker, pack=maker.pack, PackError=(struct.error, OverflowError))
     body = ["if not (g0 and g1 and g2): return kernel"]
     values = [f"{name}(v{at})" if name in _NARROW_FLOATS else f"v{at}" for at, name in enumerate(binary.parameters)]
-    failures = []
-    for at, recipe in enumerate(binary.tensor_maps):
+    for at, recipe in enumerate(contract.tensor_maps):
         inputs, scope[f"maps{at}"] = _encoder(recipe, device)
         body.append(f"m{at} = maps{at}[{', '.join(f'v{position}' for position in inputs)},]")
-        failures.append(f"m{at} is None")
         values.append(f"m{at}")
-    measured = {at for pair in binary.disjoint for at in pair} | {at for at, _ in binary.reach}
+    measured = {at for pair in contract.disjoint for at in pair} | {at for at, _ in contract.reach}
     body += [f"s{at}, e{at} = storage_of(o{at})" for at in sorted(measured)]
-    failures += [f"e{at} - s{at} > {most}" for at, most in binary.reach]
-    failures += [f"s{first} < e{second} and s{second} < e{first}" for first, second in binary.disjoint]
-    if failures:
-        body.append(f"if {' or '.join(failures)}: return cautious()({', '.join(slots)})")
+    if tests := _tests_for_failure(contract):
+        scope["fallbacks"] = Memo(lambda outcomes: fallback(frozenset(compress(tests.values(), outcomes))))
+        body.append(f"if {' or '.join(tests)}: return fallbacks[{', '.join(tests)},]({', '.join(slots)})")
     values.append("g0, g1, g2")
-    if binary.resident_blocks:  # the grid is then a parameter, and the driver cannot refuse it
-        resident, _, _ = launching.blocks_to_launch(binary, (2**31, 1, 1), device.multiprocessors)
+    if contract.resident_blocks:  # the grid is then a parameter, and the driver cannot refuse it
+        resident, _, _ = contract.blocks_to_launch((2**31, 1, 1), device.multiprocessors)
         values.append(f"min(g0 * g1 * g2, {resident}), 1, 1")
         limit = family_of(binary.target).max_grid_yz
         body.append(f"if g1 > {limit} or g2 > {limit}: maker.check_grid((g0, g1, g2))")
@@ -184,6 +188,16 @@ def make_launcher(
         "return kernel",
     ]
     return define(binary.name, slots, body, scope)
+
+
+def _tests_for_failure(contract: Contract) -> dict[str, Guard]:
+    """`Contract.failed_guards`, as expressions of the launcher."""
+    tests = {f"m{at} is None": describable(recipe.base) for at, recipe in enumerate(contract.tensor_maps)}
+    tests |= {f"e{at} - s{at} > {max_bytes}": within_reach(at) for at, max_bytes in contract.reach}
+    tests |= {f"s{a} < e{b} and s{b} < e{a}": disjoint(a, b) for a, b in contract.disjoint}
+    if contract.resident_blocks:
+        tests[f"g0 * g1 * g2 > {MAX_PERSISTENT_PROGRAMS}"] = FEW_PROGRAMS
+    return tests
 
 
 def make_chooser(
@@ -212,8 +226,10 @@ def _encoder(recipe: TensorMapRecipe, device: Device) -> tuple[list[int], Memo]:
     inputs, driver = sorted({recipe.base, *factors}), drivers.gpu()
 
     def encode(values: tuple[int, ...]) -> bytes | None:
-        arguments: Any = dict(zip(inputs, values, strict=True))
-        tensor_map = launching.tensor_map(recipe, arguments)
-        return tensor_map and driver.encode(tensor_map, device)
+        tensor_map = recipe.filled(dict(zip(inputs, values, strict=True)))
+        try:
+            return tensor_map and driver.encode(tensor_map, device)
+        except DriverError:  # it has a limit that we do not know of, so the launch does without the map
+            return None
 
     return inputs, Memo(encode)

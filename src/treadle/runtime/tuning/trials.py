@@ -11,13 +11,13 @@ import warnings
 from collections.abc import Collection, Sequence
 from contextvars import ContextVar
 
+from treadle.abi.contract import overlap
 from treadle.ir import Function
 from treadle.runtime.drivers import Device
 from treadle.runtime.launch import accesses
 from treadle.runtime.launch.arguments import Leaf, values_of
 from treadle.runtime.launch.arrays import Array
 from treadle.runtime.launch.dispatch import forget_launches
-from treadle.runtime.launch.launcher import overlap
 from treadle.runtime.tuning.snapshots import CannotRestore, Snapshot, snapshot_of
 
 current: ContextVar[Trials | None] = ContextVar("trials", default=None)

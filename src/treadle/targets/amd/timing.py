@@ -10,6 +10,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from treadle.hardware.amd import LDS_BANKS
+
 _MFMA = re.compile(r"mfma[._](?:scale[._])?[fi]\d+[._](\d+)x\d+x(\d+)[._]?(f8f6f4|xf32|bf16|[bf][fp]8|f\d\d|i8)")
 
 
@@ -19,7 +21,7 @@ class Timing:
     # By the inputs' type, then by the side of the square result and K. "fp8" stands for every pair of 8-bit floats.
     mfmas: Mapping[str, Mapping[tuple[int, int], int]]
     exclusive: frozenset[str]  # inputs whose MFMAs keep the vector ALU busy for all their cycles
-    lds_banks: int = 32
+    lds_banks: int = LDS_BANKS["gfx942"]
     mfma_issue: int = 4
     lds_paths: int = 2
     issue: int = 4  # of any other instruction
@@ -94,6 +96,6 @@ CDNA4 = Timing(
         "f64": {(16, 4): 64},
     },
     frozenset({"f32", "f64"}),
-    lds_banks=64,
+    lds_banks=LDS_BANKS["gfx950"],
 )
 TIMINGS = {"gfx90a": CDNA2, "gfx942": CDNA3, "gfx950": CDNA4}

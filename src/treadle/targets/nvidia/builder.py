@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from treadle.analysis.queries import behind
-from treadle.ir import Block, DType, Op, Type, Value
+from treadle.ir import Attributes, Block, DType, Op, Type, Value
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8, u16, u32
 from treadle.lower.builder import ThreadBuilder, split_constant
 
@@ -39,7 +38,7 @@ class PtxBuilder(ThreadBuilder):
     def has_arithmetic(self, dtype: DType) -> bool:
         return dtype is f16 or (dtype is bf16 and self.capability >= 90)
 
-    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: dict[str, Any]) -> Value | None:
+    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: Attributes) -> Value | None:
         folded = super().fold(opcode, operands, type, attrs)
         if opcode == "cast" and operands[0].dtype is bf16 and (half := operands[0].made_by("unpack")):
             word = half.operands[0]

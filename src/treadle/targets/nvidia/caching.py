@@ -8,8 +8,10 @@ L1 is told by a qualifier, and L2 by an operand. That is a register named as the
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from treadle.ir import Attributes
+from treadle.ir.attributes import only
 from treadle.targets.nvidia import assembler
 
 _POLICIES = ("evict_first", "evict_last")
@@ -22,18 +24,18 @@ class Hint(NamedTuple):
     operand: str = ""
 
 
-def attributes(attrs: dict[str, Any]) -> dict[str, Any]:
+def attributes(attrs: Attributes) -> Attributes:
     """Those of a tile's access that each thread's access needs."""
-    return {name: attrs[name] for name in ("cache", "eviction") if name in attrs}
+    return only(attrs, "cache", "eviction")
 
 
-def of_second_level(attrs: dict[str, Any]) -> Hint:
-    """All that the copy engine takes."""
+def of_second_level(attrs: Attributes) -> Hint:
+    """All that TMA takes."""
     policy = attrs.get("eviction")
     return Hint(".L2::cache_hint", f", %{policy}") if policy else Hint()
 
 
-def of_access(attrs: dict[str, Any]) -> Hint:
+def of_access(attrs: Attributes) -> Hint:
     """Of `ld` and `st`. PTX allows a volatile access no hint, and a modifier no policy for L1 beside it."""
     if attrs.get("volatile"):
         return Hint()
@@ -42,7 +44,7 @@ def of_access(attrs: dict[str, Any]) -> Hint:
     return Hint(first_level + qualifiers, operand)
 
 
-def of_copy(attrs: dict[str, Any], size: int) -> Hint:
+def of_copy(attrs: Attributes, size: int) -> Hint:
     """Of `cp.async`, with its state spaces. Only a copy of 16 bytes can bypass L1."""
     level = ".cg" if size == 16 and attrs.get("cache") != ".ca" else ".ca"
     # An older ptxas may leave the policy's register unset, and the copy then stops as an illegal instruction.

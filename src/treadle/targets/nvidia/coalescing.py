@@ -6,9 +6,9 @@ answers such a copy by serialising the instruction.
 
 from __future__ import annotations
 
+from treadle.analysis.queries import carried_values
 from treadle.ir import OPCODES, Block, Op, Value
 from treadle.ir.opcodes import CONTROL
-from treadle.passes.dead_code import carried_values
 
 Range = tuple[int, int]  # half open. Op number n reads its operands at 2n, and writes its results at 2n + 1.
 

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-from treadle.abi.binary import TensorMapRecipe
-from treadle.abi.options import Options
+from treadle.abi.contract import TensorMapRecipe
 from treadle.analysis.queries import behind
 from treadle.errors import CompilationError, TreadleError
-from treadle.hardware.machine import Machine, MatrixInstruction
-from treadle.ir import DType, Value
+from treadle.hardware.machine import Machine
+from treadle.ir import Attributes, DType, Value
+from treadle.ir.matrix import MatrixInstruction
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i32, u32, u64
 from treadle.layout.movement import Transfer
 from treadle.lower.arithmetic import portable
 from treadle.lower.builder import split_constant
-from treadle.lower.context import Lowering
-from treadle.memory.buffers import Buffers
-from treadle.schedule.kernel import KernelSchedule
-from treadle.targets.base import Budget
+from treadle.lower.context import Lowering, Scheduled
 from treadle.targets.nvidia import libdevice, subnormals
 from treadle.targets.nvidia.builder import PtxBuilder
 
@@ -45,22 +41,14 @@ def _is_negation(value: Value) -> bool:
 class PtxLowering(Lowering):
     builder: PtxBuilder
 
-    def __init__(
-        self,
-        builder: PtxBuilder,
-        machine: Machine,
-        options: Options,
-        schedule: KernelSchedule,
-        buffers: Buffers,
-        budget: Budget,
-    ) -> None:
-        super().__init__(builder, machine, options, schedule, buffers)
-        self.capability, self.budget = builder.capability, budget
+    def __init__(self, builder: PtxBuilder, machine: Machine, kernel: Scheduled) -> None:
+        super().__init__(builder, machine, kernel)
+        self.capability, options = builder.capability, kernel.options
         self.symbols: dict[str, None] = {}  # of the device library
         self.linkage = libdevice.Linkage(bool(options.enable_reflect_ftz), options.extern_libs)
         self.strings: dict[str, str] = {}  # constants in global memory, by their text
         self.tensor_maps: list[TensorMapRecipe] = []
-        self.read_in_flight: dict[int, list[Value]] = {}  # the registers that a dot reads, by its tag
+        self.read_in_flight: dict[int, list[Value]] = {}  # the registers that a dot reads, by its id
 
     def uniform(self, value: Value) -> Value:
         builder = self.builder
@@ -98,7 +86,7 @@ class PtxLowering(Lowering):
         self.symbols[symbol] = None
         return text
 
-    def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+    def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes) -> Value:
         builder, source = self.builder, operands[0].dtype if operands else dtype
         if opcode == "extern":
             return builder.pure(self.link(attrs["symbol"]), dtype, *operands)
@@ -117,7 +105,7 @@ class PtxLowering(Lowering):
         widened = [builder.cast(value, f32) for value in operands]
         return builder.cast(self.compute(opcode, widened, dtype if dtype is i1 else f32, attrs), dtype)
 
-    def _of_wide_floats(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+    def _of_wide_floats(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes) -> Value:
         builder, source = self.builder, operands[0].dtype
         if opcode in _FROM_LIBRARY or (source is f64 and opcode in ("exp", "exp2", "rsqrt")):
             name = _FROM_LIBRARY.get(opcode, opcode)
@@ -146,9 +134,9 @@ class PtxLowering(Lowering):
         inverse = builder.pure("rcp.approx.ftz.f32 $0, $1;", f32, builder.emit("mul", divisor, scale))
         return builder.emit("mul", builder.emit("mul", dividend, scale), inverse)
 
-    def _cast(self, value: Value, dtype: DType, attrs: dict[str, Any]) -> Value:
+    def _cast(self, value: Value, dtype: DType, attrs: Attributes) -> Value:
         builder, source = self.builder, value.dtype
-        how = {"rounding": "rtz"} if attrs.get("rounding") == "rtz" else {}
+        how: Attributes = {"rounding": "rtz"} if attrs.get("rounding") == "rtz" else {}
         if source is dtype:
             return value
         if self.capability >= 89 and source in (e4m3, e5m2):

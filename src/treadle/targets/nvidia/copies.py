@@ -1,4 +1,4 @@
-"""Copies between global and shared memory: boxes by the copy engine (TMA), and vectors by threads."""
+"""Copies between global and shared memory: boxes by TMA, and vectors by threads."""
 
 from __future__ import annotations
 
@@ -6,22 +6,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
-from treadle.abi.binary import TensorMapRecipe
+from treadle.abi.contract import TensorMapRecipe
 from treadle.ir import Op, Shape, Value
-from treadle.ir.box import Box
 from treadle.ir.layouts import Layout, SharedLayout, axis_bits, coalesced, coordinates, log2, span
-from treadle.ir.types import i1, u32, u64
+from treadle.ir.records import LONGEST_BOX_SIDE, Box
+from treadle.ir.types import u32, u64
 from treadle.layout.movement import without
 from treadle.lower import shared
 from treadle.lower.accesses import vectors
+from treadle.lower.boxes import place_box
 from treadle.lower.builder import split_constant
 from treadle.lower.context import Handler, Point
-from treadle.schedule.boxes import LONGEST_SIDE, Pieces
 from treadle.targets.nvidia import caching
 from treadle.targets.nvidia.context import PtxLowering, register_list
 
 _VECTORS_AT_ONCE = 2  # bits: of a copy that ordinary launches make, but seldom
-_WARPS_THAT_HIDE_MEMORY = 24  # on each processor
 
 
 def tensor_map_name(index: int) -> str:
@@ -37,23 +36,15 @@ def tensor_map_prefetch(name: str) -> str:
 
 
 def _tensor_map(lowering: PtxLowering, op: Op, sides: Shape, layout: SharedLayout) -> Value:
-    box: Box = op.attrs["box"]
+    box = op.attrs["box"]
     lengths = (*(sides[axis] for axis in box.axes), 1)[: len(box.extents)]
     size = op.operands[2].dtype.bytes
-    recipe = TensorMapRecipe(box.base, size, box.extents, box.strides, lengths, layout.row_bytes * layout.swizzled)
+    swizzle = layout.row_bytes if layout.swizzled else 0
+    recipe = TensorMapRecipe(box.base, size, box.extents, box.strides, lengths, swizzle)
     if recipe not in lowering.tensor_maps:
         lowering.tensor_maps.append(recipe)
     name = tensor_map_name(lowering.tensor_maps.index(recipe))
     return lowering.builder.pure(f"mov.b64 $0, {name};\ncvta.param.u64 $0, $0;", u64)
-
-
-def box_of(lowering: PtxLowering, op: Op) -> tuple[Value, Value, list[Value]]:
-    """Whether this tile is clear of edges, whether the box is exact for it, and where it starts."""
-    box: Box | None = op.attrs.get("box")
-    if box is None:
-        return (never := lowering.builder.const(0, i1)), never, []
-    inputs = op.operands[len(op.operands) - len(box.inputs) :]
-    return box.emit(lowering.builder, [lowering.scalars[value] for value in inputs])
 
 
 def _shifted(lowering: PtxLowering, op: Op, corner: Sequence[Value], by: Sequence[Value | int]) -> list[Value]:
@@ -63,10 +54,10 @@ def _shifted(lowering: PtxLowering, op: Op, corner: Sequence[Value], by: Sequenc
 
 def load_boxes(lowering: PtxLowering, op: Op, corner: list[Value], slot: Value, barrier: Value) -> None:
     """For one thread to run."""
-    layout: SharedLayout = op.attrs["slot"]
+    layout = op.attrs["slot"]
     shape, rank = op.operands[0].shape, len(corner)
     sides = tuple(
-        layout.row_bytes // op.operands[2].dtype.bytes if axis == layout.axis else min(n, LONGEST_SIDE)
+        layout.row_bytes // op.operands[2].dtype.bytes if axis == layout.axis else min(n, LONGEST_BOX_SIDE)
         for axis, n in enumerate(shape)
     )
     tensor_map, hint = _tensor_map(lowering, op, sides, layout), caching.of_second_level(op.attrs)
@@ -75,8 +66,11 @@ def load_boxes(lowering: PtxLowering, op: Op, corner: list[Value], slot: Value, 
         lowering.builder.effect(
             f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{hint.qualifiers} "
             f"[$0+{layout.offset(index)}], [$1, {register_list(3, rank)}], [$2]{hint.operand};",
-            slot, tensor_map, barrier, *_shifted(lowering, op, corner, start),
-        )  # fmt: skip
+            slot,
+            tensor_map,
+            barrier,
+            *_shifted(lowering, op, corner, start),
+        )
 
 
 def _in_vectors(shape: Shape, axis: int, vector: int, warps: int) -> Layout:
@@ -118,6 +112,13 @@ def _each_vector(
     builder.branch(lowering.is_first_copy(layout.threads), copy)
 
 
+def _unrolled_bits(box: Box | None) -> int:
+    """A copy that stands in for TMA runs seldom, and so should be short."""
+    if box is None:
+        return 32
+    return _VECTORS_AT_ONCE if box.has_edges else 0
+
+
 def load_vectors(lowering: PtxLowering, op: Op, slot: Value) -> None:
     """Start to fill `slot` by threads. What the mask drops becomes zero."""
     builder, in_slot, data = lowering.builder, op.attrs["slot"], op.operands[2]
@@ -139,7 +140,7 @@ def load_vectors(lowering: PtxLowering, op: Op, slot: Value) -> None:
 
     if op.operands[0].layout is None and op.operands[1].layout is None:
         box, origin = op.attrs.get("box"), (builder.index(0),) * len(data.shape)
-        unrolled = 32 if box is None else _VECTORS_AT_ONCE * box.has_edges
+        unrolled = _unrolled_bits(box)
         _each_vector(lowering, op, data.shape, origin, (slot, in_slot), lowering.role.warps, unrolled, copy)
         return
     layout = op.attrs["layout"]
@@ -155,9 +156,9 @@ def load_vectors(lowering: PtxLowering, op: Op, slot: Value) -> None:
 
 def _copy_out(lowering: PtxLowering, op: Op) -> None:
     """Each warp stages its own boxes and sends them off, so no warp waits for another."""
-    builder, layout, value, count = lowering.builder, op.attrs["layout"], op.operands[2], op.attrs["buffers"]
-    pieces: Pieces = op.attrs["pieces"]
-    element, (_, exact, corner) = lowering.reader(value, layout), box_of(lowering, op)
+    builder, layout, value, count = lowering.builder, op.attrs["layout"], op.operands[2], op.attrs["staging"]
+    pieces = op.attrs["pieces"]
+    element, (_, exact, corner) = lowering.reader(value, layout), place_box(lowering, op)
     staging = builder.emit("add", lowering.scratch(op), builder.apply("mul", lowering.warp, pieces.bytes * count))
     origins = lowering.points(value.shape, (0,) * len(layout.lanes) + layout.warps)
     tensor_map, rank = _tensor_map(lowering, op, pieces.shape, pieces.shared), len(corner)
@@ -166,15 +167,18 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
 
     def store(pointer: Value, mask: Value, address: Value) -> None:
         words = builder.op("load_shared", [address], shared.word_types(16)).results
-        builder.op("store_global", [mask, pointer, *words], **caching.attributes(op.attrs), store=store_number)
+        builder.op("store_global", [mask, pointer, *words], **caching.attributes(op.attrs) | {"store": store_number})
 
     def send(start: int, buffer: Value) -> None:
         hint = caching.of_second_level(op.attrs)
         builder.effect(
             f"cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group{hint.qualifiers} "
             f"[$1, {register_list(2, rank)}], [$0]{hint.operand}; // store {store_number}",
-            buffer, tensor_map, *_shifted(lowering, op, corner, origins(start)), when=lowering.leader(),
-        )  # fmt: skip
+            buffer,
+            tensor_map,
+            *_shifted(lowering, op, corner, origins(start)),
+            when=lowering.leader(),
+        )
 
     def by_threads(start: int, buffer: Value) -> None:
         _each_vector(lowering, op, pieces.shape, origins(start), (buffer, own), 1, 0, store)
@@ -196,14 +200,14 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
         builder.effect("cp.async.bulk.commit_group;")
 
 
-def _is_small_launch(lowering: PtxLowering) -> Value:
-    """Whether the grid leaves the processors short of warps to switch to while one waits for memory."""
+def _is_small_launch(lowering: PtxLowering, max_warps_per_sm: int) -> Value:
+    """Whether the grid leaves the SMs short of warps to switch to while one waits for memory."""
     builder = lowering.builder
-    warps = builder.const(lowering.schedule.warps, u64)
+    warps = builder.const(lowering.plan.warps, u64)
     for axis in range(3):
         warps = builder.emit("mul", warps, builder.cast(builder.emit("num_programs", axis=axis), u64))
-    processors = builder.cast(builder.pure("mov.u32 $0, %nsmid;", u32), u64)
-    return builder.emit("le", warps, builder.apply("mul", processors, _WARPS_THAT_HIDE_MEMORY))
+    sms = builder.cast(builder.pure("mov.u32 $0, %nsmid;", u32), u64)
+    return builder.emit("le", warps, builder.apply("mul", sms, max_warps_per_sm))
 
 
 def _prefetch(lowering: PtxLowering, op: Op) -> None:
@@ -218,7 +222,7 @@ def _prefetch(lowering: PtxLowering, op: Op) -> None:
             wanted = builder.emit("and", mask(offset), lowering.is_first_copy(layout.threads))
             builder.effect("prefetch.global.L2 [$0];", pointer(offset), when=wanted)
 
-    builder.branch(_is_small_launch(lowering), hint, rare=(True, False))
+    builder.branch(_is_small_launch(lowering, op.attrs["max_warps_per_sm"]), hint, rare=(True, False))
 
 
 HANDLERS: dict[str, Handler] = {"copy_out": _copy_out, "prefetch": _prefetch}

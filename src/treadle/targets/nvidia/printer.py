@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from treadle.ir import OPCODES, Block, Function, Op, Span, Value
+from treadle.ir import OPCODES, Block, Function, Op, Space, Span, Value
 from treadle.ir.types import f32, f64, i1
 from treadle.lower.builder import bit_pattern, split_constant
 from treadle.lower.uniformity import Uniform
@@ -15,7 +15,7 @@ from treadle.targets.nvidia.coalescing import Coalescer
 from treadle.targets.nvidia.instructions import access_suffix, atomic_text, move, register_bits, scalar_text, type_name
 
 _CLASSES = {1: ("%p", ".pred"), 16: ("%h", ".b16"), 32: ("%r", ".b32"), 64: ("%d", ".b64")}
-PROXY_FENCES = {"shared": "fence.proxy.async.shared::cta;", "global": "fence.proxy.async.global;"}
+PROXY_FENCES = {Space.SHARED: "fence.proxy.async.shared::cta;", Space.GLOBAL: "fence.proxy.async.global;"}
 _ADDRESSED = {"load_global": 1, "store_global": 1, "load_shared": 0, "store_shared": 1}
 
 

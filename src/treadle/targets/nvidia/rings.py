@@ -6,11 +6,12 @@ computing warps as they release it. Each end of a ring keeps a cursor: a slot, a
 
 from __future__ import annotations
 
-from treadle.ir import Op, Value
+from treadle.ir import Op, Space, Value
 from treadle.ir.layouts import log2
+from treadle.ir.records import Ring
+from treadle.lower.boxes import place_box
 from treadle.lower.context import Handler
 from treadle.memory.buffers import BARRIER_BYTES
-from treadle.schedule.kernel import Ring
 from treadle.targets.nvidia import copies
 from treadle.targets.nvidia.context import PtxLowering
 
@@ -18,7 +19,7 @@ _FULL, _EMPTY = 0, 1
 
 
 def _barrier(lowering: PtxLowering, ring: Ring, kind: int, slot: Value) -> Value:
-    builder, first = lowering.builder, lowering.buffers.barriers[ring].offset + kind * ring.depth * BARRIER_BYTES
+    builder, first = lowering.builder, lowering.buffers.barriers[ring].offset + kind * ring.slots * BARRIER_BYTES
     return builder.apply("add", builder.emit("add", lowering.shared, builder.apply("mul", slot, BARRIER_BYTES)), first)
 
 
@@ -26,16 +27,16 @@ def _slot_address(lowering: PtxLowering, ring: Ring, slot: Value) -> Value:
     return lowering.builder.emit("add", lowering.scratch(ring), lowering.builder.apply("mul", slot, ring.slot_bytes))
 
 
-def _variable(lowering: PtxLowering, ring: Ring, end: str, part: str) -> str:
-    return f"{end}_{part}{lowering.schedule.rings.index(ring)}"
+def _variable(ring: Ring, end: str, part: str) -> str:
+    return f"{end}_{part}{ring.number}"
 
 
 def _advance(lowering: PtxLowering, ring: Ring, end: str) -> tuple[Value, Value]:
     """The cursor's slot and parity, before it moves on."""
-    builder, names = lowering.builder, [_variable(lowering, ring, end, part) for part in ("slot", "parity")]
+    builder, names = lowering.builder, [_variable(ring, end, part) for part in ("slot", "parity")]
     slot, parity = (builder.op("get", variable=name).result for name in names)
-    slot = builder.assume_bits(slot, (1 << (ring.depth - 1).bit_length()) - 1) if ring.depth > 1 else builder.index(0)
-    wraps = builder.apply("eq", slot, ring.depth - 1)
+    slot = builder.assume_bits(slot, (1 << (ring.slots - 1).bit_length()) - 1) if ring.slots > 1 else builder.index(0)
+    wraps = builder.apply("eq", slot, ring.slots - 1)
     builder.op(
         "set", [builder.emit("select", wraps, builder.index(0), builder.apply("add", slot, 1))], variable=names[0]
     )
@@ -59,42 +60,42 @@ def _arrive(lowering: PtxLowering, barrier: Value) -> None:
 
 
 def initialise(lowering: PtxLowering) -> None:
-    builder, schedule = lowering.builder, lowering.schedule
+    builder, rings = lowering.builder, lowering.buffers.rings
 
     def set_up() -> None:
-        for ring in schedule.rings:
-            for kind, role in ((_FULL, schedule.roles[-1]), (_EMPTY, schedule.roles[0])):
-                for slot in range(ring.depth):
+        for ring in rings:
+            for kind, role in ((_FULL, ring.producer), (_EMPTY, ring.consumer)):
+                for slot in range(ring.slots):
                     barrier = _barrier(lowering, ring, kind, builder.index(slot))
                     builder.effect(f"mbarrier.init.shared.b64 [$0], {role.warps};", barrier)
 
     builder.branch(builder.apply("eq", lowering.thread, 0), set_up)
-    fences = ("shared",) if lowering.machine.has_tma else ()
-    builder.op("sync", role=-1, threads=schedule.warps * lowering.machine.lanes, fences=fences)
-    for ring in schedule.rings:
+    fences = (Space.SHARED,) if lowering.machine.has_tma else ()
+    builder.op("sync", role=-1, threads=lowering.plan.warps * lowering.machine.lanes, fences=fences)
+    for ring in rings:
         for end in ("push", "wait"):
-            builder.op("set", [builder.index(0)], variable=_variable(lowering, ring, end, "slot"))
+            builder.op("set", [builder.index(0)], variable=_variable(ring, end, "slot"))
             # The round before the first counts as complete, so the first pushes find their slots empty.
-            builder.op("set", [builder.index(end == "push")], variable=_variable(lowering, ring, end, "parity"))
+            builder.op("set", [builder.index(end == "push")], variable=_variable(ring, end, "parity"))
 
 
 def _push(lowering: PtxLowering, op: Op) -> None:
     builder, ring = lowering.builder, op.attrs["ring"]
     slot, parity = _advance(lowering, ring, "push")
     address, full = _slot_address(lowering, ring, slot), _barrier(lowering, ring, _FULL, slot)
-    inside, exact, corner = copies.box_of(lowering, op)
+    inside, exact, corner = place_box(lowering, op)
     _wait(lowering, _barrier(lowering, ring, _EMPTY, slot), parity)
 
-    def start_engine() -> None:
-        if ring.read_by_threads:  # their reads of the slot come before the engine's writes
+    def start_tma() -> None:
+        if op.attrs.get("fence"):  # threads have read the slot, and TMA must come after them
             builder.effect("fence.proxy.async.shared::cta;")
         builder.effect(f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {op.operands[2].type.bytes};", full)
         copies.load_boxes(lowering, op, corner, address, full)
 
-    def by_engine() -> None:
+    def by_tma() -> None:
         builder.branch(
             builder.apply("eq", lowering.warp, 0),
-            lambda: builder.branch(lowering.leader(), start_engine),
+            lambda: builder.branch(lowering.leader(), start_tma),
             lambda: builder.effect("mbarrier.arrive.shared.b64 _, [$0];", full, when=lowering.leader()),
         )
 
@@ -107,15 +108,15 @@ def _push(lowering: PtxLowering, op: Op) -> None:
         )
         _arrive(lowering, full)
 
-    builder.branch(exact, by_engine, by_threads, rare=(False, True))
+    builder.branch(exact, by_tma, by_threads, rare=(False, True))
 
 
 def _ring_wait(lowering: PtxLowering, op: Op) -> None:
     ring = op.attrs["ring"]
     slot, parity = _advance(lowering, ring, "wait")
     _wait(lowering, _barrier(lowering, ring, _FULL, slot), parity)
-    if op.attrs.get("publish"):
-        at_edge = lowering.builder.negation(copies.box_of(lowering, op)[0])
+    if op.attrs.get("fence"):
+        at_edge = lowering.builder.negation(place_box(lowering, op).is_inside)
         lowering.builder.branch(at_edge, lambda: lowering.builder.effect("fence.proxy.async.shared::cta;"))
     lowering.scalars[op.result] = _slot_address(lowering, ring, slot)
 

@@ -12,10 +12,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from treadle.analysis.queries import users_in
-from treadle.ir import Function, Op
+from treadle.ir import Attributes, Function, Op
 
 _FROM_LIBDEVICE = {
     "exp2": "ex2.approx", "sqrt": "sqrt.approx", "rsqrt": "rsqrt.approx", "__nv_sqrtf": "sqrt.approx",
@@ -26,7 +24,7 @@ _KEEPING_EXP2, _FLUSHING_EXP2 = "ex2.approx.f32 $0, $1;", "ex2.approx.ftz.f32 $0
 _ABSORBS_SUBNORMALS = 2.0**-100  # adding one to a number of this size or more leaves it as it is
 
 
-def instruction_for(opcode: str, attrs: dict[str, Any], flush: bool) -> str | None:
+def instruction_for(opcode: str, attrs: Attributes, flush: bool) -> str | None:
     """The instruction of an f32 op, if it has both forms. That of `exp` takes its operand times log2(e)."""
     if name := _FROM_LIBDEVICE.get(attrs.get("symbol", opcode)):
         return f"{name}.ftz.f32" if flush else f"{name}.f32"

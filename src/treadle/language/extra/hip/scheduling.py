@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
 from treadle.errors import CompilationError
+from treadle.ir import Attributes
 from treadle.language import checks
 from treadle.language.trace import current, operation
 
@@ -18,9 +19,9 @@ def _mask(mask: Any) -> int:
     return number
 
 
-def _direct(kind: str, **attrs: Any) -> None:
+def _direct(**attrs: Unpack[Attributes]) -> None:
     if current().backend.backend == "hip":
-        current().op("directive", kind=kind, **attrs)
+        current().op("directive", **attrs)
 
 
 @operation
@@ -30,7 +31,7 @@ def sched_barrier(mask: int = 0) -> None:
     The classes are ALU 0x1, VALU 0x2, SALU 0x4, MFMA 0x8, VMEM 0x10, VMEM read 0x20, VMEM write 0x40, DS 0x80,
     DS read 0x100, DS write 0x200 and TRANS 0x400.
     """
-    _direct("sched_barrier", mask=_mask(mask))
+    _direct(kind="sched_barrier", mask=_mask(mask))
 
 
 @operation
@@ -39,7 +40,7 @@ def sched_group_barrier(mask: int, size: int, sync_id: int = 0) -> None:
     count = checks.integer(size, "`size`")
     if not 0 <= count < 2**31:
         raise CompilationError(f"the size of a group must be from 0 to {2**31 - 1}, not {count}")
-    _direct("sched_group_barrier", mask=_mask(mask), size=count, pipeline=checks.integer(sync_id, "`sync_id`"))
+    _direct(kind="sched_group_barrier", mask=_mask(mask), size=count, pipeline=checks.integer(sync_id, "`sync_id`"))
 
 
 @operation
@@ -49,4 +50,4 @@ def iglp_opt(strategy: int = 0) -> None:
         raise CompilationError(
             'the only strategy is 0; for loops with chained dots, launch with schedule_hint="attention"'
         )
-    _direct("iglp_opt")
+    _direct(kind="iglp_opt")

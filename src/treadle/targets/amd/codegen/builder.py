@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from treadle.ir import OPCODES, Block, DType, Op, Type, Value
+from treadle.ir import OPCODES, Attributes, Block, DType, Op, Type, Value
 from treadle.ir.types import f16, u32, u64
 from treadle.lower.builder import ThreadBuilder, split_constant
 from treadle.targets.amd.codegen.instructions import call
@@ -28,28 +28,29 @@ _FROM_OPERANDS = frozenset(name for name, row in OPCODES.items() if row.elementw
 class AmdBuilder(ThreadBuilder):
     """In an instruction's text, each `{type}` takes as many operands as fill it. The results fill `gives`."""
 
-    def __init__(self, block: Block, buffers: bool, ocml: Path) -> None:
+    def __init__(self, block: Block, ocml: Path) -> None:
         super().__init__(block)
-        self.buffers, self.ocml = buffers, ocml
-        self.descriptors: dict[Value, None] = {}  # the parameters that are accessed as buffers
+        self.params, self.ocml = block.args, ocml
+        self.descriptors: dict[int, None] = {}  # the positions of the parameters that are accessed as buffers
         # Integers and addresses that are the same in all lanes. Safe because this only chooses between forms that are
         # both right, and orders sums: which values are really in scalar registers is LLVM's own proof.
         self.uniform: set[Value] = set(block.args)
-        self.base: Value | None = None  # the parameter that the next global accesses point into, if they surely do
+        self.base: int | None = None  # the parameter that the next global accesses point into, if they surely do
 
-    def pure(self, gives: str, text: str, dtype: DType, *operands: Value, **attrs: Any) -> Value:
-        return self.emit("native", *operands, type=dtype.scalar, gives=gives, text=text, **attrs)
+    def pure(self, gives: str, text: str, dtype: DType, *operands: Value, free: bool = False) -> Value:
+        """A `free` one is likely to take no instruction."""
+        return self.emit("native", *operands, type=dtype.scalar, gives=gives, text=text, free=free)
 
     def is_uniform(self, value: Value) -> bool:
         return value in self.uniform or value.made_by(*_PER_PROGRAM) is not None
 
-    def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Any) -> Value:
+    def emit(self, opcode: str, *operands: Value, type: Type | None = None, **attrs: Unpack[Attributes]) -> Value:
         value = super().emit(opcode, *operands, type=type, **attrs)
         if opcode in _FROM_OPERANDS and not value.dtype.is_float and all(map(self.is_uniform, operands)):
             self.uniform.add(value)
         return value
 
-    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: dict[str, Any]) -> Value | None:
+    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: Attributes) -> Value | None:
         folded = super().fold(opcode, operands, type, attrs)
         if folded is not None or opcode != "pack" or operands[0].dtype is not f16:
             return folded
@@ -72,13 +73,13 @@ class AmdBuilder(ThreadBuilder):
         operands: Sequence[Value] = (),
         types: Sequence[Type] | None = None,
         blocks: Sequence[Block] = (),
-        **attrs: Any,
+        **attrs: Unpack[Attributes],
     ) -> Op:
-        if opcode in ("load_global", "store_global") and self.buffers and not attrs.get("volatile"):
+        if opcode in ("load_global", "store_global") and not attrs.get("volatile"):
             return self._buffer_access(opcode, operands, attrs) or super().op(opcode, operands, **attrs)
         return super().op(opcode, operands, types, blocks, **attrs)
 
-    def _buffer_access(self, opcode: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Op | None:
+    def _buffer_access(self, opcode: str, operands: Sequence[Value], attrs: Attributes) -> Op | None:
         """With the attribute {base}, the address is an offset, and the hardware's range check does the masking."""
         (wanted, address, *words), base = operands, self.base
         if base is None:
@@ -89,19 +90,19 @@ class AmdBuilder(ThreadBuilder):
         if opcode == "load_global" and self.is_uniform(address):
             return None
         terms = self._terms(address)
-        if terms.pop(self.bitcast(base, u64), 0) != 1:
+        if terms.pop(self.bitcast(self.params[base], u64), 0) != 1:
             return None
         # Safe because the launch checks that the storage of each of `descriptors` has at most BUFFER_REACH bytes, and
-        # else runs a variant without buffers. Wherever `base` lies in it, every other byte of it is then within 2**31
+        # else runs a variant without that one. Wherever `base` lies in it, every other byte of it is then within 2**31
         # (test_buffers_reach_from_either_end_of_a_storage_to_the_other). Triton too cuts such an offset to 32 bits.
-        self.descriptors[base] = None
+        self.descriptors[base], attrs = None, attrs | {"base": base}
         # Safe because the choice comes last, so no constant is added to OUT_OF_RANGE; and the hardware reads zeros and
         # drops stores there (test_masked_lanes_touch_nothing_wherever_they_point).
         offset = self.emit("select", wanted, self._offset(terms), self.const(OUT_OF_RANGE, u32))
         if opcode == "store_global":
-            return super().op(opcode, [self.true, offset, *words], **attrs, base=base)
+            return super().op(opcode, [self.true, offset, *words], **attrs)
         zeros = [self.const(0, word.dtype) for word in words]
-        load = super().op(opcode, [self.true, offset, *zeros], **attrs, base=base)
+        load = super().op(opcode, [self.true, offset, *zeros], **attrs)
         if zeros == words:
             return load
         chosen = Op(opcode)  # stands for the load, to the caller

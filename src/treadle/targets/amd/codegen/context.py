@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from treadle.hardware.amd import OWN_FP8
-from treadle.hardware.machine import MatrixInstruction
-from treadle.ir import DType, Value
+from treadle.ir import Attributes, DType, Value
+from treadle.ir.matrix import MatrixInstruction
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i32, integer, u32
 from treadle.lower.arithmetic import portable
 from treadle.lower.context import Lowering
@@ -37,13 +36,13 @@ class AmdLowering(Lowering):
         return builder.assume_bits(first.result, builder.bits(value))
 
     def shared_base(self) -> Value:
-        # Safe because the LDS is all dynamic: `AmdTarget` refuses code for which LLVM has taken any.
+        # Safe because the LDS is all dynamic: `AmdModule` refuses code for which LLVM has taken any.
         return self.builder.index(0)
 
     def fence(self, scope: str) -> None:
         self.builder.op("native_effect", [], [], text=f"fence {SCOPES[scope]} acq_rel")
 
-    def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: dict[str, Any]) -> Value:
+    def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes) -> Value:
         builder, source = self.builder, operands[0].dtype if operands else dtype
         if "symbol" in attrs:
             return library.extern(builder, attrs["symbol"], operands, dtype)
@@ -75,7 +74,7 @@ class AmdLowering(Lowering):
         if source is f32 and dtype is bf16 and self.machine.name != "gfx950" and not toward_zero and _is_quiet(value):
             return self._quiet_to_bf16(value)
         if not (toward_zero and source.is_float and dtype.is_float and 8 < dtype.bits < source.bits):
-            how = {"rounding": "rtz"} if toward_zero and dtype.bits == 8 else {}
+            how: Attributes = {"rounding": "rtz"} if toward_zero and dtype.bits == 8 else {}
             return portable(self, "cast", [value], dtype, how)
         # Toward zero: round to nearest, and step back if that has grown.
         nearest, bits = builder.cast(value, dtype), integer(dtype.bits)

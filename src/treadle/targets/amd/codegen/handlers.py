@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from treadle.abi.contract import within_reach
 from treadle.errors import CompilationError
 from treadle.ir import Op
+from treadle.ir.attributes import only
 from treadle.lower.context import Handler
 from treadle.lower.elementwise import all_hold
 from treadle.lower.kernel import COMMON_HANDLERS
@@ -25,18 +27,18 @@ def _labelled(lowering: AmdLowering, op: Op) -> None:
     COMMON_HANDLERS[op.opcode](lowering, op)
     for made in ops[start:]:
         if "mfma" in made.attrs:
-            made.attrs["dot"] = op.attrs.get("level", 0), start
+            made.attrs["of_dot"] = op.attrs.get("level", 0), start
         elif made.opcode in ("load_global", "store_shared", "load_shared"):
-            made.attrs.update({key: op.attrs[key] for key in ("operand", "prefetch") if key in op.attrs})
+            made.attrs.update(only(op.attrs, "operand", "read_ahead"))
 
 
 def _access(lowering: AmdLowering, op: Op) -> None:
     """Only offsets from one parameter stay near it. A pointer that was made of integers may lead anywhere."""
     # Safe because `roots` proves the pointer's origin at compile time
     # (test_a_pointer_made_of_integers_reaches_other_memory).
-    flow = lowering.buffers.flow
-    roots = flow.roots(op.operands[0]) or frozenset()
-    lowering.builder.base = flow.params[min(roots)] if len(roots) == 1 else None
+    roots = op.attrs.get("roots", ())
+    is_near = len(roots) == 1 and within_reach(roots[0]) not in lowering.kernel.waived
+    lowering.builder.base = roots[0] if is_near else None
     _labelled(lowering, op)
 
 
@@ -70,7 +72,14 @@ def _print(lowering: AmdLowering, op: Op) -> None:
 
 
 HANDLERS: dict[str, Handler] = COMMON_HANDLERS | {
-    "dot": _labelled, "to_shared": _labelled, "load": _access, "store": _access,
-    "for": _for, "from_shared": _from_shared, "inline_asm": lower_inline_assembly, "assert": _assert,
-    "print": _print, "directive": _directive,
-}  # fmt: skip
+    "dot": _labelled,
+    "to_shared": _labelled,
+    "load": _access,
+    "store": _access,
+    "for": _for,
+    "from_shared": _from_shared,
+    "inline_asm": lower_inline_assembly,
+    "assert": _assert,
+    "print": _print,
+    "directive": _directive,
+}

@@ -81,9 +81,13 @@ def lower_inline_assembly(lowering: AmdLowering, op: Op) -> None:
     for offsets, rows in in_packs(lowering, op, pack):
         operands = list(map(fitted, (word for row in rows for word in words_of(row)), registers[outputs:]))
         statement = builder.op(
-            "native_read" if op.attrs["pure"] else "native_effect", operands, [t.scalar for t in types[:outputs]],
-            assembly=text, constraints=constraints, clobbers=clobbers,
-        )  # fmt: skip
+            "native_read" if op.attrs["pure"] else "native_effect",
+            operands,
+            [t.scalar for t in types[:outputs]],
+            assembly=text,
+            operand_registers=tuple(constraints),
+            clobbers=tuple(clobbers),
+        )
         results = iter(statement.results)
         values = [
             value

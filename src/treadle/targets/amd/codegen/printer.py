@@ -41,7 +41,7 @@ class Printer(Emitter):
     def __init__(self, function: Function, chip: str, alike: Mapping[Value, Uniform]) -> None:
         super().__init__()
         self.function, self.chip, self.alike = function, chip, alike
-        self.descriptors: dict[Value, str] = {}
+        self.descriptors: dict[int, str] = {}
         self.span = function.span or Span("", 0)
         file = self.file(self.span)
         self.unit = self.node(
@@ -54,16 +54,17 @@ class Printer(Emitter):
         self._locations: dict[tuple[Span | None, int], str] = {}
         self.inline_assembly: dict[int, Op] = {}  # by the discriminators that mark them
 
-    def module(self, buffers: Sequence[Value], attributes: Sequence[str], declarations: Sequence[str]) -> str:
-        """`buffers` are the parameters that need a descriptor."""
+    def module(self, buffers: Sequence[int], attributes: Sequence[str], declarations: Sequence[str]) -> str:
+        """`buffers` are the positions of the parameters that need a descriptor."""
         self.start("entry")
         self.locate(None)
         params = [self._parameter(value, f"%p{index}") for index, value in enumerate(self.function.params)]
-        for value in buffers:
+        for position in buffers:
+            value = self.function.params[position]
             # Safe because a descriptor's start need not be mapped: only the sum with an offset in range is accessed.
             start = self.let(f"inttoptr i64 {self.let(f'sub i64 {self.name(value)}, {BUFFER_BIAS}')} to {_GLOBAL}")
             fields = f"{_GLOBAL} {start}", "i16 0", f"i64 {OUT_OF_RANGE}", f"i32 {_RAW_BUFFER}"
-            self.descriptors[value] = self.let(call(_DESCRIPTOR, "amdgcn.make.buffer.rsrc", *fields))
+            self.descriptors[position] = self.let(call(_DESCRIPTOR, "amdgcn.make.buffer.rsrc", *fields))
         self.block(self.function.body)
         self.do("ret void")
         flags = [
@@ -204,7 +205,7 @@ class Printer(Emitter):
         """An empty statement for inline assembly. Its number is an operand too, so that LLVM merges no two."""
         number = _PARTIAL + 1 + len(self.inline_assembly)
         self.inline_assembly[number] = op
-        constraints = quoted(",".join([*op.attrs["constraints"], "i", *op.attrs["clobbers"]]))
+        constraints = quoted(",".join([*op.attrs["operand_registers"], "i", *op.attrs["clobbers"]]))
         arguments = ", ".join([*map(self.typed, op.operands), f"i32 {number}"])
         fields = ", ".join(type_of(value.dtype) for value in op.results)
         gives = f"{{{fields}}}" if len(op.results) > 1 else fields

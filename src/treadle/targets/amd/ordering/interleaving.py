@@ -25,7 +25,7 @@ def interleaved(graph: Graph, mfma_cycles: int) -> list[int]:
 class _Interleaver:
     def __init__(self, graph: Graph, mfma_cycles: int) -> None:
         self.graph, self.cycles = graph, mfma_cycles
-        self.backbone = sorted(graph.of_class(MFMA), key=lambda node: graph.ops[node].attrs["dot"])
+        self.backbone = sorted(graph.of_class(MFMA), key=lambda node: graph.ops[node].attrs["of_dot"])
         # An instruction's slot has a fraction, which orders it within that gap. The MFMA itself comes last.
         self.slots: dict[int, float] = {node: slot + 0.999 for slot, node in enumerate(self.backbone)}
         self.latest = self._deadlines()
@@ -34,7 +34,7 @@ class _Interleaver:
         self._place_accesses()
         vector = self._vector_instructions()
         start = 0
-        for _, members in groupby(self.backbone, lambda node: self.graph.ops[node].attrs["dot"]):
+        for _, members in groupby(self.backbone, lambda node: self.graph.ops[node].attrs["of_dot"]):
             end = start + len(list(members))
             unfinished = sum(1 << node for node in self.backbone[start:])
             free = [n for n in vector if not self.graph.ancestors[n] & unfinished and self.latest[n] >= end - 1]

@@ -42,7 +42,7 @@ def _local_prefetch(graph: Graph, mfma: str, timing: Timing) -> tuple[list[int],
         [node for node in graph.of_class(kind) if "operand" in ops[node].attrs]
         for kind in (VMEM_READ, DS_WRITE, DS_READ)
     )
-    ahead = [node for node in reads if ops[node].attrs.get("prefetch")]
+    ahead = [node for node in reads if ops[node].attrs.get("read_ahead")]
     late = [node for node in reads if node not in ahead]
     waits = sum(1 << node for node in late)
     mfmas = sorted(graph.of_class(MFMA), key=lambda node: bool(graph.ancestors[node] & waits))
@@ -61,7 +61,7 @@ def _local_prefetch(graph: Graph, mfma: str, timing: Timing) -> tuple[list[int],
         )
         rate = timing.reads_per_mfma(mfma, max((4 * len(ops[n].results) for n in own_ahead + own_late), default=0))
         operands.append(recipes.Operand(len(own_loads), len(own_writes), len(own_ahead), rate, len(own_late)))
-    tight = any(ops[node].attrs["prefetch"] == "tight" for node in ahead)
+    tight = any(ops[node].attrs["read_ahead"] == "tight" for node in ahead)
     ready = sum(not graph.ancestors[node] & waits for node in mfmas)
     # Small tiles that pass by the LDS are loaded first, so that waiting for them leaves the large ones in flight.
     direct = [node for node in graph.of_class(VMEM_READ) if node < min(writes + reads, default=0) and node not in loads]

@@ -1,0 +1,73 @@
+"""Takes one variant of a kernel from its specialised IR to a binary: layouts, a plan, and the build of that plan."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from treadle.abi.binary import Binary
+from treadle.abi.contract import Guard, Guards, is_about_overlap
+from treadle.abi.options import Options
+from treadle.compiler import pipeline
+from treadle.compiler.building import Built, PlanBuilder
+from treadle.compiler.entries import entry_for, guards_that_lead_to
+from treadle.compiler.recording import binary_of
+from treadle.ir import Decision, Function
+from treadle.passes.manager import run_passes
+from treadle.planner.choice import Choice, choose_plan
+from treadle.planner.problem import Problem, ScheduleRefused
+from treadle.planner.warps import choose_warps
+from treadle.schedule.facts import IllegalPlan, KernelFacts
+from treadle.targets.base import Target
+
+
+class Compilation:
+    def __init__(self, function: Function, target: Target, options: Options) -> None:
+        """`function` has its accesses' widths."""
+        self.specialised, self.target, self.options = function, target.configured(options), options
+
+    def laid_out(self, warps: int) -> Function:
+        function = self.specialised.clone()
+        run_passes(function, pipeline.layouts(self.target.machine, self.options, warps))
+        return function
+
+    def builder(self, waived: Guards = frozenset()) -> PlanBuilder:
+        """What builds any plan for this variant."""
+        function, warps = choose_warps(self.target.machine, self.options, self.laid_out)
+        run_passes(function, pipeline.numbering())
+        return PlanBuilder(KernelFacts(function, self.target.machine, warps, waived), self.target, self.options)
+
+    def binary(self, failed: Guards = frozenset()) -> Binary:
+        """For the launches that fail these guards."""
+        if planned := self._from_file(failed):
+            return binary_of(*planned)
+        builder, entries = self.builder(failed), self.options.schedule
+        choice = choose_plan(Problem(builder.facts, self.options, builder))
+        more_guards: set[Guard] = set()
+        if entries:
+            reason = f"{entries[0].origin} is for launches with other alignments, strides or overlaps"
+            advice = "save or tune a schedule with arguments like these"
+            choice.notes.append(Decision(self.specialised.span, "schedule", "the default", reason, advice))
+            more_guards = guards_that_lead_to(entries, builder.facts.function) - failed
+        return binary_of(builder.build(choice.plan), choice, more_guards)
+
+    def _from_file(self, failed: Guards) -> tuple[Built, Choice] | None:
+        entry = entry_for(self.specialised, self.options.schedule, failed)
+        if entry is None:
+            return self._usual_entry_despite(failed) if failed and all(map(is_about_overlap, failed)) else None
+        builder = self.builder(entry.waived)
+        try:
+            choice = choose_plan(Problem(builder.facts, self.options, builder, entry.wishes))
+        except ScheduleRefused:
+            if entry.is_exact:
+                raise
+            return None
+        choice.notes.append(Decision(self.specialised.span, "schedule", f"from {entry.wishes.origin}"))
+        return builder.build(choice.plan), choice
+
+    def _usual_entry_despite(self, overlaps: Guards) -> tuple[Built, Choice] | None:
+        """The plan of the entry for ordinary launches, if overlapping arguments only add barriers to it."""
+        if usual := self._from_file(frozenset()):
+            _, choice = usual
+            with suppress(IllegalPlan):
+                return self.builder(overlaps).build(choice.plan), choice
+        return None

@@ -1,0 +1,123 @@
+"""Matrix instructions, and how one dot is made of them.
+
+An instruction is described by which bit of m, n or k each bit of the register and lane number stands for. NVIDIA's
+m16n8k16 holds its result as `n0 m3 / n1 n2 m0 m1 m2`: a lane has two neighbours in a row, and two more eight rows
+below. A `DotPlan` gives the remaining bits of a larger tile to warps, or covers them by repeating the instruction.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from treadle.ir.layouts import Columns, Layout, axis_bits, log2
+from treadle.ir.types import DType
+
+Bit = tuple[str, int]
+"""One bit of an index of a matrix product: ("m", 3) is the 8 in a row number. The axes are b(atch), m, n and k."""
+
+_AXES = {"a": "bmk", "b": "bkn", "c": "bmn"}
+
+
+class Fragment(NamedTuple):
+    """Which bit of an operand's index each bit of the register number and of the lane number stands for."""
+
+    registers: tuple[Bit, ...]
+    lanes: tuple[Bit, ...]
+
+    @staticmethod
+    def parse(text: str) -> Fragment:
+        """From "k0 m3 k3 / k1 k2 m0 m1 m2": the registers, then the lanes, lowest bits first."""
+        registers, lanes = (tuple((word[0], int(word[1:])) for word in part.split()) for part in text.split("/"))
+        return Fragment(registers, lanes)
+
+    def in_lanes(self, axis: str) -> list[int]:
+        """The bits of `axis` that tell the lanes apart."""
+        return [position for name, position in self.lanes if name == axis]
+
+    def transposed(self) -> Fragment:
+        other = {"m": "n", "n": "m"}
+        registers, lanes = (tuple((other.get(axis, axis), bit) for axis, bit in part) for part in self)
+        return Fragment(registers, lanes)
+
+
+@dataclass(frozen=True)
+class MatrixInstruction:
+    """`c += a @ b`, for one warp. With `group`, that many warps run it together, stacked along m."""
+
+    name: str
+    inputs: tuple[DType, ...]  # a and b may each be any of these
+    result: DType
+    m: int
+    n: int
+    k: int
+    a: Fragment
+    b: Fragment
+    c: Fragment
+    group: int = 1
+    # It reads b (and a, if that is there) from shared memory, over any multiple of n, and needs a wait.
+    asynchronous: bool = False
+    rounds_inputs: bool = False  # tf32
+    swapped: bool = False  # it is run as `c.T += b.T @ a.T`, and its fragments are already named for that
+
+    def transposed(self) -> MatrixInstruction:
+        a, b, c = self.b.transposed(), self.a.transposed(), self.c.transposed()
+        return replace(self, m=self.n, n=self.m, a=a, b=b, c=c, swapped=not self.swapped)
+
+
+@dataclass(frozen=True)
+class DotPlan:
+    instruction: MatrixInstruction
+    extents: tuple[int, ...]  # of b, m, n and k
+    warps: tuple[Bit, ...]
+    k_order: tuple[int, ...]  # the tile's k bit for each of the instruction's: any order gives the same products
+    scalar: bool = False  # no matrix instruction: each thread multiplies its own rows and columns
+    by_slabs: bool = False  # the instructions go through k a `slab` at a time
+
+    def extent(self, axis: str) -> int:
+        return self.extents["bmnk".index(axis)]
+
+    def column(self, operand: str, bit: Bit) -> int:
+        """The index bit of operand "a", "b" or "c" for `bit`; 0 if it has no such axis, or the tile is too small."""
+        axis, position = bit
+        axes = _AXES[operand]
+        if axis not in axes or 1 << position >= self.extent(axis):
+            return 0
+        bits = axis_bits(tuple(map(self.extent, axes)))[axes.index(axis)]
+        return bits[self.k_order[position] if axis == "k" else position]
+
+    def columns(self, operand: str, bits: tuple[Bit, ...]) -> Columns:
+        return tuple(self.column(operand, bit) for bit in bits)
+
+    def layout(self, operand: str) -> Layout:
+        fragment: Fragment = getattr(self.instruction, operand)
+        repeats = tuple(bit for axis in "knmb" for bit in self.repeats[axis])
+        registers = tuple(filter(None, self.columns(operand, fragment.registers + repeats)))
+        return Layout(registers, self.columns(operand, fragment.lanes), self.columns(operand, self.warps))
+
+    @cached_property
+    def repeats(self) -> dict[str, tuple[Bit, ...]]:
+        """Along each axis, the bits that a warp covers by repeating the instruction."""
+        taken = set(self.warps)
+        for fragment in self.instruction.a, self.instruction.b, self.instruction.c:
+            taken.update(fragment.registers, fragment.lanes)
+        everything = {axis: [(axis, bit) for bit in range(log2(self.extent(axis)))] for axis in "bmnk"}
+        return {axis: tuple(bit for bit in bits if bit not in taken) for axis, bits in everything.items()}
+
+    @property
+    def slab(self) -> int:
+        """The stretch of k that one read of each operand from shared memory covers, over all lanes."""
+        return 2 << max(self.k_order[position] for position in self.instruction.a.in_lanes("k"))
+
+    @property
+    def steps(self) -> tuple[Bit, ...]:
+        """All repeats, fastest first. Neighbours have different accumulators, so they do not wait for each other."""
+        if not self.by_slabs:
+            return tuple(bit for axis in "nmbk" for bit in self.repeats[axis])
+        # Within a slab, go fragment by fragment of the larger operand, whose registers so come free early.
+        smaller, larger = sorted((self.repeats["m"], self.repeats["n"]), key=len)
+        across, inner = (*smaller, *larger), max(len(smaller), 1)
+        within = [bit for bit in self.repeats["k"] if 1 << self.k_order[bit[1]] < self.slab]
+        beyond = [bit for bit in self.repeats["k"] if bit not in within]
+        return (*across[:inner], *within, *across[inner:], *self.repeats["b"], *beyond)

@@ -1,0 +1,135 @@
+"""Decides the depth of the rings.
+
+It starts from the strategy's, which is `num_stages`. Small tiles get more slots, and short loops fewer. If that does
+not fit in shared memory, the depth shrinks. If it leaves one warpgroup alone on an SM, it shrinks to let a second block
+in. If it leaves memory that no further block could use, it grows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache
+
+from treadle.analysis.queries import holds_dot, is_innermost_loop
+from treadle.errors import OutOfResources
+from treadle.hardware.occupancy import memory_of_each
+from treadle.ir import Decision, Effect, Op, Space, effect_of
+from treadle.planner.draft import Draft, complete, draft_of
+from treadle.planner.problem import Notes, Problem
+from treadle.planner.roles import Slots, is_short
+from treadle.planner.strategy import Strategy
+from treadle.planner.transfers import loop_depth
+from treadle.schedule.facts import KernelFacts
+from treadle.schedule.rings import obstacle_to_ring
+
+_SMALLEST_TILE = 64  # bytes
+_AMPLE_DEPTH = 6
+
+
+def choose_depth(problem: Problem, strategy: Strategy) -> Draft | None:
+    """The strategy's plan at the best depth, or None if it plainly has too few registers."""
+    draft = _deepest_that_fits(problem, strategy)
+    if draft is None or strategy.max_blocks or problem.wishes.plan:
+        return draft
+    leaner = _with_a_second_block(problem, draft.strategy) if _idles_alone(problem, draft) else None
+    return leaner or _with_spare_memory(problem, draft)
+
+
+def _drafted(problem: Problem, strategy: Strategy) -> Draft:
+    notes = Notes()
+    return draft_of(problem, strategy, _slots(problem.facts, strategy, notes), notes)
+
+
+def _slots(facts: KernelFacts, strategy: Strategy, notes: Notes) -> Slots:
+    """The loads that are worth a ring, and how many slots each wants."""
+    if not facts.machine.has_async_copies or strategy.depth < 2:
+        return {}
+    slots = {}
+    for load, depth in _worth_a_ring(facts, strategy).items():
+        if obstacle := obstacle_to_ring(load, facts):
+            notes.add(load, "prefetch", "no ring", obstacle.reason, "align the rows to 4 bytes, and use other=0")
+        else:
+            slots[load] = depth
+    # Small tiles need more slots than large ones to keep enough bytes on their way from memory.
+    full = [load for load, depth in slots.items() if depth == strategy.depth]
+    if full and strategy.producer and strategy.depth > 2 and not strategy.minimal_scratch:
+        needed = strategy.bytes_in_flight // sum(load.result.type.bytes for load in full)
+        slots |= dict.fromkeys(full, max(strategy.depth, min(needed, strategy.max_slots)))
+    return slots
+
+
+def _worth_a_ring(facts: KernelFacts, strategy: Strategy) -> Slots:
+    """The loads of the innermost loops with dots; and with one slot, the dots' other operands."""
+
+    @cache
+    def is_innermost_with_dots(loop: Op) -> bool:
+        return holds_dot(loop) and not any(op.opcode == "for" and holds_dot(op) for op in loop.blocks[-1].walk())
+
+    slots = {}
+    for op in facts.ops.values():
+        if op.opcode != "load" or op.result.type.bytes < _SMALLEST_TILE or effect_of(op) is not Effect.READ:
+            continue
+        loop = next((outer for outer in reversed(facts.nesting[op]) if outer.opcode != "if"), None)
+        if loop and is_innermost_with_dots(loop):
+            depth = loop_depth(loop, strategy)
+            slots[op] = min(depth, 2) if is_short(loop, strategy) else depth
+        elif all(user.opcode == "to_shared" for user in facts.users[op.result]):
+            slots[op] = 1
+    return slots
+
+
+def _deepest_that_fits(problem: Problem, strategy: Strategy) -> Draft | None:
+    """At each depth, less scratch memory is tried before fewer slots. What a schedule file has fixed stays."""
+    wished, room = dict(problem.wishes.plan), problem.facts.machine.shared_per_block
+    is_fixed = "depth" in wished and bool(problem.wishes.loops)  # the rows are for that depth
+    depths = [strategy.depth] if is_fixed else range(max(strategy.depth, 1), 0, -1)
+    scratches = [strategy.minimal_scratch] if "frugal" in wished or strategy.minimal_scratch else [False, True]
+    too_large: list[Decision] = []
+    for depth in depths:
+        for minimal_scratch in scratches:
+            draft = _drafted(problem, replace(strategy, depth=depth, minimal_scratch=minimal_scratch))
+            if draft.shared_bytes <= room:
+                draft.notes += too_large
+                return complete(problem, draft)
+            choice = f"a depth below {depth}" if minimal_scratch else "less scratch memory, and more barriers"
+            reason = f"a depth of {depth} would take {draft.shared_bytes} bytes of shared memory, and there are {room}"
+            too_large = [Decision(problem.facts.function.span, "plan", choice, reason)]
+    raise OutOfResources(draft.shared_bytes, room, "shared memory", draft.buffers.users_of(Space.SHARED))
+
+
+def _idles_alone(problem: Problem, draft: Draft) -> bool:
+    """Whether one warpgroup is alone on its SM, whose tensor cores then rest during arithmetic."""
+    if draft.plan.blocks_per_sm > 1 or problem.facts.warps != problem.facts.machine.warpgroup:
+        return False
+    loops = (op for op in draft.function.walk() if op.opcode == "for" and is_innermost_loop(op))
+    return any(inner.opcode == "dot_wait" and inner.results for loop in loops for inner in loop.walk())
+
+
+def _with_a_second_block(problem: Problem, strategy: Strategy) -> Draft | None:
+    without_overlap = replace(strategy, overlap=False)
+    depths = sorted({min(strategy.depth, depth) for depth in (2, 3)}, reverse=True)
+    for lean in dict.fromkeys((strategy, without_overlap, replace(without_overlap, producer=False))):
+        for depth in depths:
+            draft = _deepest_that_fits(problem, replace(lean, depth=depth, minimal_scratch=True))
+            if draft is not None and draft.plan.blocks_per_sm > 1:
+                reason = "two blocks then share a processor, and one's dots run during the other's arithmetic"
+                draft.notes.add(problem.facts.function, "plan", "a leaner one", reason)
+                return draft
+    return None
+
+
+def _with_spare_memory(problem: Problem, draft: Draft) -> Draft:
+    """Memory that no further block could use gives a producer more slots."""
+    strategy, plan, machine = draft.strategy, draft.plan, problem.facts.machine
+    step = sum(ring.slot_bytes for ring in draft.buffers.rings if ring.slots >= strategy.depth)
+    if len(plan.roles) == 1 or strategy.minimal_scratch or not step:
+        return draft
+    spare = memory_of_each(machine, plan.blocks_per_sm) - draft.shared_bytes
+    depth = min(strategy.depth + spare // step, _AMPLE_DEPTH)
+    if depth <= strategy.depth:
+        return draft
+    larger = _drafted(problem, replace(strategy, depth=depth))
+    deeper = complete(problem, larger) if larger.shared_bytes <= machine.shared_per_block else None
+    if deeper and (deeper.plan.blocks_per_sm, deeper.plan.registers) == (plan.blocks_per_sm, plan.registers):
+        return deeper
+    return draft

@@ -1,0 +1,49 @@
+"""Decides how programs are dealt to blocks."""
+
+from __future__ import annotations
+
+from treadle.abi.plan import GridPlan
+from treadle.analysis.queries import deciders_of, holds_dot
+from treadle.analysis.trips import max_trips
+from treadle.ir import Op
+from treadle.planner.guesses import growth
+from treadle.planner.problem import Notes
+from treadle.planner.strategy import Strategy
+from treadle.schedule.facts import KernelFacts
+from treadle.schedule.grid import obstacle_to_persistence
+
+
+def choose_grid(facts: KernelFacts, strategy: Strategy, has_producer: bool, notes: Notes) -> GridPlan:
+    """With a producer, a persistent block loads its next program during the epilogue of the last."""
+    grid, reason = GridPlan(), ""
+    if not has_producer:
+        return grid
+    if not strategy.persistent:
+        reason = "it was switched off, or the launch is cooperative or dependent"
+    elif not any(op.opcode == "dot_start" for op in facts.function.walk()):
+        reason = "its tiles are small, so other resident blocks hide each one's start and end"
+    elif obstacle := obstacle_to_persistence(facts):
+        reason = obstacle.reason
+    elif uneven := _unequal_work(facts):
+        reason = f"the {uneven.opcode} at {uneven.span} gives programs unequal work"
+        grid = GridPlan(reversed_axes=_axes_that_grow(facts))  # so that the last blocks to finish are short ones
+    else:
+        grid = GridPlan(persistent=True)
+    notes.add(facts.function, "grid", str(grid), reason)
+    return grid
+
+
+def _unequal_work(facts: KernelFacts) -> Op | None:
+    """A loop or a branch around dots that depends on the program's position."""
+    for op in facts.function.walk():
+        varies = op.opcode == "if" or (op.opcode == "for" and not max_trips(op))
+        if varies and holds_dot(op):
+            sources = facts.flow.upstream(deciders_of(op))
+            if any(value.made_by("program_id") for value in sources):
+                return op
+    return None
+
+
+def _axes_that_grow(facts: KernelFacts) -> tuple[int, ...]:
+    trips = [op.operands[1] for op in facts.function.walk() if op.opcode == "for"]
+    return tuple(axis for axis in range(3) if sum(growth(count, axis) for count in trips) > 0)

@@ -1,0 +1,79 @@
+"""Explains what holds a plan back, with advice for the kernel's author."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from treadle.abi.binary import Code
+from treadle.analysis.aliasing import AliasAnalysis
+from treadle.analysis.liveness import fullest, registers_of
+from treadle.analysis.trips import max_trips
+from treadle.ir import Effect, Function, Op, effect_of
+from treadle.planner.loops.loads import MIN_TRIPS_TO_PREFETCH, sweeps_a_row
+from treadle.planner.problem import Notes, Problem
+from treadle.planner.strategy import Strategy
+from treadle.planner.warps import has_room_to_double
+from treadle.schedule.early_loads import obstacle_to_loading_early
+from treadle.schedule.loop import LoopSchedule
+
+
+def note_loads(schedule: LoopSchedule, strategy: Strategy, aliasing: AliasAnalysis, notes: Notes) -> None:
+    """Say how far ahead of its users each plain load of a tile runs in this schedule, or what holds it back."""
+    loads = [op for op in schedule.of_kind("load") if op.result.shape]
+    hinted = {op.attrs["id"] for op in schedule.of_kind("prefetch")}
+    users = defaultdict(list)
+    for op in schedule.ops if loads else ():
+        for value in op.inputs():
+            users[value].append(op)
+    for load in loads:
+        stage, _ = schedule.time(load)
+        lead = min((schedule.time(user)[0] for user in users[load.result]), default=stage) - stage
+        choice = "only into the cache, in small launches" if load.attrs["id"] in hinted else "none"
+        if lead:
+            notes.add(load, "prefetch", f"{lead} {'iteration' if lead == 1 else 'iterations'} ahead, in registers")
+        elif obstacle := obstacle_to_loading_early(schedule, load, aliasing):
+            notes.add(load, "prefetch", choice, obstacle.reason, _how_to_free(load, schedule.loop, aliasing))
+        else:
+            notes.add(load, "prefetch", choice, _why_not_early(load, schedule.loop, strategy))
+
+
+def _why_not_early(load: Op, loop: Op, strategy: Strategy) -> str:
+    if not strategy.prefetch:
+        return "the plan has no prefetch"
+    if (trips := max_trips(loop)) and trips < MIN_TRIPS_TO_PREFETCH:
+        return f"the loop runs at most {trips} times"
+    if sweeps_a_row(loop):
+        return "the loop sweeps a row, and the programs of other rows hide its wait"
+    if load.attrs["access"].realigned:
+        return "shifting it into place would wait for it"
+    return f"it could, but would hold {registers_of(load.result)} more registers of each thread"
+
+
+def _how_to_free(load: Op, loop: Op, aliasing: AliasAnalysis) -> str:
+    blocker = aliasing.obstacle(load, aliasing.inside(loop))
+    if blocker is None or Effect.FENCE in effect_of(load):
+        return ""
+    if Effect.FENCE in aliasing.effects[blocker]:
+        return f"move that {blocker.opcode} out of the loop"
+    if "roots" not in load.attrs or "roots" not in blocker.attrs:
+        return "pass the pointers as arguments: one that is read from memory may point anywhere"
+    return "read and write through different arguments, whose memory does not overlap"
+
+
+def note_spills(problem: Problem, function: Function, code: Code, notes: Notes) -> None:
+    """Blame the tile that takes the most registers where the most are taken."""
+    # Tiles count where they must be whole. Arithmetic goes a piece at a time.
+    peak, live = fullest(function.body, "reduce", "scan", "dot", "dot_start", "for", "while", "convert")
+    makers = {value: value.op for value in live if value.op}
+    tiles = sorted(makers, key=lambda value: (makers[value].span or (), value.name))
+    worst = max(tiles, key=lambda value: (registers_of(value), bool(value.name)), default=None)
+    reason = f"a thread has {code.registers} registers"
+    if worst:
+        name = f"`{worst.name}`" if worst.name else "this tile"
+        reason += f", and {name} takes {registers_of(worst)}"
+        if peak > registers_of(worst):
+            reason += f" of the {peak} that the live tiles need"
+    advice = "use smaller tiles"
+    if has_room_to_double(problem.facts.machine, problem.facts.warps):
+        advice = "use more warps (num_warps), or smaller tiles"
+    notes.add(makers[worst] if worst else function, "spills", f"{code.spills} bytes", reason, advice)

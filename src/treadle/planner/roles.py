@@ -1,0 +1,67 @@
+"""Decides the roles: whether a producer fills the rings, with which loads, and on how many warps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from treadle.abi.plan import COMPUTE, PRODUCE
+from treadle.analysis.queries import holds_dot
+from treadle.analysis.trips import max_trips
+from treadle.ir import Op
+from treadle.ir.opcodes import LOOPS
+from treadle.ir.records import Role
+from treadle.planner.guesses import likely_max_trips
+from treadle.planner.problem import Notes
+from treadle.planner.strategy import Strategy
+from treadle.schedule.facts import KernelFacts, Obstacle
+from treadle.schedule.roles import obstacle_to_producers, production_of
+
+Slots = dict[Op, int]  # the loads that go through rings, with the depth that each wants
+
+
+def for_short_loops(facts: KernelFacts, strategy: Strategy, notes: Notes) -> Strategy:
+    """`strategy`, less a producer and its depth if all loops with dots are likely to be short."""
+    loops = [op for op in facts.function.walk() if op.opcode in LOOPS and holds_dot(op)]
+    if strategy.producer and loops and all(likely_max_trips(loop) < strategy.short_trips for loop in loops):
+        reason = "the loops are short, and more resident blocks hide more than a producer would"
+        notes.add(loops[0], "plan", "no producer", reason)
+        return replace(strategy, producer=False, depth=min(strategy.depth, 2))
+    return strategy
+
+
+def is_short(loop: Op, strategy: Strategy) -> bool:
+    """Whether it surely has few trips."""
+    trips = max_trips(loop) if loop.opcode == "for" else None
+    return trips is not None and trips < strategy.short_trips
+
+
+def choose_roles(facts: KernelFacts, strategy: Strategy, slots: Slots, notes: Notes) -> tuple[tuple[Role, ...], Slots]:
+    """The roles, and those of `slots` that the producer fills, if there is one."""
+    computing = Role(COMPUTE, 0, facts.warps, facts.warps)
+    produced = _producible(facts, slots, notes) if strategy.producer else {}
+    pipelined = (load for load, depth in produced.items() if depth > 1)
+    loops = {op for load in pipelined for op in facts.nesting[load] if op.opcode in LOOPS}
+    if all(is_short(loop, strategy) for loop in loops):
+        return (computing,), {}
+    # One warp can feed TMA. Copies by threads need more, and so does giving registers to asynchronous dots.
+    group = min(facts.warps, facts.machine.warpgroup)
+    boxes = [facts.box(load) for load in produced] if strategy.tma else []
+    only_tma = bool(boxes) and not any(isinstance(found, Obstacle) or found.box.has_edges for found in boxes)
+    warps = 1 if only_tma else group
+    reallocates = any(op.opcode == "dot_start" for op in facts.function.walk())
+    return (computing, Role(PRODUCE, facts.warps, warps, group if reallocates else warps)), produced
+
+
+def _producible(facts: KernelFacts, slots: Slots, notes: Notes) -> Slots:
+    if slots and (obstacle := obstacle_to_producers(facts)):
+        notes.add(facts.function, "plan", "no producer", obstacle.reason)
+        return {}
+    producible, repeated = {}, set()
+    for load, depth in slots.items():
+        production = production_of(load, facts)
+        if isinstance(production, Obstacle):
+            notes.add(load, "prefetch", "not by the producer", production.reason)
+        else:
+            producible[load] = depth
+            repeated |= production.repeated
+    return {load: depth for load, depth in producible.items() if load not in repeated}

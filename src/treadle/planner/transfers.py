@@ -1,0 +1,119 @@
+"""Decides how each tile travels: through which ring, by TMA or by threads, or through registers into shared memory."""
+
+from __future__ import annotations
+
+from treadle.abi.plan import Plan, RingLoad, RingPlan, TmaStore
+from treadle.ir import Op, OpId
+from treadle.ir.records import Role
+from treadle.planner.problem import Notes
+from treadle.planner.roles import Slots
+from treadle.planner.strategy import Strategy
+from treadle.schedule import rings, staging
+from treadle.schedule.early_loads import obstacle_to_loading_early
+from treadle.schedule.facts import KernelFacts, Obstacle
+from treadle.schedule.loop import LoopSchedule
+from treadle.schedule.tma import in_background
+
+_SMALLEST_TMA_LOAD = 4096  # bytes, where the computing warps start their own copies
+_SMALLEST_TMA_STORE = 8192  # bytes: below that, fetching the tensor map takes longer than the store
+
+
+def choose_transfers(
+    facts: KernelFacts, strategy: Strategy, roles: tuple[Role, ...], slots: Slots, notes: Notes
+) -> Plan[OpId]:
+    """A plan that has only its roles and its transfers. With a producer, `slots` are the loads that it makes."""
+    if len(roles) == 1:
+        slots = _started_early(facts, slots, notes)
+    by_tma = _loaded_by_tma(facts, slots, len(roles) > 1, notes) if strategy.tma else set()
+    groups = _sharing_rings(facts, list(slots), strategy.minimal_scratch)
+    ring_of = {load: number for number, group in enumerate(groups) for load in group}
+    return Plan(
+        roles=roles,
+        rings=tuple(RingPlan(max(slots[load] for load in group), roles[-1].name) for group in groups),
+        ring_loads=tuple(RingLoad(load.attrs["id"], ring_of[load], load in by_tma) for load in slots),
+        staged_loads=_staged(facts, strategy),
+        tma_stores=_stored_by_tma(facts, notes) if strategy.tma and slots else (),
+        minimal_scratch=strategy.minimal_scratch,
+    )
+
+
+def _started_early(facts: KernelFacts, slots: Slots, notes: Notes) -> Slots:
+    """With no producer, a ring only pays if the loop itself can fill it ahead."""
+    early, addresses = {}, set()
+    for load, depth in slots.items():
+        around = facts.nesting[load]
+        if depth > 1 and around and around[-1].opcode == "for":
+            schedule = LoopSchedule(around[-1])
+            if obstacle := obstacle_to_loading_early(schedule, load, facts.aliasing):
+                notes.add(load, "prefetch", "none", obstacle.reason)
+            else:
+                early[load] = depth
+                addresses.update(schedule.upstream(load, through_carried=True))
+    return {load: depth for load, depth in early.items() if load not in addresses}
+
+
+def _loaded_by_tma(facts: KernelFacts, slots: Slots, by_producer: bool, notes: Notes) -> set[Op]:
+    if by_producer or any(load.result.type.bytes >= _SMALLEST_TMA_LOAD for load in slots):
+        return {load for load in slots if _has_box(facts, load, notes)}
+    for load in slots:
+        notes.add(load, "copy", "by threads", "the engine is slower with tiles that are all so small")
+    return set()
+
+
+def _stored_by_tma(facts: KernelFacts, notes: Notes) -> tuple[TmaStore[OpId], ...]:
+    """The large stores that would otherwise need a conversion."""
+    stores = (op for op in facts.ops.values() if op.opcode == "store")
+    large = (op for op in stores if op.operands[2].type.bytes >= _SMALLEST_TMA_STORE)
+    possible = (op for op in large if not isinstance(in_background(op, facts), Obstacle))
+    return tuple(TmaStore(op.attrs["id"]) for op in possible if _has_box(facts, op, notes))
+
+
+def _has_box(facts: KernelFacts, access: Op, notes: Notes) -> bool:
+    found = facts.box(access)
+    if isinstance(found, Obstacle):
+        notes.add(access, "copy", "by threads", found.reason)
+        return False
+    edges = "tiles that wrap, or that the mask cuts, are copied by threads" if found.box.has_edges else ""
+    notes.add(access, "copy", "by the copy engine", edges)
+    return True
+
+
+def _sharing_rings(facts: KernelFacts, loads: list[Op], saves_memory: bool) -> list[list[Op]]:
+    """Loads of one size that follow one another share a ring. In one block that delays the later, so it must pay."""
+
+    def can_follow(load: Op, earlier: Op) -> bool:
+        if rings.slot_bytes(load) != rings.slot_bytes(earlier):
+            return False
+        if rings.are_in_separate_blocks(load, earlier, facts):
+            return True
+        return saves_memory and rings.comes_after_last_use(load, earlier, facts)
+
+    groups: list[list[Op]] = []
+    for load in loads:
+        group = next((group for group in groups if all(can_follow(load, earlier) for earlier in group)), None)
+        if group is None:
+            groups.append([load])
+        else:
+            group.append(load)
+    return groups
+
+
+def loop_depth(loop: Op, strategy: Strategy) -> int:
+    """The strategy's, unless the loop has a smaller `num_stages` of its own."""
+    return min(strategy.depth, loop.attrs.get("num_stages") or strategy.depth)
+
+
+def _staged(facts: KernelFacts, strategy: Strategy) -> tuple[OpId, ...]:
+    """Each operand that is a matrix with an element for every thread, and that no address depends on."""
+    staged = []
+    for loop in staging.loops_with_dots(facts.function) if facts.machine.stages_operands else ():
+        if loop_depth(loop, strategy) < 2:
+            continue
+        (body,) = loop.blocks
+        addresses = facts.flow.upstream(value for op in body.walk() if op.opcode == "load" for value in op.operands)
+        for load in staging.operand_loads(body):
+            tile = load.result
+            is_matrix = sum(extent > 1 for extent in tile.shape) > 1
+            if is_matrix and tile.type.size >= 1 << len(tile.register_layout.threads) and tile not in addresses:
+                staged.append(load.attrs["id"])
+    return tuple(staged)

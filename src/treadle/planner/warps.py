@@ -1,0 +1,44 @@
+"""Decides how many warps compute.
+
+That fixes the layouts, and so the order of sums. It therefore looks at no schedule: switching a mechanism off can never
+change a result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from treadle.abi.options import Options
+from treadle.analysis.liveness import fullest
+from treadle.analysis.threads import counts_computing_warps
+from treadle.errors import OutOfResources
+from treadle.hardware.machine import Machine
+from treadle.ir import Decision, Function
+from treadle.planner.registers import registers_at_dots
+
+
+def choose_warps(machine: Machine, options: Options, lay_out: Callable[[int], Function]) -> tuple[Function, int]:
+    """The kernel with its layouts, and its warps: `num_warps`, doubled while the tiles cannot fit in their registers.
+
+    Safe because only inline assembly can tell how many warps there are, and a kernel with such keeps `num_warps`.
+    """
+    warps, notes = options.num_warps, []
+    if warps * machine.lanes > machine.max_threads:
+        raise OutOfResources(warps * machine.lanes, machine.max_threads, "threads")
+    function = lay_out(warps)
+    while has_room_to_double(machine, warps) and not options.maxnreg and not counts_computing_warps(function):
+        # Loads count only where there are no dots, whose operands may well never pass through registers.
+        needed = registers_at_dots(function.body) or fullest(function.body, "load")[0]
+        if needed <= machine.max_registers:
+            break
+        warps *= 2
+        reason = f"with half as many, the tiles that are live at once need {needed} registers in each thread"
+        notes.append(Decision(function.span, "warps", f"{warps} computing warps", reason))
+        function = lay_out(warps)
+    function.decisions += notes
+    return function, warps
+
+
+def has_room_to_double(machine: Machine, warps: int) -> bool:
+    """Whether twice the warps would each still have all the registers that a thread can have."""
+    return 2 * warps * machine.lanes * machine.max_registers <= machine.registers_per_sm

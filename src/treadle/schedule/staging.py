@@ -1,0 +1,172 @@
+"""Sends the operands of a loop's dots through shared memory in steps that can be placed apart, as CDNA needs.
+
+    x = load ...                        x = load ...                 in a layout that suits global memory
+    a = convert x                 ->    view = to_shared x           laid out to have no bank conflicts
+    dot a, ...                          a = from_shared view
+
+Where only half of k is read ahead, there are two reads: the second takes the first one's result, and adds the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from treadle.abi.plan import LoopPlan
+from treadle.analysis.queries import feeding_dots, is_arithmetic, is_innermost_loop, users_in
+from treadle.ir import Block, Builder, Effect, Function, Op, OpId, Value, effect_of
+from treadle.ir.layouts import Layout, axis_bits, log2
+from treadle.layout import banks
+from treadle.layout.movement import stays_in_thread
+from treadle.layout.rules import operand_layout
+from treadle.schedule.facts import Obstacle, refusal
+from treadle.schedule.scheduling import Scheduling
+
+
+class Need(NamedTuple):
+    """How a dot needs a loaded tile."""
+
+    level: int  # the dot's
+    second_half: int  # the index bit that tells the halves of k apart, or 0
+
+
+def loops_with_dots(function: Function) -> list[Op]:
+    """The innermost `for` loops that have a dot at their own level."""
+    loops = (op for op in function.walk() if op.opcode == "for" and is_innermost_loop(op))
+    return [loop for loop in loops if any(op.opcode == "dot" for op in loop.blocks[0].ops)]
+
+
+def dot_levels(ops: Sequence[Op]) -> dict[Op, int]:
+    """For each dot among `ops`, the number of dots in a row that feed its a or b."""
+    feeding, levels = feeding_dots(ops), dict[Op, int]()
+    for dot in (op for op in ops if op.opcode == "dot"):
+        a, b, total = (feeding.get(value, frozenset()) for value in dot.operands)
+        levels[dot] = max([0, *(levels[other] + 1 for other in a | b), *(levels[other] for other in total)])
+    return levels
+
+
+def operand_loads(body: Block) -> dict[Op, dict[Value, Need]]:
+    """The loads that feed the block's dots, each with its result or the conversions of it that they need."""
+    feeding, own = feeding_dots(body.ops), set(body.ops)
+    wanted: dict[Op, dict[Value, Need]] = {}
+    for dot, level in dot_levels(body.ops).items():
+        for index, operand in enumerate(dot.operands[:2]):
+            for load, value, bit in _loads_behind(operand, _second_half(dot, index), own, feeding):
+                if effect_of(load) is Effect.READ:
+                    wanted.setdefault(load, {}).setdefault(value, Need(level, bit))
+    return wanted
+
+
+def stage_operands(function: Function, scheduling: Scheduling) -> None:
+    if not scheduling.facts.machine.stages_operands and not scheduling.plan.staged_loads:
+        return
+    stager, waiting = _Stager(scheduling), set(scheduling.plan.staged_loads)
+    for loop in loops_with_dots(function):
+        (body,) = loop.blocks
+        for dot, level in dot_levels(body.ops).items():
+            dot.attrs["level"] = level
+        users = users_in(body)
+        for load, needs in operand_loads(body).items():
+            if load.attrs["id"] in waiting:
+                waiting.remove(load.attrs["id"])
+                stager.stage(body, load, needs, users[load.result])
+    for key in waiting:
+        reason = "it is volatile, or feeds no dot of an innermost loop"
+        raise refusal(scheduling.facts.ops[key], "stages this load in shared memory", Obstacle(reason))
+
+
+class _Stager:
+    def __init__(self, scheduling: Scheduling) -> None:
+        self.banks, self.shares_copies = scheduling.facts.machine.banks, scheduling.plan.minimal_scratch
+        self.buffers = count()
+
+    def stage(self, body: Block, load: Op, needs: dict[Value, Need], users: list[Op]) -> None:
+        old = load.result
+        loaded = load.results[0] = old.like(load)
+        converts = [user for user in users if user.opcode == "convert" and user.result in needs]
+        if len(converts) < len(users):
+            needs.setdefault(old, Need(0, 0))
+        if all(value.layout is None for value in load.operands):
+            loaded.layout = load.attrs["layout"] = _loading_layout(load, [value.register_layout for value in needs])
+        builder = Builder(Block(), load.span)
+        replaced = self._read_for_each(builder, loaded, needs)
+        if any(op.opcode == "from_shared" for op in builder.block.ops):
+            for op in (load, *builder.block.ops):
+                op.attrs["operand"] = load.attrs["id"]
+        position = body.ops.index(load) + 1
+        body.ops[position:position] = builder.block.ops
+        body.ops = [op for op in body.ops if op not in converts]
+        body.substitute(replaced)
+
+    def _read_for_each(self, builder: Builder, loaded: Value, needs: dict[Value, Need]) -> dict[Value, Value]:
+        held, view, replaced = loaded.register_layout, None, {}
+        for value, need in needs.items():
+            wanted = value.register_layout
+            if stays_in_thread(held, wanted):
+                replaced[value] = builder.emit("convert", loaded)
+            else:
+                if view is None or not self.shares_copies:  # a copy for each reader, laid out for that one
+                    name = f"operand {next(self.buffers)}"
+                    view = builder.emit("to_shared", loaded, layout=held, buffer=name, level=need.level)
+                    view.layout = banks.conflict_free(
+                        held, wanted, log2(value.type.size), value.dtype.bytes, self.banks
+                    )
+                second_half = need.second_half if need.second_half in wanted.registers else 0
+                replaced[value] = builder.emit("from_shared", view, second_half=second_half)
+            replaced[value].layout = wanted
+        return replaced
+
+
+def _loading_layout(load: Op, readers: Sequence[Layout]) -> Layout:
+    """One that transposes is preferred, since it serves a reader that does not, too."""
+    access, shape, size = load.attrs["access"], load.result.shape, load.result.dtype.bytes
+    along = axis_bits(shape)[access.axis]
+    choices = (banks.loading_layout(shape, access.axis, access.vector, size, reader) for reader in readers)
+    return min(choices, key=lambda choice: sum(bit for bit in choice.registers if bit not in along))
+
+
+def staged_reads(body: Block) -> list[Op]:
+    return [op for op in body.ops if "second_half" in op.attrs]
+
+
+def read_ahead(body: Block, plan: LoopPlan[OpId]) -> None:
+    """Mark the reads that work on the next iteration, and split off the half of k that does not."""
+    for read in staged_reads(body) if plan.read_ahead else ():
+        read.attrs["read_ahead"] = "tight" if plan.is_tight else "roomy"
+        if plan.read_ahead == "half" and (rest := read.attrs["second_half"]):
+            second = Op("from_shared", [read.operands[0], read.result], span=read.span)
+            second.attrs, second.results = {"rest": rest, "operand": read.attrs["operand"]}, [read.result.like(second)]
+            body.substitute({read.result: second.result})
+            body.ops.insert(body.ops.index(read) + 1, second)
+
+
+def mark_speculative(body: Block, loads: Sequence[OpId]) -> None:
+    """Safe because an operand's buffer is its own, and a tile that is written or read in vain reaches no dot."""
+    for op in body.ops:
+        if op.opcode in ("to_shared", "from_shared") and op.attrs.get("operand") in loads:
+            op.attrs["speculative"] = True
+
+
+def _second_half(dot: Op, operand: int) -> Layout:
+    """The index bit of the second half of k, if that has reads of its own. As a layout, it can pass through ops."""
+    plan, shape = dot.attrs["dot"], dot.operands[operand].shape
+    splits = plan.by_slabs and plan.slab < plan.extent("k")
+    return Layout(axis_bits(shape)[len(shape) - 1 - operand][-1:] if splits else (), (), ())
+
+
+def _loads_behind(
+    value: Value, marker: Layout, body: set[Op], feeding: dict[Value, frozenset[Op]]
+) -> Iterator[tuple[Op, Value, int]]:
+    """The loads that `value` comes from: each with its result as that is needed, and where `marker` lies in it."""
+    work, seen = [(value, marker)], {value}
+    for value, marker in work:
+        op = value.op
+        if op is None or op not in body or value.layout is None or feeding[value]:
+            continue
+        load = op.operands[0].made_by("load") if op.opcode == "convert" else value.made_by("load")
+        if load is not None and load in body:
+            yield load, value, sum(marker.registers)
+        elif is_arithmetic(op) or op.opcode == "convert":
+            work += [(source, operand_layout(op, marker) or marker) for source in op.operands if source not in seen]
+            seen.update(op.operands)

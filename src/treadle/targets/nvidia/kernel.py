@@ -1,0 +1,43 @@
+"""What a kernel does on NVIDIA's chips before and after each role's own code."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import ClassVar
+
+from treadle.lower.context import Handler
+from treadle.lower.kernel import COMMON_HANDLERS
+from treadle.targets.nvidia import copies, foreign, rings, wgmma
+from treadle.targets.nvidia.context import PtxLowering
+
+
+class KernelLowering(PtxLowering):
+    handlers: ClassVar[dict[str, Handler]] = (
+        COMMON_HANDLERS | wgmma.HANDLERS | rings.HANDLERS | copies.HANDLERS | foreign.HANDLERS
+    )
+
+    def begin(self) -> None:
+        if self.buffers.rings:
+            rings.initialise(self)
+
+    def begin_role(self) -> None:
+        builder, registers, role = self.builder, self.plan.registers, self.role
+        if registers.by_role:
+            own = registers.by_role[self.plan.roles.index(role)]
+            builder.effect(f"setmaxnreg.{'inc' if own > registers.limit else 'dec'}.sync.aligned.u32 {own};")
+        if self._role_has("turn_take"):  # the last warpgroup lets the first one begin
+            is_last = builder.apply("ge", self.warp, role.warps - self.machine.warpgroup)
+            builder.branch(is_last, partial(wgmma.give_turn, self))
+
+    def end_role(self) -> None:
+        """Nothing may be in flight when the block ends, and no barrier half full."""
+        builder = self.builder
+        if self._role_has("ring_push"):
+            builder.effect("cp.async.wait_all;")
+        if self._role_has("copy_out"):
+            builder.effect("cp.async.bulk.wait_group.read 0;")
+        if self._role_has("turn_take"):
+            builder.branch(builder.apply("lt", self.warp, self.machine.warpgroup), partial(wgmma.take_turn, self))
+
+    def _role_has(self, opcode: str) -> bool:
+        return any(op.opcode == opcode and role == self.role for op, role in self.buffers.role.items())
