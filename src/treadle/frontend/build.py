@@ -57,11 +57,20 @@ def _argument(body: ir.Block, source: KernelSource, name: str, arguments: Mappin
         if parameter.default is parameter.empty:
             raise CompilationError(f"{source.__name__} needs the argument `{name}`")
         return unwrap(parameter.default)
-    value, annotation = _declare(body, name, arguments[name]), parameter.annotation
-    is_const = annotation is dtypes.const or (isinstance(annotation, str) and annotation.split(".")[-1] == "const")
-    if is_const and isinstance(value, tensor) and isinstance(value.dtype, dtypes.pointer_type):
+    value = _declare(body, name, arguments[name])
+    if (
+        _means_const(parameter.annotation)
+        and isinstance(value, tensor)
+        and isinstance(value.dtype, dtypes.pointer_type)
+    ):
         return reinterpret(value, dtypes.pointer_type(value.dtype.element_ty, const=True))
     return value
+
+
+def _means_const(annotation: object) -> bool:
+    if isinstance(annotation, str):
+        return annotation.split(".")[-1] == "const"
+    return annotation is dtypes.const
 
 
 def build_function(
@@ -90,15 +99,18 @@ def build_function(
 
 def _build(trace: Inliner, arguments: Mapping[str, object]) -> ir.Function:
     source = trace.kernel
-    body, span = trace.block, source.span(source.definition)
-    trace.span, token = span, ACTIVE.set(trace)
+    body = trace.block
+    span = trace.span = source.span(source.definition)
+    token = ACTIVE.set(trace)
     try:
-        trace.run(source, {name: _argument(body, source, name, arguments) for name in source.arg_names})
+        scope = {name: _argument(body, source, name, arguments) for name in source.arg_names}
+        trace.run(source, scope)
         trace.op("yield")
     except Exception as error:
         if os.environ.get("TREADLE_TRACEBACK"):
             raise
-        raise located(error, trace.stack[-1] if trace.stack else source, trace.span) from cause_of(error)
+        innermost = trace.stack[-1] if trace.stack else source
+        raise located(error, innermost, trace.span) from cause_of(error)
     finally:
         ACTIVE.reset(token)
     return ir.Function(source.__name__, body, span)

@@ -18,7 +18,8 @@ def located(error: Exception, source: KernelSource, reached: Span) -> Compilatio
         result = CompilationError("expressions, branches and calls nest too deeply here", reached)
     else:
         result = CompilationError(f"{type(error).__name__}: {error}", reached)
-    result.src, result.node = source.src, _node_at(source, result.span or reached)
+    result.src = source.src
+    result.node = _node_at(source, result.span or reached)
     return result
 
 
@@ -37,7 +38,8 @@ def cause_of(error: Exception) -> Exception | None:
     if isinstance(error, RecursionError | CompileTimeAssertionFailure):
         return None
     if isinstance(error, CompilationError):
-        return None if error.span and not error.span.caller else type(error)(error.message)
+        is_in_kernel = error.span is not None and error.span.caller is None
+        return None if is_in_kernel else type(error)(error.message)
     return error.with_traceback(_users_frames(error.__traceback__))
 
 

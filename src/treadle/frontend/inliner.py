@@ -9,7 +9,8 @@ from typing import Any
 from treadle.abi.options import Options
 from treadle.errors import CompilationError
 from treadle.frontend.expressions import BoundMethod
-from treadle.frontend.loops import Loops
+from treadle.frontend.frame import Frame, Scope
+from treadle.frontend.statements import run_function
 from treadle.language.aggregate import Aggregate
 from treadle.language.source import ConstexprFunction, KernelSource
 from treadle.language.trace import Backend, Trace
@@ -18,8 +19,9 @@ from treadle.language.values import Composite, constexpr, describe, tensor, unwr
 MAX_CALL_DEPTH = 48
 
 
-def _bind(source: KernelSource, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    if not kwargs and len(args) == len(source.arg_names) == len(source.definition.args.args):
+def _bind(source: KernelSource, args: Sequence[Any], kwargs: dict[str, Any]) -> Scope:
+    all_positional = not kwargs and len(args) == len(source.arg_names) == len(source.definition.args.args)
+    if all_positional:  # the usual case, which `Signature.bind` takes much longer over
         return dict(zip(source.arg_names, args, strict=True))
     try:
         bound = source.signature.bind(*args, **kwargs)
@@ -37,21 +39,23 @@ def _wrapped(value: Any) -> Any:
 
 
 class Inliner(Trace):
+    """The trace of one kernel, which runs each function that the kernel calls in a frame of its own."""
+
     def __init__(self, kernel: KernelSource, options: Options, backend: Backend) -> None:
         super().__init__(options, backend)
         self.kernel = kernel
         self.stack: list[KernelSource] = []  # the functions that are being inlined; an error leaves it as it was
 
-    def run(self, source: KernelSource, scope: dict[str, Any]) -> Any:
+    def run(self, source: KernelSource, scope: Scope) -> Any:
         """Append the body of `source`, and return its result."""
         if len(self.stack) > MAX_CALL_DEPTH:
             raise CompilationError(f"calls nest more than {MAX_CALL_DEPTH} deep: recursion must end on constexprs")
-        site = self.span
-        frame = Loops(self, source, scope, site if self.stack else None)
+        call_site = self.span
+        caller = call_site if self.stack else None
         self.stack.append(source)
-        result = frame.run_function()
+        result = run_function(Frame(self, self.kernel, source, caller, scope))
         self.stack.pop()
-        self.span = site
+        self.span = call_site
         return result
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -73,8 +77,11 @@ class Inliner(Trace):
     def _call_builtin(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if isinstance(getattr(function, "__func__", function), ConstexprFunction):
             return unwrap(function(*args, **kwargs))
-        wanted = inspect.signature(function).parameters.keys() & {"_semantic", "_generator"}
-        named = {name: _wrapped(value) for name, value in kwargs.items()} | dict.fromkeys(wanted, self)
+        parameters = inspect.signature(function).parameters
+        named = {name: _wrapped(value) for name, value in kwargs.items()}
+        for name in ("_semantic", "_generator"):  # Triton passes its compiler to a builtin that asks for it
+            if name in parameters:
+                named[name] = self
         return unwrap(function(*map(_wrapped, args), **named))
 
     def _construct(self, cls: type[Aggregate], args: Sequence[Any], kwargs: dict[str, Any]) -> Aggregate:

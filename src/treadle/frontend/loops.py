@@ -1,189 +1,243 @@
-"""Unrolls loops over constants, and turns the others into the IR's `for` and `while`."""
+"""Turns run-time loops into the IR's `for` and `while`, which name each value that goes from one iteration to the next.
+
+    total, scale = 0.0, s               total = for i in range(n) carrying t = 0.0:
+    for i in range(n):                      x = load(p + i)
+        x = tl.load(p + i)                  yield t + x * s
+        total += x * scale
+        scale = scale
+
+Which variables change is known only once the body is built. So every tensor in a variable that the body may assign
+gets a block argument first: here `total` and `scale`. One that comes out as it went in, as `scale` does, is dropped
+again, and its uses read the value from before the loop. `x` had no value before the loop, so it has none after it.
+
+The body is thus built once, unless it changes a constant, such as an argument that was specialised to 1. That must
+become a tensor before the loop, and the body is then built again.
+"""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 from treadle import ir
 from treadle.errors import CompilationError
-from treadle.frontend.merging import (
-    Mismatch,
-    Slot,
-    Unbound,
-    carry,
-    check_alike,
-    is_number,
-    same_constant,
-    truth,
-    zip_leaves,
-)
-from treadle.frontend.statements import Exit, Statements
+from treadle.frontend import names
+from treadle.frontend.expressions import evaluate
+from treadle.frontend.frame import Frame, Scope, Unbound
+from treadle.frontend.merging import Mismatch, check_alike, is_number, same_constant, truth, zip_leaves
 from treadle.language import checks, hints
 from treadle.language.conversion import as_tensor, convert, promote_integers
 from treadle.language.debug import device_assert
-from treadle.language.dtypes import int32, int64
+from treadle.language.dtypes import dtype, int32, int64
 from treadle.language.shapes import item
 from treadle.language.values import map_tensors, tensor, tensors_in
 
+RunBody = Callable[[], object]  # runs the statements of a loop's body
 
-def _assigned(statements: Sequence[ast.AST]) -> list[str]:
-    """The names that `statements` may bind, in order."""
-    names: list[str] = []
-    for node in statements:
-        if isinstance(node, ast.Name):
-            names.append(node.id)
-        else:
-            for field in ("target", "targets", "elts", "items", "optional_vars", "body", "orelse"):
-                children = getattr(node, field, None) or ()
-                names += _assigned([children] if isinstance(children, ast.AST) else children)
-    return names
+# The fields of a node that hold the targets of assignments, or statements that may have some.
+_BINDING_FIELDS = ("target", "targets", "elts", "items", "optional_vars", "body", "orelse")
 
 
-class Loops(Statements):
-    def visit_For(self, node: ast.For) -> Exit | None:
-        if node.orelse:
-            raise self.unsupported(node, "a loop cannot have an `else`")
-        iterable = self.visit(node.iter)
-        if isinstance(iterable, hints.range):
-            self._counted_loop(node, iterable)
-            return None
+class _Slot(NamedTuple):
+    """One IR value that a loop may carry."""
 
-        def unrolled() -> Iterator[ast.stmt]:
-            for value in self.iterate(node.iter, iterable):
-                self.bind(node.target, value)
-                yield from node.body
+    initial: ir.Value
+    argument: ir.Value
+    next: ir.Value
 
-        return self.run(unrolled())
 
-    def _counted_loop(self, node: ast.For, loop: hints.range) -> None:
-        self.at(node.iter)
-        bounds = [item(bound) for bound in (loop.start, loop.end, loop.step)]
-        if wrong := [bound for bound in bounds if not bound.dtype.is_int()]:
-            raise checks.expected("each bound of a loop", "an integer", wrong[0])
-        type = reduce(promote_integers, [bound.dtype for bound in bounds])
-        if type.is_int_unsigned() and any((bound.handle.constant or 0) < 0 for bound in bounds[:2]):
-            type = int64  # as in range(unsigned, -1, -1)
-        elif type.primitive_bitwidth < 32:
-            type = int32
-        known_step = bounds[2].handle.constant
-        if known_step == 0:
-            raise CompilationError("the step of a loop must not be 0")
-        lower, upper = (convert(bound, type) for bound in bounds[:2])
-        signed_type = int64 if type.primitive_bitwidth == 64 else int32
-        step = convert(bounds[2], signed_type if bounds[2].dtype.is_int_signed() else type)
-        if known_step is None and self.trace.options.debug:
-            device_assert(step.__ne__(0), "the step of a loop is not 0")
-        counter = ir.Value(type.ir.scalar)
+class _Body(NamedTuple):
+    block: ir.Block
+    entry: Scope  # the variables that the body may assign, made of the block's arguments
+    end: Scope  # every variable, after the body
 
-        def body() -> None:
-            self.at(node.iter)
-            self.bind(node.target, tensor(counter, type))
-            self.run(iter(node.body))
 
-        index_names = _assigned([node.target])
-        attrs: ir.Attributes = {} if loop.num_stages is None else {"num_stages": loop.num_stages}
-        op = ir.Op("for", [lower.handle, upper.handle, step.handle], (), attrs)
-        self._loop(node, op, [counter], body, index_names)
-        for name in index_names:
-            self.scope[name] = Unbound(f"it is the index of the loop at {op.span}, which has ended")
+def build_for(frame: Frame, node: ast.For, loop: hints.range, run_body: RunBody) -> None:
+    frame.at(node.iter)
+    lower, upper, step = _bounds(frame, loop)
+    counter = ir.Value(lower.dtype.ir.scalar)
 
-    def visit_While(self, node: ast.While) -> None:
-        if node.orelse:
-            raise self.unsupported(node, "a loop cannot have an `else`")
-        if ":=" in self.source.src and any(isinstance(each, ast.NamedExpr) for each in ast.walk(node.test)):
-            raise self.unsupported(node.test, "the condition of a `while` cannot assign")
-        test = ir.Block()
+    def bind_counter_and_run() -> None:
+        frame.at(node.iter)
+        names.bind(frame, node.target, tensor(counter, lower.dtype))
+        run_body()
 
-        def body() -> None:
-            test.ops.clear()
-            with self.trace.inside(test):
-                condition = self.visit(node.test)
-                self.at(node.test)
-                condition = condition.arg1 if isinstance(condition, hints.condition) else condition
-                self.trace.op("yield", [truth(as_tensor(condition)).handle])
-            self.run(iter(node.body))
+    attrs: ir.Attributes = {} if loop.num_stages is None else {"num_stages": loop.num_stages}
+    op = ir.Op("for", [lower.handle, upper.handle, step.handle], (), attrs)
+    _complete(frame, node, op, [counter], bind_counter_and_run)
+    for name in _assigned([node.target]):
+        frame.scope[name] = Unbound(f"it is the index of the loop at {op.span}, which has ended")
 
-        op = ir.Op("while", blocks=[test])
-        self._loop(node, op, [], body, [])
-        if test.yielded[0].constant:
-            raise self.error(node.test, "this condition is a true constant, so the loop would never end")
-        carried = op.blocks[1].args
-        test.args = [value.like() for value in carried]
-        test.substitute(dict(zip(carried, test.args, strict=True)))
 
-    def _loop(
-        self, node: ast.For | ast.While, op: ir.Op, leading: list[ir.Value], body: Callable[[], None], own: list[str]
-    ) -> None:
-        """Complete `op` with a block that `body` fills, and with what that carries, and append it.
+def _bounds(frame: Frame, loop: hints.range) -> tuple[tensor, tensor, tensor]:
+    """The bounds in the counter's type, and the step. A signed step stays signed, so that it can count down."""
+    lower, upper, step = item(loop.start), item(loop.end), item(loop.step)
+    type = _counter_type(lower, upper, step)
+    known_step = step.handle.constant
+    if known_step == 0:
+        raise CompilationError("the step of a loop must not be 0")
+    step_type = type
+    if step.dtype.is_int_signed():
+        step_type = int64 if type.primitive_bitwidth == 64 else int32
+    lower, upper, step = convert(lower, type), convert(upper, type), convert(step, step_type)
+    if known_step is None and frame.trace.options.debug:
+        device_assert(step.__ne__(0), "the step of a loop is not 0")
+    return lower, upper, step
 
-        Every tensor in a variable that the body may assign is carried at first, and dropped again if it turns out
-        unchanged. So the body is built once, unless it changes a constant, which must then be made a tensor.
-        """
-        outer = self.scope
-        nodes = ast.walk(node) if ":=" in self.source.src else ()  # a walk is slow, and `:=` is rare
-        within = [each.target for each in nodes if isinstance(each, ast.NamedExpr)]
-        names = [name for name in dict.fromkeys(_assigned([*node.body, *within])) if name in outer and name not in own]
-        slots = None
-        while slots is None:
-            entry = {name: carry(name, outer[name]) for name in names if not isinstance(outer[name], Unbound)}
-            block, self.scope = ir.Block(leading), outer | entry
-            self.loop_depth += 1
-            with self.trace.inside(block):
-                body()
-            self.loop_depth -= 1
-            inner, self.scope = self.scope, outer
-            self.at(node)
-            slots = self._slots(node, block, entry, inner)
-        op.span, op.blocks = self.trace.span, [*op.blocks, block]
-        kept = [slot for slot in slots if slot.next is not slot.argument]
-        op.operands += [slot.initial for slot in kept]
-        op.results = [slot.argument.like(op) for slot in kept]
-        block.args += [slot.argument for slot in kept]
-        block.ops.append(ir.Op("yield", [slot.next for slot in kept], span=op.span))
-        after = {slot.argument: slot.initial for slot in slots if slot.next is slot.argument}
-        for each in op.blocks:
-            each.substitute(after)
-        self.trace.block.ops.append(op)
-        after.update(zip((slot.argument for slot in kept), op.results, strict=True))
-        for name in inner:
-            if name in entry:
-                outer[name] = map_tensors(lambda x: tensor(after[x.handle], x.dtype), entry[name])
-            elif name not in outer:
-                outer[name] = Unbound(f"it is first bound inside the loop at {op.span}")
 
-    def _slots(
-        self, node: ast.stmt, block: ir.Block, entry: dict[str, Any], inner: dict[str, Any]
-    ) -> list[Slot] | None:
-        """What the body carries; or None, if the scope had to change and the body must be built again."""
-        slots: list[Slot] = []
-        settled = True
+def _counter_type(lower: tensor, upper: tensor, step: tensor) -> dtype:
+    for bound in (lower, upper, step):
+        if not bound.dtype.is_int():
+            raise checks.expected("each bound of a loop", "an integer", bound)
+    type = reduce(promote_integers, (lower.dtype, upper.dtype, step.dtype))
+    has_negative_bound = any((bound.handle.constant or 0) < 0 for bound in (lower, upper))
+    if type.is_int_unsigned() and has_negative_bound:  # as in range(unsigned, -1, -1)
+        return int64
+    return int32 if type.primitive_bitwidth < 32 else type
 
-        def leaf(arguments: Iterator[tensor], initial: Any, end: Any) -> Any:
-            nonlocal settled
-            if same_constant(initial, end):
-                return initial
-            check_alike(initial, end)
-            if is_number(initial):
-                settled = False
-                return as_tensor(initial)
-            with self.trace.inside(block):
-                slots.append(Slot(initial.handle, next(arguments).handle, as_tensor(end).handle))
+
+def build_while(frame: Frame, node: ast.While, run_body: RunBody) -> None:
+    if _walrus_targets(frame, node.test):
+        raise frame.unsupported(node.test, "the condition of a `while` cannot assign")
+    test = ir.Block()
+
+    def test_and_run() -> None:
+        test.ops.clear()  # the loop may be built more than once
+        with frame.trace.inside(test):
+            condition = evaluate(frame, node.test)
+            frame.at(node.test)
+            if isinstance(condition, hints.condition):
+                condition = condition.arg1
+            holds = truth(as_tensor(condition))
+            frame.trace.op("yield", [holds.handle])
+        run_body()
+
+    op = ir.Op("while", blocks=[test])
+    _complete(frame, node, op, [], test_and_run)
+    if test.yielded[0].constant:
+        raise frame.error(node.test, "this condition is a true constant, so the loop would never end")
+    # The test was built on the arguments of the body's block, and needs its own.
+    carried = op.blocks[1].args
+    test.args = [value.like() for value in carried]
+    test.substitute(dict(zip(carried, test.args, strict=True)))
+
+
+def _complete(frame: Frame, node: ast.For | ast.While, op: ir.Op, counters: list[ir.Value], run_body: RunBody) -> None:
+    """Give `op` its body and what that carries, append it, and leave the frame's variables as they are after it."""
+    variables = _variables_to_carry(frame, node)
+    slots = None
+    while slots is None:
+        body = _build_body(frame, variables, counters, run_body)
+        frame.at(node)
+        slots = _match_ends(frame, node, body)
+    op.span = frame.trace.span
+    after = _attach_body(op, body.block, slots)
+    frame.trace.block.ops.append(op)
+    for name in body.end:
+        if name in body.entry:
+            frame.scope[name] = map_tensors(lambda leaf: tensor(after[leaf.handle], leaf.dtype), body.entry[name])
+        elif name not in frame.scope:
+            frame.scope[name] = Unbound(f"it is first bound inside the loop at {op.span}")
+
+
+def _variables_to_carry(frame: Frame, node: ast.For | ast.While) -> list[str]:
+    """Those that exist before the loop, and that its body may assign."""
+    assigned = _assigned([*node.body, *_walrus_targets(frame, node)])
+    indices = _assigned([node.target]) if isinstance(node, ast.For) else []
+    return [name for name in dict.fromkeys(assigned) if name in frame.scope and name not in indices]
+
+
+def _build_body(frame: Frame, variables: list[str], counters: list[ir.Value], run_body: RunBody) -> _Body:
+    entry = {}
+    for name in variables:
+        if not isinstance(frame.scope[name], Unbound):
+            entry[name] = _as_arguments(name, frame.scope[name])
+    block = ir.Block(counters)
+    with frame.inner_scope() as scope, frame.trace.inside(block):
+        scope.update(entry)
+        frame.loop_depth += 1
+        run_body()
+        frame.loop_depth -= 1
+    return _Body(block, entry, scope)
+
+
+def _as_arguments(name: str, value: Any) -> Any:
+    """`value` as a loop's body sees it: each tensor in it is a new argument of the block."""
+    return map_tensors(lambda leaf: tensor(ir.Value(leaf.handle.type, name=name), leaf.dtype), value)
+
+
+def _match_ends(frame: Frame, node: ast.stmt, body: _Body) -> list[_Slot] | None:
+    """Pair each tensor before the loop with what the body makes of it.
+
+    The result is None if a variable had to change before the loop, so that the body must be built again.
+    """
+    slots: list[_Slot] = []
+    must_rebuild = False
+    arguments: Iterator[tensor]  # of the variable at hand, in the order of its leaves
+
+    def match_leaves(initial: Any, end: Any) -> Any:
+        nonlocal must_rebuild
+        if same_constant(initial, end):
             return initial
+        check_alike(initial, end)
+        if is_number(initial):
+            must_rebuild = True
+            return as_tensor(initial)
+        argument = next(arguments)
+        with frame.trace.inside(body.block):
+            end = as_tensor(end)
+        slots.append(_Slot(initial.handle, argument.handle, end.handle))
+        return initial
 
-        for name, value in entry.items():
-            end = inner[name]
-            if isinstance(end, Unbound):  # so the next turn must not read it either
-                self.scope[name], settled = end, False
-                continue
-            try:
-                self.scope[name] = zip_leaves(partial(leaf, iter(tensors_in(value))), self.scope[name], end)
-            except Mismatch as error:
-                message = f"`{name}` must keep its type through the loop, but before and after the body it is"
-                raise self.error(_last_assignment(node, name), f"{message} {error.message}") from None
-        return slots if settled else None
+    for name, entry in body.entry.items():
+        end = body.end[name]
+        if isinstance(end, Unbound):  # so the next iteration must not read it either
+            frame.scope[name] = end
+            must_rebuild = True
+            continue
+        arguments = iter(tensors_in(entry))
+        try:
+            frame.scope[name] = zip_leaves(match_leaves, frame.scope[name], end)
+        except Mismatch as error:
+            message = f"`{name}` must keep its type through the loop, but before and after the body it is"
+            raise frame.error(_last_assignment(node, name), f"{message} {error.message}") from None
+    return None if must_rebuild else slots
+
+
+def _attach_body(op: ir.Op, block: ir.Block, slots: list[_Slot]) -> dict[ir.Value, ir.Value]:
+    """Make `op` carry the slots that change. Returns, by each slot's argument, its value after the loop."""
+    carried = [slot for slot in slots if slot.next is not slot.argument]
+    op.blocks = [*op.blocks, block]
+    op.operands += [slot.initial for slot in carried]
+    op.results = [slot.argument.like(op) for slot in carried]
+    block.args += [slot.argument for slot in carried]
+    block.ops.append(ir.Op("yield", [slot.next for slot in carried], span=op.span))
+    unchanged = {slot.argument: slot.initial for slot in slots if slot.next is slot.argument}
+    for each in op.blocks:
+        each.substitute(unchanged)
+    return unchanged | {slot.argument: result for slot, result in zip(carried, op.results, strict=True)}
+
+
+def _assigned(nodes: Sequence[ast.AST]) -> list[str]:
+    """The names that statements or targets may bind, in order. Those of `:=` are not among them."""
+    found: list[str] = []
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            found.append(node.id)
+            continue
+        for field in _BINDING_FIELDS:
+            children = getattr(node, field, None)
+            if children:
+                found += _assigned(children if isinstance(children, list) else [children])
+    return found
+
+
+def _walrus_targets(frame: Frame, node: ast.AST) -> list[ast.Name]:
+    if ":=" not in frame.source.src:  # a walk is slow, and `:=` is rare
+        return []
+    return [each.target for each in ast.walk(node) if isinstance(each, ast.NamedExpr)]
 
 
 def _last_assignment(loop: ast.stmt, name: str) -> ast.stmt:

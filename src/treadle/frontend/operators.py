@@ -26,11 +26,17 @@ def _bounded(function: Callable[[Any, Any], Any], size: Callable[[Any, Any], flo
 
 
 def _size(x: Any) -> int:
-    return len(x) if isinstance(x, tuple | str) else x.bit_length() if isinstance(x, int) else 0
+    if isinstance(x, tuple | str):
+        return len(x)
+    return x.bit_length() if isinstance(x, int) else 0
 
 
 def _count(x: Any) -> int:
     return x if isinstance(x, int) else 0
+
+
+def _sum_size(a: Any, b: Any) -> int:
+    return _size(a) + _size(b)
 
 
 def _product_size(a: Any, b: Any) -> int:
@@ -39,31 +45,44 @@ def _product_size(a: Any, b: Any) -> int:
     return max(_size(a) * _count(b), _size(b) * _count(a))
 
 
+def _power_size(a: Any, b: Any) -> int:
+    exponent = max(_count(b), 0)
+    return (_size(a) - 1) * exponent
+
+
+def _shift_size(a: Any, b: Any) -> int:
+    return _size(a) + _count(b)
+
+
 def _power(a: Any, b: Any) -> Any:
     if isinstance(a, tensor) or isinstance(b, tensor):
         raise CompilationError("`**` is for constexprs: multiply, or use libdevice.pow")
     return a**b
 
 
+def _are_numeric(a: Any, b: Any) -> bool:
+    return isinstance(a, tensor | int | float) and isinstance(b, tensor | int | float)
+
+
 def _equal(a: Any, b: Any) -> Any:
     """A tensor is never None, a string or a type."""
-    comparable = all(isinstance(x, tensor | int | float) for x in (a, b)) or not tensors_in((a, b))
+    comparable = _are_numeric(a, b) or not tensors_in((a, b))
     return a == b if comparable else a is b
 
 
 def _unequal(a: Any, b: Any) -> Any:
-    return a != b if all(isinstance(x, tensor | int | float) for x in (a, b)) else not _equal(a, b)
+    return a != b if _are_numeric(a, b) else not _equal(a, b)
 
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
-    ast.Add: _bounded(watched(operator.add, "sum"), lambda a, b: _size(a) + _size(b)),
+    ast.Add: _bounded(watched(operator.add, "sum"), _sum_size),
     ast.Sub: watched(operator.sub, "difference"),
     ast.Mult: _bounded(watched(operator.mul, "product"), _product_size),
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: _bounded(_power, lambda a, b: (_size(a) - 1) * _count(b) if _count(b) > 0 else 0),
-    ast.LShift: _bounded(operator.lshift, lambda a, b: _size(a) + _count(b)),
+    ast.Pow: _bounded(_power, _power_size),
+    ast.LShift: _bounded(operator.lshift, _shift_size),
     ast.RShift: operator.rshift,
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,

@@ -18,6 +18,7 @@ from treadle.language.values import Composite, constexpr, describe, tensor, tens
 
 
 def attribute(owner: Any, name: str) -> Any:
+    """`owner.name`. Constants also have `value` and `type`, since Triton wraps them in `constexpr`s that do."""
     if isinstance(owner, int | float) and not hasattr(owner, name) and name != "type" and hasattr(tensor, name):
         owner = as_tensor(owner)  # an argument that equals 1 is a constexpr, and must still have `.to`
     try:
@@ -32,6 +33,8 @@ def attribute(owner: Any, name: str) -> Any:
 
 
 def _extreme(python: Callable[..., Any], elementwise: Callable[..., tensor]) -> Callable[..., Any]:
+    """`min` or `max`: Python's of constants, and the language's where there is a tensor."""
+
     @operation
     def function(*args: Any, **options: Any) -> Any:
         values = checks.sequence(args[0]) if len(args) == 1 else args

@@ -32,7 +32,7 @@ def _scalar(parameter: Value, argument: Any) -> Any:
     return np.uint64(int(argument) % 2**64).astype(numpy_type(dtype))
 
 
-class Launch:
+class _Launch:
     """Programs run one at a time, in order. One that waits for another gives way, and keeps a thread to resume on."""
 
     def __init__(
@@ -103,4 +103,4 @@ def interpret(
     Only inline assembly sees `warps`.
     """
     with np.errstate(all="ignore"):
-        Launch(function, grid, arguments, regions, warps).run()
+        _Launch(function, grid, arguments, regions, warps).run()

@@ -7,15 +7,25 @@ so no handler writes to one.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from treadle.errors import InterpreterError
 from treadle.interpreter.lifetimes import last_uses
 from treadle.ir import Block, Op, Value
 from treadle.ir.records import Ring
+from treadle.support.regions import RegionMap
 
-if TYPE_CHECKING:
-    from treadle.interpreter.launch import Launch
+
+class Launch(Protocol):
+    """What the programs of a grid share."""
+
+    grid: tuple[int, ...]
+    warps: int
+    memory: RegionMap
+    has_large_arguments: bool  # whether one is beyond the reach of a 32-bit offset
+
+    def give_way(self) -> None:
+        """Let other programs run for a while."""
 
 
 class Frame(dict[Value | Ring, Any]):
