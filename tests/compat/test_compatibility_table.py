@@ -5,15 +5,22 @@ import importlib
 import importlib.metadata
 import io
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import triton
 import triton.language as tl
+from snippets import define
+from triton.language.extra import libdevice
+from triton.tools.ragged_tma import create_ragged_descriptor, load_ragged
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from treadle.runtime.errors import ArgumentError
 from treadle.runtime.launch.options import IGNORED
 
 PAGE = (Path(__file__).parents[2] / "docs/compatibility.md").read_text()
@@ -23,15 +30,6 @@ CHECKS = {}
 
 def row(subject):
     return lambda check: CHECKS.setdefault(subject, check)
-
-
-def elsewhere(path, name):
-    """A row that a longer test stands for."""
-
-    def check():
-        assert f"def {name}(" in (Path(__file__).parents[1] / path).read_text()
-
-    return check
 
 
 def names_in(subject):
@@ -67,17 +65,158 @@ def run(kernel, *arguments, dtype=np.float32, **options):
     return x, compiled
 
 
-CHECKS["Kernels"] = elsewhere("runtime/test_arguments.py", "test_a_kernel_from_a_notebook_cell")
-CHECKS["The language"] = elsewhere("runtime/test_yardstick_small.py", "test_on_the_interpreter")
-CHECKS["Tuning"] = elsewhere("compat/test_kernel_libraries.py", "test_fla_gated_delta_rule")
-CHECKS["Compiling ahead"] = elsewhere("runtime/test_compile_hooks.py", "test_what_is_preloaded_is_not_compiled_again")
-CHECKS["Compile hooks"] = elsewhere("runtime/test_compile_hooks.py", "test_hooks_surround_each_new_variant")
-CHECKS["Options for other results"] = elsewhere(
-    "runtime/test_launch_options.py", "test_an_option_for_other_results_is_refused"
-)
-CHECKS["Benchmarks"] = elsewhere("runtime/test_autotuner.py", "test_perf_report")
-CHECKS["Inductor"] = elsewhere("compat/test_torch_compile.py", "test_inductors_caches_are_keyed_by_treadle")
-CHECKS["C++ wrappers"] = elsewhere("compat/test_torch_compile.py", "test_cpp_wrapper_is_refused")
+@contextlib.contextmanager
+def runtime_knobs(**settings):
+    with triton.knobs.runtime.scope():
+        for name, value in settings.items():
+            setattr(triton.knobs.runtime, name, value)
+        yield
+
+
+def new_fill():
+    """A kernel that has no variants yet."""
+    return triton.jit(fill.fn)
+
+
+@row("Kernels")
+def kernels():
+    cell = """
+        @triton.constexpr_function
+        def halves(n):
+            return triton.next_power_of_2(triton.cdiv(n, 2))
+
+        @triton.jit
+        def ones(x, N: tl.constexpr):
+            tl.store(x + tl.arange(0, halves(N)), 1.0)
+    """
+    ones, sizes = define(cell, triton=triton)["ones"], []
+    ones.add_pre_run_hook(lambda x, N, **options: sizes.append(N))
+    bits = np.zeros(8, np.int16)
+    compiled = ones.warmup(triton.reinterpret(bits, tl.float16), 5, grid=(1,))
+    assert not bits.any()
+    assert ones[(1,)](triton.reinterpret(bits, tl.float16), 5) is compiled
+    assert bits.view(np.float16).tolist() == [1, 1, 1, 1, 0, 0, 0, 0] and sizes == [5, 5]
+
+
+@row("The language")
+def the_language():
+    @triton.jit
+    def everything(source, out):
+        x = tl.load(tl.make_block_ptr(source, (32, 32), (32, 1), (0, 0), (32, 32), (1, 0)))
+        x = tl.math.sqrt(x) + libdevice.cbrt(x)
+        x = tl.inline_asm_elementwise("add.f32 $0, $1, $1;", "=r,r", [x], tl.float32, True, 1)
+        times_two = tl.full((32, 1), 128, tl.uint8)
+        product = tl.dot_scaled(x.to(tl.float8e4nv), times_two, "e4m3", x.to(tl.bfloat16), None, "bf16")
+        tl.make_tensor_descriptor(out, [32, 32], [32, 1], [32, 32]).store([0, 0], product)
+
+    everything[(1,)](np.full((32, 32), 64, np.float32), out := np.zeros((32, 32), np.float32))
+    element = 2 * (8 + 4)
+    assert (out == 32 * (2 * element) * element).all()
+
+
+@row("Tuning")
+def tuning():
+    @triton.heuristics({"STEP": lambda arguments: arguments["n"] + 1})
+    @triton.jit
+    def increase(x, n, STEP: tl.constexpr, BLOCK: tl.constexpr):
+        at = x + tl.arange(0, BLOCK)
+        tl.store(at, tl.load(at) + STEP)
+
+    def second_is_fastest(trial, quantiles):
+        trial()
+        return [next(times)] * 3
+
+    class Subclass(triton.runtime.Autotuner):
+        pass
+
+    configs = [triton.Config({"BLOCK": block}) for block in (2, 4, 8)]
+    decorated = triton.autotune(configs, ["n"], do_bench=second_is_fastest)(increase)
+    derived = Subclass(increase, increase.arg_names, configs, ["n"], None, None, do_bench=second_is_fastest)
+    for tuned in decorated, derived:
+        times = iter([2.0, 1.0, 3.0])
+        assert run(tuned, 6)[0][:8].tolist() == [7, 7, 7, 7, 0, 0, 0, 0] and tuned.best_config is configs[1]
+
+
+@row("Benchmarks")
+def benchmarks():
+    @triton.testing.perf_report(triton.testing.Benchmark(["ms"], [2], "way", [0], ["sleeping"], "naps", {}))
+    def nap(ms, way):
+        measured.append(triton.testing.do_bench(lambda: time.sleep(ms / 1000), warmup=1, rep=4))
+        return 17
+
+    measured = []
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        nap.run(print_data=True)
+    assert measured[0] >= 2 and re.search(r"sleeping.*\n.*17", output.getvalue())
+    triton.testing.assert_close(np.ones(2), np.ones(2) + 0.005)
+    with pytest.raises(AssertionError):
+        triton.testing.assert_close(np.ones(2), np.ones(2) + 0.05)
+
+
+@row("Compiling ahead")
+def compiling_ahead():
+    kernel, compiles = new_fill(), []
+    with runtime_knobs(target="sm80", jit_post_compile_hook=lambda compile, **_: compiles.append(compile)):
+        with ThreadPoolExecutor(1) as pool, triton.AsyncCompileMode(pool):
+            future = kernel.warmup(np.zeros(512, np.float32), 16, grid=None)
+        assert run(kernel, 16)[1] is future.result()
+        kernel.device_caches.clear()
+        preloaded = kernel.preload(compiles[0]["specialization_data"])
+        assert run(kernel, 16)[1] is preloaded
+
+
+@row("Compile hooks")
+def compile_hooks():
+    kernel, events = new_fill(), []
+    hooks = {
+        "jit_cache_hook": lambda **_: events.append("before"),
+        "jit_post_compile_hook": lambda **_: events.append("after"),
+    }
+    with runtime_knobs(target="sm80", **hooks):
+        wide, _, narrow = (run(kernel, n, num_warps=1)[1] for n in (16, 32, 3))
+        with pytest.raises(triton.CompilationError):  # found in tracing, and so before any hook
+            run(kernel, 16, BLOCK=3)
+        assert events == ["before", "after"] * 2
+        assert list(kernel.device_caches[0][0].values()) == [wide, narrow] == list(kernel.device_caches[1][0].values())
+
+
+@row("Options for other results")
+def options_for_other_results():
+    refused = {
+        "instrumentation_mode": "fpsan",
+        "allowed_dot_input_precisions": ("ieee",),
+        "llvm_fn_attrs": "unsafe-fp-math=true",
+    }
+    for name, value in refused.items():
+        with pytest.raises(ArgumentError, match=name):
+            run(fill, 0, **{name: value})
+    assert run(fill, 0, llvm_fn_attrs="amdgpu-sched-strategy=max-ilp")[1] is run(fill, 0)[1]
+
+
+def compiled_by_inductor(function, **options):
+    torch._dynamo.reset()
+    return torch.compile(function, fullgraph=True, options={"cpu_backend": "triton", "compile_threads": 1, **options})
+
+
+@row("Inductor")
+def inductor():
+    from torch._inductor import codecache, config
+
+    def function(x):
+        fill[(1,)](x, 0, BLOCK=256)
+        return x * 3
+
+    launched = []
+    with runtime_knobs(launch_exit_hook=lambda launch: launched.append(launch.get()["name"])):
+        assert compiled_by_inductor(function)(torch.zeros(256)).tolist() == [3] * 256
+    assert launched[0] == "fill" and launched[-1].startswith("triton_")  # the epilogue is a kernel of its own
+    assert codecache.triton_key().startswith("treadle-") and not config.use_static_cuda_launcher
+
+
+@row("C++ wrappers")
+def cpp_wrappers():
+    with pytest.raises(Exception, match="cpp_wrapper and AOTInductor launch kernels from C"):
+        compiled_by_inductor(torch.sin, cpp_wrapper=True)(torch.ones(4))
 
 
 @row("Host descriptors")
@@ -86,10 +225,15 @@ def host_descriptors():
     def corner(x, source):
         tl.store(x, tl.sum(source.load([2, 0])))
 
-    for target in "cpu", "sm80":
-        with triton.knobs.runtime.scope():
-            triton.knobs.runtime.target = target
-            assert run(corner, TensorDescriptor.from_tensor(np.ones((3, 8), np.float32), [4, 16]))[0][0] == 8
+    @triton.jit
+    def rows_1_and_2(x, source):
+        tl.store(x, tl.sum(load_ragged(source, 1, 2, [0, 0])))
+
+    ones = np.ones((3, 8), np.float32)
+    for target in "cpu", "sm80", "sm90", "gfx942":
+        with runtime_knobs(target=target):
+            assert run(corner, TensorDescriptor.from_tensor(ones, [4, 16]))[0][0] == 8
+            assert run(rows_1_and_2, create_ragged_descriptor(ones, [4, 16]))[0][0] == 16
 
 
 @row("Compiling from types")
@@ -100,16 +244,21 @@ def compiling_from_types():
 
 @row("Device queries")
 def device_queries():
-    assert triton.runtime.driver.active.utils.get_device_properties(0)["max_shared_mem"] >= 65536
+    driver = triton.runtime.driver.active
+    assert driver.utils.get_device_properties(0)["max_shared_mem"] >= 65536
+    assert isinstance(driver.get_current_target(), triton.backends.compiler.GPUTarget)
 
 
 @row("Launch hooks")
 def launch_hooks():
-    seen = []
-    with triton.knobs.runtime.scope():
-        triton.knobs.runtime.launch_exit_hook = lambda launch: seen.append(launch.get()["name"])
-        run(fill, 0)
-    assert seen == ["fill"]
+    x, seen = np.zeros(256), []
+
+    def hook(launch):
+        seen.append((launch.get()["name"], x.sum()))
+
+    with runtime_knobs(launch_enter_hook=hook, launch_exit_hook=hook):
+        fill[(1,)](x, 0)
+    assert seen == [("fill", 0), ("fill", 256)]
 
 
 @row("Clusters")
@@ -129,25 +278,24 @@ def version():
 
 @row("CPU arguments")
 def cpu_arguments():
-    with triton.knobs.runtime.scope():
-        triton.knobs.runtime.target = "cpu"
+    with runtime_knobs(target="cpu"):
         assert run(fill, 4)[0].sum() == 256 and triton.runtime.driver.active.get_current_target().backend == "cpu"
 
 
 @row("Specialisation")
 def specialisation():
-    with triton.knobs.runtime.scope():
-        triton.knobs.runtime.target = "sm90"
+    with runtime_knobs(target="sm90"):
         wide, also_wide, narrow = (run(fill, n, dtype=np.float16, num_warps=1)[1] for n in (16, 8, 3))
     assert wide is also_wide is not narrow
 
 
 @row("Assembly")
 def assembly():
-    texts = run(fill, 0)[1].asm
-    assert "store" in texts["ttir"]
-    with pytest.raises(KeyError):
-        texts["ttgir"]
+    for target, own in ("sm80", {"ptx", "cubin"}), ("gfx942", {"amdgcn", "hsaco", "llir"}):
+        with runtime_knobs(target=target):
+            texts = run(fill, 0)[1].asm
+        assert "store" in texts["ttir"]
+        assert {"ptx", "cubin", "amdgcn", "hsaco", "llir", "ttgir"} & set(texts) == own
 
 
 @row("Ignored options")
@@ -230,47 +378,61 @@ def small_dots():
     assert run(square)[0][0] == 8
 
 
-def refused(subject):
-    """The row's check is that the decorated kernel gives an error in its body."""
-
-    def register(function):
-        def check():
-            with pytest.raises(triton.CompilationError) as caught:
-                run(triton.jit(function), dtype=np.int8)
-            assert caught.value.span.line > function.__code__.co_firstlineno + 1
-
-        CHECKS[subject] = check
-
-    return register
+def refusal(function, dtype=np.int8):
+    """The message of the error that this kernel gives in its body."""
+    with pytest.raises(triton.CompilationError) as caught:
+        run(triton.jit(function), dtype=dtype)
+    assert caught.value.span.line > function.__code__.co_firstlineno
+    return caught.value.message
 
 
-@refused("A loop's index after the loop")
-def late_index(x):
-    for at in range(4):  # noqa: B007
-        pass
-    tl.store(x, at)
+@row("A loop's index after the loop")
+def index_after_the_loop():
+    def late_index(x):
+        for at in range(4):  # noqa: B007
+            pass
+        tl.store(x, at)
+
+    assert "it is the index of the loop" in refusal(late_index)
 
 
-@refused("Other device libraries")
-def foreign(x):
-    tl.extern_elementwise("", "", [1.0], {(tl.float32,): ("my_function", tl.float32)}, True)
+@row("Other device libraries")
+def other_device_libraries():
+    symbols = tl.constexpr({(tl.float32,): ("my_function", tl.float32)})
+
+    def foreign(x):
+        tl.extern_elementwise("", "", [1.0], symbols, True)
+
+    assert "my_function is not in libdevice" in refusal(foreign)
 
 
-@refused("AMD's processor number")
-def processor(x):
-    tl.extra.hip.smid()
+@row("AMD's CU number")
+def cu_number():
+    def position(x):
+        tl.extra.hip.smid()
+
+    assert "no attribute `smid`" in refusal(position)
 
 
-@refused("Narrow atomics")
-def narrow(x):
-    tl.atomic_store(x, 1)
+@row("Narrow atomics")
+def narrow_atomics():
+    def store(x):
+        tl.atomic_store(x, 1)
+
+    def load(x):
+        tl.store(x, tl.atomic_load(x + 1) + 1)
+
+    assert "int16" in refusal(store, np.int16) and "int8" in refusal(load, np.int8)
+    assert run(triton.jit(store), dtype=np.int32)[0][0] == run(triton.jit(load), dtype=np.int16)[0][0] == 1
 
 
-@tl.core.builtin
-def uses_the_builder(_semantic=None):
-    return _semantic.builder
+@row("Triton's builder")
+def tritons_builder():
+    @tl.core.builtin
+    def uses_the_builder(_semantic=None):
+        return _semantic.builder
 
+    def caller(x):
+        uses_the_builder()
 
-@refused("Triton's builder")
-def builder(x):
-    uses_the_builder()
+    assert "no attribute 'builder'" in refusal(caller)

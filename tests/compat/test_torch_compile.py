@@ -124,12 +124,6 @@ def test_cpp_wrapper_is_refused(device):
         torch.compile(torch.sin, options={"cpp_wrapper": True})(torch.ones(4, device=device))
 
 
-def test_inductors_caches_are_keyed_by_treadle():
-    from torch._inductor.codecache import triton_key
-
-    assert triton_key().startswith("treadle-") and not config.use_static_cuda_launcher
-
-
 def test_a_compiled_kernel_survives_the_trip_from_a_worker(device, monkeypatch):
     """As in Inductor's pool: the kernel loses its function, and is pickled with its compiled variants."""
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
