@@ -83,11 +83,12 @@ def test_data_that_cannot_be_preloaded_is_refused(fill, heard):
         fill.warmup(np.zeros(1), 1, TAG=tag, grid=None)
     plain, with_range, with_class = (call["compile"]["specialization_data"] for call in heard)
     tritons = json.dumps({"name": json.loads(plain)["name"], "signature": {}})
+    mistyped = json.dumps({**json.loads(plain), "divisors": ["16"]})
     refusals = [
         (helper, plain, "Specialization data is for"),
         (fill, with_range, "constant of type range"),
         (fill, with_class, "builtins.int is not a `jit` function"),
-        *((fill, text, "not what treadle's compile hooks give") for text in (plain[:-9], "[]", tritons)),
+        *((fill, text, "not what treadle's compile hooks give") for text in (plain[:-9], "[]", tritons, mistyped)),
     ]
     for kernel, text, message in refusals:
         with pytest.raises(RuntimeError, match=message):

@@ -1,6 +1,7 @@
 """The cache on disk: what its key covers, and that no accident gives a wrong kernel."""
 
 import dataclasses
+import math
 import os
 import resource
 import signal
@@ -24,11 +25,17 @@ from treadle.targets.nvidia import assembler
 
 KEY, OTHER = store.digest(1), store.digest(2)
 BINARY = Binary(
-    "größe", "sm90", ("*f16", "i32"), "text\n", bytes(range(256)), 128, 0,
-    contract=Contract((TensorMapRecipe(0, 2, (((1, (1,)),),), (), (64,), 128),)),
+    "größe",
+    "sm90",
+    ("*f16", "i32"),
+    "text\n",
+    bytes(range(256)),
+    128,
+    0,
+    contract=Contract((TensorMapRecipe(0, 2, (((2**70 + 1, (1,)),),), (), (64,), 128),)),
     decisions=[Decision(Span("a\udcff.py", 1, caller=Span("b.py", 2)), "topic", "choice")],
-    listings={"Binary": "a name like a record's"},
-)  # fmt: skip
+    listings={"llir": "text"},
+)
 
 
 @pytest.fixture(autouse=True)
@@ -39,8 +46,37 @@ def folder(tmp_path, monkeypatch):
 
 def test_an_entry_comes_back_whole():
     store.write(KEY, BINARY)
-    assert store.read(KEY) == BINARY and store.read(OTHER) is None
-    assert type(store.read(KEY).decisions[0].span.caller) is Span
+    assert store.read(KEY, Binary) == BINARY and store.read(OTHER, Binary) is None
+    assert type(store.read(KEY, Binary).decisions[0].span.caller) is Span
+
+
+@pytest.mark.parametrize("target", ["sm90", "gfx942"])
+def test_what_the_compiler_makes_fits_its_annotations(target, monkeypatch):
+    """If it did not, no entry would ever be a hit."""
+
+    @treadle.jit
+    def product(a, b, c, n):
+        at = tl.arange(0, 64)[:, None] * n + tl.arange(0, 64)[None, :]
+        total = tl.zeros((64, 64), tl.float32)
+        for k in range(0, n, 64):
+            total += tl.dot(tl.load(a + at + k), tl.load(b + at + k * n))
+        tl.store(c + at, total)
+
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    kernel = product.warmup(torch.float16, torch.float16, torch.float32, 1024, grid=None)
+    assert kernel.binary.summary.plan.loops
+    assert repr(store.read(kernel.hash, Binary)) == repr(kernel.binary)
+
+
+def test_the_time_of_a_configuration_that_does_not_fit_is_kept():
+    store.write(KEY, [[1.5], [math.inf]])
+    assert store.read(KEY, list[list[float]]) == [[1.5], [math.inf]]
+
+
+def test_an_entry_of_another_shape_is_a_miss():
+    for other in "text", {"name": "k"}, dataclasses.replace(BINARY, threads="128"):
+        store.write(KEY, other)
+        assert store.read(KEY, Binary) is None
 
 
 def test_a_damaged_or_misplaced_entry_is_a_miss(folder):
@@ -55,17 +91,17 @@ def test_a_damaged_or_misplaced_entry_is_a_miss(folder):
         whole.replace(b"treadle 1", b"treadle 0"),
     ):
         path.write_bytes(damaged)
-        assert store.read(KEY) is None
+        assert store.read(KEY, Binary) is None
     (folder / f"{OTHER}.entry").write_bytes(whole)
-    assert store.read(OTHER) is None
+    assert store.read(OTHER, Binary) is None
     store.write(KEY, BINARY)
-    assert store.read(KEY) == BINARY
+    assert store.read(KEY, Binary) == BINARY
 
 
 def test_a_folder_that_cannot_be_made_is_only_a_miss(folder):
     folder.write_text("a file is in the way")
     store.write(KEY, BINARY)
-    assert store.read(KEY) is None
+    assert store.read(KEY, Binary) is None
 
 
 @pytest.mark.parametrize(("of_folder", "of_entry"), [(0o700, 0o600), (0o750, 0o640), (0o777, 0o644)])
@@ -76,7 +112,7 @@ def test_whoever_may_read_the_folder_may_read_its_entries(folder, of_folder, of_
     assert [path.stat().st_mode & 0o777 for path in folder.iterdir()] == [of_entry]
 
 
-def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft(folder):
+def test_a_full_disk_keeps_the_old_entry_and_leaves_no_temporary_file(folder):
     store.write(KEY, "old")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
@@ -84,7 +120,7 @@ def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft(folder):
         store.write(KEY, BINARY)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert store.read(KEY) == "old" and len(list(folder.iterdir())) == 1
+    assert store.read(KEY, str) == "old" and len(list(folder.iterdir())) == 1
 
 
 def test_writers_that_race_and_are_killed_never_show_half_an_entry():
@@ -101,14 +137,14 @@ while True:
     try:
         seen, deadline = set(), time.monotonic() + 60
         while len(seen) < 8 and time.monotonic() < deadline:
-            text = store.read(KEY)
+            text = store.read(KEY, str)
             assert text is not None or not seen
             seen |= {text} - {None}
     finally:
         os.killpg(writers.pid, signal.SIGKILL)
         writers.wait()
     assert len(seen) == 8
-    assert all(text == text[: len(text) // 20000] * 20000 for text in (*seen, store.read(KEY)))
+    assert all(text == text[: len(text) // 20000] * 20000 for text in (*seen, store.read(KEY, str)))
 
 
 def test_the_size_is_bounded_and_a_command_clears_only_what_is_ours(folder, monkeypatch):
@@ -117,7 +153,7 @@ def test_the_size_is_bounded_and_a_command_clears_only_what_is_ours(folder, monk
     (folder / "notes.entry").write_text("the user's")
     for number in range(3, 100):
         store.write(store.digest(number), "x" * 5000)
-        assert store.read(KEY) == "in use"
+        assert store.read(KEY, str) == "in use"
     assert 0.08 < sum(path.stat().st_size for path in folder.iterdir()) / 2**20 < 0.107
     assert ": 0 entries" in CliRunner().invoke(main, ["cache", "--clear"]).output
     assert [path.name for path in folder.iterdir()] == ["notes.entry"]
@@ -197,4 +233,4 @@ def test_the_default_folder_is_its_owners_alone(is_there, monkeypatch, tmp_path)
 def test_a_size_beyond_all_bounds(monkeypatch):
     monkeypatch.setenv("TREADLE_CACHE_MB", "1e308")
     store.write(KEY, 1)
-    assert store.read(KEY) == 1
+    assert store.read(KEY, int) == 1

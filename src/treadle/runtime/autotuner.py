@@ -208,7 +208,7 @@ class Autotuner(KernelInterface):
         kwargs: dict[str, Any],
     ) -> Timings:
         entry = self._entry(key, device, configs) if self.cache_results and device else None
-        if entry and (kept := store.read(entry)):
+        if entry and (kept := store.read(entry, list[list[float]])):
             return dict(zip(configs, kept, strict=True))
         with _progress(self.base_fn.__name__) as track:
             if knobs.compilation.workers > 1:

@@ -134,7 +134,9 @@ class Specialization:
         return binary
 
     def _stored(self, widths: Widths, failed: Guards) -> Binary | None:
-        return None if knobs.compilation.always_compile else store.read(self.key(widths, failed))
+        if knobs.compilation.always_compile:
+            return None
+        return store.read(self.key(widths, failed), Binary)
 
 
 def _backend(target: str, options: Options) -> Backend:

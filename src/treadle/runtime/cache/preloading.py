@@ -9,8 +9,10 @@ from __future__ import annotations
 import json
 import sys
 from collections import defaultdict
-from functools import reduce
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import msgspec
 
 import treadle.language as tl
 from treadle.abi.contract import Guard, Guards
@@ -35,29 +37,47 @@ class Description(NamedTuple):
     failed: Guards
 
 
+class _Data(msgspec.Struct):
+    """The JSON object."""
+
+    format: str
+    name: str
+    kinds: list[Any]  # as `_encoded` gives them
+    options: dict[str, Any]
+    divisors: Sequence[int]
+    lengths: list[tuple[int, int]]  # the position and the value of each parameter that had a say in the variant
+    grid: Sequence[int] | None = None
+    failed: Sequence[Guard] = ()
+
+
 def describe(source: KernelSource, specialization: Specialization, widths: Widths, failed: Guards) -> str:
-    options = {name: value for name, value in vars(specialization.options).items() if name != "schedule"}
-    divisors, values, grid = specialization.examples[widths]
-    return json.dumps({
-        "format": FORMAT, "name": _name_of(source), "kinds": [_encoded(kind) for kind in specialization.kinds],
-        "options": options, "divisors": divisors, "lengths": list((values or {}).items()), "grid": grid,
-        "failed": sorted(failed),
-    })  # fmt: skip
+    example = specialization.examples[widths]
+    data = _Data(
+        format=FORMAT,
+        name=_name_of(source),
+        kinds=[_encoded(kind) for kind in specialization.kinds],
+        options={name: value for name, value in vars(specialization.options).items() if name != "schedule"},
+        divisors=example.divisors,
+        lengths=list((example.values or {}).items()),
+        grid=example.grid,
+        failed=sorted(failed),
+    )
+    return json.dumps(msgspec.structs.asdict(data))
 
 
 def read(source: KernelSource, text: str) -> Description:
     try:
-        data = json.loads(text)
-        if data["name"] != _name_of(source):
-            raise PreloadError(f"Specialization data is for {data['name']}, and not for {_name_of(source)}")
-        if data["format"] != FORMAT or len(data["kinds"]) != len(source.arg_names):
+        fields = json.loads(text)
+        if fields["name"] != _name_of(source):
+            raise PreloadError(f"Specialization data is for {fields['name']}, and not for {_name_of(source)}")
+        data = msgspec.convert(fields, _Data)
+        if data.format != FORMAT or len(data.kinds) != len(source.arg_names):
             raise ValueError
-        kinds, lengths = [_decoded(kind) for kind in data["kinds"]], defaultdict(int, data["lengths"])
-        example = Example(data["divisors"], lengths if lengths or data.get("grid") else None, data.get("grid"))
-        failed = frozenset(Guard(failure, tuple(parameters)) for failure, parameters in data["failed"])
-        return Description(kinds, data["options"], example, failed)
-    except (ValueError, TypeError, KeyError):
+        kinds = [_decoded(kind) for kind in data.kinds]
+    except (msgspec.ValidationError, ValueError, TypeError, KeyError):
         raise PreloadError(f"this is not what treadle's compile hooks give for {source.__name__}") from None
+    values = defaultdict(int, data.lengths) if data.lengths or data.grid else None
+    return Description(kinds, data.options, Example(data.divisors, values, data.grid), frozenset(data.failed))
 
 
 def _name_of(named: Any) -> str:
@@ -81,9 +101,13 @@ def _encoded(value: Any) -> Any:
             return ["global", value.__module__, value.__qualname__]
         case tuple() if hasattr(value, "_fields"):
             return ["named tuple", _encoded(type(value)), *map(_encoded, value)]
-        case tuple() | list():
-            return ["tuple" if isinstance(value, tuple) else "list", *map(_encoded, value)]
-    return value if type(value) in (bool, int, float, str, type(None)) else ["other", type(value).__name__]
+        case tuple():
+            return ["tuple", *map(_encoded, value)]
+        case list():
+            return ["list", *map(_encoded, value)]
+    if type(value) in (bool, int, float, str, type(None)):
+        return value
+    return ["other", type(value).__name__]
 
 
 def _decoded(data: Any) -> Any:
@@ -114,7 +138,9 @@ def _decoded(data: Any) -> Any:
 
 
 def _global(module: str, name: str) -> Any:
-    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+    found: object = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
     if isinstance(found, KernelSource) or (isinstance(found, type) and issubclass(found, tuple)):
         return found
     raise PreloadError(f"{module}.{name} is not a `jit` function or a tuple's class in an imported module")

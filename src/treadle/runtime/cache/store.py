@@ -2,13 +2,13 @@
 
 An entry appears by a rename, so a reader sees all of it or none, and nobody takes a lock. A damaged entry is a
 miss, and a disk that cannot be written only costs the time to compile again.
+
+A folder may be shared, so reading an entry runs nothing: it only fills in the type that the reader names.
 """
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import dataclasses
 import hashlib
 import json
 import os
@@ -16,22 +16,17 @@ import re
 import tempfile
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from treadle import ir
-from treadle.abi import binary, contract, plan, summary
-from treadle.ir import records
+import msgspec
+
 from treadle.runtime import knobs
+
+T = TypeVar("T")
 
 FORMAT = 1
 _OURS = re.compile(r"[0-9a-f]{64}\.entry(\..*)?")  # the folder is the user's to name, and may hold anything else
-_RECORDS = {
-    name: kind
-    for module in (binary, contract, plan, ir, records, summary)
-    for name, kind in vars(module).items()
-    if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
-}
-_written = 0  # bytes since this process last looked at the folder's size
+_unchecked_bytes: int | None = None  # written since this process last looked at the folder's size, if it has
 
 
 def digest(*parts: object) -> str:
@@ -47,8 +42,8 @@ def source_digest() -> str:
     return hasher.hexdigest()
 
 
-def read(key: str) -> Any:
-    """What was written under `key`, or None."""
+def read(key: str, kind: type[T]) -> T | None:
+    """What was written under `key`, or None if that is not there, or is not a `kind`."""
     path = _path(key)
     try:
         checksum, _, text = path.read_bytes().partition(b"\n")
@@ -58,29 +53,44 @@ def read(key: str) -> Any:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # so that it is evicted last
-    return _decoded(json.loads(text))
+    try:
+        return msgspec.convert(json.loads(text), kind)
+    except (msgspec.ValidationError, ValueError, RecursionError):
+        return None
 
 
 def write(key: str, value: object) -> None:
-    """`value` is made of numbers, text, bytes, tuples, lists, dicts by name, and the records of a Binary."""
-    global _written
-    path, text = _path(key), json.dumps(_encoded(value)).encode()
+    """`value` is plain data: numbers, text and bytes, and containers and annotated records of those."""
+    # msgspec's own JSON has neither infinity nor the lone surrogates of a path that is no UTF-8.
+    text = json.dumps(msgspec.to_builtins(value)).encode()
     with contextlib.suppress(OSError):
         make_folder()
-        handle, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
-        try:
-            with open(handle, "wb") as file:
-                file.write(_checksum(key, text) + b"\n" + text)
-                # The folder decides who may read, so that one user can fill a cache for others.
-                os.fchmod(handle, 0o600 | path.parent.stat().st_mode & 0o044)
-            os.replace(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-        limit = knobs.cache.megabytes * 2**20
-        first, _written = not _written, _written + len(text)
-        if first or _written > limit / 16:
-            _written = 1
-            shrink(limit)
+        _replace(_path(key), _checksum(key, text) + b"\n" + text)
+        _keep_within_limit(len(text))
+
+
+def _replace(path: Path, content: bytes) -> None:
+    handle, temporary = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
+    try:
+        with open(handle, "wb") as file:
+            file.write(content)
+            # The folder decides who may read, so that one user can fill a cache for others.
+            other_readers = path.parent.stat().st_mode & 0o044
+            os.fchmod(handle, 0o600 | other_readers)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def _keep_within_limit(added_bytes: int) -> None:
+    """Listing the folder is slow. A process does it at its first write, then after each sixteenth of the limit."""
+    global _unchecked_bytes
+    limit = knobs.cache.megabytes * 2**20
+    if _unchecked_bytes is not None and _unchecked_bytes + added_bytes <= limit / 16:
+        _unchecked_bytes += added_bytes
+        return
+    _unchecked_bytes = 0
+    shrink(limit)
 
 
 def make_folder() -> None:
@@ -95,7 +105,7 @@ def make_folder() -> None:
 
 
 def entries() -> list[tuple[Path, os.stat_result]]:
-    """With the drafts that killed writers left; the least recently used first."""
+    """With the temporary files that killed writers left; the least recently used first."""
     found = []
     for path in Path(knobs.cache.dir).glob("*.entry*"):
         if _OURS.fullmatch(path.name):
@@ -109,7 +119,7 @@ def shrink(limit: float) -> None:
     found = entries()
     excess = sum(status.st_size for _, status in found) - limit
     for path, status in found:
-        if excess <= 0 < limit:
+        if limit and excess <= 0:  # with a limit of 0, empty files go too
             break
         path.unlink(missing_ok=True)
         excess -= status.st_size
@@ -121,32 +131,3 @@ def _path(key: str) -> Path:
 
 def _checksum(key: str, text: bytes) -> bytes:
     return f"treadle {FORMAT} {hashlib.sha256(key.encode() + text).hexdigest()}".encode()
-
-
-def _encoded(value: Any) -> Any:
-    """In JSON, a list is a tuple, and an object's only key names the type of whatever else it stands for."""
-    name = type(value).__name__
-    if name in _RECORDS:
-        fields = value if isinstance(value, tuple) else [getattr(value, f.name) for f in dataclasses.fields(value)]
-        return {name: [_encoded(field) for field in fields]}
-    match value:
-        case tuple():
-            return [_encoded(item) for item in value]
-        case list():
-            return {"list": [_encoded(item) for item in value]}
-        case dict():
-            return {"dict": _encoded(tuple(value.items()))}
-        case bytes():
-            return {"bytes": base64.b64encode(value).decode()}
-    return value
-
-
-def _decoded(data: Any) -> Any:
-    if isinstance(data, list):
-        return tuple(map(_decoded, data))
-    if not isinstance(data, dict):
-        return data
-    ((name, content),) = data.items()
-    plain: dict[str, Any] = {"list": list, "dict": dict, "bytes": base64.b64decode}
-    record: Any = _RECORDS.get(name)
-    return record(*_decoded(content)) if record else plain[name](_decoded(content))
