@@ -1,7 +1,6 @@
 """Dots of every type, the options, the directives, buffer accesses, and what goes wrong."""
 
 import re
-from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +11,7 @@ import treadle.language as tl
 from treadle.errors import CompilationError, TreadleError
 from treadle.ir.parser import parse_function
 from treadle.simulator import SimulationError
+from treadle.support.workers import Pool
 from treadle.targets.amd.codegen import llvm
 from treadle.targets.amd.listing.loops import innermost_loops
 
@@ -228,23 +228,22 @@ def test_an_abort_in_llvm_ends_only_its_own_process(body, message):
     assert "s_endpgm" in llvm.generate(module.replace(body, ""), "gfx942")[0]
 
 
-def test_without_llvmlite_the_extra_is_named():
-    with (
-        mock.patch("importlib.util.find_spec", return_value=None),
-        pytest.raises(TreadleError, match=r"treadle\[amd\]"),
-    ):
-        llvm._Worker()
-
-
-def test_an_old_llvmlite_is_blamed_and_not_the_kernel(monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("package", "binding", "message"),
+    [
+        ("raise ModuleNotFoundError", "", r"^compiling for AMD's GPUs needs llvmlite: pip install 'treadle\[amd\]'"),
+        ("", "llvm_version_info = 15, 0, 7", r"^llvmlite 0.44.0 has LLVM 15, .* 22 or newer: pip install"),
+        ("", "raise OSError('no library')", r"^llvmlite 0.44.0 cannot be loaded \(no library\): pip install"),
+    ],
+    ids=["missing", "old", "broken"],
+)
+def test_an_unfit_llvmlite_is_blamed_and_not_the_kernel(package, binding, message, monkeypatch, tmp_path):
     (tmp_path / "llvmlite").mkdir()
-    (tmp_path / "llvmlite/__init__.py").write_text("__version__ = '0.44.0'")
-    (tmp_path / "llvmlite/binding.py").write_text(
-        "llvm_version_info = 15, 0, 7\ninitialize_all_targets = initialize_all_asmprinters = lambda: None"
-    )
+    (tmp_path / "llvmlite/__init__.py").write_text(f"__version__ = '0.44.0'\n{package}")
+    (tmp_path / "llvmlite/binding.py").write_text(binding)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(llvm, "_idle", {})
-    with pytest.raises(TreadleError, match=r"^llvmlite 0.44.0 has LLVM 15, .* 22 or newer: pip install"):
+    monkeypatch.setattr(llvm, "_pool", Pool(quiet=True))
+    with pytest.raises(TreadleError, match=message):
         multiplied(m=16, k=128)
 
 

@@ -46,7 +46,7 @@ def test_an_old_assembler_is_named():
 def test_a_full_disk_never_gives_part_of_a_cubin(room, monkeypatch):
     """With SIGXFSZ ignored, a write past the limit on a file's size fails as one to a full disk does."""
     whole, limits = assembler.assemble(module(""), "sm_90a").image, resource.getrlimit(resource.RLIMIT_FSIZE)
-    monkeypatch.setattr(subprocess, "run", partial(subprocess.run, restore_signals=False))
+    monkeypatch.setattr(subprocess, "Popen", partial(subprocess.Popen, restore_signals=False))
     with pytest.raises(TreadleError, match="a temporary folder with room"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (room % len(whole), limits[1]))
         try:

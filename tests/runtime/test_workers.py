@@ -2,13 +2,11 @@
 
 import multiprocessing
 import os
-import pickle
 import select
 import signal
 import subprocess
 import sys
 from concurrent.futures import Future
-from functools import cache
 
 import numpy as np
 import pytest
@@ -18,6 +16,7 @@ import treadle.language as tl
 from treadle.compiler import PreparedKernel
 from treadle.runtime.cache import workers
 from treadle.runtime.cache.deferral import deferring_to
+from treadle.support.workers import Pool
 
 
 @pytest.fixture
@@ -44,11 +43,10 @@ def test_workers_do_all_the_compiling_and_report_what_does_not_fit(tuned, monkey
     assert x.sum() == 192 and [time == 1 for time in tuned.configs_timings.values()] == [False, True, True]
 
 
-@pytest.mark.parametrize("script", ["", "print('I said something first'); input()"], ids=["dead", "talkative"])
-def test_a_broken_worker_only_costs_time(tuned, monkeypatch, script):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    monkeypatch.setattr(workers, "_pool", cache(lambda process: workers._Pool()))
-    monkeypatch.setattr(workers, "_start", lambda: subprocess.Popen([sys.executable, "-uc", script], **pipes))
+@pytest.mark.parametrize("job", [(os._exit, 1), (int, "a fault of the compiler")], ids=["dead", "failed"])
+def test_a_broken_worker_only_costs_time(tuned, monkeypatch, job):
+    pool = Pool()
+    monkeypatch.setattr(workers, "submit", lambda *_: pool.submit(*job))
     tuned[(1,)](x := np.zeros(64))
     assert x.sum() == 192
 
@@ -78,16 +76,6 @@ def test_a_fork_does_not_wait_for_its_parents_job(tuned, monkeypatch):
     child.start()
     child.join(60)
     assert child.exitcode == 0
-
-
-@pytest.mark.parametrize("sent", [slice(None), slice(10)], ids=["awaiting an answer", "in mid-request"])
-def test_a_worker_is_silent_when_its_parent_dies(sent, capfd):
-    worker = workers._start()
-    worker.stdout.close()
-    worker.stdin.write(pickle.dumps((None, None, "sm80", ()))[sent])
-    worker.stdin.close()
-    worker.wait()
-    assert capfd.readouterr().err == ""
 
 
 def test_sixteen_processes_compile_into_one_folder(tmp_path):
@@ -124,11 +112,19 @@ WAYS = {
     "treadle.autotune(configs, [], do_bench=print)(fill)[(1,)](numpy.ones(1))",
     "async": "with concurrent.futures.ThreadPoolExecutor() as pool, treadle.AsyncCompileMode(pool):\n"
     "    [fill.warmup(numpy.ones(1), grid=None, num_warps=warps) for warps in (1, 2)]",
+    "no workers": "fill[(1,)](numpy.ones(1))",
 }
 
 
 @pytest.mark.parametrize(
-    ("way", "ending"), [("autotune", signal.SIGINT), ("async", signal.SIGINT), ("autotune", signal.SIGKILL)]
+    ("way", "ending"),
+    [
+        ("autotune", signal.SIGINT),
+        ("async", signal.SIGINT),
+        ("no workers", signal.SIGINT),
+        ("autotune", signal.SIGKILL),
+        ("no workers", signal.SIGKILL),
+    ],
 )
 def test_workers_and_their_assemblers_end_with_the_program(way, ending, tmp_path):
     """The assembler here never finishes. Workers hold the program's stderr open, and assemblers the pipe `alive`."""
@@ -139,6 +135,8 @@ def test_workers_and_their_assemblers_end_with_the_program(way, ending, tmp_path
     assembler.write_text(
         f"""#!/bin/sh
 [ "$1" = --version ] && echo V13.0.88 && exit
+[ "$1" = --help ] && echo "'sm_80'" && exit
+head -c 1000000 /dev/zero >&2  # more than a pipe holds, so its caller is waiting for it by the next line
 exec 3> '{tmp_path}/alive'
 echo started >&3
 exec sleep 100
@@ -151,8 +149,10 @@ exec sleep 100
     command = [sys.executable, tmp_path / "program.py"]
     program = subprocess.Popen(command, env=os.environ | settings, stderr=subprocess.PIPE)
     with program, open(tmp_path / "alive") as alive:
-        assert [alive.readline(), alive.readline()] == ["started\n"] * 2
+        for _ in range(1 if way == "no workers" else 2):
+            assert alive.readline() == "started\n"
         program.send_signal(ending)
         program.communicate(timeout=60)
         assert select.select([alive], [], [], 60)[0] and alive.read() == ""
-    assert not list((tmp_path / "scratch").iterdir())
+    if (way, ending) != ("no workers", signal.SIGKILL):  # nobody is left then to delete the assembler's input
+        assert not list((tmp_path / "scratch").iterdir())

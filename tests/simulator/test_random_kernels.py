@@ -17,7 +17,8 @@ from treadle.fuzz.__main__ import main
 from treadle.fuzz.generator import generate
 from treadle.fuzz.kernel import Feature
 from treadle.fuzz.shrink import shrink
-from treadle.fuzz.workers import DIED, NO_ANSWER, Workers, _Child
+from treadle.fuzz.workers import DIED, NO_ANSWER, Workers
+from treadle.support.workers import Pool
 
 
 @pytest.fixture(autouse=True)
@@ -86,14 +87,20 @@ def test_a_wrong_target_is_refused_before_anything_runs(target, message):
     assert result.exit_code and message in result.output and "seed" not in result.output
 
 
+class EndsItsReader:
+    def __reduce__(self):
+        return os._exit, (3,)
+
+
 def test_a_child_that_dies_or_hangs_is_replaced(tmp_path):
     with closing(Workers(tmp_path, False, seconds=0.01)) as workers:
         assert workers.attempt(generate(1), "sm80").fault == NO_ANSWER
         workers.seconds = 100
         assert workers.attempt(generate(1), "sm80").fault == ""
-        workers.started[-1].process.kill()
-        assert workers.attempt(generate(1), "sm80") == (DIED, "its status is -9", frozenset())
-        assert workers.idle.empty()
+        workers.folder = EndsItsReader()
+        assert workers.attempt(generate(1), "sm80") == (DIED, "it ended with status 3", frozenset())
+        workers.folder = tmp_path
+        assert workers.attempt(generate(1), "sm80").fault == ""
 
 
 def test_ctrl_c_ends_the_run(monkeypatch):
@@ -103,11 +110,11 @@ def test_ctrl_c_ends_the_run(monkeypatch):
         next(outcomes)
         raise KeyboardInterrupt
 
-    def attempt(child, kernel, *rest, original=_Child.attempt):
+    def submit(pool, function, kernel, *rest, original=Pool.submit):
         started.append(kernel.seed)
-        return original(child, kernel, *rest)
+        return original(pool, function, kernel, *rest)
 
     monkeypatch.setattr("treadle.fuzz.__main__.track", interrupted)
-    monkeypatch.setattr(_Child, "attempt", attempt)
+    monkeypatch.setattr(Pool, "submit", submit)
     result = CliRunner().invoke(main, ["--count", "40", "--jobs", "1"])
     assert "Aborted" in result.output and len(started) <= 3

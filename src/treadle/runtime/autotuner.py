@@ -18,7 +18,7 @@ from typing import Any
 from treadle.compiler import Widths
 from treadle.errors import CompileTimeAssertionFailure, OutOfResources, TreadleError
 from treadle.runtime import knobs, targets
-from treadle.runtime.cache import store, workers
+from treadle.runtime.cache import store
 from treadle.runtime.cache.deferral import deferring_to
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, UnknownKeyword, shown_plainly
@@ -29,6 +29,7 @@ from treadle.runtime.specialization import Specialization
 from treadle.runtime.tuning import restoring, timing, trials
 from treadle.runtime.tuning.config import Config
 from treadle.runtime.tuning.snapshots import CannotRestore, Snapshot
+from treadle.support import workers
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 
@@ -234,7 +235,7 @@ class Autotuner(KernelInterface):
                         self._compile(config, args, kwargs)
             list(track(as_completed(jobs), len(jobs), "compiling"))
         finally:  # after Ctrl-C
-            workers.stop(jobs)
+            workers.cancel(jobs)
 
     def _entry(self, key: Hashable, device: Device, configs: list[Config]) -> str:
         kernel = self.fn

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -82,7 +81,7 @@ class Specialization:
         return Memo(partial(self.prepared.variants, unspecialised=unspecialised))
 
     @cached_property
-    def _jobs(self) -> dict[tuple[int, Widths], Future[Binary | None]]:
+    def _jobs(self) -> dict[tuple[int, Widths], workers.Job]:
         """By process too: after a fork, nobody is left to finish the parent's."""
         return {}
 
@@ -116,7 +115,7 @@ class Specialization:
     def key(self, widths: Widths, failed: Guards) -> str:
         return store.digest(self.digest, widths, sorted(failed))
 
-    def order(self, widths: Widths) -> Future[Binary | None] | None:
+    def order(self, widths: Widths) -> workers.Job | None:
         """Have a worker start on a variant, unless it is known. `binary` takes the result."""
         key = (os.getpid(), widths)
         known = self.target == "cpu" or (widths, frozenset()) in self.variants or key in self._jobs
@@ -128,7 +127,7 @@ class Specialization:
         job = None if failed else self._jobs.pop((os.getpid(), widths), None)
         if binary := self._stored(widths, failed):
             return binary
-        binary = job.result() if job and not job.cancelled() else None
+        binary = workers.binary_from(job) if job else None
         binary = binary or self.prepared.compile(self.target, widths, failed)
         store.write(self.key(widths, failed), binary)
         return binary

@@ -1,1 +1,1 @@
-"""What every layer may use: numbers as NumPy holds them, host memory, and files."""
+"""What every layer may use: numbers as NumPy holds them, host memory, files, and other processes."""

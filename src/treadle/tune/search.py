@@ -7,12 +7,11 @@ from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from random import Random
+from typing import Any
 
-from treadle.abi.binary import Binary
 from treadle.abi.wishes import Wishes
 from treadle.errors import TreadleError
 from treadle.runtime import knobs
-from treadle.runtime.cache import workers
 from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.schedules import schedule_of, with_schedule
 from treadle.runtime.specialization import Specialization
@@ -39,7 +38,7 @@ class Search:
         self._tried = {schedule_of(self.start)}
         self._moves = deque(moves_from(schedule_of(self.start), self._random))
         self._leader: Specialization | None = None  # of the best, once that is a candidate
-        self._compiling: dict[Future[Binary | None], tuple[Move, Specialization]] = {}
+        self._compiling: dict[Future[Any], tuple[Move, Specialization]] = {}
 
     def try_saved(self, saved: Wishes) -> None:
         """Start from the result of an earlier search, if it is still the faster."""
@@ -69,7 +68,6 @@ class Search:
                     self._try(*self._compiling.pop(job))
                 on_progress()
         finally:
-            workers.stop(self._compiling)
             self._abandon()
 
     def _abandon(self) -> None:
@@ -89,11 +87,15 @@ class Search:
             if move.schedule not in self._tried:
                 self._tried.add(move.schedule)
                 candidate = with_schedule(self.start.specialization, move.schedule)
-                job = None if self.start.failed else candidate.order(self.start.widths)  # workers build no others
-                if job is None:
-                    job = Future()
-                    job.set_result(None)
-                self._compiling[job] = move, candidate
+                self._compiling[self._job_for(candidate)] = move, candidate
+
+    def _job_for(self, candidate: Specialization) -> Future[Any]:
+        """One that is done already, where no worker takes the candidate. Workers build no fallback variants."""
+        if not self.start.failed and (job := candidate.order(self.start.widths)):
+            return job
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
 
     @staticmethod
     def _code_of(kernel: CompiledKernel) -> object:

@@ -10,8 +10,9 @@ from typing import Any
 
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
-from treadle.runtime.cache import workers
+from treadle.runtime.cache.workers import Job
 from treadle.runtime.specialization import Specialization
+from treadle.support import workers
 
 Taker = Callable[[Specialization, Widths, Callable[[], Any]], Any]
 """Takes a variant, and the call that finishes it. `warmup` returns whatever this does."""
@@ -41,7 +42,7 @@ class AsyncCompileMode:
     def __init__(self, executor: Executor, *, ignore_errors: bool = False) -> None:
         self.executor, self.ignore_errors = executor, ignore_errors
         self._futures: dict[tuple[Specialization, Widths], Future[Any]] = {}
-        self._jobs: list[workers.Job] = []
+        self._jobs: list[Job] = []
         self._entered = ExitStack()
 
     def _take(self, specialization: Specialization, widths: Widths, finish: Callable[[], Any]) -> Future[Any]:
@@ -64,8 +65,6 @@ class AsyncCompileMode:
             if kind is None or issubclass(kind, Exception):
                 errors = [error for future in self._futures.values() if (error := future.exception())]
         finally:  # after Ctrl-C, the executor's threads would keep the program waiting
-            for future in self._futures.values():
-                future.cancel()
-            workers.stop(self._jobs)
+            workers.cancel([*self._futures.values(), *self._jobs])
         if errors and not self.ignore_errors:
             raise errors[0]

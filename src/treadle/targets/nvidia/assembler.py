@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.errors import PTXASError, TreadleError
+from treadle.support.tools import run_tool
 
 # Where each tool lies in a toolkit.
 PTXAS = ("bin/ptxas",)
@@ -93,19 +94,19 @@ def assemble(ptx: str, arch: str) -> Assembled:
     try:
         with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
             Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-            image = b"" if done.returncode else Path(folder, "kernel.cubin").read_bytes()
+            status, log = run_tool(command, folder)
+            image = b"" if status else Path(folder, "kernel.cubin").read_bytes()
     except OSError as error:
         raise TreadleError(f"cannot run ptxas: {error}; {_NEEDS_ROOM}") from None
-    if "Unsupported .version" in done.stderr:
+    if "Unsupported .version" in log:
         raise TreadleError(f"{command[0]} is too old, at version {version()}: pip install 'treadle[cuda]'")
-    if done.returncode:
-        raise PTXASError(_with_quoted_lines(done.stderr, ptx) or f"ptxas ended with status {done.returncode}")
+    if status:
+        raise PTXASError(_with_quoted_lines(log, ptx) or f"ptxas ended with status {status}")
     if not _is_whole(image):  # on a full disk, ptxas writes what fits and reports success
         raise TreadleError(f"ptxas wrote only part of its output; {_NEEDS_ROOM}")
-    registers = max(map(int, re.findall(r"Used (\d+) registers", done.stderr)), default=0)
-    spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", done.stderr)))
-    return Assembled(image, registers, spills, done.stderr)
+    registers = max(map(int, re.findall(r"Used (\d+) registers", log)), default=0)
+    spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
+    return Assembled(image, registers, spills, log)
 
 
 def _is_whole(elf: bytes) -> bool:

@@ -1,46 +1,59 @@
-"""The child process in which LLVM runs, since LLVM ends the process at some errors. It imports nothing of treadle."""
+"""What a worker process does with LLVM. Only there is llvmlite loaded."""
 
 from __future__ import annotations
 
-import os
-import pickle
 import signal
-import threading
-import time
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import llvmlite  # type: ignore[import-untyped]
-import llvmlite.binding as llvm  # type: ignore[import-untyped]
+from treadle.errors import TreadleError
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 _OLDEST_LLVM = 22  # earlier ones spell a buffer's descriptor differently
+_UPGRADE = "pip install --upgrade 'treadle[amd]'"
 
 
-def _unfitness() -> str:
-    """Why this llvmlite can compile no kernel at all, or nothing."""
+def assembly_of(text: str, chip: str, library: str) -> str:
+    machine, module = _prepared(text, chip, library)
+    return str(machine.emit_assembly(module))
+
+
+def object_of(text: str, chip: str, library: str) -> bytes:
+    machine, module = _prepared(text, chip, library)
+    return bytes(machine.emit_object(module))
+
+
+@cache
+def _llvm() -> Any:
+    """llvmlite's binding, set up for AMD's GPUs."""
+    # Python's handler would wait for LLVM, which may go on for minutes, and there is nothing here to clean up.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    try:
+        name = f"llvmlite {import_module('llvmlite').__version__}"
+    except ModuleNotFoundError:
+        raise TreadleError("compiling for AMD's GPUs needs llvmlite: pip install 'treadle[amd]'") from None
+    try:
+        llvm = import_module("llvmlite.binding")
+    except (ImportError, OSError) as error:
+        raise TreadleError(f"{name} cannot be loaded ({error}): {_UPGRADE}") from None
     if (version := llvm.llvm_version_info[0]) < _OLDEST_LLVM:
-        return f"llvmlite {llvmlite.__version__} has LLVM {version}, and AMD's GPUs need {_OLDEST_LLVM} or newer"
+        raise TreadleError(f"{name} has LLVM {version}, and AMD's GPUs need {_OLDEST_LLVM} or newer: {_UPGRADE}")
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     try:
         llvm.Target.from_triple(_TRIPLE)
     except RuntimeError:
-        return f"this build of llvmlite {llvmlite.__version__} lacks LLVM's back end for AMD's GPUs"
-    return ""
+        raise TreadleError(f"this build of {name} lacks LLVM's back end for AMD's GPUs: {_UPGRADE}") from None
+    # Else an instruction that has lost its place in the source gets the last one's, with its marks for the simulator.
+    llvm.set_option("llvm", "--use-unknown-locations=Enable")
+    return llvm
 
 
-def _link(module: Any, library: str, machine: Any) -> None:
-    """Take what the module calls from a library of bitcode, and inline it."""
-    own = {function.name for function in module.functions if not function.is_declaration}
-    module.link_in(llvm.parse_bitcode(Path(library).read_bytes()))
-    for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name not in own:
-            value.linkage = "internal"
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-    builder.getModulePassManager().run(module, builder)
-
-
-def generate(text: str, chip: str, library: str, as_text: bool) -> Any:
-    """The assembly, or else the relocatable object."""
+def _prepared(text: str, chip: str, library: str) -> tuple[Any, Any]:
+    """The chip's code generator, and the module that it is to be given."""
+    llvm = _llvm()
     machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(cpu=chip, opt=3, reloc="pic", codemodel="small")
     machine.set_asm_verbosity(True)
     module = llvm.parse_assembly(text)
@@ -48,37 +61,16 @@ def generate(text: str, chip: str, library: str, as_text: bool) -> Any:
     module.verify()
     if library:
         _link(module, library, machine)
-    return machine.emit_assembly(module) if as_text else machine.emit_object(module)
+    return machine, module
 
 
-def _end_with(parent: int) -> None:
-    """A parent that is killed cannot end this process, and LLVM may go on for minutes."""
-    while os.getppid() == parent:
-        time.sleep(0.25)
-    os._exit(0)
-
-
-def main() -> None:
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    pickle.dump(_unfitness(), replies)
-    replies.flush()
-    # Else an instruction that has lost its place in the source gets the last one's, with its marks for the simulator.
-    llvm.set_option("llvm", "--use-unknown-locations=Enable")
-    requests = os.fdopen(0, "rb")
-    while requests.peek(1):
-        request = pickle.load(requests)
-        try:
-            reply = True, generate(*request)
-        except RuntimeError as error:
-            reply = False, str(error)
-        pickle.dump(reply, replies)
-        replies.flush()
-
-
-if __name__ == "__main__":
-    main()
+def _link(module: Any, library: str, machine: Any) -> None:
+    """Take what the module calls from a library of bitcode, and inline it."""
+    llvm = _llvm()
+    own = {function.name for function in module.functions if not function.is_declaration}
+    module.link_in(llvm.parse_bitcode(Path(library).read_bytes()))
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name not in own:
+            value.linkage = "internal"
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    builder.getModulePassManager().run(module, builder)
