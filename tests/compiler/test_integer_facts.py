@@ -1,5 +1,6 @@
 """Each fact that the integer analysis claims, against the values themselves, in random programs that wrap freely."""
 
+import copy
 import math
 import random
 
@@ -16,6 +17,7 @@ from treadle.analysis.scalars import Scalars
 from treadle.interpreter.machine import HANDLERS, Frame
 from treadle.ir import Block, Builder, Function, Op, Value, tile
 from treadle.ir.types import i1, i8, i16, i32, i64, pointer_to, u8, u32, u64
+from treadle.lower.builder import ThreadBuilder
 from treadle.support.numerics import numpy_type
 
 TYPES = [i32, i32, i32, i64, u32, u64, i16, i8, u8]
@@ -32,13 +34,14 @@ def awkward_number(chance, dtype):
 class Program:
     """Straight-line arithmetic on tiles of one shape, from four parameters and the indices."""
 
-    def __init__(self, chance, opcodes=ARITHMETIC, others=0.35, length=14):
-        self.chance = chance
+    def __init__(self, chance, opcodes=ARITHMETIC, others=0.35, length=14, shape=SHAPE):
+        self.chance, self.shape = chance, shape
         self.builder = b = Builder(Block([Value(i32.scalar) for _ in range(4)]))
         self.arguments = [awkward_number(chance, i32) for _ in range(4)]
-        rows, columns = (b.emit("arange", type=tile(i32, (n,)), start=chance.choice([0, 0, 16, -8, 3])) for n in SHAPE)
-        self.pool = [b.broadcast(value, SHAPE) for value in (*b.block.args, b.reshape(rows, (4, 1)))]
-        self.pool.append(b.broadcast(b.reshape(columns, (1, 16)), SHAPE))
+        self.pool = [b.broadcast(value, shape) for value in b.block.args]
+        for extent, line in zip(shape, [(4, 1), (1, 16)], strict=False):
+            index = b.emit("arange", type=tile(i32, (extent,)), start=chance.choice([0, 0, 16, -8, 3]))
+            self.pool.append(b.broadcast(b.reshape(index, line), shape))
         for _ in range(length):
             self.pool.append(self.other() if chance.random() < others else self.binary(chance.choice(opcodes)))
 
@@ -47,24 +50,26 @@ class Program:
 
     def like(self, value):
         if self.chance.random() < 0.4:
-            return self.builder.const(awkward_number(self.chance, value.dtype), value.dtype, SHAPE)
+            return self.builder.const(awkward_number(self.chance, value.dtype), value.dtype, self.shape)
         return self.builder.cast(self.chance.choice(self.pool[:6] + self.pool), value.dtype)
 
     def binary(self, opcode):
         left = self.recent()
         right = self.like(left)
         if opcode in ("div", "rem"):  # the language leaves division by zero undefined
-            zero, other = (self.builder.const(n, left.dtype, SHAPE) for n in (0, 16))
+            zero, other = (self.builder.const(n, left.dtype, self.shape) for n in (0, 16))
             right = self.builder.emit("select", self.builder.emit("eq", right, zero), other, right)
         return self.builder.emit(opcode, left, right)
 
     def other(self):
         b, chance, value = self.builder, self.chance, self.recent()
-        match chance.choice(["cast", "cast", "shift", "select", "select", "abs", "view"]):
+        match chance.choice(["cast", "cast", "shift", "select", "select", "abs", "view" if self.shape else "shift"]):
             case "cast":
                 return b.cast(value, chance.choice(TYPES))
             case "shift":
-                return b.emit(chance.choice(["shl", "shr"]), value, b.const(chance.randrange(7), value.dtype, SHAPE))
+                return b.emit(
+                    chance.choice(["shl", "shr"]), value, b.const(chance.randrange(7), value.dtype, self.shape)
+                )
             case "select":
                 test = b.emit(chance.choice(["lt", "le", "gt", "ge", "eq", "ne"]), value, self.like(value))
                 return b.emit("select", test, value, self.like(value))
@@ -220,3 +225,37 @@ def test_a_box_whose_conditions_hold_has_the_tiles_addresses_and_its_mask(seed):
             offset = sum(at * stride for at, stride in zip(point, strides, strict=True))
             assert not inside or arguments[box.base] + offset == elements[load.operands[0]][row, column]
     assert exact > 40
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_folded_arithmetic_gives_the_same_numbers(seed):
+    """A thread's builder rebuilds a program whose parameters are said to lie near their values."""
+    chance, folds = random.Random(seed), 0
+    for _ in range(150):
+        program = Program(chance, [*ARITHMETIC, "and", "and"], shape=())
+        function, elements = program.run()
+        twin = copy.copy(program)
+        twin.builder, new = ThreadBuilder(Block(function.params)), {}
+        for parameter, number in zip(function.params, program.arguments, strict=True):
+            low, high = number - chance.choice([0, 3, 2**33]), number + chance.choice([0, 3, 2**33])
+            twin.builder.assume_range(parameter, max(low, -(2**31)), min(high, 2**31 - 1))
+        for op in function.body.ops[:-1]:
+            if op.opcode == "const":
+                new[op.result] = twin.builder.const(op.result.constant, op.result.dtype)
+            else:
+                operands = [new.get(value, value) for value in op.operands]
+                new[op.result] = twin.builder.emit(op.opcode, *operands, type=op.result.type, **op.attrs)
+                folds += not new[op.result].made_by(op.opcode)
+        _, folded = twin.run()
+        for old, value in new.items():
+            assert folded[value] == elements[old]
+            assert_within(twin.builder.known[value], elements[old], value.dtype)
+    assert folds > 300
+
+
+def test_no_range_is_longer_than_its_bounds_allow():
+    chance = random.Random(0)
+    for _ in range(2000):
+        ends = [sorted(chance.randrange(-9, 10) for _ in range(2)) for _ in range(3)]
+        start, stop, step = (chance.randint(*pair) for pair in ends)
+        assert not step or len(range(start, stop, step)) <= bounds.max_trips(*(bounds.bounded(i8, *e) for e in ends))

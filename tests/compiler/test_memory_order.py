@@ -107,3 +107,9 @@ tl.store(q + r[:, None] * 64 + r[None, :], total)
 def test_tma_reads_what_threads_wrote_only_after_a_fence(monkeypatch, before, is_fenced):
     ptx = compiled(monkeypatch, before + PRODUCT, np.float16).asm["ptx"]
     assert ("fence.proxy.async.global" in ptx[: ptx.index("cp.async.bulk.tensor")]) == is_fenced
+
+
+def test_tma_writes_what_threads_have_read_only_after_a_fence(monkeypatch):
+    added = PRODUCT.replace("r[None, :], total)", "r[None, :], total + tl.load(q + r)[None, :])")
+    ptx = compiled(monkeypatch, added, np.float16).asm["ptx"]
+    assert re.search(r"ld\.global.*fence\.proxy\.async\.global;\nbar\.sync.*bulk\.tensor\.2d\.global", ptx, re.DOTALL)

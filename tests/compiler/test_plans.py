@@ -7,7 +7,7 @@ from building import Built, aligned, choices, normal
 import treadle
 import treadle.language as tl
 from treadle.abi.contract import disjoint
-from treadle.planner.guesses import likely_max_trips
+from treadle.analysis.trips import max_trips
 from treadle.planner.registers import next_step_down
 from treadle.targets import target_named
 from treadle.targets.nvidia import assembler
@@ -39,12 +39,12 @@ def product(a, b, c, n, BOUND: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K
     tl.store(c + rows[:, None] * N + cols[None, :], total.to(c.dtype.element_ty))
 
 
-@pytest.mark.parametrize(("bound", "trips"), [("none", np.inf), ("remainder", 3), ("least", 3)])
+@pytest.mark.parametrize(("bound", "trips"), [("none", 2**31 - 1), ("remainder", 3), ("least", 3)])
 def test_a_loop_that_is_bounded_to_a_few_trips_gets_no_producer(bound, trips):
     x = normal(8)
     built = Built(product, x, x, x, 9, BOUND=bound, M=64, N=64, K=64)
     (loop,) = (op for op in built.program.function.walk() if op.opcode == "for")
-    assert likely_max_trips(loop) == trips
+    assert max_trips(loop) == trips
     assert len(built.binary().summary.roles) == 1 + (bound == "none")
 
 

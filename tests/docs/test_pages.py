@@ -64,7 +64,9 @@ def test_commands_run_and_print_what_is_shown(page, run, tmp_path):
 @every_page
 def test_python_runs(page, run, tmp_path):
     for block in blocks_of(page):
-        if block.language == "python" and block.excuse:
+        if block.excuse.strip().startswith("quoted from "):
+            assert block.text in (ROOT / block.excuse.split()[-1]).read_text("utf-8")
+        elif block.language == "python" and block.excuse:
             check_names(ast.parse(block.text))
         elif block.language == "python":
             (tmp_path / "block.py").write_text(block.given + block.text, "utf-8")
@@ -157,3 +159,12 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose_of(target), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@every_page
+def test_the_files_that_a_page_names_exist_and_have_their_functions(page):
+    for name, path in re.findall(r"(?:`(\w+)` in )?`((?:\w+/)+[\w.-]+\.(?:py|ir))`", prose_of(page)):
+        found = [root / path for root in (ROOT, ROOT / "src/treadle") if (root / path).exists()]
+        is_ours = any((root / path.partition("/")[0]).is_dir() for root in (ROOT, ROOT / "src/treadle"))
+        assert found or not is_ours, path
+        assert not (name and found) or re.search(rf"\b{name}\b", found[0].read_text("utf-8")), (name, path)

@@ -2,12 +2,19 @@
 
 Kernels compute addresses in wrapping integers, with `%` and with masks of any shape. So a reading comes with
 conditions, each a polynomial that must not be negative anywhere in the tile, under which it is exact.
+
+`(pid * 64 + arange(0, 64)) % m` reads as `64 * pid + i`, on the conditions `m - 1 - 64 * pid - i >= 0`, which fails at
+the array's edge, and `2**31 - 1 - 64 * pid - i >= 0`, which fails only if the sum wraps.
+
+Safe because a condition is left out only where the bounds prove it or another implies it, and the kernel tests the rest
+(test_a_box_whose_conditions_hold_has_the_tiles_addresses_and_its_mask).
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Set
+import operator
+from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -71,17 +78,12 @@ class IndexReader:
         linear = polynomial.linear(len(self.shape))
         if linear is None:
             raise NotABox("an index is not linear in the tile's indices")
-        least, unsigned, at_edge = linear[0], [], self.required[polynomial]
-        sides = [(slope, Polynomial.of(n)) for slope, n in zip(linear[1], self.shape, strict=True)]
-        # A guard against overflow is tested for the last trip, and so once for the whole loop.
-        counters = [atom for atom in least.atoms if atom.value in self.scalars.loops]
-        if counters and not at_edge and least.where(lambda _: False).bounds(self.scalars.bounds)[0] > 2**30:
-            counter = max(counters)
-            slope, start = least.divide(Polynomial.of(counter))
-            if counter.value and all(atom < counter for p in (slope, *linear[1]) for atom in p.atoms):
-                trips = self.scalars.loops[counter.value].operands[1]
-                count = self.scalars.atom(trips) if trips.constant is None else trips.constant
-                least, sides = start, [*sides, (slope, Polynomial.of(count))]
+        (least, slopes), unsigned, at_edge = linear, [], self.required[polynomial]
+        sides = [(slope, Polynomial.of(extent)) for slope, extent in zip(slopes, self.shape, strict=True)]
+        is_against_overflow = not at_edge and least.constant_term > 2**30
+        if is_against_overflow and (along_the_loop := self._along_the_loop(least, slopes)):
+            least, side = along_the_loop  # it is tested for the worst trip, and so once for the whole loop
+            sides.append(side)
         for slope, extent in sides:
             low, high = self._bounds(slope)
             if high <= 0:
@@ -91,6 +93,19 @@ class IndexReader:
         if self._bounds(least)[1] < 0:
             raise NotABox("it wraps, or its mask cuts it, in every program")
         return Requirement(least, tuple(unsigned), at_edge)
+
+    def _along_the_loop(
+        self, least: Polynomial, slopes: list[Polynomial]
+    ) -> tuple[Polynomial, tuple[Polynomial, Polynomial]] | None:
+        """`least` at the innermost loop's first trip, and that loop as one more side: a slope and an extent."""
+        counter = max((atom for atom in least.atoms if atom.value in self.scalars.loops), default=None)
+        if counter is None or counter.value is None:
+            return None
+        slope, start = least.divide(Polynomial.of(counter))
+        if any(atom >= counter for polynomial in (slope, *slopes) for atom in polynomial.atoms):
+            return None
+        trips = self.scalars.loops[counter.value].operands[1]
+        return start, (slope, Polynomial.of(self.scalars.atom(trips) if trips.constant is None else trips.constant))
 
     def _source(self, op: Op, point: Point) -> Point:
         """Where an op that only rearranges takes the element at `point` from."""
@@ -154,36 +169,45 @@ class IndexReader:
         return self._known[value, point]
 
     def _expanded(self, op: Op, point: Point) -> Polynomial | None:
-        opcode, operands = op.opcode, op.operands
-        if opcode == "const":
-            return Polynomial.of(i64.wrap(op.result.constant))
-        if opcode == "arange":
-            return point[0] + int(op.attrs["start"])
-        if opcode in ("add", "sub", "mul"):
-            a, b = (self.modular(value, point) for value in operands)
-            return a + b if opcode == "add" else a - b if opcode == "sub" else a * b
-        if opcode == "shl" and 0 <= (operands[1].constant or -1) < 32:
-            return self.modular(operands[0], point) * (1 << int(operands[1].constant))
-        if opcode == "cast" and operands[0].dtype.is_integer:
-            widens = op.result.dtype.bits > operands[0].dtype.bits
-            return self.widened(operands[0], point) if widens else self.modular(operands[0], point)
-        if not op.results[0].shape:
-            return None
-        if opcode in ("rem", "min", "max"):  # each is its tile operand, in the tiles that it leaves alone
-            a, b = (self.ordered(value, point) for value in operands)
-            if opcode == "rem":
-                self.require(a)
-            elif not any(atom.value is None for atom in a.atoms):
-                a, b = b, a
-            self.require(a - b if opcode == "max" else b - a - (opcode == "rem"), edge=True)
-            return a
-        if opcode == "div" and (operands[1].constant or 0) > 0:
-            quotient, rest = self.ordered(operands[0], point).divide(Polynomial.of(operands[1].constant))
-            return None if rest else quotient
-        if opcode == "select":  # where(i < n, i, 0)
-            for margin in self.margins(operands[0], point):
-                self.require(margin, edge=True)
-            return self.modular(operands[1], point)
+        """By ops that wrap as polynomials do."""
+        operands = op.operands
+        match op.opcode:
+            case "const":
+                return Polynomial.of(i64.wrap(op.result.constant))
+            case "arange":
+                return point[0] + op.attrs["start"]
+            case "add" | "sub" | "mul":
+                combine: Callable[[Polynomial, Polynomial], Polynomial] = getattr(operator, op.opcode)
+                return combine(self.modular(operands[0], point), self.modular(operands[1], point))
+            case "shl" if 0 <= (operands[1].constant or -1) < 32:
+                return self.modular(operands[0], point) * (1 << int(operands[1].constant))
+            case "cast" if operands[0].dtype.is_integer:
+                widens = op.result.dtype.bits > operands[0].dtype.bits
+                return self.widened(operands[0], point) if widens else self.modular(operands[0], point)
+        return self._under_conditions(op, point) if op.results[0].shape else None
+
+    def _under_conditions(self, op: Op, point: Point) -> Polynomial | None:
+        """By ops that leave most tiles alone, such as `rows % m` and `where(i < n, i, 0)`."""
+        operands = op.operands
+        match op.opcode:
+            case "rem":
+                index, period = (self.ordered(value, point) for value in operands)
+                self.require(index)
+                self.require(period - index - 1, edge=True)
+                return index
+            case "min" | "max":
+                index, bound = (self.ordered(value, point) for value in operands)
+                if all(atom.value is not None for atom in index.atoms):  # it is the same all over the tile
+                    index, bound = bound, index
+                self.require(index - bound if op.opcode == "max" else bound - index, edge=True)
+                return index
+            case "div" if (operands[1].constant or 0) > 0:
+                quotient, rest = self.ordered(operands[0], point).divide(Polynomial.of(operands[1].constant))
+                return None if rest else quotient
+            case "select":
+                for margin in self.margins(operands[0], point):
+                    self.require(margin, edge=True)
+                return self.modular(operands[1], point)
         return None
 
     def margins(self, mask: Value, point: Point) -> list[Polynomial]:
@@ -199,7 +223,8 @@ class IndexReader:
         if op is None or op.operands[0].dtype.kind not in ("int", "uint"):
             raise NotABox("its mask is not made of comparisons of integers joined by &")
         a, b = (self.ordered(value, point) for value in op.operands)
-        return [(b - a if op.opcode in ("lt", "le") else a - b) - (op.opcode in ("lt", "gt"))]
+        margin = b - a if op.opcode in ("lt", "le") else a - b
+        return [margin - 1 if op.opcode in ("lt", "gt") else margin]
 
     def margins_along(self, axis: int, store: Op, own_axis: int, sure: Set[Polynomial]) -> list[Polynomial]:
         """The margins of a store's mask along `own_axis`, as along our `axis`, if they need only `sure` conditions."""
@@ -236,7 +261,7 @@ class IndexReader:
                 room = margin + self.point[axis] + 1
                 extent = self.scalars.fixed(room)
                 if extent.constant is None:  # in `start + 64 + i < n`, the 64 is part of the start
-                    extent = extent - extent.where(lambda _: False)
+                    extent = extent - extent.constant_term
                 plain = room.where(lambda atom: atom.value is not None) == room
                 if plain and axis not in starts and any(factor > 0 for _, factor in extent.terms):
                     starts[axis], extents[axis] = extent - room, extent

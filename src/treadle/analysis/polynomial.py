@@ -55,7 +55,11 @@ class Polynomial:
 
     @property
     def constant(self) -> int | None:
-        return None if any(monomial for monomial, _ in self.terms) else sum(factor for _, factor in self.terms)
+        return None if any(monomial for monomial, _ in self.terms) else self.constant_term
+
+    @property
+    def constant_term(self) -> int:
+        return sum(factor for monomial, factor in self.terms if not monomial)
 
     @property
     def atoms(self) -> list[Atom]:

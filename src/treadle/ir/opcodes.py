@@ -164,8 +164,13 @@ _AT_EVERY_LEVEL: dict[str, Opcode] = {
     # The author's wish for the order of instructions. It never changes a result.
     **_rows("directive", _nothing, "kind mask? size? pipeline?", Effect.LOCAL),
     # (lower, upper, step, *initial) with the block (index, *carried), run as Python's `range`. The step may be signed
-    # where the index is not. A loop that counts its trips keeps the size of the author's constant {step}.
-    **_rows("for", lambda types, _: list(types[3:]), "num_stages? step? id? over_programs? recipe? rolled? label?"),
+    # where the index is not. A loop that counts its trips keeps the size of the author's constant {step}, and
+    # the {max_trips} that the author's bounds allow.
+    **_rows(
+        "for",
+        lambda types, _: list(types[3:]),
+        "num_stages? step? max_trips? id? over_programs? recipe? rolled? label?",
+    ),
     # (*initial) with two blocks over the carried values: one yields the condition, the other the next values.
     **_rows("while", _each, "rolled?"),
     # (condition) with a block for each arm.

@@ -9,7 +9,7 @@ from treadle.ir import Attributes, DType, Value
 from treadle.ir.types import f32, i1, i32, integer, u8, u32
 from treadle.lower.context import Lowering
 
-_BITWISE = ("and", "or", "xor")
+_BITWISE, _AT_ANY_WIDTH = ("and", "or", "xor"), ("select", "bitcast", "extern")
 
 
 class Minifloat(NamedTuple):
@@ -31,57 +31,64 @@ MINIFLOATS = {
 def portable(lowering: Lowering, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes) -> Value:
     """Emit the op, or rewrite it so that integer arithmetic is 32 or 64 bits wide, and no cast involves i1 or fp8."""
     builder, source = lowering.builder, operands[0].dtype
-
-    def cast(value: Value, to: DType) -> Value:
-        return value if value.dtype is to else lowering.compute("cast", [value], to, {})
-
+    rewritten = None
     if opcode == "cast":
-        if source is i1:
-            return builder.emit("select", operands[0], builder.const(1, dtype), builder.const(0, dtype))
-        if source.name in MINIFLOATS:
-            return cast(_decode(lowering, operands[0]), dtype)
-        if dtype.name in MINIFLOATS:
-            return _encode(lowering, cast(operands[0], f32), dtype, attrs.get("rounding") == "rtz")
-        if source.is_float and dtype.is_integer and dtype.bits < 32:
-            return cast(cast(operands[0], i32), dtype)
-        if source.is_integer and source.bits < 32 and dtype.is_float:
-            return cast(cast(operands[0], i32), dtype)
+        rewritten = _awkward_cast(lowering, operands[0], dtype, attrs.get("rounding") == "rtz")
     elif opcode == "abs" and dtype.is_float and dtype.bits < 32:
-        magnitude = builder.apply(
-            "and", cast(builder.bitcast(operands[0], integer(dtype.bits)), u32), (1 << dtype.bits - 1) - 1
-        )
-        return builder.bitcast(cast(magnitude, integer(dtype.bits)), dtype)
+        rewritten = _without_sign(lowering, operands[0])
     elif opcode == "abs" and dtype.kind in ("uint", "bool"):
-        return operands[0]
-    elif (
-        opcode not in ("select", "bitcast", "extern") and source.bits < 32 and not (source is i1 and opcode in _BITWISE)
-    ):
-        if source.is_integer:
-            wide = integer(32, source.kind == "int" and opcode != "mulhi")
-            comparison = opcode in ("lt", "le", "gt", "ge", "eq", "ne")
-            result = lowering.compute(opcode, [cast(v, wide) for v in operands], i1 if comparison else wide, attrs)
-            if source is i1 and not comparison:
-                return builder.apply("ne", builder.apply("and", result, 1), 0)
-            return cast(result, dtype)
-        if source.name in MINIFLOATS:
-            return cast(
-                lowering.compute(opcode, [cast(v, f32) for v in operands], f32 if dtype is source else dtype, attrs),
-                dtype,
-            )
-    if opcode in ("min_nan", "max_nan") and dtype.is_integer:
-        opcode = opcode[:3]
-    return builder.emit(opcode, *operands, type=dtype.scalar, **attrs)
+        rewritten = operands[0]
+    elif source.bits < 32 and opcode not in _AT_ANY_WIDTH and not (source is i1 and opcode in _BITWISE):
+        rewritten = _in_32_bits(lowering, opcode, operands, dtype, attrs)
+    elif opcode in ("min_nan", "max_nan") and dtype.is_integer:
+        opcode = opcode.removesuffix("_nan")
+    return rewritten or builder.emit(opcode, *operands, type=dtype.scalar, **attrs)
+
+
+def _cast(lowering: Lowering, value: Value, dtype: DType) -> Value:
+    return value if value.dtype is dtype else lowering.compute("cast", [value], dtype, {})
+
+
+def _awkward_cast(lowering: Lowering, value: Value, dtype: DType, toward_zero: bool) -> Value | None:
+    builder, source = lowering.builder, value.dtype
+    if source is i1:
+        return builder.emit("select", value, builder.const(1, dtype), builder.const(0, dtype))
+    if source.name in MINIFLOATS:
+        return _cast(lowering, _decode(lowering, value), dtype)
+    if dtype.name in MINIFLOATS:
+        return _encode(lowering, _cast(lowering, value, f32), dtype, toward_zero)
+    if source.is_float != dtype.is_float and any(side.is_integer and side.bits < 32 for side in (source, dtype)):
+        return _cast(lowering, _cast(lowering, value, i32), dtype)
+    return None
+
+
+def _without_sign(lowering: Lowering, value: Value) -> Value:
+    builder, bits = lowering.builder, integer(value.dtype.bits)
+    magnitude = builder.apply("and", _cast(lowering, builder.bitcast(value, bits), u32), bits.limits[1] >> 1)
+    return builder.bitcast(_cast(lowering, magnitude, bits), value.dtype)
+
+
+def _in_32_bits(
+    lowering: Lowering, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes
+) -> Value | None:
+    builder, source = lowering.builder, operands[0].dtype
+    if not source.is_integer and source.name not in MINIFLOATS:
+        return None
+    wide = integer(32, source.kind == "int" and opcode != "mulhi") if source.is_integer else f32
+    compares = opcode in ("lt", "le", "gt", "ge", "eq", "ne")
+    widened = [_cast(lowering, value, wide) for value in operands]
+    result = lowering.compute(opcode, widened, i1 if compares else wide, attrs)
+    if source is i1 and not compares:
+        return builder.apply("ne", builder.apply("and", result, 1), 0)
+    return _cast(lowering, result, dtype)
 
 
 def _decode(lowering: Lowering, value: Value) -> Value:
     builder, form = lowering.builder, MINIFLOATS[value.dtype.name]
     code = builder.cast(builder.bitcast(value, u8), u32)
     magnitude = builder.apply("and", code, 0x7F)
-    aligned = builder.emit(
-        "or",
-        builder.apply("shl", magnitude, 23 - form.mantissa),
-        builder.apply("shl", builder.apply("and", code, 0x80), 24),
-    )
+    unsigned = builder.apply("shl", magnitude, 23 - form.mantissa)
+    aligned = builder.emit("or", unsigned, builder.apply("shl", builder.apply("and", code, 0x80), 24))
     # With the bits in an f32's places, only the exponent's bias is wrong, for subnormal numbers too.
     number = builder.apply("mul", builder.bitcast(aligned, f32), 2.0 ** (127 - form.bias))
     if form.has_infinity:
@@ -101,9 +108,8 @@ def _encode(lowering: Lowering, value: Value, dtype: DType, toward_zero: bool) -
     if toward_zero:
         subnormal = builder.cast(steps, u32)
     else:
-        bits = builder.emit(
-            "add", apply("add", bits, (1 << dropped - 1) - 1), apply("and", apply("shr", bits, dropped), 1)
-        )
+        almost_half_more = apply("add", bits, (1 << dropped - 1) - 1)
+        bits = builder.emit("add", almost_half_more, apply("and", apply("shr", bits, dropped), 1))
         subnormal = apply("and", builder.bitcast(apply("add", steps, 2.0**23), u32), 0xFF)
     normal = apply("sub", apply("shr", bits, dropped), (127 - form.bias) << form.mantissa)
     code = builder.emit("select", apply("lt", magnitude, 2.0 ** (1 - form.bias)), subnormal, normal)

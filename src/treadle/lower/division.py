@@ -8,7 +8,10 @@ from treadle.ir.types import i64, u32
 
 
 def quotient(builder: FoldingBuilder, value: Value, divisor: int, never_negative: bool) -> Value | None:
-    """`value` over a `divisor` above 1, toward zero; None where that is left to the assembler."""
+    """`value` over a `divisor` above 1, toward zero; None where that is left to the assembler.
+
+    Safe because the factor's error, worked out below, is too small to change a quotient of 32 bits.
+    """
     apply, bits, shift = builder.apply, value.dtype.bits, (divisor - 1).bit_length()
     signed = value.dtype.kind == "int" and not never_negative
     if divisor == 1 << shift:

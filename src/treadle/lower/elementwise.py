@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from treadle.ir import OPCODES, Op, Value
 from treadle.ir.layouts import apply
-from treadle.ir.types import i32
 from treadle.layout.rules import operand_layout, source_bits
 from treadle.lower.context import Handler, Lowering, Reader, thread_type
 
@@ -25,8 +24,7 @@ def _const(lowering: Lowering, op: Op) -> None:
 
 
 def _position(lowering: Lowering, op: Op) -> None:
-    most = 2**16 - 1 if op.attrs.get("axis") else i32.limits[1]
-    lowering.scalars[op.result] = lowering.builder.assume_bits(lowering.builder.emit(op.opcode, **op.attrs), most)
+    lowering.scalars[op.result] = lowering.builder.emit(op.opcode, **op.attrs)
 
 
 def _rearranged(lowering: Lowering, op: Op) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from treadle.ir import Function, Level
-from treadle.lower import accesses, control, dots, elementwise, reductions, shared
+from treadle.lower import accesses, control, dots, elementwise, reductions, scans, shared
 from treadle.lower.context import Handler, Lowering, thread_type
 from treadle.lower.uniformity import uniform_values
 from treadle.passes.dead_code import remove_dead_code
@@ -11,7 +11,7 @@ from treadle.passes.manager import run_passes
 
 COMMON_HANDLERS: dict[str, Handler] = {
     name: handler
-    for module in (elementwise, control, shared, reductions, dots, accesses)
+    for module in (elementwise, control, shared, reductions, scans, dots, accesses)
     for name, handler in module.HANDLERS.items()
 }
 
@@ -21,7 +21,8 @@ def lower_kernel(lowering: Lowering) -> Function:
     builder, function = lowering.builder, lowering.kernel.function
     builder.span = function.span
     lowering.scalars.update({param: builder.bitcast(param, thread_type(param.dtype)) for param in function.params})
-    builder.ranges = {function.params[position]: limits for position, limits in function.ranges.items()}
+    for position, (low, high) in function.ranges.items():
+        builder.assume_range(function.params[position], low, high)
     lowering.must_agree = uniform_values(function, lowering.buffers.flow)
     lowering.begin()
     alone = len(lowering.plan.roles) == 1

@@ -1,18 +1,17 @@
-"""Reductions and scans: one bit of the axis at a time, wherever the layout has put that bit."""
+"""Reductions: one bit of the axis at a time, wherever the layout has put that bit.
+
+A row of 1,024 in 4 warps has 3 bits in registers, 5 in lanes and 2 in warps. Each thread combines its 8 elements, five
+shuffles combine the lanes, and the warps' four partial results meet in shared memory.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 from treadle.ir import Block, Effect, Op, Value, effect_of
-from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, axis_bits, deletion, log2, union
-from treadle.ir.types import i1
+from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, deletion, log2, union
 from treadle.layout.movement import without
 from treadle.layout.reduction import ReductionPlan, plan_of
 from treadle.lower import shared
-from treadle.lower.context import Handler, Lowering
-from treadle.passes.dead_code import has_effect
+from treadle.lower.context import Handler, Lowering, Reader
 
 Item = list[Value]  # one element of each operand
 Items = dict[int, Item]
@@ -42,14 +41,19 @@ def _commutes(block: Block) -> bool:
     return results(block.args) == results(block.args[half:] + block.args[:half])
 
 
-class _Combiner:
+def _member(items: Items, member: int) -> Reader:
+    return lambda offset: items[offset][member]
+
+
+class Combiner:
+    """The steps that reductions and scans share."""
+
     def __init__(self, lowering: Lowering, op: Op) -> None:
         self.lowering, self.op = lowering, op
         self.layout: Layout = op.attrs["layout"]
         self.plan: ReductionPlan = plan_of(op)
         readers = [lowering.reader(value, self.layout) for value in op.operands]
         self.items = {offset: [read(offset) for read in readers] for offset in self.layout.offsets}
-        self.reverse = op.attrs.get("reverse", False)
         self._combined: dict[tuple[Value, ...], Item] = {}
 
     def combine(self, first: Item, second: Item) -> Item:
@@ -76,16 +80,19 @@ class _Combiner:
         dtypes = [value.dtype for value in items[0]]
         places, base = {}, lowering.scratch(self.op)
         for member in sorted(range(len(dtypes)), key=lambda member: -dtypes[member].bytes):  # so that each is aligned
-            size, bits = dtypes[member].bytes, (1 << bit for bit in range(log2(self.op.operands[0].type.size)))
-            layout = SharedLayout(
-                tuple(size << plan.exchanged.index(bit) if bit in plan.exchanged else 0 for bit in bits)
-            )
+            size = dtypes[member].bytes
+            offsets = {bit: size << position for position, bit in enumerate(plan.exchanged)}
+            layout = SharedLayout(tuple(offsets.get(1 << bit, 0) for bit in range(log2(self.op.operands[0].type.size))))
             places[member] = layout, base
-            shared.write(lowering, {at: item[member] for at, item in items.items()}.__getitem__, writer, layout, base)
+            shared.write(lowering, _member(items, member), writer, layout, base)
             base = lowering.builder.apply("add", base, size << len(plan.exchanged))
         lowering.sync()
         tiles = [shared.read(lowering, dtype, reader, *places[member]) for member, dtype in enumerate(dtypes)]
         return {offset: [tile[offset] for tile in tiles] for offset in reader.offsets}
+
+    def define_results(self, items: Items) -> None:
+        for member, result in enumerate(self.op.results):
+            self.lowering.define(result, _member(items, member))
 
     def fold(self, items: Items, layout: Layout, bits: Columns) -> Items:
         """Reduce over those of `bits` that are in registers, then over those in lanes."""
@@ -100,85 +107,25 @@ class _Combiner:
         return items
 
 
+def _reader_of_partials(kept: Layout, partials: Columns) -> Layout:
+    """Each thread reads all partial results; or if they are many, lanes that would hold copies share them out."""
+    waiting, lanes = list(partials), list(kept.lanes)
+    for position, bit in enumerate(lanes) if len(partials) > _MAX_READ_DIRECTLY else ():
+        if waiting and not bit:
+            lanes[position] = waiting.pop()
+    return Layout((*waiting, *kept.registers), tuple(lanes), kept.warps)
+
+
 def _reduce(lowering: Lowering, op: Op) -> None:
-    combiner = _Combiner(lowering, op)
+    combiner = Combiner(lowering, op)
     plan, layout = combiner.plan, combiner.layout
     items = combiner.fold(combiner.items, layout, plan.registers + plan.lanes)
     if plan.warps:
         writer = without(layout, plan.registers + plan.lanes)
-        rest, waiting = without(writer, plan.warps), list(plan.warps)
-        spread = len(waiting) > _MAX_READ_DIRECTLY
-        lanes = tuple(waiting.pop() if spread and waiting and not bit else bit for bit in rest.lanes)
-        reader = Layout((*waiting, *rest.registers), lanes, rest.warps)
+        reader = _reader_of_partials(without(writer, plan.warps), plan.warps)
         items = combiner.fold(combiner.exchange(items, writer, reader), reader, plan.warps)
     columns = deletion(op.operands[0].type.size, union(plan.registers + plan.lanes + plan.warps))
-    for member, result in enumerate(op.results):
-        lowering.define(result, {apply(columns, at): item[member] for at, item in items.items()}.__getitem__)
+    combiner.define_results({apply(columns, at): item for at, item in items.items()})
 
 
-class _Carry(NamedTuple):
-    """All that comes before a group of elements, combined. The first group has none: there it is not `valid`."""
-
-    item: Item
-    valid: Value
-
-
-def _scan(lowering: Lowering, op: Op) -> None:
-    combiner, builder = _Combiner(lowering, op), lowering.builder
-    never = builder.const(0, i1)
-
-    def extended(carry: _Carry, item: Item) -> Item:
-        if carry.valid is never:
-            return item
-        if any(map(has_effect, op.blocks[0].walk())):  # an assertion must not see what stands for no carry
-            return list(
-                builder.branch(carry.valid, lambda: lowering.call(op.blocks[0], carry.item + item), lambda: item)
-            )
-        return combiner.choose(carry.valid, combiner.combine(carry.item, item), item)
-
-    def carries(totals: Items, layout: Layout, bits: Columns) -> dict[int, _Carry]:
-        """Halve the groups along the lowest bit on the way up; on the way down, the later half gets the earlier too."""
-        if not bits:
-            return {at: _Carry(item, never) for at, item in totals.items()}
-        bit, above, result = bits[0], without(layout, bits[:1]), {}
-        if bit in layout.warps:
-            return across_warps(totals, layout, bits)
-        if bit in layout.registers:
-            pairs = {at: (at | bit, at)[:: 1 if combiner.reverse else -1] for at in totals if not at & bit}
-            upper = carries(
-                {at: combiner.combine(totals[a], totals[b]) for at, (a, b) in pairs.items()}, above, bits[1:]
-            )
-            for at, (early, late) in pairs.items():
-                result[early], result[late] = upper[at], _Carry(extended(upper[at], totals[early]), builder.true)
-            return result
-        is_late = builder.apply("xor", lowering.thread_bit(layout.lanes.index(bit)), combiner.reverse)
-        others = {at: combiner.neighbour(item, layout, bit) for at, item in totals.items()}
-        both = {at: combiner.combine_pair(is_late, item, others[at]) for at, item in totals.items()}
-        for at, carry in carries(both, above, bits[1:]).items():
-            item = combiner.choose(is_late, extended(carry, others[at]), carry.item)
-            result[at] = _Carry(item, builder.emit("or", is_late, carry.valid))
-        return result
-
-    def across_warps(totals: Items, layout: Layout, bits: Columns) -> dict[int, _Carry]:
-        """Every warp reads the totals of all, works out the carries of all, and keeps its own."""
-        warps = combiner.plan.warps
-        reader = without(layout, warps)
-        reader = reader._replace(registers=warps + reader.registers)
-        every = carries(combiner.exchange(totals, layout, reader), reader, bits)
-        choices = [(layout.threads.index(bit), bit) for bit in warps]
-
-        def own(part: Callable[[_Carry], Value], at: int) -> Value:
-            return shared.selected(lowering, lambda offset: part(every[offset]), choices, at)
-
-        members = [lambda carry, member=member: carry.item[member] for member in range(len(op.operands))]
-        return {
-            at: _Carry([own(member, at) for member in members], own(lambda carry: carry.valid, at)) for at in totals
-        }
-
-    before = carries(combiner.items, combiner.layout, axis_bits(op.operands[0].shape)[op.attrs["axis"]])
-    items = {at: extended(before[at], item) for at, item in combiner.items.items()}
-    for member, result in enumerate(op.results):
-        lowering.define(result, {at: item[member] for at, item in items.items()}.__getitem__)
-
-
-HANDLERS: dict[str, Handler] = {"reduce": _reduce, "scan": _scan}
+HANDLERS: dict[str, Handler] = {"reduce": _reduce}

@@ -28,7 +28,7 @@ from treadle.schedule.grid import is_over_programs
 
 class State(NamedTuple):
     pending: frozenset[Access] = frozenset()  # since the last barrier
-    unfenced: frozenset[Access] = frozenset()  # writes by threads, since the last proxy fence that covers them
+    unfenced: frozenset[Access] = frozenset()  # accesses by threads, since the last proxy fence that covers them
 
     def merged(self, other: State) -> State:
         return State(self.pending | other.pending, self.unfenced | other.unfenced)
@@ -64,6 +64,7 @@ def insert_barriers(function: Function, buffers: Buffers, guards: set[Guard], wa
 class _Placer:
     def __init__(self, accesses: Accesses, guards: set[Guard], waived: Guards) -> None:
         self.accesses, self.buffers, self.guards, self.waived = accesses, accesses.buffers, guards, waived
+        self._stores_by_tma = any(op.opcode == "copy_out" for op in self.buffers.position)
         self._left_by_loop: dict[Op, State] = {}
 
     def visit(self, block: Block, state: State) -> State:
@@ -124,13 +125,18 @@ class _Placer:
         if op.opcode in ("ring_push", "copy_out"):
             # A push is waited for before any access that it could meet, and nothing but itself meets a copy_out.
             made = [access for access in made if isinstance(access, SharedAccess)]
-        written = {access for access in made if access.writes and not access.asynchronous}
+        unfenced = set(filter(self._may_need_a_fence, made))
         if Effect.FENCE in effect_of(op):
-            written.add(WRITES_OF_OTHERS)
-        state = state.merged(State(frozenset(made), frozenset(written)))
+            unfenced.add(WRITES_OF_OTHERS)
+        state = state.merged(State(frozenset(made), frozenset(unfenced)))
         if self.accesses.has_own_barrier(op):
             return State(frozenset([SharedAccess(self.buffers.of[op], writes=False)]), state.unfenced)
         return state
+
+    def _may_need_a_fence(self, access: Access) -> bool:
+        """A read of global memory needs one only before TMA writes there. Rings fence the reads of their slots."""
+        is_read_before_tma = self._stores_by_tma and isinstance(access, GlobalAccess)
+        return not access.asynchronous and (access.writes or is_read_before_tma)
 
     def _after_loop(self, loop: Op, entry: State) -> State:
         changing = {value for op in loop.walk() for value in op.results}

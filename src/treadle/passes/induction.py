@@ -6,12 +6,15 @@ no registers, the affine analysis can read it, and any stage or role can compute
 
 from __future__ import annotations
 
+from treadle.analysis.integers import bounds
+from treadle.analysis.integers.on_demand import KnownBounds
 from treadle.analysis.queries import behind, blocks_in, is_arithmetic
 from treadle.ir import Block, Builder, DType, Function, Op, Value
 from treadle.ir.types import i64, integer
 
 
 def count_loops(function: Function) -> None:
+    _note_max_trips(function)
     for block in list(blocks_in(function.body)):
         builder, replaced = Builder(Block()), {}
         for op in block.ops:
@@ -22,6 +25,14 @@ def count_loops(function: Function) -> None:
                 builder.block.ops.append(op)
         block.ops = builder.block.ops
         block.substitute(replaced)
+
+
+def _note_max_trips(function: Function) -> None:
+    known = KnownBounds()
+    for loop in (op for op in function.walk() if op.opcode == "for"):
+        index, limits = loop.blocks[0].args[0], [known[value] for value in loop.operands[:3]]
+        known.assume(index, bounds.loop_index(index.dtype, *limits))
+        loop.attrs["max_trips"] = bounds.max_trips(*limits)
 
 
 def _trips(builder: Builder, lower: Value, upper: Value, step: Value) -> Value:

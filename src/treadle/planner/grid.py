@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from treadle.abi.plan import GridPlan
 from treadle.analysis.queries import deciders_of, holds_dot
-from treadle.analysis.trips import max_trips
-from treadle.ir import Op
-from treadle.planner.guesses import growth
+from treadle.analysis.trips import fixed_trips
+from treadle.ir import Op, Value
 from treadle.planner.problem import Notes
 from treadle.planner.strategy import Strategy
 from treadle.schedule.facts import KernelFacts
 from treadle.schedule.grid import obstacle_to_persistence
+
+_DEEPEST_GUESS = 16  # ops that it looks through
 
 
 def choose_grid(facts: KernelFacts, strategy: Strategy, has_producer: bool, notes: Notes) -> GridPlan:
@@ -36,7 +37,7 @@ def choose_grid(facts: KernelFacts, strategy: Strategy, has_producer: bool, note
 def _unequal_work(facts: KernelFacts) -> Op | None:
     """A loop or a branch around dots that depends on the program's position."""
     for op in facts.function.walk():
-        varies = op.opcode == "if" or (op.opcode == "for" and not max_trips(op))
+        varies = op.opcode == "if" or (op.opcode == "for" and not fixed_trips(op))
         if varies and holds_dot(op):
             sources = facts.flow.upstream(deciders_of(op))
             if any(value.made_by("program_id") for value in sources):
@@ -46,4 +47,23 @@ def _unequal_work(facts: KernelFacts) -> Op | None:
 
 def _axes_that_grow(facts: KernelFacts) -> tuple[int, ...]:
     trips = [op.operands[1] for op in facts.function.walk() if op.opcode == "for"]
-    return tuple(axis for axis in range(3) if sum(growth(count, axis) for count in trips) > 0)
+    return tuple(axis for axis in range(3) if sum(_growth(count, axis) for count in trips) > 0)
+
+
+def _growth(value: Value, axis: int, depth: int = _DEEPEST_GUESS) -> int:
+    """A guess: 1 if `value` grows with the program's position along `axis`, -1 if it shrinks, and otherwise 0."""
+    op = value.op
+    if op is None or not depth or op.blocks or op.opcode in ("load", "rem"):
+        return 0
+    if op.opcode == "program_id":
+        return int(op.attrs["axis"] == axis)
+    signs = [_growth(operand, axis, depth - 1) for operand in _followed(op)]
+    total = signs[0] - signs[1] if op.opcode == "sub" else sum(signs)
+    return max(min(total, 1), -1)
+
+
+def _followed(op: Op) -> list[Value]:
+    """The operands that its result rises and falls with."""
+    if op.opcode == "select":
+        return op.operands[1:]
+    return op.operands[:1] if op.opcode in ("div", "in_range") else op.operands

@@ -7,7 +7,7 @@ from collections import defaultdict
 from treadle.abi.binary import Code
 from treadle.analysis.aliasing import AliasAnalysis
 from treadle.analysis.liveness import fullest, registers_of
-from treadle.analysis.trips import max_trips
+from treadle.analysis.trips import fixed_trips
 from treadle.ir import Effect, Function, Op, effect_of
 from treadle.planner.loops.loads import MIN_TRIPS_TO_PREFETCH, sweeps_a_row
 from treadle.planner.problem import Notes, Problem
@@ -40,7 +40,7 @@ def note_loads(schedule: LoopSchedule, strategy: Strategy, aliasing: AliasAnalys
 def _why_not_early(load: Op, loop: Op, strategy: Strategy) -> str:
     if not strategy.prefetch:
         return "the plan has no prefetch"
-    if (trips := max_trips(loop)) and trips < MIN_TRIPS_TO_PREFETCH:
+    if (trips := fixed_trips(loop)) and trips < MIN_TRIPS_TO_PREFETCH:
         return f"the loop runs at most {trips} times"
     if sweeps_a_row(loop):
         return "the loop sweeps a row, and the programs of other rows hide its wait"

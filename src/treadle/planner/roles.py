@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from treadle.abi.plan import COMPUTE, PRODUCE
 from treadle.analysis.queries import holds_dot
-from treadle.analysis.trips import max_trips
+from treadle.analysis.trips import fixed_trips, max_trips
 from treadle.ir import Op
 from treadle.ir.opcodes import LOOPS
 from treadle.ir.records import Role
-from treadle.planner.guesses import likely_max_trips
 from treadle.planner.problem import Notes
 from treadle.planner.strategy import Strategy
 from treadle.schedule.facts import KernelFacts, Obstacle
@@ -20,9 +19,9 @@ Slots = dict[Op, int]  # the loads that go through rings, with the depth that ea
 
 
 def for_short_loops(facts: KernelFacts, strategy: Strategy, notes: Notes) -> Strategy:
-    """`strategy`, less a producer and its depth if all loops with dots are likely to be short."""
+    """`strategy`, less a producer and its depth if all loops with dots are short."""
     loops = [op for op in facts.function.walk() if op.opcode in LOOPS and holds_dot(op)]
-    if strategy.producer and loops and all(likely_max_trips(loop) < strategy.short_trips for loop in loops):
+    if strategy.producer and loops and all(op.opcode == "for" and max_trips(op) < strategy.short_trips for op in loops):
         reason = "the loops are short, and more resident blocks hide more than a producer would"
         notes.add(loops[0], "plan", "no producer", reason)
         return replace(strategy, producer=False, depth=min(strategy.depth, 2))
@@ -30,8 +29,8 @@ def for_short_loops(facts: KernelFacts, strategy: Strategy, notes: Notes) -> Str
 
 
 def is_short(loop: Op, strategy: Strategy) -> bool:
-    """Whether it surely has few trips."""
-    trips = max_trips(loop) if loop.opcode == "for" else None
+    """Whether it has a small, constant number of trips."""
+    trips = fixed_trips(loop) if loop.opcode == "for" else None
     return trips is not None and trips < strategy.short_trips
 
 

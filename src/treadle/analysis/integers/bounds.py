@@ -10,7 +10,7 @@ If `pid` can be any i32, the product may wrap. Its range is then that of the typ
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from treadle.ir import DType, Op
@@ -42,6 +42,7 @@ def lowest_bit(number: int) -> int:
     return min(number & -number, MAX_DIVISOR) if number else MAX_DIVISOR
 
 
+@lru_cache(1 << 14)
 def bounded(dtype: DType, low: int, high: int, bits: int = -1) -> Bounds:
     """The bounds of a result whose exact value lies in `low..high`, after it has wrapped to fit `dtype`."""
     least, most = dtype.limits
@@ -79,6 +80,10 @@ def union(a: Bounds, b: Bounds) -> Bounds:
     return Bounds(min(a.low, b.low), max(a.high, b.high), a.bits | b.bits)
 
 
+def intersection(dtype: DType, a: Bounds, b: Bounds) -> Bounds:
+    return bounded(dtype, max(a.low, b.low), min(a.high, b.high), a.bits & b.bits)
+
+
 def widened(dtype: DType, old: Bounds, new: Bounds) -> Bounds:
     """The union, in which an end that moves goes all the way, so that a loop's analysis ends after a few rounds."""
     least, most = dtype.limits
@@ -101,14 +106,28 @@ def loop_index(dtype: DType, start: Bounds, stop: Bounds, step: Bounds) -> Bound
     return bounded(dtype, min(low, high), high, -min(start.divisor, step.divisor))
 
 
+def max_trips(start: Bounds, stop: Bounds, step: Bounds) -> int:
+    """The greatest length of `range(start, stop, step)`."""
+    upward = -(-(stop.high - start.low) // max(step.low, 1)) if step.high > 0 else 0
+    downward = -(-(start.high - stop.low) // max(-step.high, 1)) if step.low < 0 else 0
+    return max(upward, downward, 0)
+
+
+def has_rule(op: Op) -> bool:
+    """Whether anything follows from the bounds of its operands."""
+    if op.opcode not in _RULES or op.results[0].dtype.is_float:
+        return False
+    return not op.operands or not op.operands[0].dtype.is_float
+
+
 def transfer(op: Op, operands: Sequence[Bounds]) -> Bounds:
     """The bounds of an op's one result."""
-    dtype, rule = op.results[0].dtype, _RULES.get(op.opcode)
-    if rule is None or dtype.is_float:
-        return anything(dtype)
-    if op.opcode != "select" and op.operands and op.operands[0].dtype.is_float:
-        return anything(dtype)
-    return rule(op, dtype, *operands)
+    dtype = op.results[0].dtype
+    return _RULES[op.opcode](op, dtype, *operands) if has_rule(op) else anything(dtype)
+
+
+def comparison(opcode: str, a: Bounds, b: Bounds) -> Bounds:
+    return _RULES[opcode](None, i1, a, b)
 
 
 def _const(op: Op, dtype: DType) -> Bounds:
@@ -133,8 +152,7 @@ def _unchanged(op: Op, dtype: DType, a: Bounds) -> Bounds:
 
 
 def _in_range(op: Op, dtype: DType, index: Bounds, start: Bounds, stop: Bounds, step: Bounds) -> Bounds:
-    taken = loop_index(dtype, start, stop, step)
-    return bounded(dtype, max(index.low, taken.low), min(index.high, taken.high), index.bits & taken.bits)
+    return intersection(dtype, index, loop_index(dtype, start, stop, step))
 
 
 def _bits_of_sum(a: int, b: int) -> int:
@@ -261,6 +279,7 @@ def _cast(op: Op, dtype: DType, a: Bounds) -> Bounds:
 _RULES: dict[str, Callable[..., Bounds]] = {
     "const": _const, "arange": _arange, "program_id": _program_id, "num_programs": _num_programs,
     "block_id": _program_id, "num_blocks": _num_programs, "in_range": _in_range, "hint": _unchanged,
+    "copy": _unchanged,
     "broadcast": _unchanged, "reshape": _unchanged, "permute": _unchanged, "sample": _unchanged, "convert": _unchanged,
     "add": _add, "sub": _sub, "addptr": _addptr, "mul": _mul, "div": _div, "rem": _rem, "abs": _abs, "min": _min,
     "max": _max, "and": _and, "or": _or, "xor": _or, "shl": _shl, "shr": _shr, "lt": _lt, "le": _le, "gt": _gt,

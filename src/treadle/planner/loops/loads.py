@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from treadle.analysis.aliasing import AliasAnalysis
 from treadle.analysis.liveness import registers_of
 from treadle.analysis.queries import holds_dot, is_innermost_loop
-from treadle.analysis.trips import max_trips
+from treadle.analysis.trips import fixed_trips
 from treadle.ir import Effect, Op, effect_of
 from treadle.schedule.early_loads import obstacle_to_early_address, obstacle_to_loading_early
 from treadle.schedule.loop import LoopSchedule
@@ -48,7 +48,7 @@ def sweeps_a_row(loop: Op) -> bool:
 
 def _repeated_loads(schedule: LoopSchedule) -> list[Op]:
     """The loads of an innermost loop that runs often enough to look ahead, the last first."""
-    if not is_innermost_loop(schedule.loop) or 0 < (max_trips(schedule.loop) or 0) < MIN_TRIPS_TO_PREFETCH:
+    if not is_innermost_loop(schedule.loop) or 0 < (fixed_trips(schedule.loop) or 0) < MIN_TRIPS_TO_PREFETCH:
         return []
     return schedule.of_kind("load")[::-1]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from treadle.analysis.trips import max_trips
+from treadle.analysis.trips import fixed_trips
 from treadle.ir import Effect, Op, effect_of
 from treadle.schedule.loop import LoopSchedule
 
@@ -18,7 +18,7 @@ def _only_computes(schedule: LoopSchedule) -> bool:
 
 def overlapped_dots(schedule: LoopSchedule) -> tuple[Op, Op] | None:
     """A loop's two dots, if the first feeds the second through arithmetic that the tensor cores could hide."""
-    starts, trips = schedule.of_kind("dot_start"), max_trips(schedule.loop)
+    starts, trips = schedule.of_kind("dot_start"), fixed_trips(schedule.loop)
     if len(starts) != 2 or (trips and trips < _MIN_TRIPS_TO_OVERLAP) or not _only_computes(schedule):
         return None
     first, second = starts

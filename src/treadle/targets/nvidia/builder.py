@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from treadle.analysis.queries import behind
 from treadle.ir import Attributes, Block, DType, Op, Type, Value
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8, u16, u32
-from treadle.lower.builder import ThreadBuilder, split_constant
+from treadle.lower.builder import ThreadBuilder
+from treadle.lower.indices import split_constant
 
 # A float with this bit pattern and value has a spacing of 1, so an integer in its low bits is simply added to it.
 _MAGIC = {f16: (0x6400, 1024), bf16: (0x4300, 128)}

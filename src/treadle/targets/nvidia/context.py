@@ -14,8 +14,8 @@ from treadle.ir.matrix import MatrixInstruction
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i32, u32, u64
 from treadle.layout.movement import Transfer
 from treadle.lower.arithmetic import portable
-from treadle.lower.builder import split_constant
 from treadle.lower.context import Lowering, Scheduled
+from treadle.lower.indices import split_constant
 from treadle.targets.nvidia import libdevice, subnormals
 from treadle.targets.nvidia.builder import PtxBuilder
 

@@ -15,8 +15,8 @@ from treadle.layout.movement import without
 from treadle.lower import shared
 from treadle.lower.accesses import vectors
 from treadle.lower.boxes import place_box
-from treadle.lower.builder import split_constant
 from treadle.lower.context import Handler, Point
+from treadle.lower.indices import split_constant
 from treadle.targets.nvidia import caching
 from treadle.targets.nvidia.context import PtxLowering, register_list
 

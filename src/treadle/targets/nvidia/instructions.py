@@ -15,6 +15,7 @@ _SPECIAL = {
     "num_blocks": "%nctaid",
     "thread_id": "%tid",
 }
+_OF_INTEGERS = {"mul": "mul.lo", "fma": "mad.lo"}
 _OF_F32 = {"div": "div.full", "min_nan": "min.NaN", "max_nan": "max.NaN"}
 _OF_FLOATS = {"div_rn": "div.rn", "sqrt_rn": "sqrt.rn", "min": "min", "max": "max", "abs": "abs"}
 
@@ -35,54 +36,57 @@ def move(dtype: DType) -> str:
 def scalar_text(op: Op) -> str:
     if op.opcode in _SPECIAL:
         return f"mov.u32 $0, {_SPECIAL[op.opcode]}.{'xyz'[op.attrs.get('axis', 0)]};"
-    detail = op.attrs.get("index", op.attrs.get("rounding"))
-    if op.opcode == "mul" and op.operands[1].constant == -1 and op.result.dtype in (f32, f64):
-        return f"neg.{op.result.dtype} $0, $1;"
-    if op.opcode == "sub" and str(op.operands[0].constant) == "-0.0" and op.result.dtype in (f32, f64):
-        return f"neg.{op.result.dtype} $0, $2;"
-    return _text(
-        op.opcode, op.result.dtype, op.operands[-1 if op.opcode == "select" else 0].dtype, len(op.operands), detail
-    )
+    dtype, operands = op.result.dtype, op.operands
+    if op.opcode == "mul" and operands[1].constant == -1 and dtype in (f32, f64):
+        return f"neg.{dtype} $0, $1;"
+    if op.opcode == "sub" and str(operands[0].constant) == "-0.0" and dtype in (f32, f64):
+        return f"neg.{dtype} $0, $2;"
+    if op.opcode == "cast":
+        return _cast(dtype, operands[0].dtype, op.attrs.get("rounding") == "rtz")
+    if op.opcode == "unpack":
+        return _unpack(operands[0].dtype.bits, dtype.bits, op.attrs["index"])
+    return _text(op.opcode, dtype, operands[0].dtype, len(operands))
 
 
 @cache
-def _text(opcode: str, dtype: DType, source: DType, count: int, detail: object) -> str:
-    names, kind = ", ".join(f"${index}" for index in range(count + 1)), type_name(source)
+def _text(opcode: str, dtype: DType, source: DType, count: int) -> str:
+    if opcode == "pack":
+        return _pack(source.bits, count)
+    if opcode == "select" and dtype is i1:
+        return "{ .reg .pred yes, no; and.pred yes, $1, $2; and.pred no, !$1, $3; or.pred $0, yes, no; }"
+    if opcode == "select":
+        return f"selp.b{register_bits(dtype)} $0, $2, $3, $1;"
+    name = _mnemonic(opcode, dtype, source)
+    if opcode in ("shl", "shr") and dtype.bits != 32:  # the amount always has 32 bits
+        return f"{{ .reg .b32 n; cvt.u32.u64 n, $2; {name} $0, $1, n; }}"
+    return f"{name} {', '.join(f'${index}' for index in range(count + 1))};"
+
+
+def _mnemonic(opcode: str, dtype: DType, source: DType) -> str:
+    kind = type_name(source)
     match opcode:
-        case "cast":
-            return _cast(dtype, source, detail == "rtz")
         case "bitcast" | "copy":
-            return f"{move(dtype)} $0, $1;"
-        case "pack":
-            return _pack(source.bits, count)
-        case "unpack":
-            assert isinstance(detail, int)
-            return _unpack(source.bits, dtype.bits, detail)
+            return move(dtype)
         case "funnel":
-            return f"shf.r.wrap.b32 {names};"
-        case "select" if dtype is i1:
-            return "{ .reg .pred yes, no; and.pred yes, $1, $2; and.pred no, !$1, $3; or.pred $0, yes, no; }"
-        case "select":
-            return f"selp.b{register_bits(dtype)} $0, $2, $3, $1;"
+            return "shf.r.wrap.b32"
+        case "ne" if source.is_float:
+            return f"setp.neu.{kind}"
         case "lt" | "le" | "gt" | "ge" | "eq" | "ne":
-            return f"setp.{opcode}{'u' * (opcode == 'ne' and source.is_float)}.{kind} {names};"
-        case "and" | "or" | "xor":
-            return f"{opcode}.{'pred' if dtype is i1 else f'b{dtype.bits}'} {names};"
-        case "shl" | "shr":
-            name = f"shl.b{dtype.bits}" if opcode == "shl" else f"shr.{kind}"
-            return (
-                f"{name} {names};" if dtype.bits == 32 else f"{{ .reg .b32 n; cvt.u32.u64 n, $2; {name} $0, $1, n; }}"
-            )
+            return f"setp.{opcode}.{kind}"
+        case "and" | "or" | "xor" | "shl":
+            return f"{opcode}.pred" if dtype is i1 else f"{opcode}.b{dtype.bits}"
         case "floor" | "ceil":
-            return f"cvt.r{'m' if opcode == 'floor' else 'p'}i.{kind}.{kind} {names};"
+            return f"cvt.{'rmi' if opcode == 'floor' else 'rpi'}.{kind}.{kind}"
         case "mulhi":
-            return f"mul.hi.u{dtype.bits} {names};"
+            return f"mul.hi.u{dtype.bits}"
     if not source.is_float:
-        return f"{ {'mul': 'mul.lo', 'fma': 'mad.lo'}.get(opcode, opcode) }.{kind} {names};"
+        return f"{_OF_INTEGERS.get(opcode, opcode)}.{kind}"
     # Without .rn, ptxas would fuse a product and a sum wherever the schedule happened to put them together.
-    return f"{(source is f32 and _OF_F32.get(opcode)) or _OF_FLOATS.get(opcode, f'{opcode}.rn')}.{kind} {names};"
+    names = _OF_FLOATS | _OF_F32 if source is f32 else _OF_FLOATS
+    return f"{names.get(opcode, f'{opcode}.rn')}.{kind}"
 
 
+@cache
 def _cast(dtype: DType, source: DType, toward_zero: bool) -> str:
     if dtype in (e4m3, e5m2):
         return f"{{ .reg .b16 pair; cvt.rn.satfinite.{dtype}x2.f32 pair, $1, $1; cvt.u32.u16 $0, pair; }}"
@@ -113,6 +117,7 @@ def _pack(bits: int, count: int) -> str:
     return low + "prmt.b32 high, $3, $4, 0x40; prmt.b32 $0, low, high, 0x5410; }"
 
 
+@cache
 def _unpack(whole: int, bits: int, index: int) -> str:
     if bits > 8:
         return f"mov.b{whole} {{{', '.join('$0' if at == index else '_' for at in range(whole // bits))}}}, $1;"
@@ -123,28 +128,39 @@ def access_suffix(op: Op, words: int, bits: int) -> str:
     """Of `ld` or `st`, in global or shared memory."""
     attrs, space = op.attrs, op.opcode.partition("_")[2]
     qualifiers = f".volatile.{space}" if attrs.get("volatile") else f".{space}{caching.of_access(attrs).qualifiers}"
-    return f"{qualifiers}{f'.v{words}' * (words > 1)}.{'u' if bits == 8 else 'b'}{bits}"
+    vector = f".v{words}" if words > 1 else ""
+    return f"{qualifiers}{vector}.{'u' if bits == 8 else 'b'}{bits}"
 
 
 def atomic_text(op: Op, capability: int) -> str:
     """The operands are the result, the predicate, the address and the values."""
     attrs, dtype = op.attrs, op.result.dtype
-    kind, sem, element = attrs["kind"], attrs.get("sem", "acq_rel"), attrs.get("packed", dtype)
-    order = f"{sem}.{attrs.get('scope', 'gpu')}.global"
-    start = f"{move(dtype)} $0, 0;\n"
-    if kind in ("xchg", "cas", "and", "or", "xor"):
-        operation = f"{'exch' if kind == 'xchg' else kind}.b{dtype.bits}"
-    else:
-        name = "u64" if kind == "add" and dtype.name == "i64" else type_name(element)
-        operation = f"{kind}{'.noftz' * (element in (f16, bf16))}.{name}{'x2' * ('packed' in attrs)}"
-    if kind == "add" and element is bf16 and capability < 90:
-        bits, form, one = (32, "bf16x2", "0x3f803f80") if "packed" in attrs else (16, "bf16", "0x3f80")
-        return start + (
-            f"{{ .reg .b{bits} seen, sum, one; .reg .pred again; mov.b{bits} one, {one};\n@!$1 bra DONE;\n"
-            f"RETRY: mov.b{bits} seen, $0; fma.rn.{form} sum, seen, one, $3;\n"
-            f"atom.{order}.cas.b{bits} $0, [$2], seen, sum;\n"
-            f"setp.ne.b{bits} again, $0, seen; @again bra RETRY;\nDONE: }}"
-        )
-    if attrs["unused"] and kind not in ("xchg", "cas") and sem in ("relaxed", "release"):
+    kind, order, cleared = attrs["kind"], f"{attrs['sem']}.{attrs['scope']}.global", f"{move(dtype)} $0, 0;\n"
+    if kind == "add" and attrs.get("packed", dtype) is bf16 and capability < 90:
+        return cleared + _add_by_swapping(order, "packed" in attrs)
+    operation = _atomic_operation(kind, dtype, attrs.get("packed"))
+    if attrs["unused"] and kind not in ("xchg", "cas") and attrs["sem"] in ("relaxed", "release"):
         return f"@$1 red.{order}.{operation} [$2], $3;"
-    return start + f"@$1 atom.{order}.{operation} $0, [$2], $3{', $4' * (kind == 'cas')};"
+    values = "$3, $4" if kind == "cas" else "$3"
+    return cleared + f"@$1 atom.{order}.{operation} $0, [$2], {values};"
+
+
+def _atomic_operation(kind: str, dtype: DType, packed: DType | None) -> str:
+    if kind in ("xchg", "cas", "and", "or", "xor"):
+        return f"{'exch' if kind == 'xchg' else kind}.b{dtype.bits}"
+    if packed:
+        return f"{kind}.noftz.{packed}x2"
+    if dtype in (f16, bf16):
+        return f"{kind}.noftz.{dtype}"
+    return "add.u64" if kind == "add" and dtype.name == "i64" else f"{kind}.{type_name(dtype)}"
+
+
+def _add_by_swapping(order: str, in_pairs: bool) -> str:
+    """Chips before Hopper cannot add bf16 atomically."""
+    bits, form, one = (32, "bf16x2", "0x3f803f80") if in_pairs else (16, "bf16", "0x3f80")
+    return (
+        f"{{ .reg .b{bits} seen, sum, one; .reg .pred again; mov.b{bits} one, {one};\n@!$1 bra DONE;\n"
+        f"RETRY: mov.b{bits} seen, $0; fma.rn.{form} sum, seen, one, $3;\n"
+        f"atom.{order}.cas.b{bits} $0, [$2], seen, sum;\n"
+        f"setp.ne.b{bits} again, $0, seen; @again bra RETRY;\nDONE: }}"
+    )

@@ -13,7 +13,8 @@ from typing import Unpack
 
 from treadle.ir import OPCODES, Attributes, Block, DType, Op, Type, Value
 from treadle.ir.types import f16, u32, u64
-from treadle.lower.builder import ThreadBuilder, split_constant
+from treadle.lower.builder import ThreadBuilder
+from treadle.lower.indices import split_constant
 from treadle.targets.amd.codegen.instructions import call
 
 # A descriptor starts this far before its pointer, so that every offset into a storage within reach is positive.

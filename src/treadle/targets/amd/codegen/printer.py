@@ -8,7 +8,7 @@ from itertools import groupby
 
 from treadle.ir import Block, Function, Op, Span, Value
 from treadle.ir.types import f32, i1
-from treadle.lower.builder import split_constant
+from treadle.lower.indices import split_constant
 from treadle.lower.uniformity import Uniform
 from treadle.targets.amd.codegen import caching, hazards, instructions
 from treadle.targets.amd.codegen.builder import BUFFER_BIAS, OUT_OF_RANGE

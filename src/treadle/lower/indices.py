@@ -1,0 +1,169 @@
+"""Folds a thread's integer arithmetic by what is known of its bounds, and moves constants outward.
+
+The address of a tile's third register, `p + 4 * i64(pid * 1024 + thread * 4 + 512)`, so becomes
+
+    (p + 4 * i64(pid * 1024 + thread * 4)) + 2048
+
+which is one base for all registers and an immediate offset. The 512 may leave the cast because the other terms have
+that bit clear, so no carry can make the sum wrap. The same bounds decide masks that hold for all threads or for none.
+
+Safe because each rule is an identity of wrapping arithmetic, or states the bounds that it needs
+(test_folded_arithmetic_gives_the_same_numbers).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from treadle.analysis.integers import bounds
+from treadle.analysis.integers.on_demand import KnownBounds
+from treadle.ir import Attributes, Block, DType, Type, Value
+from treadle.ir.folding import FoldingBuilder
+from treadle.ir.types import i1
+from treadle.lower.division import quotient
+
+
+def split_constant(value: Value) -> tuple[Value, int]:
+    """`value` as something plus a number."""
+    op = value.op
+    if op is not None and op.opcode == "add" and value.dtype.is_integer and op.operands[1].constant is not None:
+        return op.operands[0], op.operands[1].constant
+    return value, 0
+
+
+class IndexBuilder(FoldingBuilder):
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        # A pointer may be misaligned if the kernel only looks at it.
+        self.known = KnownBounds({value: bounds.multiple_of(value.dtype, 1) for value in block.args})
+
+    def bits(self, value: Value) -> int:
+        """Those that may be set."""
+        return self.known[value].bits
+
+    def assume_bits(self, value: Value, mask: int) -> Value:
+        return self.known.assume(value, bounds.bounded(value.dtype, *value.dtype.limits, mask))
+
+    def assume_range(self, value: Value, low: int, high: int) -> Value:
+        return self.known.assume(value, bounds.bounded(value.dtype, low, high))
+
+    def is_nonnegative(self, value: Value) -> bool:
+        return self.known[value].low >= 0
+
+    def loop_index(self, index: Value, lower: Value, upper: Value, step: Value) -> Value:
+        """`index`, known not to be negative if its loop counts up from a number that is not.
+
+        Safe because that is said of a copy. `index` itself may be any older value, such as the step. And a copy
+        that is made for an iteration which the loop does not have reaches nothing that has an effect.
+        """
+        counts_up = self.is_nonnegative(lower) and self.is_nonnegative(step)
+        if not counts_up or self.is_nonnegative(index) or self.known[index].high < 0:
+            return index
+        return self.assume_range(self.emit("copy", index), 0, index.dtype.limits[1])
+
+    def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: Attributes) -> Value | None:
+        folded, source = super().fold(opcode, operands, type, attrs), operands[0].dtype
+        if folded is not None or not source.is_integer or source.bits < 32:
+            return folded
+        if opcode == "cast":
+            return _cast(self, operands[0], type.dtype) if type.dtype.is_integer else None
+        if opcode in _RULES:
+            return _RULES[opcode](self, opcode, *operands)
+        number = operands[-1].constant
+        if opcode in _RULES_WITH_A_NUMBER and number is not None:
+            return _RULES_WITH_A_NUMBER[opcode](self, operands[0], number)
+        return None
+
+
+def _has_no_carry(builder: IndexBuilder, base: Value, addend: int) -> bool:
+    return addend > 0 and not addend & builder.bits(base)
+
+
+def _cast(builder: IndexBuilder, value: Value, dtype: DType) -> Value | None:
+    narrows, inner = dtype.bits <= value.dtype.bits, value.made_by("cast")
+    if narrows and inner and inner.operands[0].dtype.is_integer:
+        return builder.cast(inner.operands[0], dtype)
+    base, addend = split_constant(value)
+    if addend and dtype.bits >= 32 and (narrows or _never_wraps(builder, base, addend)):
+        return builder.apply("add", builder.cast(base, dtype), addend)
+    return None
+
+
+def _never_wraps(builder: IndexBuilder, base: Value, addend: int) -> bool:
+    (low, high, _), (least, most) = builder.known[base], base.dtype.limits
+    return (least <= low + addend and high + addend <= most) or _has_no_carry(builder, base, addend)
+
+
+def _compare(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
+    outcome = bounds.comparison(opcode, builder.known[left], builder.known[right]).constant
+    return None if outcome is None else builder.const(outcome, i1)
+
+
+def _add_or_subtract(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
+    (left_base, left_addend), (right_base, right_addend) = split_constant(left), split_constant(right)
+    if right.constant is not None:  # an addition: the subtraction of a number has become one
+        return builder.apply("add", left_base, left_addend + right.constant) if left_addend else None
+    if not left_addend and not right_addend:
+        return None
+    addend = left_addend + right_addend if opcode == "add" else left_addend - right_addend
+    return builder.apply("add", builder.emit(opcode, left_base, right_base), addend)
+
+
+def _or(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
+    return None if builder.bits(left) & builder.bits(right) else builder.emit("add", left, right)
+
+
+def _multiply(builder: IndexBuilder, value: Value, factor: int) -> Value | None:
+    base, addend = split_constant(value)
+    if addend:
+        return builder.apply("add", builder.apply("mul", base, factor), addend * factor)
+    if (inner := value.made_by("mul")) and inner.operands[1].constant is not None:
+        return builder.apply("mul", inner.operands[0], inner.operands[1].constant * factor)
+    return None
+
+
+def _shift_left(builder: IndexBuilder, value: Value, amount: int) -> Value | None:
+    return builder.apply("mul", value, 1 << amount) if 0 <= amount < value.dtype.bits else None
+
+
+def _shift_right(builder: IndexBuilder, value: Value, amount: int) -> Value | None:
+    if not 0 <= amount < value.dtype.bits:
+        return None
+    if not builder.bits(value) >> amount:
+        return builder.const(0, value.dtype)
+    base, addend = split_constant(value)
+    if _has_no_carry(builder, base, addend):
+        return builder.apply("add", builder.apply("shr", base, amount), addend >> amount)
+    return None
+
+
+def _mask(builder: IndexBuilder, value: Value, mask: int) -> Value | None:
+    possible, (base, addend) = builder.bits(value), split_constant(value)
+    if not possible & mask:
+        return builder.const(0, value.dtype)
+    if not possible & ~mask:
+        return value
+    lies_above_the_mask = addend and mask > 0 and addend % (1 << mask.bit_length()) == 0
+    if lies_above_the_mask or _has_no_carry(builder, base, addend):
+        return builder.apply("add", builder.apply("and", base, mask), addend & mask)
+    return None
+
+
+def _divide(builder: IndexBuilder, value: Value, divisor: int) -> Value | None:
+    return quotient(builder, value, divisor, builder.is_nonnegative(value)) if divisor > 1 else None
+
+
+def _remainder(builder: IndexBuilder, value: Value, divisor: int) -> Value | None:
+    if divisor > 1 and divisor.bit_count() == 1 and builder.is_nonnegative(value):
+        return builder.apply("and", value, divisor - 1)
+    whole = _divide(builder, value, divisor)
+    return None if whole is None else builder.emit("sub", value, builder.apply("mul", whole, divisor))
+
+
+_RULES: dict[str, Callable[..., Value | None]] = {
+    "lt": _compare, "le": _compare, "gt": _compare, "ge": _compare,
+    "add": _add_or_subtract, "sub": _add_or_subtract, "or": _or, "xor": _or,
+}  # fmt: skip
+_RULES_WITH_A_NUMBER: dict[str, Callable[[IndexBuilder, Value, int], Value | None]] = {
+    "mul": _multiply, "shl": _shift_left, "shr": _shift_right, "and": _mask, "div": _divide, "rem": _remainder,
+}  # fmt: skip
