@@ -11,8 +11,9 @@ _WATCH = 'read -r line; kill -9 "$0"'  # nobody writes to its input, so that end
 
 def run_tool(command: Sequence[str], folder: str) -> tuple[int, str]:
     """Its status, and what it has written to stderr."""
+    # With a single pipe, `communicate` would loop in C, where a Ctrl-C between two reads goes unseen.
     with subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace"
     ) as tool:
         try:
             with _watched(tool.pid):
