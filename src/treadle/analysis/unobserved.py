@@ -1,6 +1,6 @@
 """Finds the rows of a loaded tile that cannot reach memory, because every store that they flow to masks them out.
 
-A matmul that wraps its rows with `% M` loads such rows. Any values will do for them, the zeros of a copy engine too.
+A matmul that wraps its rows with `% M` loads such rows. Any values will do for them, TMA's zeros too.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from treadle.analysis.queries import carried_values, is_arithmetic, users_in
-from treadle.ir import OPCODES, Block, Op, Value
+from treadle.ir import OPCODES, Block, Op, Shape, Value
 
 _KEEPS_AXES = ("convert", "to_shared", "from_shared", "broadcast", "dot_wait")
 
@@ -42,19 +42,29 @@ class AxisFlow:
             found.stores.append((op, axis))
             return [] if position >= 2 else None
         if opcode in ("for", "yield"):
-            owner = self.owners.get(op, op)
-            if owner.opcode not in ("for", "if"):
-                return None
-            found.loops.extend([owner] * (owner.opcode == "for"))
-            return [(same, axis) for same in carried_values(owner, position - 3 * (opcode == "for"))[0]]
+            return self._through_control_flow(op, position, axis, found)
         if opcode in ("dot", "dot_start"):
             contracted = position < 2 and axis == len(shape) - 1 - position
             return None if contracted else [(op.result, axis)]
         if opcode == "permute":
             return [(op.result, op.attrs["order"].index(axis))]
         if opcode == "reshape":
-            old, new = ([(n, math.prod(s[at:])) for at, n in enumerate(s)] for s in (shape, op.result.shape))
+            old, new = _extents_and_spans(shape), _extents_and_spans(op.result.shape)
             return [(op.result, new.index(old[axis]))] if old[axis] in new else None
         if opcode in _KEEPS_AXES or (OPCODES[opcode].elementwise and is_arithmetic(op)):
             return [(op.result, axis)]
         return None
+
+    def _through_control_flow(self, op: Op, position: int, axis: int, found: Sinks) -> list[tuple[Value, int]] | None:
+        owner = self.owners.get(op, op)
+        if owner.opcode not in ("for", "if"):
+            return None
+        if owner.opcode == "for":
+            found.loops.append(owner)
+        carriers, _ = carried_values(owner, position - 3 if op.opcode == "for" else position)
+        return [(value, axis) for value in carriers]
+
+
+def _extents_and_spans(shape: Shape) -> list[tuple[int, int]]:
+    """A reshape keeps an axis if it keeps both its extent and the elements that it and the later axes have."""
+    return [(extent, math.prod(shape[axis:])) for axis, extent in enumerate(shape)]

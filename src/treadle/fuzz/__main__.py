@@ -103,7 +103,7 @@ def main(
         save.mkdir(parents=True, exist_ok=True)
         path = save / f"kernel_{kernel.seed}.py"
         path.write_text(kernel.script(), encoding="utf-8")
-        command = shlex.join(["python", str(path), target_of(kernel), *["gpu"] * gpu])
+        command = shlex.join(["python", str(path), target_of(kernel), *(["gpu"] if gpu else [])])
         return f"\n{outcome.fault}, for the seeds {seeds}\n{command}\n{outcome.detail}"
 
     with (

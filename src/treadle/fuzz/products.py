@@ -52,7 +52,7 @@ def product(b: Builder, shape: Shape, flavour: Flavour, room: int, start: Value 
     limit = max(min(math.isqrt(room // k), kind.capacity, F16.capacity), 1)
     x = _factor(b, (*batch, m, k), kind, limit, len(shape) - 1, depth)
     y = _factor(b, (*batch, k, n), kind, limit, len(shape) - 2, depth + b.chance(0.8))
-    keywords = flavour.keywords or ", out_dtype=tl.int32" * (kind == I8)
+    keywords = flavour.keywords or (", out_dtype=tl.int32" if kind == I8 else "")
     text = f"tl.dot({x}, {y}{keywords})"
     if start is not None:
         text = f"{start} + {text}" if b.chance(0.3) else f"tl.dot({x}, {y}, {start}{keywords})"

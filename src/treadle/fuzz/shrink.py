@@ -46,7 +46,7 @@ def _candidates(kernel: RandomKernel) -> Iterator[RandomKernel]:
 
     def plain_load(value: Value) -> Statement:
         text = f"{value} = tl.load({array('y', value, value.size)} + {offsets(value.shape)})"
-        return Statement(text + " > 0" * (value.kind == BOOL), (value,))
+        return Statement(f"{text} > 0" if value.kind == BOOL else text, (value,))
 
     def variants(block: Block) -> Iterator[Block]:
         for at, statement in reversed(list(enumerate(block))):

@@ -2,6 +2,9 @@
 
 Dots, then global accesses, are anchors. Each one's layout spreads through the ops around it, both ways and through
 loops, until it meets tiles that have one. `conversions` then bridges the places where two layouts met.
+
+In `store(p, exp(dot(a, b)) + load(bias))`, the dot's layout spreads forward through `exp` to the sum, and from there
+backward to the bias, which is loaded in it. It also reaches the store, which weighs it against a coalesced one.
 """
 
 from __future__ import annotations
@@ -14,6 +17,8 @@ from treadle.ir import Block, Op, Shape, Value
 from treadle.ir.layouts import Layout, axis_bits, coalesced, log2, rank
 from treadle.ir.opcodes import CONTROL
 from treadle.layout.rules import operand_layout, result_layout
+
+_Offers = list[tuple[Value, Layout | None]]
 
 _GLOBAL = (*ACCESSES, "ring_push")
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
@@ -77,7 +82,19 @@ class Assignment:
         return coalesced(shape, axis, vector, self.machine.lanes, tuple(warps)) if warps else layout
 
     def run(self) -> None:
-        dots = [op for op in self.body.walk() if op.opcode == "dot"]
+        self._spread_from_dots([op for op in self.body.walk() if op.opcode == "dot"])
+        values = [v for op in self.body.walk() for v in (*op.operands, *op.results) if self.in_registers(v)]
+        starts: list[tuple[Value, Op | None]] = [(access.operands[0], access) for access in self.accesses]
+        starts += [(value, None) for value in values]
+        # Larger tiles go first, since a small one's layout says nothing of the tile that it is broadcast to.
+        for value, access in sorted(starts, key=lambda start: -start[0].type.size):
+            if access is not None:
+                self._spread(self._settle(access, None))
+            elif value.layout is None:
+                self._spread([(value, self._unanchored(value.shape))])
+
+    def _spread_from_dots(self, dots: list[Op]) -> None:
+        """All results go before any operand."""
         for op in dots:
             op.result.layout = op.attrs["dot"].layout("c")
         for op in dots:
@@ -88,14 +105,6 @@ class Assignment:
                 self._spread([(op.operands[0], plan.layout("a")), (op.operands[1], plan.layout("b"))])
             elif plan.instruction.asynchronous and not loaded(op.operands[0]):
                 self._spread([(op.operands[0], plan.layout("a"))])
-        # Larger tiles go first, since a small one's layout says nothing of the tile that it is broadcast to.
-        values = [v for op in self.body.walk() for v in (*op.operands, *op.results) if self.in_registers(v)]
-        anchors: list[tuple[Value, Op | None]] = [(op.operands[0], op) for op in self.accesses]
-        for value, access in sorted([*anchors, *((v, None) for v in values)], key=lambda pair: -pair[0].type.size):
-            if access is not None:
-                self._spread(self._settle(access, None))
-            elif value.layout is None:
-                self._spread([(value, self._unanchored(value.shape))])
 
     def _unanchored(self, shape: Shape) -> Layout:
         """If tiles of this shape are reduced to something large, each thread keeps the reduced axis to itself."""
@@ -108,27 +117,33 @@ class Assignment:
                 return layout._replace(registers=layout.registers + reduced)
         return self.default(shape)
 
-    def _spread(self, work: list[tuple[Value, Layout | None]], again: Value | None = None) -> None:
+    def _spread(self, work: _Offers, again: Value | None = None) -> None:
+        """A tile takes the first layout that is offered. `again` has one already, and passes it on all the same."""
         for value, layout in work:  # breadth first: the list grows as we go
             if layout is None or not self.in_registers(value) or (value.layout is not None and value is not again):
                 continue
-            value.layout, again = layout, None if value is again else again
+            if value is again:
+                again = None
+            value.layout = layout
             for twin in self.twins.get(value, ()):
                 if twin.layout is None:
                     twin.layout = layout
                     work += [(other, layout) for other in self.same[twin]]
                     self._reach_users(twin, layout, work)
             work += [(other, layout) for other in self.same.get(value, ())]
-            op = value.op
-            if op is not None and op.opcode in _GLOBAL:
-                work += self._settle(op, layout)
-            elif op is not None and op.opcode not in (*CONTROL, "dot"):
-                work += [(other, layout) for other in op.results]
-                sources = op.operands[1:] if op.opcode == "gather" else op.operands
-                work += [(source, operand_layout(op, layout)) for source in sources]
+            if value.op is not None:
+                self._reach_maker(value.op, layout, work)
             self._reach_users(value, layout, work)
 
-    def _reach_users(self, value: Value, layout: Layout, work: list[tuple[Value, Layout | None]]) -> None:
+    def _reach_maker(self, op: Op, layout: Layout, work: _Offers) -> None:
+        if op.opcode in _GLOBAL:
+            work += self._settle(op, layout)
+        elif op.opcode not in (*CONTROL, "dot"):
+            work += [(other, layout) for other in op.results]
+            sources = op.operands[1:] if op.opcode == "gather" else op.operands
+            work += [(source, operand_layout(op, layout)) for source in sources]
+
+    def _reach_users(self, value: Value, layout: Layout, work: _Offers) -> None:
         for user in self.users[value]:
             if user.opcode in _GLOBAL:
                 work += self._settle(user, layout)
@@ -136,30 +151,30 @@ class Assignment:
                 work += [(result, result_layout(user, layout)) for result in user.results]
                 work += [(other, layout) for other in user.operands if user.opcode == "reduce"]
 
-    def _settle(self, op: Op, offered: Layout | None) -> list[tuple[Value, Layout | None]]:
+    def _settle(self, op: Op, offered: Layout | None) -> _Offers:
         """An access takes the layout that reaches it, unless converting to a better one is cheaper."""
         if "layout" in op.attrs:
             return []
-        shape, axis, lanes = op.operands[0].shape, op.attrs["access"].axis, self.machine.lanes
-        if offered is None:  # tiles that may meet in arithmetic should agree, so take the longest vector among them
-            alike = [o for o in self.accesses if o.operands[0].shape == shape and o.attrs["access"].axis == axis]
-            layout = self._coalesced(shape, axis, max(map(_vector, alike)))
-            best = self._coalesced(shape, axis, _vector(op))
-            if op.opcode != "load" or _access_cost(op, layout) > 2 * _access_cost(op, best):
-                layout = best
-        else:
-            converting = (
-                len(offered.offsets) * lanes * op.operands[2].dtype.bytes * 2 // _LINE_BYTES + _CONVERSION_LATENCY
-            )
-            options = [
-                (offered, 0),
-                (self._coalesced(shape, axis, _vector(op)), converting + _BARRIER_LATENCY),
-            ]
-            if offered.warps:
-                options.append((coalesced(shape, axis, _vector(op), lanes, offered.warps), converting))
-            layout = min(options, key=lambda option: _access_cost(op, option[0]) + option[1])[0]
-        op.attrs["layout"] = layout
+        layout = op.attrs["layout"] = self._cheapest(op, offered) if offered else self._own_choice(op)
         return [(value, layout) for value in (*op.results, *access_operands(op))]
+
+    def _own_choice(self, op: Op) -> Layout:
+        """Loaded tiles may meet in arithmetic and so should agree. They take the longest vector among their like."""
+        shape, axis = op.operands[0].shape, op.attrs["access"].axis
+        alike = [
+            other for other in self.accesses if (other.operands[0].shape, other.attrs["access"].axis) == (shape, axis)
+        ]
+        common, best = (self._coalesced(shape, axis, vector) for vector in (max(map(_vector, alike)), _vector(op)))
+        return common if op.opcode == "load" and _access_cost(op, common) <= 2 * _access_cost(op, best) else best
+
+    def _cheapest(self, op: Op, offered: Layout) -> Layout:
+        shape, axis, lanes = op.operands[0].shape, op.attrs["access"].axis, self.machine.lanes
+        warps_bytes = len(offered.offsets) * lanes * op.operands[2].dtype.bytes
+        converting = 2 * warps_bytes // _LINE_BYTES + _CONVERSION_LATENCY  # a write and a read
+        options = [(offered, 0), (self._coalesced(shape, axis, _vector(op)), converting + _BARRIER_LATENCY)]
+        if offered.warps:  # with the same warps, a conversion needs no barrier
+            options.append((coalesced(shape, axis, _vector(op), lanes, offered.warps), converting))
+        return min(options, key=lambda option: _access_cost(op, option[0]) + option[1])[0]
 
 
 def loaded(value: Value) -> Op | None:

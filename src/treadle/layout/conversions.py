@@ -1,5 +1,7 @@
 """Brings every operand into the layout that its user needs, at the cheapest cut.
 
+To have `broadcast(x) * 2` in another layout, it converts the small `x`, and does the broadcast and the product again.
+
 Afterwards, an op that takes tiles and gives none in the same layout says in its attribute `layout` how it reads them.
 """
 
@@ -99,16 +101,21 @@ class _Converter:
         elif opcode == "print":
             op.attrs["layouts"] = tuple(self._own_layout([value]) if value.shape else None for value in operands)
         else:
-            given = op.results[0].held if op.results else None
-            nobody = self.assignment.default((1,))
-            layout = operand_layout(op, given or nobody) if given or opcode == "split" else None
-            if layout is None:
-                layout = op.attrs["layout"] = self._own_layout(tiles)
-            operands[:] = [self._as(value, layout) for value in operands]
-            if opcode in ("reduce", "scan", "split"):
-                op.attrs["layout"] = layout
-            if opcode in ("reduce", "scan"):
-                self.function.decide(op, "reduction", str(plan_of(op)))
+            self._convert_alike(op, tiles)
+
+    def _convert_alike(self, op: Op, tiles: list[Value]) -> None:
+        """All operands go to one layout: that which gives the result's, or else one of their own."""
+        wanted = op.results[0].held if op.results else None
+        if wanted is None and op.opcode == "split":  # into scalars, which every thread holds
+            wanted = self.assignment.default((1,))
+        layout = operand_layout(op, wanted) if wanted else None
+        if layout is None:
+            layout = op.attrs["layout"] = self._own_layout(tiles)
+        op.operands[:] = [self._as(value, layout) for value in op.operands]
+        if op.opcode in ("reduce", "scan", "split"):
+            op.attrs["layout"] = layout
+        if op.opcode in ("reduce", "scan"):
+            self.function.decide(op, "reduction", str(plan_of(op)))
 
     def _convert_results(self, op: Op) -> None:
         """Accesses and reductions give their results in a layout of their own, which may not be the one assigned."""

@@ -179,7 +179,10 @@ def _elements_per_word(value: Value, depth: int = 12) -> int:
 
 
 def _widen_k(plan: DotPlan, packing: int) -> DotPlan:
-    """Reorder k so that a thread's elements of packed weights come from one word."""
+    """Reorder k so that a thread's elements of packed weights come from one word.
+
+    Safe because a and b share the order of k, so the same products are summed.
+    """
     size = plan.instruction.inputs[0].bytes
     # With 16-byte reads, lanes that are 32 bytes apart leave room for the swizzle to put two rows in other banks.
     wanted = log2(packing if packing * size < 16 else 32 // size)

@@ -1,4 +1,9 @@
-"""Plans how a tile moves between registers and shared memory, and from one layout to another."""
+"""Plans how a tile moves between registers and shared memory, and from one layout to another.
+
+Shared memory has 32 banks of four bytes. Lanes that read down a column of a 32x32 f32 tile are 128 bytes apart, so all
+meet in one bank. If each bit of the row also flips one bit of the column, they meet in none, and neither do lanes along
+a row. Conflicts are counted by ranks over GF(2), so one function prices every such layout.
+"""
 
 from __future__ import annotations
 
@@ -97,9 +102,11 @@ def plan_conversion(source: Layout, target: Layout, size: int, machine: Machine,
     within_warps = source.warps == target.warps and (all(source.warps) or not minimal)
     fixed = tuple(filter(None, source.warps)) if within_warps else ()
     common = sorted(set(source.registers) & set(target.registers))
-    limit = 0 if minimal else _WARP_SCRATCH if within_warps else _BLOCK_SCRATCH
-    rounds: Columns = ()
-    while common and size << count - len(fixed) - len(rounds) > limit and size << len(common) > (4 if minimal else 8):
+    max_round_bytes, min_vector_bytes = (_WARP_SCRATCH if within_warps else _BLOCK_SCRATCH), 8
+    if minimal:
+        max_round_bytes, min_vector_bytes = 0, 4
+    rounds: Columns = ()  # each halves the scratch, and takes a bit that both sides have in registers
+    while common and size << (count - len(fixed + rounds)) > max_round_bytes and size << len(common) > min_vector_bytes:
         rounds += (common.pop(),)
     writer, reader = without(source, fixed + rounds), without(target, fixed + rounds)
     bits = [1 << bit for bit in range(count) if 1 << bit not in fixed + rounds]
@@ -108,16 +115,22 @@ def plan_conversion(source: Layout, target: Layout, size: int, machine: Machine,
         store = plan_transfer(writer, shared, size, machine.matrix_stores)
         return store.cost + plan_transfer(reader, shared, size, machine.matrix_loads).cost
 
-    per_vector, per_word = log2(16 // size), log2(max(4 // size, 1))
-    rows = [tuple(common[:length]) for length in range(per_vector, -1, -1)]
-    for side in (reader, writer):  # what a vector access, a matrix move and a transposing one would like adjacent
-        rows += [(*common, *(bit for bit in side.registers if bit not in common))[:per_vector]]
-        rows += [side.registers[:per_word] + side.lanes[:2], side.lanes[2:]]
-    usable = (row for row in dict.fromkeys(rows) if all(row) and size << len(row) <= 16)
-    shared = min((_spread_over_banks(count, bits, row, (writer, reader), size) for row in usable), key=cost)
+    rows = _candidate_rows(common, (reader, writer), size)
+    shared = min((_spread_over_banks(count, bits, row, (writer, reader), size) for row in rows), key=cost)
     round_bytes = size << len(bits)
     copies = 1 << len(source.warps) if within_warps else 1
     return Conversion(shared, rounds, within_warps, round_bytes, round_bytes * copies)
+
+
+def _candidate_rows(common: list[int], sides: tuple[Layout, ...], size: int) -> list[Columns]:
+    """The index bits that might go to the lowest offsets."""
+    per_vector, per_word = log2(16 // size), log2(max(4 // size, 1))
+    rows = [tuple(common[:length]) for length in range(per_vector, -1, -1)]
+    for side in sides:
+        own = [bit for bit in side.registers if bit not in common]
+        for_a_vector, for_a_matrix = (*common, *own)[:per_vector], side.registers[:per_word] + side.lanes[:2]
+        rows += [for_a_vector, for_a_matrix, side.lanes[2:]]  # the last is for a transposing matrix move
+    return [row for row in dict.fromkeys(rows) if all(row) and size << len(row) <= 16]
 
 
 def _spread_over_banks(count: int, bits: list[int], row: Columns, sides: tuple[Layout, ...], size: int) -> SharedLayout:

@@ -29,9 +29,8 @@ def addresses(
 
     def address(offset: int) -> Value:
         fixed = shared.offset(offset)
-        return builder.apply(
-            "add", builder.emit("add", base, builder.apply("xor", own, fixed & varying)), fixed & ~varying
-        )
+        swizzled = builder.apply("xor", own, fixed & varying)
+        return builder.apply("add", builder.emit("add", base, swizzled), fixed & ~varying)
 
     return address
 
@@ -118,9 +117,8 @@ def _convert(lowering: Lowering, op: Op) -> None:
     element = lowering.reader(op.operands[0], source)
     if op not in lowering.buffers.of:
         pairs = enumerate(zip(source.threads, target.threads, strict=True))
-        lowering.define(
-            op.result, partial(selected, lowering, element, [(at, new) for at, (old, new) in pairs if old != new])
-        )
+        choices = [(position, new) for position, (old, new) in pairs if old != new]
+        lowering.define(op.result, partial(selected, lowering, element, choices))
         return
     plan = op.attrs["conversion"]
     base, fixed = lowering.scratch(op), plan.rounds

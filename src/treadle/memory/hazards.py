@@ -57,6 +57,7 @@ def conflict(earlier: Access, later: Access) -> bool:
 
 
 def _global_conflict(earlier: GlobalAccess, later: GlobalAccess) -> bool:
+    """Safe because one thread's accesses keep their order, and footprints are proofs (test_integer_facts.py)."""
     if earlier.threads == later.threads == _ONE_THREAD:
         return False
     if earlier.acquires or later.releases:  # one thread's atomic speaks for the whole program

@@ -91,7 +91,10 @@ class _Simplifier:
 
 
 def simplify(function: Function) -> None:
-    """For IR that has no layouts yet."""
+    """For IR that has no layouts yet.
+
+    Safe because only integers are folded, as they wrap, and only pure ops move. None traps, not even a division.
+    """
     simplifier = _Simplifier(function.body)
     simplifier.copy(function.body.ops)
     function.body = simplifier.builder.block

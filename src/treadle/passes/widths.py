@@ -53,7 +53,10 @@ def _record_width(function: Function, op: Op, matters: bool) -> None:
 
 
 def _load_repeats_once(function: Function) -> None:
-    """Where a tile's addresses repeat along an axis, load the distinct ones and repeat the values."""
+    """Where a tile's addresses repeat along an axis, load the distinct ones and repeat the values.
+
+    Safe because the address, the mask and `other` are all proved to repeat, with no hint, and the load is not volatile.
+    """
     for block in blocks_in(function.body):
         builder, replaced = Builder(Block()), {}
         for op in block.ops:

@@ -135,6 +135,6 @@ def _with_fewer_registers(problem: Problem, candidate: _Candidate, notes: Notes)
     leaner = build.with_registers(plan.registers._replace(limit=limit)) if limit else None
     if leaner is None or leaner.code.spills > _SPILL_BYTES_FOR_A_BLOCK or leaner.code.warning:
         return build
-    reason = f"more blocks then share a processor than with {code.registers}"
+    reason = f"more blocks then share an SM than with {code.registers}"
     notes.add(problem.facts.function, "plan", f"at most {limit} registers", reason)
     return leaner

@@ -112,7 +112,7 @@ def _with_a_second_block(problem: Problem, strategy: Strategy) -> Draft | None:
         for depth in depths:
             draft = _deepest_that_fits(problem, replace(lean, depth=depth, minimal_scratch=True))
             if draft is not None and draft.plan.blocks_per_sm > 1:
-                reason = "two blocks then share a processor, and one's dots run during the other's arithmetic"
+                reason = "two blocks then share an SM, and one's dots run during the other's arithmetic"
                 draft.notes.add(problem.facts.function, "plan", "a leaner one", reason)
                 return draft
     return None

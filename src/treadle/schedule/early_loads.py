@@ -10,6 +10,7 @@ from treadle.schedule.loop import LoopSchedule
 
 
 def obstacle_to_loading_early(schedule: LoopSchedule, load: Op, aliasing: AliasAnalysis) -> Obstacle | None:
+    """Safe because the checker proves each schedule again, and the expander masks a load that has no iteration."""
     return _obstacle_to_moving(schedule, load, aliasing) or obstacle_to_early_address(schedule, load, aliasing)
 
 

@@ -5,6 +5,14 @@ loop runs the steps in which the stages that hold dots need no predicate, since 
 straight-line code. The steps before are a prologue, and those after an epilogue. With no dots, or with dots only in
 the last stage, there is no epilogue.
 
+With a load in stage 0 and a sum in stage 1:
+
+    x = load(0) if 0 < trips
+    for k in range(trips):
+        next = load(k + 1) if k + 1 < trips
+        total += x
+        x = next
+
 A value is named by its original and an iteration, counted from the steady loop's counter. What a step needs and has
 not computed, an earlier step has: it becomes a carried value of the steady loop. Index arithmetic is recomputed
 instead.

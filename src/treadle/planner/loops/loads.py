@@ -62,7 +62,10 @@ def prefetched(schedule: LoopSchedule, aliasing: AliasAnalysis) -> list[Op]:
 
 
 def hinted_to_cache(schedule: LoopSchedule, aliasing: AliasAnalysis) -> list[Op]:
-    """What cannot wait in registers, or may not pass a store, can at least be on its way to the cache."""
+    """What cannot wait in registers, or may not pass a store, can at least be on its way to the cache.
+
+    Safe because a hint gives no value and cannot fault.
+    """
     held, hinted = prefetched(schedule, aliasing), []
     for load in _repeated_loads(schedule):
         if load in held or not load.result.shape or effect_of(load) is not Effect.READ:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from treadle.analysis.queries import behind
-from treadle.ir import Attributes, Block, DType, Op, Type, Value
+from treadle.ir import Attributes, Block, DType, Type, Value
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8, u16, u32
 from treadle.lower.builder import ThreadBuilder
 from treadle.lower.indices import split_constant
 
 # A float with this bit pattern and value has a spacing of 1, so an integer in its low bits is simply added to it.
 _MAGIC = {f16: (0x6400, 1024), bf16: (0x4300, 128)}
+_BOTH_HALVES = 0x10001
 
 
 def _is_computed_half(value: Value) -> bool:
@@ -19,6 +21,16 @@ def _is_computed_half(value: Value) -> bool:
     resized = behind(value, "bitcast").made_by("cast")
     integers = resized is not None and resized.result.dtype.is_integer and resized.operands[0].dtype.is_integer
     return value.dtype.bits == 16 and integers
+
+
+class _Field(NamedTuple):
+    """`((word >> shift) & mask ^ flip) + addend`, within a byte."""
+
+    word: Value
+    shift: int
+    mask: int
+    flip: int
+    addend: int
 
 
 class PtxBuilder(ThreadBuilder):
@@ -43,9 +55,8 @@ class PtxBuilder(ThreadBuilder):
         folded = super().fold(opcode, operands, type, attrs)
         if opcode == "cast" and operands[0].dtype is bf16 and (half := operands[0].made_by("unpack")):
             word = half.operands[0]
-            return self.bitcast(
-                self.apply(*(("and", word, 0xFFFF0000) if half.attrs["index"] else ("shl", word, 16))), f32
-            )
+            in_high_half = self.apply("and", word, 0xFFFF0000) if half.attrs["index"] else self.apply("shl", word, 16)
+            return self.bitcast(in_high_half, f32)
         if opcode == "shr" and operands[1].constant == 32 and (high := self._high_product(operands[0])):
             return high
         if folded is None and opcode == "pack" and _is_computed_half(operands[0]):
@@ -54,6 +65,13 @@ class PtxBuilder(ThreadBuilder):
             return self.pure("prmt.b32 $0, $1, $2, 0x5410;", u32, *words)
         if folded is not None or opcode != "pack" or not operands[0].dtype.is_float:
             return folded
+        return self._packed_op(operands)
+
+    def _packed_op(self, operands: Sequence[Value]) -> Value | None:
+        """One instruction for neighbouring floats that come from like ops.
+
+        Safe because each packed instruction rounds its halves as the single one does.
+        """
         ops = [value.op for value in operands if value.op and not value.op.attrs]
         if len(ops) < len(operands) or len({(op.opcode, op.operands[0].type if op.operands else 0) for op in ops}) > 1:
             return None
@@ -71,15 +89,12 @@ class PtxBuilder(ThreadBuilder):
     def _high_product(self, product: Value) -> Value | None:
         """The upper half of an i32 times a number. ptxas would multiply all 64 bits."""
         op = product.made_by("mul")
-        widened = op.operands[0].made_by("cast") if op and product.dtype is i64 else None
-        if (
-            not op
-            or not widened
-            or widened.operands[0].dtype is not i32
-            or abs(op.operands[1].constant or 2**31) >= 2**31
-        ):
+        if op is None or product.dtype is not i64:
             return None
-        return self.cast(self.pure(f"mul.hi.s32 $0, $1, {op.operands[1].constant};", i32, widened.operands[0]), i64)
+        widened, factor = op.operands[0].made_by("cast"), op.operands[1].constant
+        if not widened or widened.operands[0].dtype is not i32 or not factor or abs(factor) >= 2**31:
+            return None
+        return self.cast(self.pure(f"mul.hi.s32 $0, $1, {factor};", i32, widened.operands[0]), i64)
 
     def _packed_cast(self, low: Value, high: Value, dtype: DType) -> Value | None:
         source = low.dtype
@@ -91,30 +106,39 @@ class PtxBuilder(ThreadBuilder):
             return self.pure(f"cvt.rn.f16x2.{source}x2 $0, $1;", u32, self.pack([low, high]))
         return self._small_integers(low, high, dtype) if source in (i32, u32) and self.has_arithmetic(dtype) else None
 
-    def _field(self, value: Value) -> tuple[Value, int, int, int, int] | None:
-        """`value` as (word, shift, mask, flip, addend): `((word >> shift) & mask ^ flip) + addend`, within a byte."""
+    def _field(self, value: Value) -> _Field | None:
         value, addend = split_constant(value)
         word, shift, flip, mask = value, 0, 0, self.bits(value)
         narrow = op.operands[0] if (op := value.made_by("cast")) else None
         if narrow is not None and narrow.dtype in (i8, u8) and (byte := narrow.made_by("unpack")):
-            word, shift, mask, flip = byte.operands[0], 8 * byte.attrs["index"], 0xFF, 0x80 * (narrow.dtype is i8)
+            word, shift, mask = byte.operands[0], 8 * byte.attrs["index"], 0xFF
+            flip = 0x80 if narrow.dtype is i8 else 0  # which makes a signed byte unsigned, and 128 too large
         elif (masked := value.made_by("and")) and masked.operands[1].constant is not None:
             word, mask = masked.operands[0], masked.operands[1].constant
-            moved: Op | None = word.made_by("shr")
+            moved = word.made_by("shr")
             if moved and 0 <= (moved.operands[1].constant or -1) <= 32 - mask.bit_length():
                 word, shift = moved.operands[0], moved.operands[1].constant
-        return (word, shift, mask, flip, addend - flip) if 0 <= mask <= 0xFF and word.dtype.bits == 32 else None
+        return _Field(word, shift, mask, flip, addend - flip) if 0 <= mask <= 0xFF and word.dtype.bits == 32 else None
 
     def _small_integers(self, low: Value, high: Value, dtype: DType) -> Value | None:
-        """Convert two small integers with a byte permute, a logic op and a subtraction: the converter is slow."""
+        """Convert two small integers with a byte permute, a logic op and a subtraction: the converter is slow.
+
+        Safe because the magic number plus the field, the subtrahend and their difference are all exact in the type.
+        """
         pattern, magic = _MAGIC[dtype]
         first, second = self._field(low), self._field(high)
-        if not first or not second or first[2:] != second[2:] or first[2] >= magic or abs(first[4]) >= magic // 2:
+        if (
+            not first
+            or not second
+            or (first.mask, first.flip, first.addend) != (second.mask, second.flip, second.addend)
+        ):
             return None
-        mask, flip, addend = first[2:]
-        words = [self.apply("shr", word, shift % 8) for word, shift, *_ in (first, second)]
-        pair = self.pure(f"prmt.b32 $0, $1, $2, {first[1] // 8 | (4 + second[1] // 8) << 8:#x};", u32, *words)
-        biased = self.pure(f"lop3.b32 $0, $1, {mask * 0x10001:#x}, {(pattern | flip) * 0x10001:#x}, 0x6a;", u32, pair)
-        return self.pure(
-            f"sub.rn.{dtype}x2 $0, $1, $2;", u32, biased, self.pack([self.const(magic - addend, dtype)] * 2)
-        )
+        if first.mask >= magic or abs(first.addend) >= magic // 2:
+            return None
+        words = [self.apply("shr", field.word, field.shift % 8) for field in (first, second)]
+        selector = first.shift // 8 | (4 + second.shift // 8) << 8
+        pair = self.pure(f"prmt.b32 $0, $1, $2, {selector:#x};", u32, *words)
+        mask, bias = first.mask * _BOTH_HALVES, (pattern | first.flip) * _BOTH_HALVES
+        biased = self.pure(f"lop3.b32 $0, $1, {mask:#x}, {bias:#x}, 0x6a;", u32, pair)  # (pair & mask) ^ bias
+        subtrahend = self.pack([self.const(magic - first.addend, dtype)] * 2)
+        return self.pure(f"sub.rn.{dtype}x2 $0, $1, $2;", u32, biased, subtrahend)

@@ -1,7 +1,8 @@
 """Finds values that can share a PTX register, so that loops and accumulators need no copies.
 
 ptxas would remove most copies itself, but it may not copy an accumulator while a `wgmma` is writing it, and it
-answers such a copy by serialising the instruction.
+answers such a copy by serialising the instruction. In `for (acc) { next = wgmma acc; yield next }`, the live ranges of
+`acc` and `next` do not meet, so both get one register.
 """
 
 from __future__ import annotations
@@ -21,24 +22,33 @@ class Coalescer:
         self._owner: dict[Block, tuple[Op, Block]] = {}
         self._clock = 0
         self._number(body)
-        ties: list[tuple[Value, Value]] = []
-        slots = []
-        for op in body.walk():
-            ties += zip(op.results, op.operands[: op.attrs.get("tied", 0)], strict=False)
-            if op.opcode in CONTROL:
-                slots += [(op, *carried_values(op, index)) for index in range(len(op.results))]
-        wishes = ties + [(same[0], source) for _, same, sources in reversed(slots) for source in reversed(sources)]
+        # Each carried value: its op, the values that stand for it, and those that flow into them.
+        slots = [
+            (op, *carried_values(op, index))
+            for op in body.walk()
+            if op.opcode in CONTROL
+            for index in range(len(op.results))
+        ]
+        # The pairs that should share a register, the most important first.
+        wishes = [
+            pair for op in body.walk() for pair in zip(op.results, op.operands[: op.attrs.get("tied", 0)], strict=False)
+        ]
+        wishes += [(same[0], source) for _, same, sources in reversed(slots) for source in reversed(sources)]
         wishes = [(a, b) for a, b in wishes if b.constant is None and b not in body.args]
-        self._ranges = {value: [] for pair in wishes for value in pair} | {v: [] for _, same, _ in slots for v in same}
+        self._ranges = {value: [] for pair in wishes for value in pair}
+        self._ranges |= {value: [] for _, same, _ in slots for value in same}
         self._find_ranges(body, {})
         for op, same, _ in slots:
             for value in same[1:]:
                 self._join(same[0], value)
             self._ranges[same[0]] += self._crossings(op)
-        for a, b in wishes:
-            a, b = self.leader(a), self.leader(b)
-            if a is not b and not any(s < v and u < t for s, t in self._ranges[a] for u, v in self._ranges[b]):
+        for pair in wishes:
+            a, b = map(self.leader, pair)
+            if a is not b and not self._live_together(a, b):
                 self._join(a, b)
+
+    def _live_together(self, a: Value, b: Value) -> bool:
+        return any(start < stop and first < end for start, end in self._ranges[a] for first, stop in self._ranges[b])
 
     def leader(self, value: Value) -> Value:
         while value in self._leader:
@@ -65,11 +75,9 @@ class Coalescer:
         """Where a carried value is on its way into or out of a block."""
         ends = [(self._extent[block][1] - 1, self._extent[block][1]) for block in op.blocks]
         start = self._extent[op][0]
-        return (
-            ends
-            if op.opcode == "if"
-            else [*ends, (start + 1, start + 3), *(map(self._extent.__getitem__, op.blocks[:-1]))]
-        )
+        if op.opcode == "if":
+            return ends
+        return [*ends, (start + 1, start + 3), *(self._extent[test] for test in op.blocks[:-1])]
 
     def _find_ranges(self, block: Block, born: dict[Value, tuple[int, Block]]) -> None:
         ranges = self._ranges
@@ -82,21 +90,21 @@ class Coalescer:
 
         define(block.args, self._extent[block][0])
         for op in block.ops:
-            start, end = self._extent[op]
-            # All but single instructions may write a result before they have read their operands.
-            single = (
-                OPCODES[op.opcode].elementwise or op.opcode == "yield" or op.attrs.get("text", "\n").count(";") == 1
-            )
-            early = len(op.operands) if single or op.opcode in ("if", "while") else op.attrs.get("tied", 0)
             for index, value in enumerate(op.operands):
                 if value in ranges:
-                    last = start + 1 if index < early else start + 2
-                    if op.opcode == "for":
-                        last = end if index < 3 else start + 1
-                    self._use(value, last, block, *born[value])
+                    self._use(value, self._last_read(op, index), block, *born[value])
             for inner in op.blocks:
                 self._find_ranges(inner, born)
-            define(op.results, end - 1)
+            define(op.results, self._extent[op][1] - 1)
+
+    def _last_read(self, op: Op, index: int) -> int:
+        """When `op` is done with an operand. All but single instructions may write a result before that."""
+        start, end = self._extent[op]
+        if op.opcode == "for":
+            return end if index < 3 else start + 1
+        is_single = OPCODES[op.opcode].elementwise or op.attrs.get("text", "").count(";") == 1
+        reads_first = is_single or op.opcode in ("yield", "if", "while") or index < op.attrs.get("tied", 0)
+        return start + 1 if reads_first else start + 2
 
     def _use(self, value: Value, time: int, block: Block, birth: int, home: Block) -> None:
         ranges = self._ranges[value]

@@ -127,9 +127,8 @@ class PtxLowering(Lowering):
     def _divide(self, dividend: Value, divisor: Value) -> Value:
         """The steps of `div.full`, spelt out so that the elements of a row share those on its one divisor."""
         builder, size = self.builder, self.builder.emit("abs", divisor)
-        scale = builder.emit(
-            "select", builder.apply("lt", size, 2.0**-126), builder.const(2.0**24, f32), builder.const(1, f32)
-        )
+        is_subnormal = builder.apply("lt", size, 2.0**-126)
+        scale = builder.emit("select", is_subnormal, builder.const(2.0**24, f32), builder.const(1, f32))
         scale = builder.emit("select", builder.apply("gt", size, 2.0**126), builder.const(0.25, f32), scale)
         inverse = builder.pure("rcp.approx.ftz.f32 $0, $1;", f32, builder.emit("mul", divisor, scale))
         return builder.emit("mul", builder.emit("mul", dividend, scale), inverse)
@@ -164,7 +163,7 @@ class PtxLowering(Lowering):
 
     def move_matrices(self, transfer: Transfer, address: Value, words: Sequence[Value] = ()) -> list[Value]:
         count, (base, offset) = 1 << len(transfer.rows) - 3, split_constant(address)
-        form = f"matrix.sync.aligned.m8n8.x{count}{'.trans' * transfer.transposed}.shared.b16"
+        form = f"matrix.sync.aligned.m8n8.x{count}{'.trans' if transfer.transposed else ''}.shared.b16"
         if words:
             self.builder.effect(f"st{form} [${count}+{offset}], {register_list(0, count)};", *words, base)
             return []

@@ -105,9 +105,8 @@ def _each_vector(
             points, evaluate = lowering.points(shape, layout.threads, start), lowering.evaluator()
             address = shared.addresses(lowering, *place, layout.threads, (counter, steps[unrolled:]))
             for offset in span(steps[:unrolled]):
-                visit(
-                    evaluate(op.operands[0], points(offset)), evaluate(op.operands[1], points(offset)), address(offset)
-                )
+                pointer, mask = (evaluate(value, points(offset)) for value in op.operands[:2])
+                visit(pointer, mask, address(offset))
 
     builder.branch(lowering.is_first_copy(layout.threads), copy)
 
@@ -135,8 +134,11 @@ def load_vectors(lowering: PtxLowering, op: Op, slot: Value) -> None:
             source, far = pointer, 0
         hint = caching.of_copy(op.attrs, size)
         text = f"cp.async{hint.qualifiers} [$0+{near}], [$1+{far}], {size}"
-        wanted = [] if mask.constant else [builder.emit("select", mask, builder.index(size), builder.index(0))]
-        builder.effect(f"{text}{', $2' * len(wanted)}{hint.operand};", target, source, *wanted)
+        if mask.constant:
+            builder.effect(f"{text}{hint.operand};", target, source)
+        else:
+            wanted_bytes = builder.emit("select", mask, builder.index(size), builder.index(0))
+            builder.effect(f"{text}, $2{hint.operand};", target, source, wanted_bytes)
 
     if op.operands[0].layout is None and op.operands[1].layout is None:
         box, origin = op.attrs.get("box"), (builder.index(0),) * len(data.shape)

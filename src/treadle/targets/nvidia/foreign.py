@@ -80,12 +80,15 @@ def _printf(lowering: PtxLowering, form: str, values: list[Value]) -> None:
         offset += -offset % value.dtype.bytes
         stores.append(f"st.local.b{value.dtype.bits} [arguments+{offset}], ${index + 1};")
         offset += value.dtype.bytes
-    text = "\n".join([
-        f"{{ .local .align 8 .b8 arguments[{offset}]; .reg .b64 address;", *stores,
-        "cvta.local.u64 address, arguments;",
-        ".param .b64 a0; st.param.b64 [a0], $0; .param .b64 a1; st.param.b64 [a1], address;",
-        ".param .b32 status; call (status), vprintf, (a0, a1); }",
-    ])  # fmt: skip
+    text = "\n".join(
+        [
+            f"{{ .local .align 8 .b8 arguments[{offset}]; .reg .b64 address;",
+            *stores,
+            "cvta.local.u64 address, arguments;",
+            ".param .b64 a0; st.param.b64 [a0], $0; .param .b64 a1; st.param.b64 [a1], address;",
+            ".param .b32 status; call (status), vprintf, (a0, a1); }",
+        ]
+    )
     lowering.builder.effect(text, lowering.string(form), *values)
 
 

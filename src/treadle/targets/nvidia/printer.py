@@ -55,9 +55,8 @@ class Printer:
             if param.dtype is i1:
                 self.add(f"{{ .reg .b32 byte; ld.param.u8 byte, [param_{index}]; setp.ne.u32 $0, byte, 0; }}", param)
             else:
-                self.add(
-                    f"ld.param.{'u' if param.dtype.bits == 8 else 'b'}{param.dtype.bits} $0, [param_{index}];", param
-                )
+                kind = "u8" if param.dtype.bits == 8 else f"b{param.dtype.bits}"
+                self.add(f"ld.param.{kind} $0, [param_{index}];", param)
         self.block(self.function.body)
         declarations = [f".reg {kind} {prefix}<{self.counts[bits] + 1}>;" for bits, (prefix, kind) in _CLASSES.items()]
         declarations += [f".reg .b32 %{name};" for name in self.variables]
@@ -161,7 +160,7 @@ class Printer:
         suffix, address, words = self.access(op, op.results)
         if not op.operands[0].constant:
             self.copy(op.results, op.operands[2:])
-        note = " // partial" * op.attrs.get("partial", False)
+        note = " // partial" if op.attrs.get("partial") else ""
         policy = caching.of_access(op.attrs).operand
         self.lines.append(f"{self.guard(op.operands[0])}ld{suffix} {words}, {address}{policy};{note}")
 
@@ -219,12 +218,9 @@ class Printer:
         index, kind = self.register(body.args[0]), type_name(body.args[0].dtype)
         test = f"setp.lt.{kind} {more}, {index}, {self.operand(op.operands[1])};"
         self.copy(body.args, [op.operands[0], *op.operands[3:]])
-        self.lines += [
-            test,
-            f"@!{more} bra {end};",
-            f"{top}:",
-            *['.pragma "nounroll";'] * op.attrs.get("rolled", False),
-        ]
+        self.lines += [test, f"@!{more} bra {end};", f"{top}:"]
+        if op.attrs.get("rolled"):
+            self.lines.append('.pragma "nounroll";')
         if op.attrs.get("over_programs"):
             self.lines.append("// treadle: program")
         self.block(body)

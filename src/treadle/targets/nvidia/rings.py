@@ -37,9 +37,8 @@ def _advance(lowering: PtxLowering, ring: Ring, end: str) -> tuple[Value, Value]
     slot, parity = (builder.op("get", variable=name).result for name in names)
     slot = builder.assume_bits(slot, (1 << (ring.slots - 1).bit_length()) - 1) if ring.slots > 1 else builder.index(0)
     wraps = builder.apply("eq", slot, ring.slots - 1)
-    builder.op(
-        "set", [builder.emit("select", wraps, builder.index(0), builder.apply("add", slot, 1))], variable=names[0]
-    )
+    following = builder.emit("select", wraps, builder.index(0), builder.apply("add", slot, 1))
+    builder.op("set", [following], variable=names[0])
     builder.op("set", [builder.emit("select", wraps, builder.apply("xor", parity, 1), parity)], variable=names[1])
     return slot, parity
 

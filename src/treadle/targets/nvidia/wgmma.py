@@ -1,4 +1,12 @@
-"""Hopper's asynchronous matrix instruction, which four warps run together on tiles in shared memory."""
+"""Hopper's asynchronous matrix instruction, which four warps run together on tiles in shared memory.
+
+One dot is one block of text, so that nothing can come between its instructions:
+
+    wgmma.fence
+    add.u32 low, $descriptor, 2; mov.b64 b, {low, ...};     for each step along n, m and k
+    wgmma.mma_async ... {sums}, a, b, 1, ...;
+    wgmma.commit_group
+"""
 
 from __future__ import annotations
 
@@ -31,70 +39,88 @@ def _descriptor(lowering: PtxLowering, plan: DotPlan, view: Value, operand: str)
     return builder.apply("add", builder.apply("shr", builder.cast(address, u32), 4), between_strips >> 4 << 16)
 
 
-def _start(lowering: PtxLowering, op: Op) -> None:
-    builder, (a, b, c) = lowering.builder, op.operands
-    plan = op.attrs["dot"]
-    instruction, layout = plan.instruction, plan.layout("c")
-    from_zero = c.constant == 0
-    operands = [] if from_zero else list(map(lowering.reader(c, layout), layout.offsets))
-    first_input = len(layout.offsets) + len(operands)
-    inputs: dict[Value, int] = {}
+class _Dot:
+    """Builds the text of one dot. Its operands are the results, the sums that they start from, and then `inputs`."""
 
-    def name(value: Value) -> str:
-        return f"${first_input + inputs.setdefault(value, len(inputs))}"
+    def __init__(self, lowering: PtxLowering, op: Op) -> None:
+        self.lowering, self.op, self.plan = lowering, op, op.attrs["dot"]
+        self.a, self.b, c = op.operands
+        self.layout = self.plan.layout("c")
+        self.read_a = None if self.a.type.in_memory else lowering.reader(self.a, self.plan.layout("a"))
+        self.sums = [] if c.constant == 0 else list(map(lowering.reader(c, self.layout), self.layout.offsets))
+        self.inputs: dict[Value, int] = {}
+        self.lines = ["{ .reg .b32 low; .reg .b64 a, b;", "wgmma.fence.sync.aligned;"]
 
-    def described(view: Value, operand: str, index: int) -> str:
+    def start(self) -> None:
+        lowering, plan, offsets = self.lowering, self.plan, self.layout.offsets
+        blocks = plan.repeats["n"] + plan.repeats["m"]  # each has its own accumulator
+        steps, registers = blocks + plan.repeats["k"], 1 << len(plan.instruction.c.registers)
+        name, flags = self._name(), self._flags()
+        for step in range(1 << len(steps)):
+            k_step, block = divmod(step, 1 << len(blocks))
+            left = self._left(apply(plan.columns("a", steps), step))
+            right = self._described(self.b, "b", apply(plan.columns("b", steps), step))
+            adds = bool(self.sums) or k_step > 0
+            self.lines.append(
+                f"{name} {register_list(block * registers, registers)}, {left}, {right}, {int(adds)}{flags};"
+            )
+        text = "\n".join([*self.lines, "wgmma.commit_group.sync.aligned; }"])
+        types = [plan.instruction.result.scalar] * len(offsets)
+        made = lowering.builder.op("native_effect", [*self.sums, *self.inputs], types, text=text, tied=len(self.sums))
+        lowering.tiles[self.op.result] = dict(zip(offsets, made.results, strict=True))
+        lowering.read_in_flight[self.op.attrs["id"]] = list(self.inputs) if self.read_a else []
+
+    def _name(self) -> str:
+        instruction = self.plan.instruction
+        types = ".".join(
+            ["f32" if instruction.result is f32 else "s32", *(operand_type(v.dtype) for v in (self.a, self.b))]
+        )
+        return f"wgmma.mma_async.sync.aligned.m64n{instruction.n}k{instruction.k}.{types}"
+
+    def _flags(self) -> str:
+        """The operands' signs, for floats; and for 16 bits, whether those in shared memory are transposed."""
+        flags = [1, 1] if self.plan.instruction.result is f32 else []
+        for view, operand in (self.a, "a"), (self.b, "b"):
+            if view.dtype.bits == 16 and view.type.in_memory:
+                flags.append(int(_is_transposed(view, operand)))
+        return "".join(f", {flag}" for flag in flags)
+
+    def _input(self, value: Value) -> str:
+        return f"${len(self.layout.offsets) + len(self.sums) + self.inputs.setdefault(value, len(self.inputs))}"
+
+    def _left(self, index: int) -> str:
+        if self.read_a is None:
+            return self._described(self.a, "a", index)
+        fragment = span(self.plan.columns("a", self.plan.instruction.a.registers))
+        words = self.lowering.builder.to_words([self.read_a(index | offset) for offset in fragment])
+        return "{" + ", ".join(map(self._input, words)) + "}"
+
+    def _described(self, view: Value, operand: str, index: int) -> str:
         """Each descriptor is made just before its use: hoisted out of a loop, they would fill the uniform registers."""
-        shared, low = view.memory_layout, name(_descriptor(lowering, plan, view, operand))
+        shared, low = view.memory_layout, self._input(_descriptor(self.lowering, self.plan, view, operand))
         high = 8 * shared.row_bytes >> 4 | _SWIZZLE_CODES[shared.row_bytes] << 30
-        lines.append(f"add.u32 low, {low}, {shared.offset(index) >> 4}; mov.b64 {operand}, {{low, {high:#x}}};")
+        self.lines.append(f"add.u32 low, {low}, {shared.offset(index) >> 4}; mov.b64 {operand}, {{low, {high:#x}}};")
         return operand
 
-    read_a = None if a.type.in_memory else lowering.reader(a, plan.layout("a"))
-    in_a, count = span(plan.columns("a", instruction.a.registers)), 1 << len(instruction.c.registers)
-    result = "f32" if instruction.result is f32 else "s32"
-    shape = f"m64n{instruction.n}k{instruction.k}.{result}.{operand_type(a.dtype)}.{operand_type(b.dtype)}"
-    flags = ", 1, 1" if result == "f32" else ""
-    if a.dtype.bits == 16:
-        flags += "".join(f", {int(_is_transposed(v, n))}" for v, n in ((a, "a"), (b, "b")) if v.type.in_memory)
-    blocks, lines = (
-        plan.repeats["n"] + plan.repeats["m"],
-        ["{ .reg .b32 low; .reg .b64 a, b;", "wgmma.fence.sync.aligned;"],
-    )
-    for step in range(1 << len(blocks) + len(plan.repeats["k"])):
-        at_a, at_b = (apply(plan.columns(operand, blocks + plan.repeats["k"]), step) for operand in "ab")
-        if read_a is None:
-            left = described(a, "a", at_a)
-        else:
-            left = "{" + ", ".join(map(name, builder.to_words([read_a(at_a | offset) for offset in in_a]))) + "}"
-        right = described(b, "b", at_b)
-        sums, adds = register_list(step % (1 << len(blocks)) * count, count), not from_zero or step >> len(blocks) > 0
-        lines.append(f"wgmma.mma_async.sync.aligned.{shape} {sums}, {left}, {right}, {int(adds)}{flags};")
-    text = "\n".join([*lines, "wgmma.commit_group.sync.aligned; }"])
-    types = [instruction.result.scalar] * len(layout.offsets)
-    results = builder.op("native_effect", [*operands, *inputs], types, text=text, tied=len(operands)).results
-    lowering.tiles[op.result] = dict(zip(layout.offsets, results, strict=True))
-    lowering.read_in_flight[op.attrs["id"]] = list(inputs) if read_a else []
+
+def _start(lowering: PtxLowering, op: Op) -> None:
+    _Dot(lowering, op).start()
 
 
 def _wait(lowering: PtxLowering, op: Op) -> None:
     """The results pass through the wait, and the registers that the dot reads live until it."""
-    sums = [
-        (result, list(map(lowering.reader(v, result.register_layout), result.register_layout.offsets)))
-        for v, result in zip(op.operands, op.results, strict=True)
-    ]
-    tied = [element for _, elements in sums for element in elements]
-    held = list(filter(lowering.builder.sees, lowering.read_in_flight.pop(op.attrs["id"], [])))
-    text = f"wgmma.wait_group.sync.aligned {op.attrs['pending']};"
-    ready = iter(
-        lowering.builder.op("native_effect", tied + held, [v.type for v in tied], text=text, tied=len(tied)).results
-    )
-    for result, _ in sums:
+    builder, tied = lowering.builder, list[Value]()
+    for value, result in zip(op.operands, op.results, strict=True):
+        tied += map(lowering.reader(value, result.register_layout), result.register_layout.offsets)
+    held = list(filter(builder.sees, lowering.read_in_flight.pop(op.attrs["id"], [])))
+    text, types = f"wgmma.wait_group.sync.aligned {op.attrs['pending']};", [value.type for value in tied]
+    ready = iter(builder.op("native_effect", tied + held, types, text=text, tied=len(tied)).results)
+    for result in op.results:
         lowering.define(result, lambda _: next(ready))
 
 
 def _turn_barrier(lowering: PtxLowering, ahead: int) -> Value:
-    """Each group of warps has a barrier, at which it waits for the group before it."""
+    """Each warpgroup has a barrier, at which it waits for the one before it."""
     builder, groups = lowering.builder, lowering.role.warps // lowering.machine.warpgroup
     first = max(_FIRST_TURN_BARRIER, 1 + len(lowering.plan.roles))
     group = builder.apply("add", builder.apply("shr", lowering.warp, 2), ahead)
