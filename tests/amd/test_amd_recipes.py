@@ -57,6 +57,14 @@ def test_masks_and_the_small_gemm_strategy():
     assert small_gemm(2) == [Group(DS, 2), Group(MFMA, 1)] * 6
 
 
+def test_the_solvers_worked_example():
+    classes, pipeline = [DS_READ, DS_READ, MFMA, MFMA], [Group(DS_READ, 1), Group(MFMA, 1)] * 2
+    apart = solve(Problem([[], [], [0], [1]], classes, [pipeline]))
+    assert (apart.cost, linearised(apart.ancestors, [])) == (0, [0, 2, 1, 3])
+    shared = solve(Problem([[], [], [0, 1], [1]], classes, [pipeline]), cutoff=0)
+    assert (shared.cost, shared.groups) == (1, [[0, 2, 3, 1]])
+
+
 def random_problem(generator, most):
     count, kinds = generator.randint(2, most), (MFMA, DS_READ, VALU, TRANS)
     predecessors = [[other for other in range(node) if generator.random() < 0.4] for node in range(count)]
@@ -130,7 +138,7 @@ def test_exact_equals_brute_force_and_is_never_worse_than_greedy():
         problem = random_problem(generator, 6)
         every = itertools.product(*([*fits, LEFT_OUT] for _, _, fits in candidates(problem)))
         least = min(cost for choices in every if (cost := cost_of(problem, choices)) is not None)
-        greedy, exact = solve(problem, cutoff=0), solve(problem, most_branches=None, cheapest_first=bool(trial % 2))
+        greedy, exact = solve(problem, cutoff=0), solve(problem, max_branches=None, cheapest_first=bool(trial % 2))
         assert exact.proven and exact.cost == least == cost_of(problem, choices_of(problem, exact)) <= greedy.cost
         gains += exact.cost < greedy.cost
         order = linearised(exact.ancestors, [])
@@ -154,5 +162,5 @@ def test_leaving_an_instruction_out_can_be_cheapest(cheapest_first):
     problem = Problem([[], *[[0]] * 5], [MFMA, *[DS_READ] * 5], [[Group(DS_READ, 5), Group(MFMA, 1)]])
     exact = solve(problem, cheapest_first=cheapest_first)
     assert (solve(problem, cutoff=0).cost, exact.cost, exact.groups[0][0]) == (5, 4, LEFT_OUT)
-    for stopped in solve(problem, most_branches=2, cheapest_first=cheapest_first), solve(problem, cutoff=5):
+    for stopped in solve(problem, max_branches=2, cheapest_first=cheapest_first), solve(problem, cutoff=5):
         assert (stopped.cost, stopped.proven) == (5, False)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import NamedTuple
 
+from treadle.targets.amd.cycles import model_loops
+
 KINDS = ("matrix", "global", "shared", "sync", "special", "float", "other")
 _CLASSES = {
     "MFMA": "matrix",
@@ -46,23 +48,34 @@ def _first_match(patterns: tuple[tuple[str, str], ...], mnemonic: str) -> str:
 def orders_in(listing: str) -> list[tuple[str, list[str], list[str]]]:
     """From a binary's listing "order": each loop's FILE:LINE, the kinds that were asked for, and those achieved."""
 
-    def kinds(pattern: str) -> list[str]:
-        flat = re.sub(r"(\d+) x \[(.*?)\]", lambda found: ", ".join([found[2]] * int(found[1])), pattern)
-        return [_CLASSES.get(name, "other") for name, n in re.findall(r"(\w+) (\d+)", flat) for _ in range(int(n))]
-
     loops = re.findall(r"^(.*?:\d+): .*\n  asked: (.*)\n  achieved: (.*)", listing, re.MULTILINE)
-    return [(place, kinds(asked), kinds(achieved)) for place, asked, achieved in loops]
+    return [(place, _kinds(asked), _kinds(achieved)) for place, asked, achieved in loops]
+
+
+def _kinds(order: str) -> list[str]:
+    """One for each instruction: "2 x [read 1, MFMA 1]" is shared, matrix, shared, matrix."""
+
+    def repeated(repetition: re.Match[str]) -> str:
+        count, groups = repetition.groups()
+        return ", ".join([groups] * int(count))
+
+    flat = re.sub(r"(\d+) x \[(.*?)\]", repeated, order)
+    kinds = []
+    for name, count in re.findall(r"(\w+) (\d+)", flat):
+        kinds += [_CLASSES.get(name, "other")] * int(count)
+    return kinds
 
 
 def _modelled_cycles(assembly: str, chip: str, waves: int) -> dict[str, Cycles]:
-    from treadle.targets.amd.cycles import model_loops
-
-    return {m.label: Cycles(m.cycles, m.matrix_cycles, m.stalls) for m in model_loops(assembly, chip, waves)}
+    loops = model_loops(assembly, chip, waves)
+    return {loop.label: Cycles(loop.cycles, loop.matrix_cycles, loop.stalls) for loop in loops}
 
 
 _PTX = Dialect(
-    "PTX", "//", "bra",
-    (
+    name="PTX",
+    comment="//",
+    branch="bra",
+    patterns=(
         ("matrix", r"wgmma\.mma|mma\."),
         ("sync", r"bar|mbarrier|fence|membar|wgmma|cp\.async.*(wait|commit|arrive)"),
         ("global", r"cp\.|prefetch|(ld|st|atom|red)\.(.*\.)?global"),
@@ -70,12 +83,14 @@ _PTX = Dialect(
         ("special", r"ex2|lg2|rcp|r?sqrt|sin|cos|tanh|div.*\.f"),
         ("float", r"(?!mov|ld).*\.(b?f16|f32|f64)"),
     ),
-    {"copy engine": "TMA", "asynchronous copies": "cp.async"},
-    lambda *_: {},
-)  # fmt: skip
+    words={"copy engine": "TMA", "asynchronous copies": "cp.async"},
+    cycles=lambda *_: {},
+)
 _AMDGCN = Dialect(
-    "AMDGCN", ";", "s_c?branch",
-    (
+    name="AMDGCN",
+    comment=";",
+    branch="s_c?branch",
+    patterns=(
         ("matrix", "v_mfma"),
         ("sync", "s_barrier|s_waitcnt|s_nop|s_setprio"),
         ("global", "buffer_|global_|flat_|scratch_"),
@@ -83,9 +98,9 @@ _AMDGCN = Dialect(
         ("special", "v_(exp|log|rcp|rsq|sqrt|sin|cos)_"),
         ("float", "v_.*_(b?f16|f32|f64)"),
     ),
-    {},
-    _modelled_cycles,
-)  # fmt: skip
+    words={},
+    cycles=_modelled_cycles,
+)
 
 
 def dialect_of(target: str) -> Dialect:

@@ -1,13 +1,20 @@
 """A model of the cycles that one trip through a loop's final assembly takes, for comparing two orders.
 
-It follows one of a compute unit's four SIMDs, with the waves that live on it. The other three are taken to do
+It follows one of a CU's four SIMDs, with the waves that live on it. The other three are taken to do
 the same, so they use their share of the LDS and of the vector cache. A wave issues in order. The hardware has no
 scoreboard, and neither has the model: only busy units, `s_waitcnt`, `s_nop` and barriers hold a wave. Waves that have
 passed more barriers before the loop stay that many behind the others.
+
+On gfx942 an MFMA of 16x16x16 takes 4 cycles to issue, and holds the matrix core for 16. An addition takes 4. So one
+wave runs these two loops, of the same instructions, in 32 and in 44 cycles:
+
+    mfma, add, add, add, mfma, add, add, add      the additions fill each MFMA's other 12 cycles
+    mfma, mfma, add, add, add, add, add, add      the second MFMA stalls for 12, and three additions outlast it
 """
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
@@ -53,10 +60,11 @@ class _Step(NamedTuple):
 @dataclass
 class _Wave:
     done: int = 0  # instructions
-    time: int = 0
+    time: int = 0  # at which it may issue again
     priority: int = 0
     block: int = 0
     barriers: int = 0  # that it waits at, one after the other
+    # By counter, when the latest accesses that it counts will be over.
     returns: dict[str, deque[int]] = field(default_factory=lambda: defaultdict(lambda: deque(maxlen=64)))
     trip_ends: list[int] = field(default_factory=list)
     stalls: Counter[str] = field(default_factory=Counter)
@@ -76,12 +84,13 @@ def model_trip(
 ) -> tuple[int, int, dict[str, int]]:
     """The last three fields of a `LoopModel`. `passed` has the barriers before the loop, for each wave of a block."""
     steps = [_step(text, TIMINGS[chip], min(waves, SIMDS)) for text in instructions]
-    per_block = -(-waves // SIMDS)
+    per_block = math.ceil(waves / SIMDS)
     if not passed or not any(step.is_barrier for step in steps):  # only barriers keep waves apart
         passed = [0] * per_block
     resident = [_Wave(block=block, barriers=count) for block in range(blocks) for count in passed]
     _run(steps, resident)
-    start, end = (max(wave.trip_ends[trip - 1] for wave in resident) for trip in (WARM_UP, WARM_UP + MEASURED))
+    start = max(wave.trip_ends[WARM_UP - 1] for wave in resident)
+    end = max(wave.trip_ends[WARM_UP + MEASURED - 1] for wave in resident)
     matrix = per_block * sum(dict(step.units).get("matrix core", 0) for step in steps)
     stalls = {cause: round(cycles / MEASURED) for cause, cycles in resident[0].stalls.most_common() if cycles}
     return round((end - start) / MEASURED / blocks), matrix, stalls
@@ -103,69 +112,104 @@ def _release_barriers(block: list[_Wave]) -> None:
 
 def _run(steps: list[_Step], waves: list[_Wave]) -> None:
     """The wave whose instruction can start first issues it. On a tie: the highest priority, then the longest idle."""
-    free: dict[str, int] = defaultdict(int)
+    free: dict[str, int] = defaultdict(int)  # from when on each unit and each pipe is
     blocks = [list(members) for _, members in groupby(waves, lambda wave: wave.block)]
 
-    def earliest(wave: _Wave) -> tuple[int, str]:
-        step = steps[wave.done % len(steps)]
-        holds = [(free[unit], unit) for unit, _ in step.units]
-        holds += [(wave.returns[name][-1 - left], name) for name, left in step.waits if len(wave.returns[name]) > left]
-        return max([(wave.time, ""), *holds])
+    def urgency(wave: _Wave) -> tuple[int, int, int]:
+        start, _ = _earliest(wave, steps[wave.done % len(steps)], free)
+        return start, -wave.priority, wave.time
 
     while any(len(wave.trip_ends) < WARM_UP + MEASURED for wave in waves):
         for block in blocks:
             _release_barriers(block)
-        ready = [(earliest(wave), wave) for wave in waves if not wave.barriers]
-        (start, cause), wave = min(ready, key=lambda entry: (entry[0][0], -entry[1].priority, entry[1].time))
-        step = steps[wave.done % len(steps)]
-        _hold(wave, start, cause)
-        wave.done, wave.time, wave.barriers = wave.done + 1, start + step.issue, int(step.is_barrier)
-        wave.priority = wave.priority if step.priority is None else step.priority
-        for unit, cycles in step.units:
-            free[unit] = start + cycles
-        if step.counter:
-            free[step.pipe] = max(free[step.pipe], start) + step.transfer
-            returns = wave.returns[step.counter]
-            returns.append(max(free[step.pipe] + step.latency, returns[-1] if returns else 0))
+        wave = min((wave for wave in waves if not wave.barriers), key=urgency)
+        _issue(wave, steps[wave.done % len(steps)], free)
         if wave.done % len(steps) == 0:
             wave.trip_ends.append(wave.time)
 
 
+def _earliest(wave: _Wave, step: _Step, free: dict[str, int]) -> tuple[int, str]:
+    """When `step` can start, and what holds it until then."""
+    holds = [(wave.time, "")]
+    holds += [(free[unit], unit) for unit, _ in step.units]
+    for counter, left in step.waits:
+        returns = wave.returns[counter]
+        if len(returns) > left:
+            holds.append((returns[-1 - left], counter))
+    return max(holds)
+
+
+def _issue(wave: _Wave, step: _Step, free: dict[str, int]) -> None:
+    start, cause = _earliest(wave, step, free)
+    _hold(wave, start, cause)
+    wave.done += 1
+    wave.time = start + step.issue
+    if step.is_barrier:
+        wave.barriers = 1
+    if step.priority is not None:
+        wave.priority = step.priority
+    for unit, cycles in step.units:
+        free[unit] = start + cycles
+    if step.counter:
+        free[step.pipe] = max(free[step.pipe], start) + step.transfer
+        returns = wave.returns[step.counter]
+        previous = returns[-1] if returns else 0  # they come back in order
+        returns.append(max(free[step.pipe] + step.latency, previous))
+
+
 def _step(text: str, timing: Timing, sharers: int) -> _Step:
+    """`sharers` is the number of SIMDs that use the CU's memory pipes."""
     opcode, _, operands = text.partition(" ")
+    if opcode.startswith("v_"):
+        return _vector_step(opcode, timing)
+    if opcode.startswith(("ds_", "s_load", "s_buffer_load")) or _MEMORY.match(opcode):
+        return _memory_step(opcode, timing, sharers)
     issue = timing.issue
+    match opcode:
+        case "s_waitcnt":
+            waits = tuple((name, int(left)) for name, left in re.findall(r"(\w+)\((\d+)\)", operands))
+            return _Step(issue, waits=waits)
+        case "s_nop":
+            return _Step(issue * (int(operands, 0) + 1))
+        case "s_barrier":
+            return _Step(issue, is_barrier=True)
+        case "s_setprio":
+            return _Step(issue, priority=int(operands, 0))
+    return _Step(issue, (("scalar ALU", issue),))
 
-    def memory(counter: str, pipe: str, issue: int, transfer: int, latency: int) -> _Step:
-        room = ((counter, _MAX_OUTSTANDING[counter] - 1),)
-        return _Step(issue, ((f"{pipe} port", issue),), counter, pipe, transfer * sharers, latency, room)
 
+def _vector_step(opcode: str, timing: Timing) -> _Step:
     if opcode.startswith("v_mfma"):
         cycles = timing.mfma_cycles(opcode)
-        busy = cycles if parse_mfma(opcode)[0] in timing.exclusive else timing.mfma_issue
+        inputs, _, _ = parse_mfma(opcode)
+        busy = cycles if inputs in timing.exclusive else timing.mfma_issue
         return _Step(timing.mfma_issue, (("matrix core", cycles), ("vector ALU", busy)))
-    if opcode.startswith("v_"):
-        cycles = timing.transcendental if _TRANSCENDENTAL.match(opcode) else issue
-        return _Step(cycles, (("vector ALU", cycles),))
+    cycles = timing.transcendental if _TRANSCENDENTAL.match(opcode) else timing.issue
+    return _Step(cycles, (("vector ALU", cycles),))
+
+
+def _memory_step(opcode: str, timing: Timing, sharers: int) -> _Step:
+    width, issue = _lane_bytes(opcode), timing.issue
     if opcode.startswith("ds_"):
-        width = _lane_bytes(opcode)
+        counter, pipe, latency = "lgkmcnt", "LDS", timing.lds_latency
+        issue = timing.lds_read_issue(width)
         transfer = LANES * width // (4 * timing.lds_banks)
-        return memory("lgkmcnt", "LDS", timing.lds_read_issue(width), transfer, timing.lds_latency)
-    if _MEMORY.match(opcode):
-        transfer = LANES * _lane_bytes(opcode) // timing.cache_bytes
-        return memory("vmcnt", "vector cache", issue, transfer, timing.memory_latency)
-    if opcode.startswith(("s_load", "s_buffer_load")):
-        return memory("lgkmcnt", "scalar cache", issue, 1, timing.scalar_latency)
-    if opcode == "s_waitcnt":
-        return _Step(issue, waits=tuple((name, int(left)) for name, left in re.findall(r"(\w+)\((\d+)\)", operands)))
-    if opcode == "s_nop":
-        return _Step(issue * (int(operands, 0) + 1))
-    if opcode in ("s_barrier", "s_setprio"):
-        return _Step(issue, is_barrier=opcode == "s_barrier", priority=int(operands, 0) if operands else None)
-    return _Step(issue, (("scalar ALU", issue),))
+    elif opcode.startswith("s_"):
+        counter, pipe, latency = "lgkmcnt", "scalar cache", timing.scalar_latency
+        transfer = 1
+    else:
+        counter, pipe, latency = "vmcnt", "vector cache", timing.memory_latency
+        transfer = LANES * width // timing.cache_bytes
+    port = f"{pipe} port", issue
+    room = counter, _MAX_OUTSTANDING[counter] - 1
+    return _Step(issue, (port,), counter, pipe, transfer * sharers, latency, waits=(room,))
 
 
 def _lane_bytes(opcode: str) -> int:
     """What a memory instruction moves for each lane. Less than a dword costs as much as one."""
-    found = re.search(r"_(?:dword)?x(\d)|_[buif](\d+)", opcode)
-    size = 4 if found is None else 4 * int(found[1]) if found[1] else int(found[2]) // 8
-    return max(size, 4) * (2 if opcode.startswith(("ds_read2", "ds_write2")) else 1)
+    size = 4
+    if found := re.search(r"_(?:dword)?x(\d)|_[buif](\d+)", opcode):
+        dwords, bits = found.groups()
+        size = 4 * int(dwords) if dwords else max(int(bits) // 8, 4)
+    is_pair = opcode.startswith(("ds_read2", "ds_write2"))
+    return 2 * size if is_pair else size

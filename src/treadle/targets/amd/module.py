@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -80,14 +81,18 @@ class AmdModule:
         except llvm.LlvmError as error:
             raise AssemblerRefusal(f"LLVM refuses this kernel:\n{error}", threads.span) from None
         assembly = with_true_paths(assembly)
-        registers, scratch = _field(assembly, "vgpr_count"), _field(assembly, "private_segment_fixed_size")
+        registers = _field(assembly, "vgpr_count")
+        scratch = _field(assembly, "private_segment_fixed_size")
         if static_lds := _field(assembly, "group_segment_fixed_size"):
             raise CompilationError(f"LLVM takes {static_lds} bytes of the LDS, where tiles would lie", threads.span)
         reach = tuple((position, BUFFER_REACH) for position in builder.descriptors)
         if printer.inline_assembly:  # the object lacks it, so the driver has the text assembled
-            assembly, image = hazards.with_waits_around_statements(with_texts(assembly, printer.inline_assembly)), b""
+            assembly = with_texts(assembly, printer.inline_assembly)
+            assembly = hazards.with_waits_around_statements(assembly)
+            image = b""
         else:
-            assembly, image = as_linked(assembly, relocatable), link(relocatable)
+            assembly = as_linked(assembly, relocatable)
+            image = link(relocatable)
         return Code(assembly, image, registers, scratch, reach=reach, listings={"llir": text})
 
     def _attributes(self, registers: Registers) -> Iterator[str]:
@@ -97,7 +102,7 @@ class AmdModule:
         # LLVM cannot see the dynamic LDS, so it is told how many waves that leaves room for.
         shared = max((buffer.offset + buffer.bytes for buffer in self.kernel.buffers.all()), default=1)
         blocks = self.machine.shared_per_sm // shared
-        max_waves = min(-(-blocks * warps // chips.SIMDS), chips.MAX_WAVES)
+        max_waves = min(math.ceil(blocks * warps / chips.SIMDS), chips.MAX_WAVES)
         yield f'"amdgpu-waves-per-eu"="{self.waves},{max(self.waves, max_waves)}"'
         yield from (f'"amdgpu-no-{name}"' for name in _NEVER_READ)
         if not any(op.opcode == "num_programs" for op in self.threads.walk()):

@@ -6,6 +6,7 @@ instruction calculator, and those for CDNA4 are from LLVM's scheduling model.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -43,7 +44,8 @@ class Timing:
 
     def reads_per_mfma(self, name: str, width: int) -> int:
         """How many LDS reads of `width` bytes one MFMA hides."""
-        return -(-(self.mfma_cycles(name) - self.mfma_issue) // (self.lds_paths * self.lds_read_issue(width)))
+        idle = self.mfma_cycles(name) - self.mfma_issue
+        return math.ceil(idle / (self.lds_paths * self.lds_read_issue(width)))
 
 
 def parse_mfma(name: str) -> tuple[str, int, int]:
@@ -52,7 +54,9 @@ def parse_mfma(name: str) -> tuple[str, int, int]:
     if found is None:
         raise KeyError(name)
     side, k, inputs = found.groups()
-    return "fp8" if inputs == "bf8" else inputs, int(side), int(k)
+    if inputs == "bf8":
+        inputs = "fp8"
+    return inputs, int(side), int(k)
 
 
 def _pair(k: int, cycles: int) -> dict[tuple[int, int], int]:

@@ -13,10 +13,12 @@ from treadle.lower.context import Lowering
 from treadle.targets.amd.codegen import elementary, library
 from treadle.targets.amd.codegen.builder import AmdBuilder
 from treadle.targets.amd.codegen.elementary import Number
-from treadle.targets.amd.codegen.instructions import SCOPES, call, type_of
+from treadle.targets.amd.codegen.instructions import SCOPES, call, hole, type_of
 
 _QUIET_NAN = 0x7FC00000  # as f32
 _PACKED_DOTS = {f16: ("fdot2", "<2 x half>"), bf16: ("fdot2.f32.bf16", "<2 x bfloat>"), i8: ("sdot4", "i32")}
+# Selectors of `v_perm`, which move bytes 0 and 1, or 2 and 3, each to the top of a half, above zeros.
+_BYTES_TO_HALVES = (0x010C000C, 0x030C020C)
 # The controls that, one after the other, fetch from the lane whose number differs by the key.
 _DPP = {1: (0xB1,), 2: (0x4E,), 4: (0x141, 0x1B), 8: (0x128,)}
 
@@ -43,24 +45,34 @@ class AmdLowering(Lowering):
         self.builder.op("native_effect", [], [], text=f"fence {SCOPES[scope]} acq_rel")
 
     def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes) -> Value:
-        builder, source = self.builder, operands[0].dtype if operands else dtype
+        builder = self.builder
+        source = operands[0].dtype if operands else dtype
         if "symbol" in attrs:
             return library.extern(builder, attrs["symbol"], operands, dtype)
         if opcode == "cast":
             return self._cast(operands[0], dtype, attrs.get("rounding") == "rtz")
         if opcode == "fma" and source.is_integer:
-            return self.compute("add", [self.compute("mul", operands[:2], dtype, {}), operands[2]], dtype, {})
+            product = self.compute("mul", operands[:2], dtype, {})
+            return self.compute("add", [product, operands[2]], dtype, {})
         if opcode in ("select", "bitcast", "abs") or not source.is_float or source.bits == 8:
             return portable(self, opcode, operands, dtype, attrs)
+        return self._compute_floats(opcode, operands, dtype, attrs)
+
+    def _compute_floats(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes) -> Value:
+        builder, source = self.builder, operands[0].dtype
         if opcode == "fma" and source is bf16:  # exact in f64, but for a sum that no longer matters, so rounded once
-            return self._cast(builder.emit(opcode, *(self._cast(value, f64) for value in operands)), dtype)
+            wide = [self._cast(value, f64) for value in operands]
+            return self._cast(builder.emit(opcode, *wide), dtype)
         if source is bf16 or (source is f16 and opcode not in ("add", "sub", "mul", "fma")):
             wide = [builder.cast(value, f32) for value in operands]
-            return builder.cast(self.compute(opcode, wide, dtype if dtype is i1 else f32, attrs), dtype)
+            result = self.compute(opcode, wide, i1 if dtype is i1 else f32, attrs)
+            return builder.cast(result, dtype)
         if opcode == "exp" and source is f32:
-            return elementary.exp2_with_subnormals(elementary.in_octaves(Number(builder, operands[0]))).value
+            octaves = elementary.in_octaves(Number(builder, operands[0]))
+            return elementary.exp2_with_subnormals(octaves).value
         if opcode in ("sin", "cos", "erf") or (source is f64 and opcode in ("exp", "exp2", "log", "log2", "rsqrt")):
-            return library.extern(builder, f"__nv_{opcode}{'f' * (source is f32)}", operands, dtype)
+            symbol = f"__nv_{opcode}f" if source is f32 else f"__nv_{opcode}"
+            return library.extern(builder, symbol, operands, dtype)
         return portable(self, opcode, operands, dtype, attrs)
 
     def _cast(self, value: Value, dtype: DType, toward_zero: bool = False) -> Value:
@@ -68,36 +80,53 @@ class AmdLowering(Lowering):
         if source is dtype:
             return value
         if source in (e4m3, e5m2, *OWN_FP8[self.machine.name]):
-            return self._cast(self._widened(value, dtype is f16), dtype, toward_zero)
+            wide = self._widened(value, prefer_f16=dtype is f16)
+            return self._cast(wide, dtype, toward_zero)
         if source in (f16, bf16) and dtype is not f32 and dtype.bits > 8:
             return self._cast(builder.cast(value, f32), dtype, toward_zero)
         if source is f32 and dtype is bf16 and self.machine.name != "gfx950" and not toward_zero and _is_quiet(value):
             return self._quiet_to_bf16(value)
-        if not (toward_zero and source.is_float and dtype.is_float and 8 < dtype.bits < source.bits):
-            how: Attributes = {"rounding": "rtz"} if toward_zero and dtype.bits == 8 else {}
-            return portable(self, "cast", [value], dtype, how)
-        # Toward zero: round to nearest, and step back if that has grown.
-        nearest, bits = builder.cast(value, dtype), integer(dtype.bits)
-        grew = builder.emit("gt", builder.emit("abs", self._cast(nearest, source)), builder.emit("abs", value))
-        return builder.bitcast(builder.emit("sub", builder.bitcast(nearest, bits), builder.cast(grew, bits)), dtype)
+        if toward_zero and dtype.bits == 8:
+            return portable(self, "cast", [value], dtype, {"rounding": "rtz"})
+        if toward_zero and source.is_float and dtype.is_float and 8 < dtype.bits < source.bits:
+            return self._narrowed_toward_zero(value, dtype)
+        return portable(self, "cast", [value], dtype, {})
+
+    def _narrowed_toward_zero(self, value: Value, dtype: DType) -> Value:
+        """Round to nearest, and step back if that has grown."""
+        builder, as_integer = self.builder, integer(dtype.bits)
+        nearest = builder.cast(value, dtype)
+        new_size = builder.emit("abs", self._cast(nearest, value.dtype))
+        grew = builder.emit("gt", new_size, builder.emit("abs", value))
+        stepped = builder.emit("sub", builder.bitcast(nearest, as_integer), builder.cast(grew, as_integer))
+        return builder.bitcast(stepped, dtype)
 
     def _widened(self, value: Value, prefer_f16: bool) -> Value:
         """An fp8 number as an f32, by the chip's converter; or as an f16, together with its neighbour in the word."""
-        builder, source, part = self.builder, value.dtype, value.made_by("unpack")
-        whole, index = (part.operands[0], part.attrs["index"]) if part else (value, 0)
+        builder, source = self.builder, value.dtype
+        whole, index = value, 0
+        if part := value.made_by("unpack"):
+            whole, index = part.operands[0], part.attrs["index"]
         word = builder.cast(builder.bitcast(whole, integer(whole.dtype.bits)), u32)
         if source in OWN_FP8[self.machine.name] and not (prefer_f16 and source is e5m2):
             name = f"amdgcn.cvt.f32.{_fp8_name(source)}"
             return builder.pure("float", call("float", name, "{i32}", f"i32 {index}"), f32, word)
-        selectors = 0x010C000C + (index & 2) * 0x01000100  # each byte to the top of a half, above zeros
-        pair = builder.pure("i32", call("i32", "amdgcn.perm", "i32 0", "{i32}", f"i32 {selectors}"), u32, word)
-        if source is e4m3:  # with its bits in an f16's places, only the bias is wrong; and the NaN lacks one bit
-            shifted = builder.pure("<2 x i16>", "ashr {<2 x i16>}, splat (i16 1)", u32, pair)
-            bits = builder.apply("and", shifted, 0xBF80BF80)
-            carry = builder.apply("and", builder.pure("i32", f"add {{i32}}, {0x00800080}", u32, bits), 0x40004000)
-            rebias = builder.pack([builder.const(256, f16)] * 2)
-            pair = builder.on_halves("mul", builder.emit("or", bits, carry), rebias)
-        return builder.unpack(pair, f16)[index & 1]
+        which_pair, which_half = divmod(index, 2)
+        selectors = f"i32 {_BYTES_TO_HALVES[which_pair]}"
+        pair = builder.pure("i32", call("i32", "amdgcn.perm", "i32 0", "{i32}", selectors), u32, word)
+        if source is e4m3:  # an e5m2 is the top byte of its f16, and needs no more
+            pair = self._e4m3_to_halves(pair)
+        return builder.unpack(pair, f16)[which_half]
+
+    def _e4m3_to_halves(self, pair: Value) -> Value:
+        """With an e4m3's bits in an f16's places, only the bias is wrong; and the NaN lacks one bit."""
+        builder = self.builder
+        shifted = builder.pure("<2 x i16>", "ashr {<2 x i16>}, splat (i16 1)", u32, pair)
+        bits = builder.apply("and", shifted, 0xBF80BF80)
+        incremented = builder.pure("i32", f"add {{i32}}, {0x00800080}", u32, bits)
+        nan_bits = builder.apply("and", incremented, 0x40004000)  # only a NaN, all ones, carries so far
+        rebias = builder.pack([builder.const(256, f16)] * 2)
+        return builder.on_halves("mul", builder.emit("or", bits, nan_bits), rebias)
 
     def _quiet_to_bf16(self, value: Value) -> Value:
         """Rounds in integers. A quiet NaN survives that once its payload is capped, which takes no comparison."""
@@ -110,25 +139,30 @@ class AmdLowering(Lowering):
             signed = builder.apply("min", builder.bitcast(quiet, i32), _QUIET_NAN)
             bits = builder.apply("min", builder.bitcast(signed, u32), _QUIET_NAN | 1 << 31)
         odd = builder.pure("i32", call("i32", "amdgcn.ubfe", "{i32}", "i32 16", "i32 1"), u32, bits)
-        return builder.unpack(builder.apply("add", builder.emit("add", bits, odd), 0x7FFF), bf16)[1]
+        rounded = builder.apply("add", builder.emit("add", bits, odd), 0x7FFF)  # a tie goes to even
+        return builder.unpack(rounded, bf16)[1]
 
     def multiply(self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value]) -> list[Value]:
-        builder, source, result = self.builder, a[0].dtype, type_of(instruction.result)
         if instruction.m == 1:
-            name, words = _PACKED_DOTS[source]
-            text = call(result, f"amdgcn.{name}", *[f"{{{words}}}"] * 2, f"{{{result}}}", "i1 false")
-            return [builder.pure(result, text, instruction.result, builder.pack(a), builder.pack(b), *c)]
-        name, element = instruction.name, "i16" if instruction.name.endswith(".1k") else type_of(source)
-        operand = f"<{len(a)} x {element}>" if len(a) > 1 else element
-        if source.bits == 8:
-            operand = "<4 x i32>" if len(a) == 16 else f"i{8 * len(a)}"
-            if source.is_float:
-                name += "".join(f".{_fp8_name(side[0].dtype)}" for side in (b, a))
-        gives = f"<{len(c)} x {result}>"
-        text = call(gives, f"amdgcn.{name}", *[f"{{{operand}}}"] * 2, f"{{{gives}}}", *["i32 0"] * 3)
-        first, second = (side if source.bits >= 32 else builder.to_words(side) for side in (b, a))
+            return [self._packed_dot(instruction.result, a, b, c)]
+        name, source = instruction.name, a[0].dtype
+        first, second = b, a  # the instruction takes the transposed product's operands
+        if source.bits == 8 and source.is_float:
+            name += f".{_fp8_name(first[0].dtype)}.{_fp8_name(second[0].dtype)}"
+        operand = hole(_mfma_operand_type(instruction, a))
+        gives = f"<{len(c)} x {type_of(instruction.result)}>"
+        text = call(gives, f"amdgcn.{name}", operand, operand, hole(gives), "i32 0", "i32 0", "i32 0")
+        if source.bits < 32:
+            first, second = self.builder.to_words(first), self.builder.to_words(second)
         types = [value.type for value in c]
-        return builder.op("native_read", [*first, *second, *c], types, gives=gives, text=text, mfma=name).results
+        return self.builder.op("native_read", [*first, *second, *c], types, gives=gives, text=text, mfma=name).results
+
+    def _packed_dot(self, result: DType, a: list[Value], b: list[Value], c: list[Value]) -> Value:
+        """The vector ALU's product of two words, for a K that is too short for an MFMA."""
+        builder, gives = self.builder, type_of(result)
+        name, word = _PACKED_DOTS[a[0].dtype]
+        text = call(gives, f"amdgcn.{name}", hole(word), hole(word), hole(gives), "i1 false")
+        return builder.pure(gives, text, result, builder.pack(a), builder.pack(b), *c)
 
     def shuffle_word(self, word: Value, mask: int) -> Value:
         """Within 16 lanes, the ALU moves it. Further moves take the LDS's crossbar, but none of its memory."""
@@ -136,19 +170,29 @@ class AmdLowering(Lowering):
         builder = self.builder
 
         def move(text: str, *operands: Value) -> Value:
-            return builder.op(
-                "native_read", operands, [u32.scalar], gives="i32", text=text, crossbar=mask not in _DPP
-            ).result
+            op = builder.op("native_read", operands, [u32.scalar], gives="i32", text=text, crossbar=mask not in _DPP)
+            return op.result
 
         if mask == 16:
             return move(call("i32", "amdgcn.ds.swizzle", "{i32}", f"i32 {mask << 10 | 0x1F}"), word)
         if mask == 32:
-            other = builder.apply("mul", builder.apply("xor", builder.apply("and", self.thread, 63), mask), 4)
-            return move(call("i32", "amdgcn.ds.bpermute", "{i32}", "{i32}"), builder.cast(other, i32), word)
+            lane = builder.apply("and", self.thread, 63)
+            other_lane = builder.apply("xor", lane, mask)
+            address = builder.cast(builder.apply("mul", other_lane, 4), i32)
+            return move(call("i32", "amdgcn.ds.bpermute", "{i32}", "{i32}"), address, word)
         for control in _DPP[mask]:  # in all rows and banks
             constants = f"i32 {control}", "i32 15", "i32 15", "i1 true"
             word = move(call("i32", "amdgcn.update.dpp", "i32 poison", "{i32}", *constants), word)
         return word
+
+
+def _mfma_operand_type(instruction: MatrixInstruction, elements: list[Value]) -> str:
+    """As LLVM's intrinsic takes them."""
+    source, count = elements[0].dtype, len(elements)
+    if source.bits == 8:
+        return "<4 x i32>" if count == 16 else f"i{8 * count}"
+    element = "i16" if instruction.name.endswith(".1k") else type_of(source)
+    return f"<{count} x {element}>" if count > 1 else element
 
 
 def _fp8_name(dtype: DType) -> str:

@@ -14,7 +14,7 @@ from treadle.ir import DType, Value
 from treadle.ir.types import f32, f64, i32
 from treadle.support.numerics import round_to
 from treadle.targets.amd.codegen.builder import AmdBuilder
-from treadle.targets.amd.codegen.instructions import call, type_of
+from treadle.targets.amd.codegen.instructions import call, hole, type_of
 
 _LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e42fefa39efp-1"), float.fromhex("0x1.abc9e3b39803fp-56")
 _INVERSE_TURN = Fraction(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EA, 2**224)  # 1 / (2 pi)
@@ -30,7 +30,7 @@ def _operator(opcode: str, reflected: bool = False) -> Callable[[Number, Number 
 
 @dataclass(frozen=True)
 class Number:
-    """A value of the thread IR, with Python's operators."""
+    """A value of the thread IR, with Python's operators. `x.unless(x < 0, 0)` is `0 if x < 0 else x`."""
 
     builder: AmdBuilder
     value: Value
@@ -44,10 +44,12 @@ class Number:
         dtype = self.value.dtype
         if isinstance(other, Number):
             return other
-        return Number(self.builder, self.builder.const(round_to(other, dtype) if dtype.is_float else other, dtype))
+        exact = round_to(other, dtype) if dtype.is_float else other
+        return Number(self.builder, self.builder.const(exact, dtype))
 
     def do(self, opcode: str, *others: Number | float) -> Number:
-        return Number(self.builder, self.builder.emit(opcode, self.value, *(self.like(x).value for x in others)))
+        operands = [self.like(other).value for other in others]
+        return Number(self.builder, self.builder.emit(opcode, self.value, *operands))
 
     def to(self, dtype: DType) -> Number:
         return Number(self.builder, self.builder.cast(self.value, dtype))
@@ -59,9 +61,11 @@ class Number:
         return condition.do("select", self.like(other), self)
 
     def call(self, function: str, *others: Number, gives: DType | None = None, prefix: str = "@llvm.") -> Number:
-        values, dtype = [x.value for x in (self, *others)], gives or self.value.dtype
-        text = call(type_of(dtype), function, *(f"{{{type_of(value.dtype)}}}" for value in values))
-        return Number(self.builder, self.builder.pure(type_of(dtype), text.replace("@llvm.", prefix), dtype, *values))
+        values = [x.value for x in (self, *others)]
+        dtype = gives or self.value.dtype
+        holes = [hole(type_of(value.dtype)) for value in values]
+        text = call(type_of(dtype), function, *holes).replace("@llvm.", prefix)
+        return Number(self.builder, self.builder.pure(type_of(dtype), text, dtype, *values))
 
     def polynomial(self, coefficients: Sequence[float]) -> Number:
         total = self.like(coefficients[-1])
@@ -81,14 +85,19 @@ def _fitted(function: Callable[[float], float], low: float, high: float, degree:
 
 
 def _small_expm1(x: Number) -> Number:
-    return (x * x).do("fma", x.polynomial([1 / math.factorial(n) for n in range(2, 14)]), x)
+    """Taylor's series, for an `x` within ln 2 / 2 of zero."""
+    square = x * x
+    higher_terms = x.polynomial([1 / math.factorial(n) for n in range(2, 14)])
+    return square.do("fma", higher_terms, x)
 
 
 def _reduced(x: Number) -> tuple[Number, Number]:
     """n and r, with x = n ln 2 + r."""
     bounded = x.unless(x > 800, 800).unless(x < -800, -800)
     n = (bounded * math.log2(math.e)).call("rint")
-    return n.to(i32), n.do("fma", -_LN2_LOW, n.do("fma", -_LN2_HIGH, bounded))
+    whole = n.to(i32)
+    rough = n.do("fma", -_LN2_HIGH, bounded)
+    return whole, n.do("fma", -_LN2_LOW, rough)
 
 
 def exp(x: Number) -> Number:
@@ -104,18 +113,26 @@ def exp2(x: Number) -> Number:
 
 def expm1(x: Number) -> Number:
     n, rest = _reduced(x)
-    small, scale = _small_expm1(rest), x.like(1).call("ldexp", n)
-    return small.do("fma", scale, scale - 1).unless(x > 64, (small + 1).call("ldexp", n)).call("copysign", x)
+    small = _small_expm1(rest)
+    scale = x.like(1).call("ldexp", n)
+    result = small.do("fma", scale, scale - 1)
+    result = result.unless(x > 64, (small + 1).call("ldexp", n))  # there `scale` alone may overflow
+    return result.call("copysign", x)
 
 
 def log(x: Number, unit: float = 1.0, per_octave: float = _LN2_HIGH) -> Number:
     """With m near 1, ln m = 2 atanh((m - 1) / (m + 1))."""
-    mantissa, exponent = x.call("amdgcn.frexp.mant"), x.call("amdgcn.frexp.exp", gives=i32).to(f64)
+    mantissa = x.call("amdgcn.frexp.mant")
+    exponent = x.call("amdgcn.frexp.exp", gives=i32).to(f64)
     low = mantissa < math.sqrt(0.5)
-    mantissa, exponent = mantissa.unless(low, mantissa * 2), exponent.unless(low, exponent - 1)
+    mantissa = mantissa.unless(low, mantissa * 2)
+    exponent = exponent.unless(low, exponent - 1)
     ratio = (mantissa - 1) / (mantissa + 1)
-    result = exponent.do("fma", per_octave, ratio * (ratio * ratio).polynomial([2 * unit / n for n in range(1, 24, 2)]))
-    return result.unless(x.do("eq", math.inf), x).unless(x.do("eq", 0), -math.inf).unless(x < 0, math.nan)
+    series = (ratio * ratio).polynomial([2 * unit / n for n in range(1, 24, 2)])
+    result = exponent.do("fma", per_octave, ratio * series)
+    result = result.unless(x.do("eq", math.inf), x)
+    result = result.unless(x.do("eq", 0), -math.inf)
+    return result.unless(x < 0, math.nan)
 
 
 def log2(x: Number) -> Number:
@@ -125,7 +142,8 @@ def log2(x: Number) -> Number:
 def log1p(x: Number) -> Number:
     """The quotient makes up for the rounding of 1 + x."""
     rounded = x + 1
-    return (log(rounded) * (x / (rounded - 1))).unless(rounded.do("eq", 1) | x.do("eq", math.inf), x)
+    result = log(rounded) * (x / (rounded - 1))
+    return result.unless(rounded.do("eq", 1) | x.do("eq", math.inf), x)
 
 
 # On f32. The chip's own `exp2`, `rsqrt` and `rcp` take subnormal numbers for zero, as operands and as results.
@@ -141,25 +159,33 @@ def in_octaves(x: Number) -> Number:
 
 def exp2_with_subnormals(x: Number) -> Number:
     tiny = x < -126
-    return (x + x.like(0).unless(tiny, 64)).do("exp2") * x.like(1).unless(tiny, 2.0**-64)
+    raised = x + x.like(0).unless(tiny, 64)
+    return raised.do("exp2") * x.like(1).unless(tiny, 2.0**-64)
 
 
 def rsqrt_with_subnormals(x: Number) -> Number:
     tiny = x < 2.0**-126
-    return (x * x.like(1).unless(tiny, 2.0**24)).do("rsqrt") * x.like(1).unless(tiny, 2.0**12)
+    scaled = x * x.like(1).unless(tiny, 2.0**24)
+    return scaled.do("rsqrt") * x.like(1).unless(tiny, 2.0**12)
 
 
 def sine(x: Number, quarters: int = 0) -> Number:
     """Of `x` plus some quarter turns, as an f64. Whole turns drop out of each exact product, so any `x` is right."""
-    wide, turns, whole = x.to(f64), x.to(f64).like(0), x.to(f64).like(0)
+    wide = x.to(f64)
+    fraction = whole = wide.like(0)  # in quarter turns
     for piece in range(1, _PIECES + 1):
         scale = 2 ** (_PIECE_BITS * piece)
-        product = wide * float(Fraction(int(_INVERSE_TURN * scale) % 2**_PIECE_BITS * 4, scale))
-        turns = turns + (product * 0.25).call("rint").do("fma", -4, product)
-        nearest = turns.call("rint")  # taking it out at once keeps a tiny remainder exact
-        turns, whole = turns - nearest, whole + nearest
-    angle, quadrant = turns * (math.pi / 2), whole.to(i32) + quarters
-    even, odd = ((angle * angle).polynomial([(-1) ** n / math.factorial(2 * n + k) for n in range(7)]) for k in (0, 1))
+        digits = int(_INVERSE_TURN * scale) % 2**_PIECE_BITS
+        product = wide * float(Fraction(4 * digits, scale))
+        turns = (product * 0.25).call("rint")
+        fraction = fraction + turns.do("fma", -4, product)
+        nearest = fraction.call("rint")  # taking it out at once keeps a tiny remainder exact
+        fraction, whole = fraction - nearest, whole + nearest
+    angle = fraction * (math.pi / 2)
+    quadrant = whole.to(i32) + quarters
+    square = angle * angle
+    even = square.polynomial([(-1) ** n / math.factorial(2 * n) for n in range(7)])
+    odd = square.polynomial([(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
     result = (odd * angle).unless((quadrant & 1).do("ne", 0), even)
     result = result.unless((quadrant & 2).do("ne", 0), result * -1)
     return result if quarters else result.unless(x.do("eq", 0), wide)
@@ -179,19 +205,29 @@ def _tanh_over_root(square: float) -> float:
 
 def erf(x: Number) -> Number:
     size = x.do("abs")
-    tail = 1 - (size.do("min", 4) - 1).polynomial(_fitted(_log2_erfc, 0, 3, 8)).do("exp2")
-    return (x * (x * x).polynomial(_fitted(_erf_over_root, 0, 1, 6))).unless(size > 1, tail.call("copysign", x))
+    beyond_one = size.do("min", 4) - 1
+    tail = 1 - beyond_one.polynomial(_fitted(_log2_erfc, 0, 3, 8)).do("exp2")
+    near_zero = x * (x * x).polynomial(_fitted(_erf_over_root, 0, 1, 6))
+    return near_zero.unless(size > 1, tail.call("copysign", x))
 
 
 def tanh(x: Number) -> Number:
     size = x.do("abs")
-    tail = ((size * (2 * math.log2(math.e))).do("exp2") + 1).call("amdgcn.rcp").do("fma", -2, 1)
-    return (x * (x * x).polynomial(_fitted(_tanh_over_root, 0, 0.5, 6))).unless(size > 0.7, tail.call("copysign", x))
+    exp_of_twice = (size * (2 * math.log2(math.e))).do("exp2")
+    tail = (exp_of_twice + 1).call("amdgcn.rcp").do("fma", -2, 1)
+    near_zero = x * (x * x).polynomial(_fitted(_tanh_over_root, 0, 0.5, 6))
+    return near_zero.unless(size > 0.7, tail.call("copysign", x))
 
 
 def power(x: Number, y: Number) -> Number:
     base, exponent = x.to(f64), y.to(f64)
-    size = exp2(log2(base.do("abs")) * exponent).unless(base.do("abs").do("eq", 1) | exponent.do("eq", 0), 1)
-    fractional, odd = (part.do("floor").do("ne", part) for part in (exponent, exponent * 0.5))
-    signed = size.unless(odd & (fractional ^ 1), size.call("copysign", base))
-    return signed.unless(fractional & (base < 0) & (base > -math.inf), math.nan).to(f32)
+    magnitude = base.do("abs")
+    size = exp2(log2(magnitude) * exponent)
+    size = size.unless(magnitude.do("eq", 1) | exponent.do("eq", 0), 1)
+    half = exponent * 0.5
+    is_fractional = exponent.do("floor").do("ne", exponent)
+    is_not_even = half.do("floor").do("ne", half)
+    is_odd = is_not_even & (is_fractional ^ 1)
+    signed = size.unless(is_odd, size.call("copysign", base))
+    has_no_real_value = is_fractional & (base < 0) & (base > -math.inf)
+    return signed.unless(has_no_real_value, math.nan).to(f32)

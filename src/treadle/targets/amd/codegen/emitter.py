@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from treadle.ir import Span, Value
-from treadle.ir.types import f32, f64
+from treadle.ir.types import bf16, f16, f32, f64
 from treadle.lower.builder import bit_pattern
 from treadle.targets.amd.codegen.instructions import type_of
 
@@ -31,14 +31,22 @@ def vector_of(values: Sequence[Value]) -> str:
 
 def literal(value: Value) -> str:
     if value.dtype in (f32, f64):
-        return f"0x{struct.unpack('<Q', struct.pack('<d', value.constant))[0]:016X}"
+        (as_double,) = struct.unpack("<Q", struct.pack("<d", value.constant))
+        return f"0x{as_double:016X}"
     pattern = bit_pattern(value.constant, value.dtype)
-    return {"f16": f"0xH{pattern:04X}", "bf16": f"0xR{pattern:04X}"}.get(value.dtype.name, str(pattern))
+    if value.dtype is f16:
+        return f"0xH{pattern:04X}"
+    if value.dtype is bf16:
+        return f"0xR{pattern:04X}"
+    return str(pattern)
 
 
 def quoted(text: str) -> str:
-    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in os.fsencode(text))
-    return f'"{"".join(plain)}"'
+    def spelled(byte: int) -> str:
+        is_plain = 32 <= byte < 127 and byte not in b'"\\'
+        return chr(byte) if is_plain else f"\\{byte:02X}"
+
+    return '"' + "".join(map(spelled, os.fsencode(text))) + '"'
 
 
 def _printable(path: str) -> str:
@@ -63,7 +71,9 @@ class Emitter:
         self.names: dict[Value, str] = {}
         self.wholes: dict[tuple[Value, ...], tuple[str, str]] = {}  # the type and the name of what they were parts of
         self.metadata: dict[str, str] = {}
-        self.count, self.label, self.location = 0, "entry", ""
+        self.count = 0  # of fresh names
+        self.label = "entry"  # of the current block
+        self.location = ""  # what follows each instruction, to give its source position
 
     def node(self, text: str) -> str:
         return self.metadata.setdefault(text, f"!{len(self.metadata)}")
@@ -99,10 +109,13 @@ class Emitter:
     def gather(self, values: Sequence[Value], type: str) -> str:
         """`values` side by side, as one of `type`."""
         if whole := self.wholes.get(tuple(values)):
-            return self.converted(whole[1], whole[0], type)
-        vector, element = vector_of(values), type_of(values[0].dtype)
-        name = self.name(values[0]) if len(values) == 1 else "poison"
-        for index, value in enumerate(values if len(values) > 1 else ()):
+            whole_type, name = whole
+            return self.converted(name, whole_type, type)
+        vector = vector_of(values)
+        if len(values) == 1:
+            return self.converted(self.name(values[0]), vector, type)
+        name, element = "poison", type_of(values[0].dtype)
+        for index, value in enumerate(values):
             name = self.let(f"insertelement {vector} {name}, {element} {self.name(value)}, i32 {index}")
         return self.converted(name, vector, type)
 
@@ -118,12 +131,14 @@ class Emitter:
             self.names[value] = self.let(f"extractelement {vector} {parts}, i32 {index}")
 
     def filled(self, text: str, operands: Sequence[Value]) -> str:
+        """`text` with its holes filled. Each takes as many operands as make up its type."""
         rest = list(operands)
 
         def fill(hole: re.Match[str]) -> str:
             bare, type = hole.groups()
             count = bits_of(type) // rest[0].dtype.bits
-            name, rest[:] = self.gather(rest[:count], type), rest[count:]
+            name = self.gather(rest[:count], type)
+            del rest[:count]
             return name if bare else f"{type} {name}"
 
         return _HOLE.sub(fill, text)

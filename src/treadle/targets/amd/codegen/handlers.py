@@ -49,13 +49,16 @@ def _directive(lowering: AmdLowering, op: Op) -> None:
 def _from_shared(lowering: AmdLowering, op: Op) -> None:
     view, *prefetched = op.operands
     # Even if it came round a loop, its address is a constant. Safe because `behind` gives every buffer that it can be.
-    if len(buffers := lowering.buffers.behind(view)) == 1:
-        lowering.scalars[view] = lowering.builder.index(buffers.pop().offset)
+    buffers = lowering.buffers.behind(view)
+    if len(buffers) == 1:
+        (buffer,) = buffers
+        lowering.scalars[view] = lowering.builder.index(buffer.offset)
     _labelled(lowering, op)
     # Safe because both reads are of one view, in one layout, and the checker keeps the next write after both.
     for early in prefetched:  # the reads that this leaves unused are removed as dead code
         tile = lowering.tiles[early]
-        lowering.tiles[op.result].update({at: value for at, value in tile.items() if not at & op.attrs["rest"]})
+        first_part = {at: value for at, value in tile.items() if not at & op.attrs["rest"]}
+        lowering.tiles[op.result].update(first_part)
 
 
 def _assert(lowering: AmdLowering, op: Op) -> None:

@@ -10,10 +10,20 @@ the second would read old sums: it has to come as late as if its registers only 
 in the final assembly. So that is searched, and a kernel that has such a pair is compiled again with waits.
 
 **Inline assembly.** LLVM does not see the author's instructions, nor the author those around them. Such a kernel is
-assembled from its text, so the waits go straight into that.
+assembled from its text, so the waits go straight into that. A DPP move needs 2 wait states after its operand is
+written, and each instruction between the two counts as one:
+
+    ;;#ASMSTART
+    v_add_f32 v0, v1, v2
+    ;;#ASMEND
+    s_add_u32 s4, s4, 1                     one wait state
+    s_nop 0                                 added: the other
+    v_mov_b32_dpp v3, v0 row_shr:1
+
+Both searches are `_too_soon`, which follows every path from the writer until the wait states have passed.
 
 Safe because all other wait states are LLVM's, as they are in Triton. It looks back only 19 of them (pull request
-222040), and no MFMA in `chips.py` needs more.
+222040), and no MFMA in `hardware/amd.py` needs more.
 """
 
 from __future__ import annotations
@@ -53,13 +63,19 @@ def _too_soon(start: BasicBlock, position: int, wait_states: int, conflicts: _Co
         block, index, left = paths.pop()
         if index == len(block.instructions):
             paths += [(successor, 0, left) for successor in block.successors]
-        elif conflicts(text := block.instructions[index], block.lines[index]):
-            yield block.lines[index], left
-        else:
-            nop = re.fullmatch(r"s_nop (\d+)", text)
-            left -= int(nop[1]) + 1 if nop else 1
-            if left > 0:
-                paths.append((block, index + 1, left))
+            continue
+        text, line = block.instructions[index], block.lines[index]
+        if conflicts(text, line):
+            yield line, left
+            continue
+        left -= _wait_states_of(text)
+        if left > 0:
+            paths.append((block, index + 1, left))
+
+
+def _wait_states_of(instruction: str) -> int:
+    nop = re.fullmatch(r"s_nop (\d+)", instruction)
+    return int(nop[1]) + 1 if nop else 1
 
 
 def _instructions(assembly: str) -> Iterator[tuple[BasicBlock, int, str]]:
@@ -73,11 +89,12 @@ def reads_sums_too_soon(assembly: str, timing: Timing) -> bool:
     assembly = re.sub(r"(?s);;#ASMSTART.*?;;#ASMEND", "", assembly)
     if len(set(re.findall(r"v_mfma\w+", assembly))) < 2:
         return False
-    return any(
-        any(_too_soon(block, position, _between_mfmas(text, timing), _takes_sums_of(text)))
-        for block, position, text in _instructions(assembly)
-        if text.startswith("v_mfma")
-    )
+    for block, position, text in _instructions(assembly):
+        if text.startswith("v_mfma"):
+            wait_states = _between_mfmas(text, timing)
+            if any(_too_soon(block, position, wait_states, _takes_sums_of(text))):
+                return True
+    return False
 
 
 def _takes_sums_of(mfma: str) -> _Conflict:
@@ -111,12 +128,9 @@ def _is_ready_for(mfma: Op, value: Value) -> bool:
 
 def with_waits_around_statements(assembly: str) -> str:
     """`assembly` with the `s_nop`s that inline assembly and its neighbours need between them."""
-    lines, inline, inside = assembly.split("\n"), set(), False
-    for number, line in enumerate(lines, 1):
-        inside = line.strip() == ";;#ASMSTART" or (inside and line.strip() != ";;#ASMEND")
-        if inside:
-            inline.add(number)
-    waits: dict[int, int] = {}
+    lines = assembly.split("\n")
+    inline = _inline_lines(lines)
+    waits: dict[int, int] = {}  # by the line that must wait
     for block, position, text in _instructions(assembly):
         if text.startswith("v_") and " " in text:
             wait_states = _AFTER_ANY_MFMA if text.startswith("v_mfma") else _AFTER_VECTOR_ALU
@@ -124,17 +138,35 @@ def with_waits_around_statements(assembly: str) -> str:
             for number, missing in _too_soon(block, position, wait_states, conflicts):
                 waits[number] = max(waits.get(number, 0), missing)
     for number, missing in waits.items():
-        lines[number - 1] = "".join(f"\ts_nop {operand}\n" for operand in nop_operands(missing)) + lines[number - 1]
+        nops = "".join(f"\ts_nop {operand}\n" for operand in nop_operands(missing))
+        lines[number - 1] = nops + lines[number - 1]
     return "\n".join(lines)
+
+
+def _inline_lines(lines: list[str]) -> set[int]:
+    """The numbers, from 1, of those that are inline assembly."""
+    numbers, inside = set(), False
+    for number, line in enumerate(lines, 1):
+        if line.strip() == ";;#ASMSTART":
+            inside = True
+        elif line.strip() == ";;#ASMEND":
+            inside = False
+        elif inside:
+            numbers.add(number)
+    return numbers
 
 
 def _needs_result_of(writer: str, writer_line: int, inline: set[int]) -> _Conflict:
     """Among instructions of the other author. An MFMA is busy with the sums that it reads, too."""
-    operands, is_mfma = parts_of(writer)[1], writer.startswith("v_mfma")
-    busy = set(registers_in(f"{operands[0]} {operands[-1]}" if is_mfma else operands[0]))
+    _, operands = parts_of(writer)
+    is_mfma = writer.startswith("v_mfma")
+    busy = set(registers_in(operands[0]))
+    if is_mfma:
+        busy.update(registers_in(operands[-1]))
 
     def conflicts(text: str, line: int) -> bool:
-        if (line in inline) == (writer_line in inline) or not (is_mfma or _ACROSS_LANES.match(text)):
+        same_author = (line in inline) == (writer_line in inline)
+        if same_author or not (is_mfma or _ACROSS_LANES.match(text)):
             return False
         return not busy.isdisjoint(registers_in(text))
 

@@ -8,6 +8,10 @@ from treadle.ir import DType, Op
 from treadle.ir.types import f32
 
 _FLOATS = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
+_OF_FLOATS = {
+    "add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "div_rn": "fdiv", "rem": "frem",
+    "lt": "fcmp olt", "le": "fcmp ole", "gt": "fcmp ogt", "ge": "fcmp oge", "eq": "fcmp oeq", "ne": "fcmp une",
+}  # fmt: skip
 _INTRINSICS = {
     "fma": "fma", "abs": "fabs", "min": "minnum", "max": "maxnum", "min_nan": "minimum", "max_nan": "maximum",
     "floor": "floor", "ceil": "ceil", "sqrt": "sqrt", "sqrt_rn": "sqrt", "log": "log", "log2": "log2",
@@ -22,6 +26,11 @@ def type_of(dtype: DType) -> str:
     return _FLOATS.get(dtype.name) or f"i{dtype.bits}"
 
 
+def hole(type: str) -> str:
+    """The place of an operand in a text."""
+    return f"{{{type}}}"
+
+
 def call(gives: str, function: str, *arguments: str) -> str:
     return f"call {gives} @llvm.{function}({', '.join(arguments)})"
 
@@ -29,39 +38,57 @@ def call(gives: str, function: str, *arguments: str) -> str:
 def scalar_text(op: Op) -> str:
     if op.opcode in ("thread_id", "program_id"):
         unit = "workitem" if op.opcode == "thread_id" else "workgroup"
-        return call("i32", f"amdgcn.{unit}.id.{'xyz'[op.attrs.get('axis', 0)]}")
+        axis = "xyz"[op.attrs.get("axis", 0)]
+        return call("i32", f"amdgcn.{unit}.id.{axis}")
     if op.opcode == "mul" and op.operands[1].constant == -1 and op.result.dtype.is_float:
-        return f"fneg {{{type_of(op.result.dtype)}}}"
+        return f"fneg {hole(type_of(op.result.dtype))}"
     return _text(op.opcode, op.result.dtype, op.operands[0].dtype, len(op.operands))
 
 
 @cache
 def _text(opcode: str, dtype: DType, source: DType, count: int) -> str:
-    kind, given = type_of(dtype), type_of(source)
-    one, two = f"{{{given}}}", f"{{{given}}}, {{={given}}}"
-    sign = "s" if source.kind == "int" else "u"
+    gives = type_of(dtype)
+    if opcode in ("cast", "bitcast", "copy"):
+        conversion = _conversion(dtype, source) if opcode == "cast" else "bitcast"
+        return f"{conversion} {hole(type_of(source))} to {gives}"
+    if opcode == "select":
+        return f"select {{i1}}, {hole(gives)}, {hole(gives)}"
+    if source.is_float:
+        return _float_text(opcode, gives, source, count)
+    return _integer_text(opcode, gives, source)
+
+
+def _binary(instruction: str, source: DType) -> str:
+    type = type_of(source)
+    return f"{instruction} {hole(type)}, {hole('=' + type)}"
+
+
+def _float_text(opcode: str, gives: str, source: DType, count: int) -> str:
+    if opcode in _OF_FLOATS:
+        return _binary(_OF_FLOATS[opcode], source)
+    intrinsic = _OF_F32[opcode] if source is f32 and opcode in _OF_F32 else _INTRINSICS[opcode]
+    operands = [hole(type_of(source))] * count
+    return call(gives, intrinsic, *operands)
+
+
+def _integer_text(opcode: str, gives: str, source: DType) -> str:
+    operand = hole(type_of(source))
+    is_signed = source.kind == "int"
+    sign = "s" if is_signed else "u"
     match opcode:
-        case "cast" | "bitcast" | "copy":
-            return f"{_conversion(dtype, source) if opcode == 'cast' else 'bitcast'} {one} to {kind}"
-        case "select":
-            return f"select {{i1}}, {{{kind}}}, {{{kind}}}"
-        case "lt" | "le" | "gt" | "ge" | "eq" | "ne" if source.is_float:
-            return f"fcmp {'u' if opcode == 'ne' else 'o'}{opcode} {two}"
-        case "lt" | "le" | "gt" | "ge" | "eq" | "ne":
-            return f"icmp {'' if opcode in ('eq', 'ne') else sign}{opcode} {two}"
-        case "add" | "sub" | "mul" | "div" | "div_rn" | "rem" if source.is_float:
-            return f"f{opcode[:3]} {two}"
-        case _ if source.is_float:
-            return call(kind, (source is f32 and _OF_F32.get(opcode)) or _INTRINSICS[opcode], *[one] * count)
+        case "eq" | "ne":
+            return _binary(f"icmp {opcode}", source)
+        case "lt" | "le" | "gt" | "ge":
+            return _binary(f"icmp {sign}{opcode}", source)
         case "div" | "rem":
-            return f"{sign}{opcode} {two}"
+            return _binary(f"{sign}{opcode}", source)
         case "shr":
-            return f"{'a' if sign == 's' else 'l'}shr {two}"
+            return _binary("ashr" if is_signed else "lshr", source)
         case "min" | "max":
-            return call(kind, f"{sign}{opcode}", one, one)
+            return call(gives, f"{sign}{opcode}", operand, operand)
         case "abs":
-            return call(kind, "abs", one, "i1 false")
-    return f"{opcode} {two}"
+            return call(gives, "abs", operand, "i1 false")
+    return _binary(opcode, source)
 
 
 def _conversion(dtype: DType, source: DType) -> str:
@@ -78,7 +105,9 @@ def _conversion(dtype: DType, source: DType) -> str:
 
 def atomic_ordering(op: Op) -> str:
     sem = op.attrs.get("sem", "acq_rel")
-    return f"{SCOPES[op.attrs.get('scope', 'gpu')]} {'monotonic' if sem == 'relaxed' else sem}"
+    scope = SCOPES[op.attrs.get("scope", "gpu")]
+    ordering = "monotonic" if sem == "relaxed" else sem
+    return f"{scope} {ordering}"
 
 
 def atomic_operation(op: Op) -> tuple[str, str]:
@@ -86,7 +115,8 @@ def atomic_operation(op: Op) -> tuple[str, str]:
     kind, dtype = op.attrs["kind"], op.result.dtype
     if "packed" in op.attrs:
         return "fadd", f"<2 x {type_of(op.attrs['packed'])}>"
-    if kind == "add":
-        return "fadd" if dtype.is_float else "add", type_of(dtype)
-    unsigned = kind in ("min", "max") and dtype.kind != "int"
-    return f"u{kind}" if unsigned else kind, f"i{dtype.bits}"
+    if kind == "add" and dtype.is_float:
+        return "fadd", type_of(dtype)
+    if kind in ("min", "max") and dtype.kind != "int":
+        return f"u{kind}", f"i{dtype.bits}"
+    return kind, f"i{dtype.bits}"

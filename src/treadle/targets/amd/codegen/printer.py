@@ -21,6 +21,7 @@ _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their great
 _PARTIAL = 1  # the discriminator of accesses that take bytes beside the wanted ones, which the simulator must allow
 _FIRST_UNIFORM = 1 << 19  # from here on, it says which threads must agree, above a bit that is set for a float
 _FIRST_STORE = 1 << 20  # from here on, a discriminator tells the simulator which instructions make up one store
+_MODULE_FLAGS = {"Debug Info Version": 3, "Dwarf Version": 4, "amdhsa_code_object_version": 500}
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
 
@@ -30,14 +31,21 @@ def _bundles(values: Sequence[Value]) -> list[slice]:
     found, start = [], 0
     while start < len(values):
         op = values[start].op
-        results = op.results if op and not op.blocks else []
-        length = len(results) if results and list(values[start : start + len(results)]) == results else 1
+        length = 1
+        if op and not op.blocks and list(values[start : start + len(op.results)]) == op.results:
+            length = len(op.results)
         found.append(slice(start, start + length))
         start += length
     return found
 
 
+def _store_predicate(op: Op) -> Value | None:
+    return op.operands[0] if op.opcode in _STORES else None
+
+
 class Printer(Emitter):
+    """An op is printed by the method `print_<opcode>`, or else by `print_scalar`."""
+
     def __init__(self, function: Function, chip: str, alike: Mapping[Value, Uniform]) -> None:
         super().__init__()
         self.function, self.chip, self.alike = function, chip, alike
@@ -60,31 +68,39 @@ class Printer(Emitter):
         self.locate(None)
         params = [self._parameter(value, f"%p{index}") for index, value in enumerate(self.function.params)]
         for position in buffers:
-            value = self.function.params[position]
-            # Safe because a descriptor's start need not be mapped: only the sum with an offset in range is accessed.
-            start = self.let(f"inttoptr i64 {self.let(f'sub i64 {self.name(value)}, {BUFFER_BIAS}')} to {_GLOBAL}")
-            fields = f"{_GLOBAL} {start}", "i16 0", f"i64 {OUT_OF_RANGE}", f"i32 {_RAW_BUFFER}"
-            self.descriptors[position] = self.let(call(_DESCRIPTOR, "amdgcn.make.buffer.rsrc", *fields))
+            self.descriptors[position] = self._descriptor(self.function.params[position])
         self.block(self.function.body)
         self.do("ret void")
-        flags = [
-            self.node(f'!{{i32 1, !"{name}", i32 {number}}}')
-            for name, number in (("Debug Info Version", 3), ("Dwarf Version", 4), ("amdhsa_code_object_version", 500))
-        ]
-        return "\n".join([
-            'target triple = "amdgcn-amd-amdhsa"', *declarations,
+        flags = [self.node(f'!{{i32 1, !"{name}", i32 {number}}}') for name, number in _MODULE_FLAGS.items()]
+        lines = [
+            'target triple = "amdgcn-amd-amdhsa"',
+            *declarations,
             f"define amdgpu_kernel void @{quoted(self.function.name)}({', '.join(params)}) #0 !dbg {self.scope} {{",
-            *self.lines, "}", f"attributes #0 = {{ {' '.join(attributes)} }}",
-            f"!llvm.dbg.cu = !{{{self.unit}}}", f"!llvm.module.flags = !{{{', '.join(flags)}}}",
-            *(f"{name} = {text}" for text, name in self.metadata.items()), "",
-        ])  # fmt: skip
+            *self.lines,
+            "}",
+            f"attributes #0 = {{ {' '.join(attributes)} }}",
+            f"!llvm.dbg.cu = !{{{self.unit}}}",
+            f"!llvm.module.flags = !{{{', '.join(flags)}}}",
+            *(f"{name} = {text}" for text, name in self.metadata.items()),
+        ]
+        return "\n".join(lines) + "\n"
+
+    def _descriptor(self, pointer: Value) -> str:
+        # Safe because a descriptor's start need not be mapped: only the sum with an offset in range is accessed.
+        address = self.let(f"sub i64 {self.name(pointer)}, {BUFFER_BIAS}")
+        start = self.let(f"inttoptr i64 {address} to {_GLOBAL}")
+        fields = f"{_GLOBAL} {start}", "i16 0", f"i64 {OUT_OF_RANGE}", f"i32 {_RAW_BUFFER}"
+        return self.let(call(_DESCRIPTOR, "amdgcn.make.buffer.rsrc", *fields))
 
     def _parameter(self, value: Value, name: str) -> str:
         if value.dtype.pointee:
             self.names[value] = self.let(f"ptrtoint {_GLOBAL} {name} to i64")
             return f"{_GLOBAL} {name}"
-        self.names[value] = self.let(f"icmp ne i8 {name}, 0") if value.dtype is i1 else name
-        return f"{'i8' if value.dtype is i1 else type_of(value.dtype)} {name}"
+        if value.dtype is i1:
+            self.names[value] = self.let(f"icmp ne i8 {name}, 0")
+            return f"i8 {name}"
+        self.names[value] = name
+        return self.typed(value)
 
     def locate(self, span: Span | None, discriminator: int = 0) -> None:
         """The discriminator is printed in the assembly's `.loc`, so it can mark the instructions that follow."""
@@ -99,17 +115,17 @@ class Printer(Emitter):
     def block(self, block: Block) -> None:
         """Neighbouring stores with one predicate share a branch."""
         ops = (op for op in block.ops[:-1] if op.opcode != "const")
-        for predicate, run in groupby(ops, lambda op: op.operands[0] if op.opcode in _STORES else None):
-            action = partial(self.ops, list(run))
+        for predicate, neighbours in groupby(ops, _store_predicate):
             if predicate is None:
-                action()
+                self.ops(list(neighbours))
             else:
-                self.guarded(predicate, action)
+                self.guarded(predicate, partial(self.ops, list(neighbours)))
 
     def ops(self, ops: Sequence[Op]) -> None:
         for op in ops:
             self.locate(op.span, self._discriminator(op))
-            getattr(self, f"print_{op.opcode}", self.print_scalar)(op)
+            print_op = getattr(self, f"print_{op.opcode}", self.print_scalar)
+            print_op(op)
 
     def _discriminator(self, op: Op) -> int:
         """What the simulator is told about `op`. Unlike a debugger's variable, this changes none of LLVM's choices."""
@@ -137,7 +153,9 @@ class Printer(Emitter):
         result = action()
         self.do(f"br label %{end}")
         self.start(end)
-        return type and self.let(f"phi {type} [{result}, %{then}], [{otherwise}, %{before}]")
+        if not type:
+            return ""
+        return self.let(f"phi {type} [{result}, %{then}], [{otherwise}, %{before}]")
 
     # Arithmetic.
 
@@ -148,21 +166,23 @@ class Printer(Emitter):
             hidden = self.let(call(type_of(op.result.dtype), "arithmetic.fence", self.typed(operands[0])))
             operands[0] = Value(op.result.type)
             self.names[operands[0]] = hidden
-        self.names[op.result] = self.let(self.filled(instructions.scalar_text(op), operands))
+        text = self.filled(instructions.scalar_text(op), operands)
+        self.names[op.result] = self.let(text)
 
     def print_pack(self, op: Op) -> None:
         self.names[op.result] = self.gather(op.operands, type_of(op.result.dtype))
 
     def print_unpack(self, op: Op) -> None:
-        vector = vector_of(op.results * (op.operands[0].dtype.bits // op.result.dtype.bits))
-        self.names[op.result] = self.let(
-            f"extractelement {vector} {self.gather(op.operands, vector)}, i32 {op.attrs['index']}"
-        )
+        count = op.operands[0].dtype.bits // op.result.dtype.bits
+        vector = vector_of([op.result] * count)
+        whole = self.gather(op.operands, vector)
+        self.names[op.result] = self.let(f"extractelement {vector} {whole}, i32 {op.attrs['index']}")
 
     def print_mulhi(self, op: Op) -> None:
         narrow, wide = type_of(op.result.dtype), f"i{2 * op.result.dtype.bits}"
         a, b = (self.let(f"zext {narrow} {self.name(value)} to {wide}") for value in op.operands)
-        high = self.let(f"lshr {wide} {self.let(f'mul {wide} {a}, {b}')}, {op.result.dtype.bits}")
+        product = self.let(f"mul {wide} {a}, {b}")
+        high = self.let(f"lshr {wide} {product}, {op.result.dtype.bits}")
         self.names[op.result] = self.let(f"trunc {wide} {high} to {narrow}")
 
     def print_funnel(self, op: Op) -> None:
@@ -182,10 +202,13 @@ class Printer(Emitter):
             self._delay(op)
         elif "assembly" in op.attrs:
             self._leave_room(op)
-        elif op.results:
-            self.scatter(self.let(self.filled(op.attrs["text"], op.operands)), op.attrs["gives"], op.results)
         else:
-            self.do(self.filled(op.attrs["text"], op.operands))
+            text = self.filled(op.attrs["text"], op.operands)
+            if op.results:
+                name = self.let(text)
+                self.scatter(name, op.attrs["gives"], op.results)
+            else:
+                self.do(text)
 
     print_native_read = print_native_effect = print_native
 
@@ -199,7 +222,8 @@ class Printer(Emitter):
         before = tied(self.gather(op.operands, type))
         for operand in hazards.nop_operands(op.attrs["wait"]):
             self.do(call("void", "amdgcn.s.nop", f"i16 {operand}"))
-        self.scatter(tied(before), type, op.results)
+        after = tied(before)
+        self.scatter(after, type, op.results)
 
     def _leave_room(self, op: Op) -> None:
         """An empty statement for inline assembly. Its number is an operand too, so that LLVM merges no two."""
@@ -220,13 +244,16 @@ class Printer(Emitter):
         base, offset = split_constant(address)
         kind = type_of(address.dtype)
         pointer = self.let(f"inttoptr {kind} {self.name(base)} to {space}")
-        return f"{space} {self.let(f'getelementptr i8, {space} {pointer}, {kind} {offset}') if offset else pointer}"
+        if offset:
+            pointer = self.let(f"getelementptr i8, {space} {pointer}, {kind} {offset}")
+        return f"{space} {pointer}"
 
     def _access(self, op: Op, operand: str, type: str, address: Value, space: str) -> str:
         """A load's or a store's text after its opcode. `operand` is the type to load, or the value to store."""
         volatile = "volatile " if caching.is_coherent(op) else ""
         streaming = f", !nontemporal {self.node('!{i32 1}')}" if caching.is_streaming(op) else ""
-        return f"{volatile}{operand}, {self.pointer(address, space)}, align {bits_of(type) // 8}{streaming}"
+        pointer = self.pointer(address, space)
+        return f"{volatile}{operand}, {pointer}, align {bits_of(type) // 8}{streaming}"
 
     def _load(self, op: Op, address: Value, space: str) -> str:
         type = vector_of(op.results)
@@ -237,25 +264,29 @@ class Printer(Emitter):
         return f"{_DESCRIPTOR} {descriptor}", f"i32 {offset}", "i32 0", f"i32 {caching.buffer_bits(op, self.chip)}"
 
     def print_load_global(self, op: Op) -> None:
-        type, (wanted, address, *other) = vector_of(op.results), op.operands
+        type = vector_of(op.results)
+        wanted, address, *other = op.operands
         if "base" in op.attrs:
             if caching.is_coherent(op):  # LLVM ignores the bits, and would move the load out of a loop that polls
                 self.hold([])
             name = self.let(call(type, "amdgcn.raw.ptr.buffer.load", *self._buffer(op)))
         else:
-            name = self.guarded(wanted, lambda: self._load(op, address, _GLOBAL), type, self.gather(other, type))
+            otherwise = self.gather(other, type)
+            name = self.guarded(wanted, lambda: self._load(op, address, _GLOBAL), type, otherwise)
         self.scatter(name, type, op.results)
 
     def print_load_shared(self, op: Op) -> None:
-        self.scatter(self._load(op, op.operands[0], _LDS), vector_of(op.results), op.results)
+        name = self._load(op, op.operands[0], _LDS)
+        self.scatter(name, vector_of(op.results), op.results)
 
     def print_store_global(self, op: Op, space: str = _GLOBAL) -> None:
-        type = vector_of(op.operands[2:])
-        words = f"{type} {self.gather(op.operands[2:], type)}"
+        _, address, *values = op.operands
+        type = vector_of(values)
+        words = f"{type} {self.gather(values, type)}"
         if "base" in op.attrs:
             self.do(call("void", "amdgcn.raw.ptr.buffer.store", words, *self._buffer(op)))
         else:
-            self.do(f"store {self._access(op, words, type, op.operands[1], space)}")
+            self.do(f"store {self._access(op, words, type, address, space)}")
 
     def print_store_shared(self, op: Op) -> None:
         self.print_store_global(op, _LDS)
@@ -279,7 +310,8 @@ class Printer(Emitter):
             # instruction would miss the host's memory, or flush subnormal numbers.
             return self.let(f"atomicrmw {operation} {pointer}, {values} {ordering}")
 
-        self.scatter(self.guarded(op.operands[0], action, type, "zeroinitializer"), type, op.results)
+        old = self.guarded(op.operands[0], action, type, "zeroinitializer")
+        self.scatter(old, type, op.results)
 
     def _barrier(self, scope: str, barrier: str) -> None:
         for text in (f"fence {scope} release", call("void", barrier), f"fence {scope} acquire"):
@@ -292,7 +324,8 @@ class Printer(Emitter):
         Nor does it sink `values` past this use of them.
         """
         arguments = ", ".join(map(self.typed, values))
-        self.do(f'call void asm sideeffect "", "{"v," * len(values)}~{{memory}}"({arguments})')
+        constraints = "v," * len(values) + "~{memory}"
+        self.do(f'call void asm sideeffect "", "{constraints}"({arguments})')
 
     def print_sync(self, op: Op) -> None:
         # LLVM drops the fence's own wait if the accesses that it is for come round a loop. This is the only wait that
@@ -315,8 +348,9 @@ class Printer(Emitter):
     def _join(self, label: str, values: Sequence[Value], bundles: Sequence[slice]) -> Callable[..., None]:
         """Start a block that defines `values`. The returned function takes the edges, once they are all known."""
         self.start(label)
-        first, names = len(self.lines), [self.fresh() for _ in bundles]
-        self.lines += names
+        first = len(self.lines)
+        names = [self.fresh() for _ in bundles]
+        self.lines += names  # these lines hold the places of the phis
         for name, part in zip(names, bundles, strict=True):
             self.scatter(name, vector_of(values[part]), values[part])
 
@@ -328,19 +362,24 @@ class Printer(Emitter):
         return connect
 
     def print_if(self, op: Op) -> None:
-        labels, end, edges = (self.fresh("then"), self.fresh("else")), self.fresh("joined"), []
+        labels = self.fresh("then"), self.fresh("else")
+        end = self.fresh("joined")
+        edges = []
         bundles = _bundles(op.blocks[0].yielded)
         self.do(f"br i1 {self.name(op.operands[0])}, label %{labels[0]}, label %{labels[1]}")
         for label, block in zip(labels, op.blocks, strict=True):
             self.start(label)
             self.block(block)
             edges.append(self._leave(block.yielded, bundles, end))
-        self._join(end, op.results, bundles)(*edges)
+        connect_end = self._join(end, op.results, bundles)
+        connect_end(*edges)
 
     def print_for(self, op: Op) -> None:
         """The test comes last, and once before the first trip."""
-        (body,), (lower, upper, step, *initial) = op.blocks, op.operands
-        top, end = op.attrs.get("label") or self.fresh("for"), self.fresh("done")
+        (body,) = op.blocks
+        lower, upper, step, *initial = op.operands
+        top = op.attrs.get("label") or self.fresh("for")
+        end = self.fresh("done")
         kind, counter = type_of(lower.dtype), Value(lower.type)
         bundles = _bundles([counter, *body.yielded])
 
@@ -350,24 +389,27 @@ class Printer(Emitter):
             return self._leave(values, bundles, end, f"i1 {test}, label %{top}, ")
 
         entry = leave([lower, *initial])
-        connect = self._join(top, body.args, bundles)
+        connect_top = self._join(top, body.args, bundles)
         self.block(body)
         self.locate(op.span)
         self.names[counter] = self.let(f"add {kind} {self.name(body.args[0])}, {self.name(step)}")
         back = leave([counter, *body.yielded])
-        connect(entry, back)
-        self._join(end, [counter, *op.results], bundles)(entry, back)
+        connect_top(entry, back)
+        connect_end = self._join(end, [counter, *op.results], bundles)
+        connect_end(entry, back)
 
     def print_while(self, op: Op) -> None:
-        (test, body), top, more, end = op.blocks, self.fresh("while"), self.fresh("more"), self.fresh("done")
+        test, body = op.blocks
+        top, more, end = self.fresh("while"), self.fresh("more"), self.fresh("done")
         bundles = _bundles(body.yielded)
         entry = self._leave(op.operands, bundles, top)
-        connect = self._join(top, test.args, bundles)
+        connect_top = self._join(top, test.args, bundles)
         for values in (body.args, op.results):
             self.names.update(zip(values, map(self.name, test.args), strict=True))
         self.block(test)
         self.do(f"br i1 {self.name(test.yielded[0])}, label %{more}, label %{end}")
         self.start(more)
         self.block(body)
-        connect(entry, self._leave(body.yielded, bundles, top))
+        back = self._leave(body.yielded, bundles, top)
+        connect_top(entry, back)
         self.start(end)

@@ -32,9 +32,12 @@ def _back_edges(blocks: list[BasicBlock]) -> _Edges:
     latches: _Edges = defaultdict(list)
     seen: set[BasicBlock] = set()
     for root in blocks:
-        path = {} if root in seen else {root: iter(root.successors)}
+        if root in seen:
+            continue
+        path = {root: iter(root.successors)}  # each block with the successors that are still to be searched
         while path:
-            seen.add(block := next(reversed(path)))
+            block = next(reversed(path))
+            seen.add(block)
             following = next(path[block], None)
             if following is None:
                 path.popitem()
@@ -50,7 +53,8 @@ def _longest_trip(header: BasicBlock, latches: list[BasicBlock], predecessors: _
     body: _Edges = {header: []}
     waiting = latches.copy()
     while waiting:
-        if (block := waiting.pop()) not in body:
+        block = waiting.pop()
+        if block not in body:
             body[block] = predecessors[block]
             waiting += predecessors[block]
     try:

@@ -24,20 +24,39 @@ from treadle.hardware.amd import LANES
 from treadle.targets.amd.listing.blocks import BasicBlock, basic_blocks, parts_of, predecessors_of, registers_in
 
 _OPERATIONS: dict[str, Callable[..., int]] = {
-    "mov": int, "movk": int, "readfirstlane": int, "add": operator.add, "sub": operator.sub,
-    "and": operator.and_, "or": operator.or_, "xor": operator.xor,
-    "andn2": lambda a, b: a & ~b, "and_or": lambda a, b, c: a & b | c,
-    "lshl": lambda a, b: a << b % 32, "lshlrev": lambda b, a: a << b % 32,
-    "lshr": lambda a, b: a >> b % 32, "lshrrev": lambda b, a: a >> b % 32,
-    "bitcmp0": lambda a, b: ~a >> b % 32 & 1, "bitcmp1": lambda a, b: a >> b % 32 & 1,
-    "cmp_eq": operator.eq, "cmp_ne": operator.ne, "cmp_lg": operator.ne,
-    "cmp_lt": operator.lt, "cmp_le": operator.le, "cmp_gt": operator.gt, "cmp_ge": operator.ge,
-}  # fmt: skip
+    "mov": int,
+    "movk": int,
+    "readfirstlane": int,
+    "add": operator.add,
+    "sub": operator.sub,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "andn2": lambda a, b: a & ~b,
+    "and_or": lambda a, b, c: a & b | c,
+    "lshl": lambda a, b: a << (b % 32),
+    "lshlrev": lambda b, a: a << (b % 32),
+    "lshr": lambda a, b: a >> (b % 32),
+    "lshrrev": lambda b, a: a >> (b % 32),
+    "bitcmp0": lambda a, b: (~a >> (b % 32)) & 1,
+    "bitcmp1": lambda a, b: (a >> (b % 32)) & 1,
+    "cmp_eq": operator.eq,
+    "cmp_ne": operator.ne,
+    "cmp_lg": operator.ne,
+    "cmp_lt": operator.lt,
+    "cmp_le": operator.le,
+    "cmp_gt": operator.gt,
+    "cmp_ge": operator.ge,
+}
 _OPCODE = re.compile(r"[sv]_(\w+?)_[biu](?:32|64)(?:_e32|_e64)?")
 _BRANCHES = {
-    "s_cbranch_execz": ("exec", False), "s_cbranch_execnz": ("exec", True), "s_cbranch_vccz": ("vcc", False),
-    "s_cbranch_vccnz": ("vcc", True), "s_cbranch_scc0": ("scc", False), "s_cbranch_scc1": ("scc", True),
-}  # fmt: skip
+    "s_cbranch_execz": ("exec", False),
+    "s_cbranch_execnz": ("exec", True),
+    "s_cbranch_vccz": ("vcc", False),
+    "s_cbranch_vccnz": ("vcc", True),
+    "s_cbranch_scc0": ("scc", False),
+    "s_cbranch_scc1": ("scc", True),
+}
 
 
 def barriers_before(assembly: str, line: int, wave: int) -> int:
@@ -46,7 +65,9 @@ def barriers_before(assembly: str, line: int, wave: int) -> int:
     header = next(block for block in reversed(blocks) if block.line == line)
     distances = _distances_to(header, blocks)
     block = next(block for block in blocks if block in distances)
-    lane, visited, count = _Lane(wave), set(), 0
+    lane = _Lane(wave)
+    visited = set()
+    count = 0
     while block is not header:
         visited.add(block)
         count += block.instructions.count("s_barrier")
@@ -60,7 +81,9 @@ def barriers_before(assembly: str, line: int, wave: int) -> int:
 
 
 def _distances_to(header: BasicBlock, blocks: list[BasicBlock]) -> dict[BasicBlock, int]:
-    predecessors, distances, waiting = predecessors_of(blocks), {header: 0}, [header]
+    predecessors = predecessors_of(blocks)
+    distances = {header: 0}
+    waiting = [header]
     for block in waiting:
         for other in predecessors[block]:
             if other not in distances:
@@ -74,6 +97,8 @@ def _registers(operand: str) -> list[str]:
 
 
 class _Lane:
+    """The registers of a wave's first lane, as far as they are known."""
+
     def __init__(self, wave: int) -> None:
         self.known = {"v0": wave * LANES, "exec": 1}
 

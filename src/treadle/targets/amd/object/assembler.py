@@ -24,6 +24,6 @@ def assemble(assembly: str, chip: str) -> bytes:
     command = [program, "-triple=amdgcn-amd-amdhsa", f"-mcpu={chip}", "-filetype=obj"]
     done = subprocess.run(command, input=assembly.encode(), capture_output=True, check=False)
     if done.returncode:
-        complaint = re.sub(r"(?m)^<stdin>:", "line ", done.stderr[:2000].decode(errors="replace"))
-        raise CompilationError(f"{program} refuses this kernel's assembly:\n{complaint}")
+        message = re.sub(r"(?m)^<stdin>:", "line ", done.stderr[:2000].decode(errors="replace"))
+        raise CompilationError(f"{program} refuses this kernel's assembly:\n{message}")
     return link(done.stdout)

@@ -9,6 +9,10 @@ has only ever been given what `ld.lld -shared` makes, so everything goes where t
     writable     .dynamic, .relro_padding
     not loaded   debug information, .comment, .symtab, .shstrtab, .strtab
 
+The file has no gaps, but each kind of segment starts a page of its own in memory, at the same place within the page.
+If .rodata ends at 0x6c0 and .text is aligned to 256, then .text has the offset 0x700 and the address 0x1700. The
+kernel's descriptor, at the address 0x680, holds the distance to that code, so its relocation writes 0x1080 there.
+
 Safe because tests/amdsim/test_amd_linker.py holds the result against lld's, byte for byte in what is loaded, and has
 AMD's comgr read it. What this linker does not know, it refuses.
 """
@@ -136,7 +140,9 @@ def _hash_table(symbols: Sequence[Symbol]) -> bytearray:
         for byte in symbol.name:
             code = (code << 4) + byte
             code = (code ^ (code >> 24 & 0xF0)) & 0x0FFFFFFF
-        chain[index], buckets[code % count] = buckets[code % count], index
+        bucket = code % count
+        chain[index] = buckets[bucket]
+        buckets[bucket] = index
     return bytearray(struct.pack(f"<{2 + 2 * count}I", count, count, *buckets, *chain))
 
 
@@ -147,8 +153,8 @@ def _gnu_hash_table(symbols: Sequence[Symbol]) -> bytearray:
         code = 5381
         for byte in symbol.name:
             code = (code * 33 + byte) % 2**32
-        bloom |= 1 << code % 64
-        bloom |= 1 << (code >> _BLOOM_SHIFT) % 64
+        bloom |= 1 << (code % 64)
+        bloom |= 1 << ((code >> _BLOOM_SHIFT) % 64)
         chain.append(code & ~1)
     chain[-1] |= 1  # the bucket ends here
     buckets = first_symbol = bloom_words = 1
@@ -170,7 +176,9 @@ def _dynamic_table(symbols: Section, gnu_hash: Section, hashes: Section, names: 
 
 
 def _permissions(section: Section) -> int:
-    return {0: _READABLE, EXECUTE: _EXECUTABLE, WRITE: _WRITABLE}[section.flags & (WRITE | EXECUTE)]
+    if section.flags & EXECUTE:
+        return _EXECUTABLE
+    return _WRITABLE if section.flags & WRITE else _READABLE
 
 
 def _place(sections: Sequence[Section]) -> None:
@@ -183,7 +191,8 @@ def _place(sections: Sequence[Section]) -> None:
         if not section.flags & ALLOCATED:
             continue
         if _permissions(section) != permissions:
-            address, permissions = aligned(address, _PAGE) + address % _PAGE, _permissions(section)
+            permissions = _permissions(section)
+            address = aligned(address, _PAGE) + address % _PAGE
         section.address = aligned(address, section.alignment)
         address = section.address + len(section.data)
 

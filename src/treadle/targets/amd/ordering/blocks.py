@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,12 +10,15 @@ from treadle.ir import Block, Function, Op, Span, Value
 from treadle.targets.amd.codegen.instructions import call
 from treadle.targets.amd.ordering.graph import Graph, linearised
 from treadle.targets.amd.ordering.groups import DS, MFMA, SALU, TRANS, VALU, covered
+from treadle.targets.amd.ordering.node_sets import set_of, without
 from treadle.targets.amd.ordering.problems import problem_of
 from treadle.targets.amd.ordering.solver import LEFT_OUT, Problem, Solution, solve
 from treadle.targets.amd.timing import Timing
 
 _HIDDEN_BY_MFMA = 3  # vector instructions
 _UNCOUNTED = VALU | SALU | DS  # an op of these is not always one instruction, so they cannot be read back
+_PREDICATED = ("load_global", "store_global", "atomic_global", "store_shared", "add_shared")
+_NOTHING_CROSSES = 0  # as the mask of a scheduling barrier
 
 
 class Request(NamedTuple):
@@ -31,39 +34,42 @@ class Request(NamedTuple):
 
 def order_instructions(function: Function, is_uniform: Callable[[Value], bool], timing: Timing) -> list[Request]:
     requests: list[Request] = []
-    for owner, block in [(None, function.body), *((op, block) for op in function.walk() for block in op.blocks)]:
-        directives = [op for op in block.ops if op.opcode == "directive"]
-        recipe = owner.attrs.get("recipe", "none") if owner else "none"
-        if directives:
-            recipe = "directives"
-        elif recipe == "none" or not any("mfma" in op.attrs for op in block.ops):
+    for owner, block in list(_blocks_with_owners(function)):
+        recipe, span = _recipe_for(block, owner)
+        if recipe == "none":
             continue
-        graph, label = Graph(block, is_uniform), ""
+        label = ""
         if owner is not None and owner.opcode == "for":
             label = owner.attrs["label"] = f"ordered{len(requests)}"
+        graph = Graph(block, is_uniform)
         problem = problem_of(graph, recipe, timing)
         solution = solve(problem)
         # Safe because the solver only adds edges, and none that closes a cycle, and `linearised` puts each op after its
         # ancestors whatever the anchors ask (test_any_anchors_give_a_legal_order). LLVM counts the waits afterwards.
         order = linearised(solution.ancestors, _anchors(graph, problem, solution))
-        _pin(block, graph, order, solution)
-        span = directives[0].span if directives else (owner or function).span
-        requests.append(Request(span, recipe, label, *_asked(graph, problem, solution, order), solution.cost))
+        block.ops = [*_pinned(graph, order, solution), block.ops[-1]]
+        classes = _counted_classes(problem)
+        wished = [graph.classes[node] for node in _wished_order(order, solution)]
+        asked = [kind for kind in wished if kind & classes]
+        requests.append(Request(span, recipe, label, classes, asked, solution.cost))
     return requests
 
 
-def _conversions(graph: Graph, mfmas: list[int], placed: set[int]) -> dict[int, int]:
-    """The vector instructions, beyond those `placed`, that only feed MFMAs; each with the first that needs it."""
-    first_user: dict[int, int] = {}
-    waiting: list[int] = []
-    candidates = set(graph.of_class(VALU)) - placed
-    for node in linearised(graph.ancestors, mfmas):
-        if graph.classes[node] == MFMA:
-            first_user.update(dict.fromkeys(waiting, node))
-            waiting = []
-        elif node in candidates and graph.uses(graph.ops[node].results, VALU).issubset(mfmas):
-            waiting.append(node)
-    return first_user
+def _blocks_with_owners(function: Function) -> Iterator[tuple[Op | None, Block]]:
+    yield None, function.body
+    for op in function.walk():
+        for block in op.blocks:
+            yield op, block
+
+
+def _recipe_for(block: Block, owner: Op | None) -> tuple[str, Span | None]:
+    """The recipe, and the place that asks for it. The author's directives win over a loop's own."""
+    for op in block.ops:
+        if op.opcode == "directive":
+            return "directives", op.span
+    if owner is None or "recipe" not in owner.attrs or not any("mfma" in op.attrs for op in block.ops):
+        return "none", None
+    return owner.attrs["recipe"], owner.span
 
 
 def _anchors(graph: Graph, problem: Problem, solution: Solution) -> list[int]:
@@ -71,64 +77,108 @@ def _anchors(graph: Graph, problem: Problem, solution: Solution) -> list[int]:
 
     What converts the operands of later MFMAs fills the time of earlier ones, and never comes just before its user.
     """
-    members = sorted(problem.order, key=solution.groups[0].__getitem__) if problem.order else []
+    if not problem.order:
+        return []
+    [group_of] = solution.groups
+    members = sorted(problem.order, key=group_of.__getitem__)
     mfmas = [node for node in members if graph.classes[node] == MFMA]
-    conversions, following = _conversions(graph, mfmas, set(members)), dict(pairwise(mfmas))
-    to_come, anchors = sum(1 << node for node in members), []
+    next_mfma = dict(pairwise(mfmas))
+    first_users = _conversions(graph, mfmas, set(members))
+    to_come = set_of(members)
+    anchors = []
     for node in members:
         if graph.classes[node] == MFMA:
-            ready = [other for other in conversions if not solution.ancestors[other] & to_come]
-            due = sum(conversions[other] in (node, following.get(node)) for other in ready)
-            for other in ready[: max(due, _HIDDEN_BY_MFMA)]:
-                anchors.append(other)
-                del conversions[other]
+            ready = [other for other in first_users if not solution.ancestors[other] & to_come]
+            due = [other for other in ready if first_users[other] in (node, next_mfma.get(node))]
+            for conversion in ready[: max(len(due), _HIDDEN_BY_MFMA)]:
+                anchors.append(conversion)
+                del first_users[conversion]
         anchors.append(node)
-        to_come ^= 1 << node
+        to_come = without(to_come, node)
     return anchors
 
 
-def _fence(mask: int, span: Span | None) -> Op:
+def _conversions(graph: Graph, mfmas: list[int], placed: set[int]) -> dict[int, int]:
+    """The vector instructions, beyond those `placed`, that only feed MFMAs; each with the first that needs it."""
+    first_users: dict[int, int] = {}
+    waiting: list[int] = []
+    candidates = set(graph.of_class(VALU)) - placed
+    for node in linearised(graph.ancestors, mfmas):
+        if graph.classes[node] == MFMA:
+            first_users.update(dict.fromkeys(waiting, node))
+            waiting = []
+        elif node in candidates and graph.uses(graph.ops[node].results, through=VALU).issubset(mfmas):
+            waiting.append(node)
+    return first_users
+
+
+def _pinned(graph: Graph, order: Sequence[int], solution: Solution) -> Iterator[Op]:
+    """The ops in `order`, with a scheduling barrier after each member of a group.
+
+    That holds the order exactly, and keeps LLVM from merging neighbouring LDS accesses.
+    """
+    members: set[int] = set()
+    for group_of in solution.groups:
+        members.update(node for node, group in enumerate(group_of) if group != LEFT_OUT)
+    if not members:
+        for node in order:
+            yield from _without_directive(graph.ops[node])
+        return
+    yield _sched_barrier(_NOTHING_CROSSES, graph.ops[0].span)
+    exponentials: list[Value] = []  # since the last branch, which LLVM would sink them past
+    for node, following in zip(order, [*order[1:], None], strict=True):
+        op = graph.ops[node]
+        if _branches(op):
+            yield Op("native_effect", exponentials, attrs={"hold": True}, span=op.span)
+            exponentials = []
+        if graph.classes[node] == TRANS:
+            exponentials += op.results
+        yield from _without_directive(op)
+        is_pinned = node in members and not _may_swap(graph, solution, node, following)
+        if is_pinned or following is None or op.opcode == "sync":
+            yield _sched_barrier(_NOTHING_CROSSES, op.span)
+
+
+def _may_swap(graph: Graph, solution: Solution, node: int, following: int | None) -> bool:
+    """Within a group of vector instructions, LLVM is free."""
+    if following is None or graph.classes[node] != VALU:
+        return False
+    return all(group_of[node] == group_of[following] for group_of in solution.groups)
+
+
+def _without_directive(op: Op) -> list[Op]:
+    """The solver has obeyed the directives. Of those, LLVM needs only the scheduling barriers."""
+    if op.opcode != "directive":
+        return [op]
+    if op.attrs["kind"] == "sched_barrier":
+        return [_sched_barrier(op.attrs["mask"], op.span)]
+    return []
+
+
+def _sched_barrier(mask: int, span: Span | None) -> Op:
     return Op("native_effect", attrs={"text": call("void", "amdgcn.sched.barrier", f"i32 {mask}")}, span=span)
 
 
 def _branches(op: Op) -> bool:
-    predicated = op.opcode in ("load_global", "store_global", "atomic_global", "store_shared", "add_shared")
-    return bool(op.blocks) or (predicated and not op.operands[0].constant)
+    """Whether `op` ends a basic block of LLVM's."""
+    return bool(op.blocks) or (op.opcode in _PREDICATED and not op.operands[0].constant)
 
 
-def _pin(block: Block, graph: Graph, order: Sequence[int], solution: Solution) -> None:
-    """A fence after each member holds the order exactly, and keeps LLVM from merging neighbouring LDS accesses."""
-    members = {node for groups in solution.groups for node, group in enumerate(groups) if group != LEFT_OUT}
-    ops = [_fence(0, block.ops[0].span)] * bool(members)
-    exponentials: list[Value] = []  # since the last branch
-    for node, following in zip(order, [*order[1:], None], strict=True):
-        op = graph.ops[node]
-        if members and _branches(op):
-            ops.append(Op("native_effect", exponentials, attrs={"hold": True}, span=op.span))
-            exponentials = []
-        exponentials += op.results * (graph.classes[node] == TRANS)
-        if op.opcode != "directive":
-            ops.append(op)
-        elif op.attrs["kind"] == "sched_barrier":
-            ops.append(_fence(op.attrs["mask"], op.span))
-        same_group = following is not None and all(groups[node] == groups[following] for groups in solution.groups)
-        # Within a group of vector instructions, LLVM is free.
-        ends_run = node in members and not (same_group and graph.classes[node] == VALU)
-        if members and (following is None or op.opcode == "sync" or ends_run):
-            ops.append(_fence(0, op.span))
-    block.ops = [*ops, block.ops[-1]]
-
-
-def _asked(graph: Graph, problem: Problem, solution: Solution, order: Sequence[int]) -> tuple[int, list[int]]:
-    """The classes that can be read back, and their order if every member had come in its group's turn."""
+def _counted_classes(problem: Problem) -> int:
+    """The classes that some group names, and that can be read back."""
     named = 0
-    wished = list(order)
-    for groups, member in zip(problem.pipelines, solution.groups, strict=True):
+    for groups in problem.pipelines:
         for group in groups:
             named |= covered(group.mask)
-        places = [place for place, node in enumerate(wished) if member[node] != LEFT_OUT]
-        in_turn = sorted((wished[place] for place in places), key=member.__getitem__)
-        for place, node in zip(places, in_turn, strict=True):
+    return named & ~_UNCOUNTED
+
+
+def _wished_order(order: Sequence[int], solution: Solution) -> list[int]:
+    """`order`, if no dependence had kept a member from its group's place."""
+    wished = list(order)
+    for group_of in solution.groups:
+        places = [place for place, node in enumerate(wished) if group_of[node] != LEFT_OUT]
+        by_group = sorted((wished[place] for place in places), key=group_of.__getitem__)
+        for place, node in zip(places, by_group, strict=True):
             wished[place] = node
-    classes = named & ~_UNCOUNTED
-    return classes, [graph.classes[node] for node in wished if graph.classes[node] & classes]
+    return wished

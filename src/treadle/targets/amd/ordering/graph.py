@@ -19,13 +19,18 @@ from treadle.targets.amd.ordering.groups import (
     VMEM_WRITE,
     covered,
 )
-from treadle.targets.amd.ordering.solver import ancestors_of
+from treadle.targets.amd.ordering.node_sets import NodeSet, ancestors_of, contains, lowest, set_of, without
 
 _CLASSES = {
-    "load_global": VMEM_READ, "store_global": VMEM_WRITE, "atomic_global": VMEM_WRITE, "load_shared": DS_READ,
-    "store_shared": DS_WRITE, "add_shared": DS_WRITE, "exp2": TRANS,
+    "load_global": VMEM_READ,
+    "store_global": VMEM_WRITE,
+    "atomic_global": VMEM_WRITE,
+    "load_shared": DS_READ,
+    "store_shared": DS_WRITE,
+    "add_shared": DS_WRITE,
+    "exp2": TRANS,
     **dict.fromkeys(("const", "bitcast", "copy", "unpack", "directive", "sync", "warp_sync", "if", "for", "while"), 0),
-}  # fmt: skip
+}
 _TRANSCENDENTAL = ("log", "log2", "sqrt", "rsqrt")
 _FENCES = ("sync", "warp_sync", "native_effect", "atomic_global")
 
@@ -34,8 +39,10 @@ def class_of(op: Op, is_uniform: Callable[[Value], bool]) -> int:
     """0 for what is no instruction, or none that a group can hold."""
     if op.opcode in _CLASSES:
         return _CLASSES[op.opcode]
-    if "mfma" in op.attrs or op.attrs.get("crossbar"):
-        return MFMA if "mfma" in op.attrs else DS
+    if "mfma" in op.attrs:
+        return MFMA
+    if op.attrs.get("crossbar"):
+        return DS
     if op.attrs.get("free") or (op.opcode == "pack" and op.operands[0].dtype.bits >= 32):
         return 0
     if op.opcode in _TRANSCENDENTAL and op.result.dtype.bits == 32:
@@ -43,27 +50,27 @@ def class_of(op: Op, is_uniform: Callable[[Value], bool]) -> int:
     return SALU if op.results and all(map(is_uniform, op.results)) else VALU
 
 
-def _touches(op: Op) -> dict[object, bool]:
-    """The places that `op` and the ops inside it access, and whether they write there."""
-    places: dict[object, bool] = {}
+def _spaces_of(op: Op) -> dict[str, bool]:
+    """The memory spaces that `op` and the ops inside it access, and whether they write there."""
+    spaces: dict[str, bool] = {}
     for inner in op.walk():
         if inner.opcode in _FENCES or inner.attrs.get("volatile"):
             return {"global": True, "shared": True}
         action, _, space = inner.opcode.partition("_")
         if space in ("global", "shared"):
-            places[space] = places.get(space, False) or action != "load"
-    return places
+            spaces[space] = spaces.get(space, False) or action != "load"
+    return spaces
 
 
 class Graph:
     """Nodes are positions in `ops`, and every edge points forward."""
 
     def __init__(self, block: Block, is_uniform: Callable[[Value], bool]) -> None:
-        self.block, self.ops = block, block.ops[:-1]
+        self.ops = block.ops[:-1]
         self.classes = [class_of(op, is_uniform) for op in self.ops]
         self.users: dict[Value, list[int]] = defaultdict(list)
-        self.carried = dict(zip(block.yielded, block.args[1:], strict=False))
-        self.sources: list[list[int]] = []  # by values alone
+        self.carried = dict(zip(block.yielded, block.args[1:], strict=False))  # what a value is in the next trip
+        self.sources: list[list[int]] = []  # the predecessors whose results a node takes
         makers: dict[Value, int] = {}
         for node, op in enumerate(self.ops):
             inputs = op.inputs()
@@ -74,35 +81,44 @@ class Graph:
         self.predecessors = [sources.copy() for sources in self.sources]
         self._order_accesses()
         self._order_around_barriers()
-        for node in self.of_class(VMEM_READ):
-            # A load that began before its old value's last use would need a copy at the loop's end, and so a wait.
-            self.predecessors[node] += (u for u in self.uses_in_next_trip(node) if u < node and self.classes[u] == VALU)
+        self._order_loads_after_old_uses()
 
     def _order_accesses(self) -> None:
         # Safe because nothing is assumed of addresses: only two loads ever change places within global memory or the
         # LDS, and nothing in either passes a barrier, a fence, an atomic, a volatile load, a trap or impure assembly.
         # All else is pure (test_no_order_moves_a_load_past_the_store_that_feeds_it).
-        writer: dict[object, int] = {}
-        readers: dict[object, list[int]] = defaultdict(list)
+        last_write: dict[str, int] = {}
+        reads_since: dict[str, list[int]] = defaultdict(list)
         for node, op in enumerate(self.ops):
-            for place, writes in _touches(op).items():
-                self.predecessors[node] += [writer[place]] if place in writer else []
+            for space, writes in _spaces_of(op).items():
+                if space in last_write:
+                    self.predecessors[node].append(last_write[space])
                 if writes:
-                    self.predecessors[node] += readers.pop(place, ())
-                    writer[place] = node
+                    self.predecessors[node] += reads_since.pop(space, ())
+                    last_write[space] = node
                 else:
-                    readers[place].append(node)
+                    reads_since[space].append(node)
 
     def _order_around_barriers(self) -> None:
         for barrier, op in enumerate(self.ops):
-            if op.attrs.get("kind") == "sched_barrier":
-                free = covered(op.attrs["mask"])
-                for node, kind in enumerate(self.classes):
-                    if node != barrier and not kind & free and (kind or not free):
-                        self.predecessors[max(node, barrier)].append(min(node, barrier))
+            if op.attrs.get("kind") != "sched_barrier":
+                continue
+            crossing = covered(op.attrs["mask"])
+            for node, kind in enumerate(self.classes):
+                may_cross = kind & crossing if kind else crossing  # an op of no class crosses if any other may
+                if node != barrier and not may_cross:
+                    earlier, later = sorted((node, barrier))
+                    self.predecessors[later].append(earlier)
+
+    def _order_loads_after_old_uses(self) -> None:
+        """A load that began before its old value's last use would need a copy at the loop's end, and so a wait."""
+        for load in self.of_class(VMEM_READ):
+            for user in self.uses_in_next_trip(load):
+                if user < load and self.classes[user] == VALU:
+                    self.predecessors[load].append(user)
 
     @cached_property
-    def ancestors(self) -> list[int]:
+    def ancestors(self) -> list[NodeSet]:
         return ancestors_of(self.predecessors)
 
     def of_class(self, mask: int) -> list[int]:
@@ -110,27 +126,43 @@ class Graph:
 
     def uses(self, values: Iterable[Value], through: int = 0) -> set[int]:
         """The instructions that take `values`, directly or through those of the classes `through`."""
-        found, work = set(), [user for value in values for user in self.users.get(value, ())]
+        found = set()
+        seen = set()
+        work = list(values)
         while work:
-            if (node := work.pop()) not in found:
-                found.add(node)
-                if not self.classes[node] & ~through:
-                    work += (user for value in self.ops[node].results for user in self.users.get(value, ()))
-        return {node for node in found if self.classes[node] & ~through}
+            for node in self.users.get(work.pop(), ()):
+                if node in seen:
+                    continue
+                seen.add(node)
+                if self.classes[node] & ~through:
+                    found.add(node)
+                else:
+                    work += self.ops[node].results
+        return found
 
     def uses_in_next_trip(self, node: int, through: int = 0) -> set[int]:
-        return self.uses((self.carried[value] for value in self.ops[node].results if value in self.carried), through)
+        arguments = [self.carried[value] for value in self.ops[node].results if value in self.carried]
+        return self.uses(arguments, through)
 
 
-def linearised(ancestors: Sequence[int], anchors: Iterable[int]) -> list[int]:
-    """All nodes in a legal order: `anchors` in theirs as far as can be, and each other node as late as they let it."""
-    order, waiting = [], (1 << len(ancestors)) - 1
-    for anchor in (*anchors, *range(len(ancestors))):
-        stack = [anchor] * (waiting >> anchor & 1)
+def linearised(ancestors: Sequence[NodeSet], anchors: Iterable[int]) -> list[int]:
+    """All nodes in a legal order: `anchors` in theirs as far as can be, and each other node as late as they let it.
+
+    With the edges 0 -> 3 and 1 -> 2, the anchors [2, 3] give [1, 2, 0, 3].
+    """
+    nodes = range(len(ancestors))
+    waiting = set_of(nodes)
+    order = []
+    for anchor in (*anchors, *nodes):
+        if not contains(waiting, anchor):
+            continue
+        stack = [anchor]
         while stack:
-            if missing := ancestors[stack[-1]] & waiting:
-                stack.append((missing & -missing).bit_length() - 1)
+            missing = ancestors[stack[-1]] & waiting
+            if missing:
+                stack.append(lowest(missing))
             else:
-                waiting ^= 1 << stack[-1]
-                order.append(stack.pop())
+                node = stack.pop()
+                waiting = without(waiting, node)
+                order.append(node)
     return order

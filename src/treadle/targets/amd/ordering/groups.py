@@ -12,6 +12,7 @@ NAMES = {
     DS_WRITE: "write", TRANS: "exp",
 }  # fmt: skip
 _COVERED = {ALU: VALU | SALU | MFMA | TRANS, VMEM: VMEM_READ | VMEM_WRITE, DS: DS_READ | DS_WRITE}
+_MAX_PERIOD = 8  # of a repetition that `describe` finds, in groups
 
 
 def covered(mask: int) -> int:
@@ -33,16 +34,24 @@ def runs(classes: Iterable[int]) -> list[Group]:
 
 def describe(classes: Iterable[int]) -> str:
     """Such as "8 x [write 1, MFMA 1, load 1, MFMA 12], 24 x [read 1, MFMA 1]"."""
-    words, parts, at = [f"{NAMES[group.mask]} {group.size}" for group in runs(classes)], [], 0
-    while at < len(words):
-        repeats = {}
-        for period in range(1, 9):
-            count = 1
-            while words[at + count * period : at + (count + 1) * period] == words[at : at + period]:
-                count += 1
-            repeats[period] = count
-        period = max(repeats, key=lambda period: (repeats[period] - 1) * period)
-        text = ", ".join(words[at : at + period])
-        parts.append(f"{repeats[period]} x [{text}]" if repeats[period] > 1 else text)
-        at += period * repeats[period]
+    words = [f"{NAMES[group.mask]} {group.size}" for group in runs(classes)]
+    parts = []
+    while words:
+        period, count = _best_repetition(words)
+        text = ", ".join(words[:period])
+        parts.append(f"{count} x [{text}]" if count > 1 else text)
+        words = words[period * count :]
     return ", ".join(parts)
+
+
+def _best_repetition(words: list[str]) -> tuple[int, int]:
+    """The period and the count of the repetition at the start that saves most words."""
+    best, max_saved = (1, 1), 0
+    for period in range(1, _MAX_PERIOD + 1):
+        count = 1
+        while words[count * period : (count + 1) * period] == words[:period]:
+            count += 1
+        saved = (count - 1) * period
+        if saved > max_saved:
+            best, max_saved = (period, count), saved
+    return best

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from treadle.targets.amd.ordering import recipes
 from treadle.targets.amd.ordering.graph import Graph
 from treadle.targets.amd.ordering.groups import DS_READ, DS_WRITE, MFMA, VALU, VMEM_READ, Group, runs
 from treadle.targets.amd.ordering.interleaving import interleaved
+from treadle.targets.amd.ordering.node_sets import set_of
 from treadle.targets.amd.ordering.solver import Problem
 from treadle.targets.amd.timing import Timing
 
 
 def problem_of(graph: Graph, recipe: str, timing: Timing) -> Problem:
     if recipe in ("directives", "small-gemm"):
-        return Problem(graph.predecessors, graph.classes, _pipelines(graph, recipe == "small-gemm"))
-    mfma = graph.ops[graph.of_class(MFMA)[0]].attrs["mfma"]
+        return Problem(graph.predecessors, graph.classes, _pipelines(graph, recipe))
+    first_mfma = graph.ops[graph.of_class(MFMA)[0]]
+    mfma = first_mfma.attrs["mfma"]
     if recipe == "attention":
         order = interleaved(graph, timing.mfma_cycles(mfma))
         groups = runs(graph.classes[node] for node in order)
@@ -24,46 +27,89 @@ def problem_of(graph: Graph, recipe: str, timing: Timing) -> Problem:
     return Problem(graph.predecessors, graph.classes, [groups], order)
 
 
-def _pipelines(graph: Graph, small_gemm: bool) -> list[list[Group]]:
-    by_number: dict[int | None, list[Group]] = defaultdict(list)
+def _pipelines(graph: Graph, recipe: str) -> list[list[Group]]:
+    """One for each `sync_id` of the author's groups, and one for the small-GEMM strategy."""
+    by_sync_id: dict[int, list[Group]] = defaultdict(list)
     for node, op in enumerate(graph.ops):
         if op.opcode == "directive" and op.attrs["kind"] == "sched_group_barrier":
-            by_number[op.attrs["pipeline"]].append(Group(op.attrs["mask"], op.attrs["size"], node))
-        small_gemm |= op.attrs.get("kind") == "iglp_opt"
-    if small_gemm:
-        by_number[None] = recipes.small_gemm(len(graph.of_class(MFMA)))
-    return list(by_number.values())
+            by_sync_id[op.attrs["pipeline"]].append(Group(op.attrs["mask"], op.attrs["size"], above=node))
+    pipelines = list(by_sync_id.values())
+    if recipe == "small-gemm" or any(op.attrs.get("kind") == "iglp_opt" for op in graph.ops):
+        pipelines.append(recipes.small_gemm(len(graph.of_class(MFMA))))
+    return pipelines
+
+
+class _Accesses(NamedTuple):
+    """The instructions that move the dots' operands."""
+
+    loads: list[int]
+    writes: list[int]
+    ahead: list[int]  # reads for the next trip
+    late: list[int]  # reads for this trip
 
 
 def _local_prefetch(graph: Graph, mfma: str, timing: Timing) -> tuple[list[int], list[Group]]:
     """Counts what lowering emitted. Gives those instructions, each class in the order to fill its groups; and those."""
-    ops = graph.ops
-    loads, writes, reads = (
-        [node for node in graph.of_class(kind) if "operand" in ops[node].attrs]
-        for kind in (VMEM_READ, DS_WRITE, DS_READ)
-    )
-    ahead = [node for node in reads if ops[node].attrs.get("read_ahead")]
-    late = [node for node in reads if node not in ahead]
-    waits = sum(1 << node for node in late)
-    mfmas = sorted(graph.of_class(MFMA), key=lambda node: bool(graph.ancestors[node] & waits))
-    turn = {node: position for position, node in enumerate(mfmas)}
-
-    def turns(users: set[int]) -> list[int]:
-        return [turn[user] for user in users if user in turn] or [0]
-
-    late.sort(key=lambda node: min(turns(graph.uses(ops[node].results, VALU))))
-    # With all of K in registers, a read must wait for the last use of the fragment that it replaces.
-    ahead.sort(key=lambda node: (min if late else max)(turns(graph.uses_in_next_trip(node, VALU))))
-    operands = []
-    for number in dict.fromkeys(ops[node].attrs["operand"] for node in (*writes, *loads, *reads)):
-        own_loads, own_writes, own_ahead, own_late = (
-            [node for node in nodes if ops[node].attrs["operand"] == number] for nodes in (loads, writes, ahead, late)
-        )
-        rate = timing.reads_per_mfma(mfma, max((4 * len(ops[n].results) for n in own_ahead + own_late), default=0))
-        operands.append(recipes.Operand(len(own_loads), len(own_writes), len(own_ahead), rate, len(own_late)))
-    tight = any(ops[node].attrs["read_ahead"] == "tight" for node in ahead)
-    ready = sum(not graph.ancestors[node] & waits for node in mfmas)
+    accesses = _operand_accesses(graph)
+    late_reads = set_of(accesses.late)
+    ready = [node for node in graph.of_class(MFMA) if not graph.ancestors[node] & late_reads]
+    waiting = [node for node in graph.of_class(MFMA) if graph.ancestors[node] & late_reads]
+    mfmas = ready + waiting
+    _sort_reads(graph, accesses, mfmas)
+    tight = any(graph.ops[node].attrs["read_ahead"] == "tight" for node in accesses.ahead)
+    groups = recipes.local_prefetch(len(mfmas), _operands(graph, accesses, mfma, timing), len(ready), tight)
     # Small tiles that pass by the LDS are loaded first, so that waiting for them leaves the large ones in flight.
-    direct = [node for node in graph.of_class(VMEM_READ) if node < min(writes + reads, default=0) and node not in loads]
-    groups = [Group(VMEM_READ, len(direct)), *recipes.local_prefetch(len(mfmas), operands, ready, tight)]
-    return [*direct, *late, *writes, *loads, *ahead, *mfmas], groups
+    first_in_lds = min([*accesses.writes, *accesses.ahead, *accesses.late], default=0)
+    direct = [node for node in graph.of_class(VMEM_READ) if node < first_in_lds and node not in accesses.loads]
+    order = [*direct, *accesses.late, *accesses.writes, *accesses.loads, *accesses.ahead, *mfmas]
+    return order, [Group(VMEM_READ, len(direct)), *groups]
+
+
+def _operand_accesses(graph: Graph) -> _Accesses:
+    def of_operands(kind: int) -> list[int]:
+        return [node for node in graph.of_class(kind) if "operand" in graph.ops[node].attrs]
+
+    reads = of_operands(DS_READ)
+    ahead = [node for node in reads if graph.ops[node].attrs.get("read_ahead")]
+    late = [node for node in reads if not graph.ops[node].attrs.get("read_ahead")]
+    return _Accesses(of_operands(VMEM_READ), of_operands(DS_WRITE), ahead, late)
+
+
+def _sort_reads(graph: Graph, accesses: _Accesses, mfmas: list[int]) -> None:
+    """Put the reads in the order of the MFMAs that take them."""
+    position_of = {node: position for position, node in enumerate(mfmas)}
+
+    def positions(users: set[int]) -> list[int]:
+        return [position_of[user] for user in users if user in position_of]
+
+    def when_needed(read: int) -> int:
+        return min(positions(graph.uses(graph.ops[read].results, through=VALU)), default=0)
+
+    def when_needed_in_next_trip(read: int) -> int:
+        uses = positions(graph.uses_in_next_trip(read, through=VALU))
+        if accesses.late:
+            return min(uses, default=0)
+        # With all of K in registers, a read must wait for the last use of the fragment that it replaces.
+        return max(uses, default=0)
+
+    accesses.late.sort(key=when_needed)
+    accesses.ahead.sort(key=when_needed_in_next_trip)
+
+
+def _operands(graph: Graph, accesses: _Accesses, mfma: str, timing: Timing) -> list[recipes.Operand]:
+    """The counts for each operand of the dots."""
+
+    def operand_of(node: int) -> int:
+        return graph.ops[node].attrs["operand"]
+
+    def own(nodes: list[int], number: int) -> list[int]:
+        return [node for node in nodes if operand_of(node) == number]
+
+    reads = sorted(accesses.ahead + accesses.late)
+    operands = []
+    for number in dict.fromkeys(map(operand_of, [*accesses.writes, *accesses.loads, *reads])):
+        loads, writes, ahead, late = (len(own(nodes, number)) for nodes in accesses)
+        max_words = max((len(graph.ops[node].results) for node in own(reads, number)), default=0)
+        rate = timing.reads_per_mfma(mfma, 4 * max_words)
+        operands.append(recipes.Operand(loads, writes, ahead, rate, late))
+    return operands

@@ -12,15 +12,21 @@ from treadle.targets.amd.ordering.blocks import Request
 from treadle.targets.amd.ordering.groups import DS_READ, DS_WRITE, MFMA, TRANS, VMEM_READ, VMEM_WRITE, describe
 
 _PATTERNS = {
-    MFMA: "v_mfma", DS_READ: "ds_read", DS_WRITE: "ds_(write|add)", VMEM_READ: "(buffer|global)_load",
-    VMEM_WRITE: "(buffer|global)_(store|atomic)", TRANS: "v_(exp|log|sqrt|rsq)_f32",
-}  # fmt: skip
+    MFMA: re.compile("v_mfma"),
+    DS_READ: re.compile("ds_read"),
+    DS_WRITE: re.compile("ds_(write|add)"),
+    VMEM_READ: re.compile("(buffer|global)_load"),
+    VMEM_WRITE: re.compile("(buffer|global)_(store|atomic)"),
+    TRANS: re.compile("v_(exp|log|sqrt|rsq)_f32"),
+}
+_LABEL = re.compile(r"^(\.LBB\w+):\s*; %(\w+)$", re.MULTILINE)  # the assembly's, and in a comment the LLVM IR's
 _SPILL = re.compile(r"buffer_\w+ \S+ off, s\[0:3\]")  # on gfx90a, which has no instructions for scratch memory
 
 
 def class_of(instruction: str) -> int:
-    kinds = (kind for kind, pattern in _PATTERNS.items() if re.match(pattern, instruction))
-    return 0 if _SPILL.match(instruction) else next(kinds, 0)
+    if _SPILL.match(instruction):
+        return 0
+    return next((kind for kind, pattern in _PATTERNS.items() if pattern.match(instruction)), 0)
 
 
 class Outcome(NamedTuple):
@@ -49,15 +55,21 @@ class Outcome(NamedTuple):
 
     def __str__(self) -> str:
         lines = [f"{self.request.span}: {self.summary}", f"  asked:    {describe(self.request.asked)}"]
-        return "\n".join(lines + [f"  achieved: {describe(self.achieved or ())}"] * (self.achieved is not None))
+        if self.achieved is not None:
+            lines.append(f"  achieved: {describe(self.achieved)}")
+        return "\n".join(lines)
 
 
 def read_back(assembly: str, requests: Sequence[Request]) -> list[Outcome]:
-    labels = {name: label for label, name in re.findall(r"^(\.LBB\w+):\s*; %(\w+)$", assembly, re.MULTILINE)}
-    loops = {loop.label: loop.instructions for loop in innermost_loops(assembly)} if requests else {}
+    if not requests:
+        return []
+    name_of = dict(_LABEL.findall(assembly))
+    loops = {name_of[loop.label]: loop for loop in innermost_loops(assembly) if loop.label in name_of}
     outcomes = []
     for request in requests:
-        instructions = loops.get(labels.get(request.label, "?"))
-        kinds = [kind for kind in map(class_of, instructions or ()) if kind & request.classes]
-        outcomes.append(Outcome(request, None if instructions is None else kinds))
+        achieved = None
+        if request.label in loops:
+            kinds = map(class_of, loops[request.label].instructions)
+            achieved = [kind for kind in kinds if kind & request.classes]
+        outcomes.append(Outcome(request, achieved))
     return outcomes

@@ -1,4 +1,13 @@
-"""The orders that follow from a loop's counts alone."""
+"""The orders that follow from a loop's counts alone.
+
+One trip through a matmul's loop loads tiles from global memory, writes the tiles of the trip before to the LDS, reads
+fragments from the LDS, and multiplies. `local_prefetch` deals the MFMAs out between the accesses, so that the matrix
+core works while each of those issues. Take 128 MFMAs, 8 loads, 8 writes, and 24 reads of which an MFMA hides one:
+
+    barrier, 8 x [write 1, MFMA 1, load 1, MFMA 12], barrier, 24 x [read 1, MFMA 1]
+
+The reads take 24 MFMAs. That leaves 104, which is 13 for each load and the write that frees its registers.
+"""
 
 from __future__ import annotations
 
@@ -20,60 +29,98 @@ class Operand(NamedTuple):
     late_reads: int = 0  # for this trip
 
 
-def _shares(total: int, parts: int) -> list[int]:
-    """The first parts get the remainder."""
-    return [total // parts + (part < total % parts) for part in range(parts)]
-
-
-def _clusters(reads: int, rate: int) -> list[Group]:
-    return [Group(DS_READ, min(rate, reads - start)) for start in range(0, reads, rate)]
-
-
-def _with_mfmas(groups: Sequence[Group], mfmas: int) -> list[Group]:
-    """Each of `groups`, followed by its share."""
-    shares = zip(groups, _shares(mfmas, len(groups)), strict=True)
-    return [part for group, share in shares for part in (group, Group(MFMA, share))] or [Group(MFMA, mfmas)]
-
-
-def _refill(operands: Sequence[Operand], mfmas: int) -> list[Group]:
-    """Each load follows the writes that free its registers, and has an equal share of the MFMAs."""
-    turns = [
-        (writes, min(operand.loads, 1))
-        for operand in operands
-        for writes in _shares(operand.writes, operand.loads or min(operand.writes, 1))
-    ]
-    groups = []
-    for (writes, loads), share in zip(turns, _shares(mfmas, len(turns)), strict=True):
-        groups += _with_mfmas([Group(DS_WRITE, 1)] * writes, min(share, writes))
-        groups += [Group(VMEM_READ, loads), Group(MFMA, max(share - writes, 0))]
-    return groups or [Group(MFMA, mfmas)]
-
-
 def local_prefetch(mfmas: int, operands: Sequence[Operand], ready: int = 0, tight: bool = False) -> list[Group]:
     """Every instruction is in exactly one group. A barrier comes before the writes, and one after the loads.
 
-    With all of K prefetched, each cluster of reads takes one MFMA, and the loads share the others. With a part of
-    it, the late reads go first, among those MFMAs that are `ready` without them. No barrier then waits for the last
-    reads, so they may be spread out, and each access to the LDS gets an equal share. Where registers are
-    `tight`, reads come later, when more of the fragments before them have had their last use.
+    `ready` counts the MFMAs that need no late read, and `tight` says that registers are short.
     """
-    ahead = [cluster for operand in operands for cluster in _clusters(operand.reads, operand.rate)]
-    late = [cluster for operand in operands for cluster in _clusters(operand.late_reads, operand.rate)]
-    if not late:
-        last = min(len(ahead), mfmas)
-        groups = _refill(operands, mfmas - last) + _with_mfmas(ahead, last)
+    ahead: list[Group] = []
+    late: list[Group] = []
+    for operand in operands:
+        ahead += _clusters(operand.reads, operand.rate)
+        late += _clusters(operand.late_reads, operand.rate)
+    if late:
+        groups = _with_part_of_k(mfmas, operands, ahead, late, ready, tight)
     else:
-        accesses = len(late) + sum(operand.writes for operand in operands) + len(ahead) + 2 * _BEFORE_BARRIER
-        first = min(mfmas // 2 if tight else mfmas * (len(late) + _BEFORE_BARRIER) // accesses, ready)
-        waiting = -(-first * _BEFORE_BARRIER // (len(late) + _BEFORE_BARRIER))
-        last = mfmas * len(ahead) // accesses // (1 + tight)
-        groups = [*_with_mfmas(late, first - waiting), Group(MFMA, waiting)]
-        middle = mfmas - first - last
-        loads = sum(operand.loads for operand in operands)
-        draining = int(0 < middle <= loads)  # or no MFMA would follow the last write
-        groups += [*_refill(operands, middle - draining), Group(MFMA, draining), *_with_mfmas(ahead, last)]
+        groups = _with_all_of_k(mfmas, operands, ahead)
     return [group for group in groups if group.size]
 
 
 def small_gemm(mfmas: int) -> list[Group]:
     return [Group(DS, 2), Group(MFMA, 1)] * (3 * mfmas)
+
+
+def _with_all_of_k(mfmas: int, operands: Sequence[Operand], ahead: list[Group]) -> list[Group]:
+    """All fragments were read a trip ahead. Each cluster of reads takes one MFMA, and the loads share the rest."""
+    among_reads = min(len(ahead), mfmas)
+    return _refill(operands, mfmas - among_reads) + _with_mfmas(ahead, among_reads)
+
+
+def _with_part_of_k(
+    mfmas: int, operands: Sequence[Operand], ahead: list[Group], late: list[Group], ready: int, tight: bool
+) -> list[Group]:
+    """The trip has three parts: the late reads, the refill, and the reads for the next trip.
+
+    No barrier waits for the last reads, so they may be spread out, and each access to the LDS gets an equal share of
+    the MFMAs. Where registers are `tight`, reads come later, when more of the fragments before them are dead.
+    """
+    writes = sum(operand.writes for operand in operands)
+    loads = sum(operand.loads for operand in operands)
+    accesses = len(late) + writes + len(ahead) + 2 * _BEFORE_BARRIER
+    first_accesses = len(late) + _BEFORE_BARRIER
+    in_first = mfmas * first_accesses // accesses
+    in_last = mfmas * len(ahead) // accesses
+    if tight:
+        in_first = mfmas // 2
+        in_last //= 2
+    in_first = min(in_first, ready)
+    in_refill = mfmas - in_first - in_last
+    before_first_barrier = (in_first * _BEFORE_BARRIER + first_accesses - 1) // first_accesses
+    # With so few, no MFMA would follow the last write, unless one is kept back.
+    before_second_barrier = 1 if 0 < in_refill <= loads else 0
+    return [
+        *_with_mfmas(late, in_first - before_first_barrier),
+        Group(MFMA, before_first_barrier),
+        *_refill(operands, in_refill - before_second_barrier),
+        Group(MFMA, before_second_barrier),
+        *_with_mfmas(ahead, in_last),
+    ]
+
+
+def _refill(operands: Sequence[Operand], mfmas: int) -> list[Group]:
+    """Each load follows the writes that free its registers, and has an equal share of the MFMAs."""
+    steps = []  # the writes of each, and its loads: one or none
+    for operand in operands:
+        if operand.loads:
+            steps += [(writes, 1) for writes in _shares(operand.writes, operand.loads)]
+        elif operand.writes:
+            steps.append((operand.writes, 0))
+    if not steps:
+        return [Group(MFMA, mfmas)]
+    groups = []
+    for (writes, loads), share in zip(steps, _shares(mfmas, len(steps)), strict=True):
+        among_writes = min(share, writes)
+        groups += _with_mfmas([Group(DS_WRITE, 1)] * writes, among_writes)
+        groups += [Group(VMEM_READ, loads), Group(MFMA, share - among_writes)]
+    return groups
+
+
+def _clusters(reads: int, rate: int) -> list[Group]:
+    """As many reads in each as one MFMA hides."""
+    return [Group(DS_READ, min(rate, reads - start)) for start in range(0, reads, rate)]
+
+
+def _with_mfmas(groups: Sequence[Group], mfmas: int) -> list[Group]:
+    """Each of `groups`, followed by its share."""
+    if not groups:
+        return [Group(MFMA, mfmas)]
+    result = []
+    for group, share in zip(groups, _shares(mfmas, len(groups)), strict=True):
+        result += [group, Group(MFMA, share)]
+    return result
+
+
+def _shares(total: int, parts: int) -> list[int]:
+    """The first parts get the remainder: 7 in 3 parts is [3, 2, 2]."""
+    share, remainder = divmod(total, parts)
+    return [share + 1] * remainder + [share] * (parts - remainder)

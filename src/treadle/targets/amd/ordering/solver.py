@@ -1,8 +1,18 @@
 """Assigns instructions to groups, by adding edges to their dependence graph.
 
-An instruction joins at most one group of each pipeline. It gets an edge from each member of the groups before that
-one, and then an edge to each member of the groups after it. An edge that would close a cycle is left out, and costs 1.
-An instruction that joins no group costs n/2 + 1, for n candidates.
+A pipeline is a list of groups that should run in order, and an instruction joins at most one group of each pipeline. It
+gets an edge from each member of the groups before that one, and then an edge to each member of the groups after it. An
+edge that would close a cycle is missed, and costs 1. Joining no group costs n/2 + 1, for n candidates.
+
+    a = read        groups: [read 1, MFMA 1, read 1, MFMA 1]
+    b = read
+    x = mfma a      a joins group 0, and b group 2. x joins group 1, which adds the edge x -> b, and y joins group 3.
+    y = mfma b      The only order left is a, x, b, y, at no cost.
+
+If x and y both used b, then x would take group 3, where it misses nothing, and leave group 1 to y. The edge y -> b
+would close a cycle, so that solution costs 1.
+
+The graph is kept as its transitive closure, a matrix of bits, so that a test for a cycle reads one bit.
 """
 
 from __future__ import annotations
@@ -15,10 +25,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treadle.targets.amd.ordering.groups import Group, covered
+from treadle.targets.amd.ordering.node_sets import NodeSet, ancestors_of, without
 
-Flags = NDArray[np.bool_]
+Flags = NDArray[np.bool_]  # one for each instruction, or for each group
+Row = NDArray[np.uint64]  # a bit for each instruction
 LEFT_OUT = -1
-EXACT_CUTOFF, MAX_BRANCHES = 32, 2000  # candidates, and choices tried
+EXACT_CUTOFF = 32  # candidates
+MAX_BRANCHES = 2000  # choices that the exact search tries
 
 
 class Problem(NamedTuple):
@@ -31,31 +44,36 @@ class Problem(NamedTuple):
 class Solution(NamedTuple):
     cost: int
     groups: list[list[int]]  # for each pipeline and each instruction, its group or LEFT_OUT
-    ancestors: list[int]  # of each instruction, as bits, with the added edges
+    ancestors: list[NodeSet]  # of each instruction, with the added edges
     proven: bool  # that no other costs less
 
 
-def ancestors_of(predecessors: Sequence[Sequence[int]]) -> list[int]:
-    found: list[int] = []
-    for sources in predecessors:
-        bits = 0
-        for source in sources:
-            bits |= found[source] | 1 << source
-        found.append(bits)
-    return found
+class _Candidate(NamedTuple):
+    """An instruction that some group of a pipeline could take."""
+
+    pipeline: int
+    node: int
+    fits: Flags  # by group
 
 
 class _Choice(NamedTuple):
-    """What follows if an instruction joins a group."""
+    """What follows if a candidate joins a group."""
 
     missed: int  # edges
     group: int
-    row: NDArray[np.uint64]  # its new ancestors
-    successors: Flags
+    ancestors: Row  # the candidate's, with itself
+    successors: Flags  # the members of later groups that get an edge from it
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The cheaper choice is better, and of equals the earlier group."""
+        return self.missed, self.group
 
 
 @dataclass
 class _State:
+    """The choices so far."""
+
     reach: NDArray[np.uint64]  # row i has the bits of instruction i and of its ancestors
     groups: NDArray[np.intp]  # by pipeline and instruction
     room: list[NDArray[np.intp]]  # by pipeline and group
@@ -64,128 +82,182 @@ class _State:
     def copy(self) -> _State:
         return _State(self.reach.copy(), self.groups.copy(), [room.copy() for room in self.room], self.cost)
 
-    def flags(self, row: NDArray[np.uint64]) -> Flags:
+    def as_flags(self, row: Row) -> Flags:
         return np.unpackbits(row.view(np.uint8), count=len(self.reach), bitorder="little").view(np.bool_)
 
+    def as_row(self, flags: Flags) -> Row:
+        row: Row = np.zeros_like(self.reach[0])
+        packed = np.packbits(flags, bitorder="little")
+        row.view(np.uint8)[: len(packed)] = packed
+        return row
+
     def descendants(self, node: int) -> Flags:
-        return (self.reach[:, node >> 6] >> np.uint64(node & 63) & np.uint64(1)).astype(np.bool_)
+        """With `node` itself. They are a column of the matrix."""
+        word, bit = divmod(node, 64)
+        return (self.reach[:, word] & np.uint64(1 << bit)).astype(np.bool_)
 
-    def choice(self, pipeline: int, node: int, group: int) -> _Choice:
-        member = self.groups[pipeline]
-        earlier, later = (member >= 0) & (member < group), member > group
-        blocked = earlier & self.descendants(node)
-        row, wanted = self.reach[node].copy(), earlier & ~blocked
-        # The last group's members mostly have the others among their ancestors, so two rounds read few rows.
-        for newest in (True, False):
-            wanted &= ~self.flags(row)
-            if wanted.any():
-                chosen = wanted & (member == member[wanted].max()) if newest else wanted
-                row |= np.bitwise_or.reduce(self.reach[chosen])
-        above = self.flags(row)
-        missed = int(np.count_nonzero(blocked) + np.count_nonzero(later & above))
-        return _Choice(missed, group, row, later & ~above)
+    def open_groups(self, candidate: _Candidate) -> NDArray[np.intp]:
+        return np.flatnonzero(candidate.fits & (self.room[candidate.pipeline] > 0))
 
-    def join(self, pipeline: int, node: int, choice: _Choice) -> None:
-        missed, group, row, successors = choice
-        below = self.descendants(node)
-        if (successors := successors & ~below).any():
-            bits = np.packbits(successors, bitorder="little")
-            bits = np.pad(bits, (0, 8 * len(row) - len(bits))).view(np.uint64)
-            below |= (self.reach & bits).any(axis=1)
-        self.reach[below] |= row
-        self.groups[pipeline, node] = group
-        self.room[pipeline][group] -= 1
-        self.cost += missed
+    def choice(self, candidate: _Candidate, group: int) -> _Choice:
+        group_of = self.groups[candidate.pipeline]
+        earlier = (group_of != LEFT_OUT) & (group_of < group)
+        later = group_of > group
+        cannot_precede = earlier & self.descendants(candidate.node)
+        ancestors = self._with_predecessors(candidate.node, earlier & ~cannot_precede, group_of)
+        is_ancestor = self.as_flags(ancestors)
+        cannot_follow = later & is_ancestor
+        missed = np.count_nonzero(cannot_precede) + np.count_nonzero(cannot_follow)
+        return _Choice(int(missed), group, ancestors, later & ~is_ancestor)
 
-    def least_costs(self, pipeline: int, node: int) -> NDArray[np.intp]:
+    def _with_predecessors(self, node: int, predecessors: Flags, group_of: NDArray[np.intp]) -> Row:
+        """The row that `node` would have with an edge from each of these."""
+        row: Row = self.reach[node].copy()
+        missing = predecessors & ~self.as_flags(row)
+        if not missing.any():
+            return row
+        # The last group's members mostly have the others among their ancestors. Taking them first reads few rows.
+        in_last_group = missing & (group_of == group_of[missing].max())
+        row |= np.bitwise_or.reduce(self.reach[in_last_group])
+        missing &= ~self.as_flags(row)
+        if missing.any():
+            row |= np.bitwise_or.reduce(self.reach[missing])
+        return row
+
+    def join(self, candidate: _Candidate, choice: _Choice) -> None:
+        descendants = self.descendants(candidate.node)
+        new_successors = choice.successors & ~descendants
+        if new_successors.any():
+            descendants |= (self.reach & self.as_row(new_successors)).any(axis=1)
+        self.reach[descendants] |= choice.ancestors
+        self.groups[candidate.pipeline, candidate.node] = choice.group
+        self.room[candidate.pipeline][choice.group] -= 1
+        self.cost += choice.missed
+
+    def lower_bounds(self, candidate: _Candidate) -> NDArray[np.intp]:
         """For each group, the edges that are sure to be missed. While none has been, that is all of them."""
-        member, count = self.groups[pipeline], len(self.room[pipeline])
-        below, above = (
-            np.bincount(member[flags & (member >= 0)], minlength=count)
-            for flags in (self.descendants(node), self.flags(self.reach[node]))
-        )
-        costs: NDArray[np.intp] = below.cumsum() - below + above.sum() - above.cumsum()
-        return costs
+        group_of = self.groups[candidate.pipeline]
+        is_member = group_of != LEFT_OUT
+
+        def count_by_group(flags: Flags) -> NDArray[np.intp]:
+            return np.bincount(group_of[flags & is_member], minlength=len(candidate.fits))
+
+        descendants = count_by_group(self.descendants(candidate.node))
+        ancestors = count_by_group(self.as_flags(self.reach[candidate.node]))
+        descendants_in_earlier_groups = descendants.cumsum() - descendants
+        ancestors_in_later_groups = ancestors.sum() - ancestors.cumsum()
+        bounds: NDArray[np.intp] = descendants_in_earlier_groups + ancestors_in_later_groups
+        return bounds
+
+
+def _initial_state(problem: Problem) -> _State:
+    count = len(problem.classes)
+    words = (count + 63) // 64
+    rows = []
+    for node, ancestors in enumerate(ancestors_of(problem.predecessors)):
+        rows.append((ancestors | 1 << node).to_bytes(8 * words, "little"))
+    reach = np.frombuffer(b"".join(rows), np.uint64).reshape(count, words)
+    room = []
+    for groups in problem.pipelines:
+        room.append(np.array([group.size for group in groups], np.intp))
+    return _State(reach, np.full((len(problem.pipelines), count), LEFT_OUT), room)
+
+
+def _candidates(problem: Problem) -> Iterator[_Candidate]:
+    count = len(problem.classes)
+    for pipeline, groups in enumerate(problem.pipelines):
+        masks = np.array([covered(group.mask) for group in groups], np.intp)
+        limits = np.array([count if group.above is None else group.above for group in groups], np.intp)
+        for node in problem.order or range(count):
+            takes_class = (masks & problem.classes[node]) != 0
+            fits = takes_class & (node < limits)
+            if fits.any():
+                yield _Candidate(pipeline, node, fits)
+
+
+def _best_choice(state: _State, candidate: _Candidate) -> _Choice | None:
+    """Groups are tried in the order of their lower bounds, until none of the rest can be better."""
+    groups = state.open_groups(candidate)
+    if not len(groups):
+        return None
+    bounds = state.lower_bounds(candidate)
+    by_bound = map(int, groups[bounds[groups].argsort(kind="stable")])
+    best = state.choice(candidate, next(by_bound))
+    for group in by_bound:
+        if (bounds[group], group) > best.rank:
+            break
+        choice = state.choice(candidate, group)
+        if choice.rank < best.rank:
+            best = choice
+    return best
 
 
 class _Solver:
+    """Throughout, a choice of None leaves the candidate out."""
+
     def __init__(self, problem: Problem) -> None:
-        count = len(problem.classes)
-        size = 8 * -(-count // 64)
-        rows = (
-            (bits | 1 << node).to_bytes(size, "little") for node, bits in enumerate(ancestors_of(problem.predecessors))
-        )
-        self.start = _State(
-            np.frombuffer(b"".join(rows), np.uint64).reshape(count, size // 8),
-            np.full((len(problem.pipelines), count), LEFT_OUT),
-            [np.array([group.size for group in groups], np.intp) for groups in problem.pipelines],
-        )
-        self.candidates: list[tuple[int, int, Flags]] = []
-        for pipeline, groups in enumerate(problem.pipelines):
-            masks = np.array([covered(group.mask) for group in groups], np.intp)
-            limits = np.array([count if group.above is None else group.above for group in groups], np.intp)
-            for node in problem.order or range(count):
-                if (fits := (masks & problem.classes[node] != 0) & (limits > node)).any():
-                    self.candidates.append((pipeline, node, fits))
+        self.start = _initial_state(problem)
+        self.candidates = list(_candidates(problem))
         self.penalty = len(self.candidates) // 2 + 1
 
+    def _cost(self, choice: _Choice | None) -> int:
+        return self.penalty if choice is None else choice.missed
+
+    def _apply(self, state: _State, candidate: _Candidate, choice: _Choice | None) -> None:
+        if choice is None:
+            state.cost += self.penalty
+        else:
+            state.join(candidate, choice)
+
     def greedy(self) -> _State:
-        """Each instruction in turn takes the cheapest group that has room, and the earliest of equals."""
+        """Each candidate in turn takes the best group that has room."""
         state = self.start.copy()
-        for pipeline, node, fits in self.candidates:
-            open_groups = np.flatnonzero(fits & (state.room[pipeline] > 0))
-            if not len(open_groups):
-                state.cost += self.penalty
-                continue
-            bounds = state.least_costs(pipeline, node)
-            likely = map(int, open_groups[bounds[open_groups].argsort(kind="stable")])
-            best = state.choice(pipeline, node, next(likely))
-            for group in likely:
-                if (bounds[group], group) > best[:2]:
-                    break
-                best = min(best, state.choice(pipeline, node, group), key=lambda choice: choice[:2])
-            state.join(pipeline, node, best)
+        for candidate in self.candidates:
+            self._apply(state, candidate, _best_choice(state, candidate))
         return state
 
-    def _choices(self, state: _State, depth: int, cheapest_first: bool) -> Iterator[tuple[int, _Choice | None]]:
-        """Each with its cost. None leaves the instruction out."""
-        pipeline, node, fits = self.candidates[depth]
-        groups = map(int, np.flatnonzero(fits & (state.room[pipeline] > 0)))
-        joining = (state.choice(pipeline, node, group) for group in groups)
-        choices = [*((choice.missed, choice) for choice in joining), (self.penalty, None)]
-        return iter(sorted(choices, key=lambda choice: choice[0]) if cheapest_first else choices)
+    def _choices(self, state: _State, candidate: _Candidate, cheapest_first: bool) -> Iterator[_Choice | None]:
+        joining = [state.choice(candidate, int(group)) for group in state.open_groups(candidate)]
+        choices = [*joining, None]
+        if cheapest_first:
+            choices.sort(key=self._cost)
+        return iter(choices)
 
-    def exact(self, best: _State, most_branches: int | None, cheapest_first: bool) -> tuple[_State, bool]:
+    def exact(self, best: _State, max_branches: int | None, cheapest_first: bool) -> tuple[_State, bool]:
         """Branch and bound, from the cost of `best`. Also says whether the search came to its end."""
-        path, branches = [(self.start, self._choices(self.start, 0, cheapest_first))], 0
+        # Entry i is the state before candidate i, and the choices for it that are still to be tried.
+        path = [(self.start, self._choices(self.start, self.candidates[0], cheapest_first))]
+        branches = 0
         while path and best.cost:
-            parent, choices = path[-1]
-            choice = next((choice for choice in choices if parent.cost + choice[0] < best.cost), None)
-            if choice is None:
+            depth = len(path) - 1
+            parent, choices = path[depth]
+            for choice in choices:
+                if parent.cost + self._cost(choice) < best.cost:
+                    break
+            else:
                 path.pop()
                 continue
-            if branches == most_branches:
+            if branches == max_branches:
                 return best, False
-            state, branches = parent.copy(), branches + 1
-            if choice[1] is None:
-                state.cost += self.penalty
-            else:
-                state.join(*self.candidates[len(path) - 1][:2], choice[1])
-            if len(path) == len(self.candidates):
+            branches += 1
+            state = parent.copy()
+            self._apply(state, self.candidates[depth], choice)
+            if depth + 1 == len(self.candidates):
                 best = state
             else:
-                path.append((state, self._choices(state, len(path), cheapest_first)))
+                path.append((state, self._choices(state, self.candidates[depth + 1], cheapest_first)))
         return best, True
 
 
 def solve(
-    problem: Problem, cutoff: int = EXACT_CUTOFF, most_branches: int | None = MAX_BRANCHES, cheapest_first: bool = True
+    problem: Problem, cutoff: int = EXACT_CUTOFF, max_branches: int | None = MAX_BRANCHES, cheapest_first: bool = True
 ) -> Solution:
     """Greedily; and then exactly, if that has a cost and there are at most `cutoff` candidates."""
     solver = _Solver(problem)
     best = solver.greedy()
-    proven = not best.cost
+    proven = best.cost == 0
     if not proven and len(solver.candidates) <= cutoff:
-        best, proven = solver.exact(best, most_branches, cheapest_first)
-    ancestors = [int.from_bytes(row.tobytes(), "little") ^ 1 << node for node, row in enumerate(best.reach)]
+        best, proven = solver.exact(best, max_branches, cheapest_first)
+    rows = [int.from_bytes(row.tobytes(), "little") for row in best.reach]
+    ancestors = [without(row, node) for node, row in enumerate(rows)]
     return Solution(best.cost, best.groups.tolist(), ancestors, proven)
