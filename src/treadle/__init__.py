@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from treadle.runtime import Config, JITFunction, KernelInterface, MockTensor, TensorWrapper, knobs, reinterpret
     from treadle.runtime.aot import ASTSource, compile
     from treadle.runtime.autotuner import autotune, heuristics
-    from treadle.runtime.cache.deferral import AsyncCompileMode
+    from treadle.runtime.hooks.deferral import AsyncCompileMode
     from treadle.runtime.jit import constexpr_function, jit
 
 __version__ = "0.1.0"
@@ -39,7 +39,7 @@ _HOMES = {
     "language.core": "must_use_result",
     "runtime": "Config JITFunction KernelInterface MockTensor TensorWrapper autotune heuristics reinterpret",
     "runtime.aot": "ASTSource compile",
-    "runtime.cache.deferral": "AsyncCompileMode",
+    "runtime.hooks.deferral": "AsyncCompileMode",
     "runtime.jit": "constexpr_function jit",
 }
 

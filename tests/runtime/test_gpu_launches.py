@@ -26,7 +26,7 @@ from treadle.runtime import drivers, knobs
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.drivers.cuda import CudaDriver
 from treadle.runtime.errors import ArgumentError, DriverError
-from treadle.runtime.launch.launcher import Memo
+from treadle.runtime.generated import Memo
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.tuning import timing
 from treadle.runtime.tuning.trials import NotTuned

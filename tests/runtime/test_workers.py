@@ -15,7 +15,7 @@ import treadle
 import treadle.language as tl
 from treadle.compiler import PreparedKernel
 from treadle.runtime.cache import workers
-from treadle.runtime.cache.deferral import deferring_to
+from treadle.runtime.hooks.deferral import deferring_to
 from treadle.support.workers import Pool
 
 

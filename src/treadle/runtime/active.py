@@ -26,7 +26,7 @@ class Utilities:
         return {
             "max_shared_mem": chip.shared_bytes,
             "max_num_regs": chip.registers,
-            "multiprocessor_count": chip.multiprocessors,
+            "multiprocessor_count": chip.sms,
             "warpSize": chip.warp_size,
             "sm_clock_rate": chip.clock_khz,
             "mem_clock_rate": chip.memory_clock_khz,

@@ -19,12 +19,13 @@ from treadle.compiler import Widths
 from treadle.errors import CompileTimeAssertionFailure, OutOfResources, TreadleError
 from treadle.runtime import knobs, targets
 from treadle.runtime.cache import store
-from treadle.runtime.cache.deferral import deferring_to
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, UnknownKeyword, shown_plainly
+from treadle.runtime.generated import Memo, define
+from treadle.runtime.hooks.deferral import deferring_to
 from treadle.runtime.jit import JITFunction, KernelInterface
+from treadle.runtime.launch import placement
 from treadle.runtime.launch.arrays import as_array
-from treadle.runtime.launch.launcher import Memo, define
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.tuning import restoring, timing, trials
 from treadle.runtime.tuning.config import Config
@@ -314,7 +315,7 @@ def _fastest(timings: Timings) -> Config | None:
 
 def _device_of(values: Sequence[object]) -> Device | None:
     arrays = map(as_array, restoring.arrays_in(tuple(values)))
-    return targets.device_for([array for array in arrays if array])
+    return placement.device_for([array for array in arrays if array])
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from treadle.ir import format_function
 from treadle.runtime import drivers, knobs, targets
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, shown_plainly
-from treadle.runtime.launch import accesses, arguments, grids
+from treadle.runtime.launch import accesses, arguments, grids, placement
 from treadle.runtime.launch.arguments import Constant, Kind, Leaf
 from treadle.runtime.launch.arrays import Array, storage_of
 from treadle.runtime.launch.dispatch import Dispatcher, Outcome
@@ -133,7 +133,7 @@ class CompiledKernel:
         if any(array.read_only for array in arrays):
             self._refuse_writes(leaves)
         if stream is None:
-            stream = targets.stream_for(arrays, device) if device else 0
+            stream = placement.stream_for(arrays, device) if device else 0
         if under_way := trials.current.get():
             under_way.before_launch(self.specialization.function, leaves, device)
         launch = Launch(self, grid, stream, values)
@@ -248,7 +248,7 @@ class CompiledKernel:
         grid = grids.grid_of(grid, (), ())
         widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
         kernel = self if widths == self.widths and not self.failed else variant(specialization, self.src, widths)
-        device = targets.device_for(arguments.arrays_of(leaves))
+        device = placement.device_for(arguments.arrays_of(leaves))
         return kernel.start(grid, stream, values, leaves, device)
 
     @cached_property

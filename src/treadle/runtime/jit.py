@@ -15,16 +15,17 @@ from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
 from treadle.ir import Span
 from treadle.runtime import knobs, targets
 from treadle.runtime.aot import ASTSource
-from treadle.runtime.cache import deferral, preloading
-from treadle.runtime.cache.compile_hooks import Declined, DeviceCaches, announced
 from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.errors import ArgumentError, shown_plainly
-from treadle.runtime.launch import arguments, grids
+from treadle.runtime.generated import define
+from treadle.runtime.hooks import deferral, preloading
+from treadle.runtime.hooks.compiling import Declined, announced
+from treadle.runtime.hooks.device_caches import CompiledKernels, DeviceCaches
+from treadle.runtime.launch import arguments, grids, placement
 from treadle.runtime.launch.arguments import Constant, Kind, Parameter
 from treadle.runtime.launch.arrays import MockTensor, TensorWrapper, reinterpret
 from treadle.runtime.launch.dependencies import Dependencies
 from treadle.runtime.launch.dispatch import USUAL_OPTIONS, Dispatcher, Outcome
-from treadle.runtime.launch.launcher import define
 from treadle.runtime.launch.options import ALSO_AS_CONSTEXPR, parse_options
 from treadle.runtime.specialization import Specialization
 
@@ -126,7 +127,7 @@ class JITFunction(KernelSource, KernelInterface):
 
     @property
     def device_caches(self) -> DeviceCaches:
-        return DeviceCaches(self)
+        return DeviceCaches(CompiledKernels(self.variants, self.forget))
 
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
@@ -201,7 +202,7 @@ class JITFunction(KernelSource, KernelInterface):
     ) -> Outcome:
         kinds = [self.kind_at(at, value) for at, value in enumerate(values)]
         leaves = arguments.all_leaves(values, kinds)
-        device = targets.device_for(arguments.arrays_of(leaves))
+        device = placement.device_for(arguments.arrays_of(leaves))
         specialization, src = self._specialized(kinds, options, targets.target_for(device))
         divisors, numbers = arguments.divisors_of(leaves), arguments.values_of(leaves)
         if warmup:  # its grid is often a dummy
@@ -237,7 +238,7 @@ class JITFunction(KernelSource, KernelInterface):
         known = list(self._specializations.values())  # other threads may be adding to these
         constants = {id(value): value for one, _ in known for value in arguments.constants_of(one.kinds)}
         self._dependencies = Dependencies([self, *self.inlined.copy()], constants.values())
-        self._dispatcher.guard(self._dependencies.is_unchanged)
+        self._dispatcher.hold_while(self._dependencies.is_unchanged)
 
     def _catch_up(self, changed: Dependencies) -> None:
         """A changed constant among the globals is an error, as in Triton. After any other change, trace anew."""

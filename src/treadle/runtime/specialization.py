@@ -19,8 +19,8 @@ from treadle.ir.parser import parse_function
 from treadle.runtime import knobs
 from treadle.runtime.cache import store, workers
 from treadle.runtime.facts import facts_of
+from treadle.runtime.generated import Memo
 from treadle.runtime.launch.arguments import Kind, Parameter, divisor_bounds, for_frontend
-from treadle.runtime.launch.launcher import Memo
 from treadle.runtime.targets import GPUTarget, family_of
 
 NO_WIDTHS = Widths((), ())  # the interpreter has one variant

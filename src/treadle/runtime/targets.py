@@ -1,15 +1,14 @@
-"""Which target a launch is compiled for, and where it then runs."""
+"""Which target a launch is compiled for, and what the runtime knows of each vendor's."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from treadle.runtime import drivers, knobs
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError
-from treadle.runtime.launch.arrays import Array
 from treadle.targets.nvidia import assembler
 
 
@@ -33,7 +32,8 @@ def _llvm_identity() -> tuple[object, ...]:
     from treadle.targets.amd.codegen.library import ocml_path
 
     version = next((found.version for found in distributions(name="llvmlite")), None)
-    return version, ocml_path().is_file() and ocml_path().stat().st_size
+    library = ocml_path()
+    return version, library.stat().st_size if library.is_file() else None
 
 
 FAMILIES = (
@@ -73,7 +73,8 @@ class GPUTarget(NamedTuple):
     @staticmethod
     def named(name: str) -> GPUTarget:
         family = family_of(name)
-        return GPUTarget(family.backend, int(name[len(family.prefix) :]) if family.prefix else name, family.warp_size)
+        arch = int(name.removeprefix(family.prefix)) if family.prefix else name
+        return GPUTarget(family.backend, arch, family.warp_size)
 
 
 def named_target() -> str | None:
@@ -88,27 +89,6 @@ def default_device() -> Device | None:
     return drivers.device(drivers.current_device())
 
 
-def device_for(arrays: Sequence[Array]) -> Device | None:
-    """The GPU on which these arguments are to be used, or None for the CPU."""
-    on_gpu = [array for array in arrays if array.place == "gpu"]
-    on_host = [array for array in arrays if array.place == "cpu"]
-    if not on_gpu:
-        return None if on_host else default_device()
-    if any(array.address and not (array.from_torch and array.owner.is_pinned()) for array in on_host):
-        raise ArgumentError("some arguments are on the GPU, and others in host memory that is not pinned")
-    driver = drivers.gpu()
-    homes = {a.address: a.ordinal if a.from_torch else driver.ordinal_of(a.address) for a in on_gpu if a.address}
-    follows_torch = any(array.from_torch for array in on_gpu)
-    device = drivers.device(drivers.current_device() if follows_torch else next(iter(homes.values()), 0))
-    for address, home in homes.items():
-        if home != device.ordinal and not driver.reaches(address, device):
-            raise ArgumentError(
-                f"an argument is on GPU {home}, which GPU {device.ordinal} cannot reach: "
-                f"move it, or launch inside `with torch.cuda.device({home}):`"
-            )
-    return device
-
-
 def target_for(device: Device | None) -> str:
     name = named_target()
     if device is None:
@@ -116,14 +96,3 @@ def target_for(device: Device | None) -> str:
     if name and family_of(name) is not family_of(device.target):
         raise ArgumentError(f"the target is {name}, but the arguments are on {device.name}: pass CPU tensors")
     return name or checked(device.target)
-
-
-def stream_for(arrays: Sequence[Array], device: Device) -> int:
-    """torch's current stream, unless only other libraries' arrays are passed, and they name their own."""
-    theirs = {array.stream for array in arrays if array.stream is not None}
-    if len(theirs) == 1 and not any(array.from_torch for array in arrays):
-        return theirs.pop()
-    stream = drivers.current_stream(device.ordinal)
-    if theirs - ({stream} if stream else {0, 1}):  # 1 also names the default stream
-        drivers.gpu().synchronize(device)
-    return stream

@@ -10,9 +10,8 @@ from random import Random
 from typing import Any
 
 from treadle.errors import TreadleError
-from treadle.runtime import targets
 from treadle.runtime.compiled import CompiledKernel, Launch
-from treadle.runtime.launch import accesses, arguments
+from treadle.runtime.launch import accesses, arguments, placement
 from treadle.runtime.tuning import trials
 from treadle.runtime.tuning.snapshots import CannotRestore, snapshot_of, storage_as_tensor
 from treadle.support.regions import reachable_regions
@@ -35,7 +34,7 @@ class Bench:
         function, kinds = launch.kernel.specialization.function, launch.kernel.specialization.kinds
         self.arguments = launch.arguments
         self.leaves = [leaf for pair in zip(self.arguments, kinds, strict=True) for leaf in arguments.leaves_of(*pair)]
-        self.device = targets.device_for(arguments.arrays_of(self.leaves))
+        self.device = placement.device_for(arguments.arrays_of(self.leaves))
         if reachable_regions(function, []):
             raise Untunable("it reads pointers from memory, so what it writes cannot be put back")
         if any(op.opcode == "print" for op in function.walk()):

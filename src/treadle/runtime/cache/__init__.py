@@ -1,1 +1,1 @@
-"""How a variant gets compiled once: the store on disk, the workers, and Triton's hooks into that."""
+"""How a variant gets compiled once: the store on disk, and the workers that fill it."""

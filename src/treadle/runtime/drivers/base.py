@@ -36,7 +36,7 @@ class Device(NamedTuple):
     ordinal: int
     name: str
     target: str  # such as "sm90"
-    multiprocessors: int
+    sms: int
     shared_bytes: int  # the most that one block may have
     registers: int  # of one block
     warp_size: int

@@ -17,7 +17,7 @@ from treadle.targets.nvidia import assembler
 
 # Numbers from cuda.h.
 _DEVICE_ATTRIBUTES = {
-    "multiprocessors": 16, "shared_bytes": 97, "registers": 12, "warp_size": 10,
+    "sms": 16, "shared_bytes": 97, "registers": 12, "warp_size": 10,
     "clock_khz": 13, "memory_clock_khz": 36, "memory_bus_bits": 37,
 }  # fmt: skip
 _MAJOR, _MINOR = 75, 76

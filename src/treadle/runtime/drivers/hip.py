@@ -18,7 +18,7 @@ from treadle.targets.amd.object.assembler import assemble
 
 # Numbers from hip_runtime_api.h.
 _DEVICE_ATTRIBUTES = {
-    "multiprocessors": 63, "shared_bytes": 74, "registers": 71, "warp_size": 87,
+    "sms": 63, "shared_bytes": 74, "registers": 71, "warp_size": 87,
     "clock_khz": 5, "memory_clock_khz": 60, "memory_bus_bits": 59,
 }  # fmt: skip
 _MAX_THREADS, _DEVICE_ORDINAL = 0, 9

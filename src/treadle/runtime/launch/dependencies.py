@@ -24,11 +24,10 @@ from typing import Any, NamedTuple
 
 import treadle.language as tl
 from treadle.language.source import MISSING, KernelSource
-from treadle.runtime.launch.launcher import define
+from treadle.runtime.generated import define, getenv
 
 _MAX_ITEMS = 256  # of a dict, list or set whose content is watched: each launch compares them all
 _GLOBAL_READS = {dis.opmap[name] for name in ("LOAD_GLOBAL", "LOAD_NAME")}
-_ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 _LANGUAGE = ("treadle", "triton")
 
 
@@ -37,7 +36,8 @@ class Dependencies:
         """Of a kernel with the functions that it has inlined, and of its constant arguments."""
         found = _Search([*functions, *_beyond_the_key(constants)])
         self._bindings, self._cells, self._contents = found.bindings, found.cells, found.contents
-        scope: dict[str, Any] = {"MISSING": MISSING}
+        self._variables = found.variables
+        scope: dict[str, Any] = {"getenv": getenv}
         tests = []
         for at, (namespace, key, value) in enumerate(self._bindings.values()):
             scope |= {f"s{at}": namespace, f"k{at}": key, f"v{at}": value}
@@ -48,11 +48,14 @@ class Dependencies:
         for at, (container, copy) in enumerate(self._contents):
             scope |= {f"now{at}": container, f"then{at}": copy}
             tests.append(f"now{at} == then{at}")
+        tests += [f"getenv({name!r}) == {text!r}" for name, text in self._variables.items()]
         body = [f"try: return {' and '.join(tests) or True}", "except Exception: return False"]
         self.is_unchanged: Callable[[], bool] = define("is_unchanged", [], body, scope)
 
     def is_equivalent(self) -> bool:
         """Whether at most some constants have been given their own values again."""
+        if any(getenv(name) != text for name, text in self._variables.items()):
+            return False
         with suppress(Exception):  # an emptied cell, or items that refuse to be compared
             pairs = [(namespace.get(key, MISSING), value) for namespace, key, value in self._bindings.values()]
             pairs += [(cell.cell_contents, value) for cell, value in self._cells]
@@ -74,9 +77,10 @@ def _beyond_the_key(constants: Iterable[object]) -> Iterator[object]:
 def _is_alike(now: object, then: object) -> bool:
     if isinstance(now, tl.constexpr) and isinstance(then, tl.constexpr):
         return _is_alike(now.value, then.value)
-    return now is then or (
-        type(now) is type(then) and type(now) in (int, float, str, bytes) and repr(now) == repr(then)
-    )
+    if now is then:
+        return True
+    is_plain = type(now) is type(then) and type(now) in (int, float, str, bytes)
+    return is_plain and repr(now) == repr(then)  # which tells 0.0 from -0.0, and takes a NaN for itself
 
 
 class _Names(NamedTuple):
@@ -104,7 +108,9 @@ class _Search:
         self.bindings: dict[tuple[int, object], tuple[Mapping[Any, Any], object, object]] = {}
         self.cells: list[tuple[CellType, object]] = []
         self.contents: list[tuple[object, object]] = []
-        self._pending, self._reached = list(roots), dict[int, object]()
+        self.variables: dict[bytes, bytes | None] = {}  # of the environment
+        self._pending = list(roots)
+        self._reached: dict[int, object] = {}
         self._lookups: list[list[Mapping[str, Any]]] = []  # for each object, where Python looks for its attributes
         self._texts: set[str] = set()
         self._optional: set[str] = set()  # attributes that a function can do without, so their absence counts too
@@ -116,8 +122,7 @@ class _Search:
             for namespaces in self._lookups:
                 self._watch_attributes(namespaces)
         if id(os.environ) in self._reached or id(os.getenv) in self._reached:
-            for name in self._texts:
-                self._watch(_ENVIRONMENT, os.fsencode(name))
+            self.variables = {name: getenv(name) for name in map(os.fsencode, self._texts)}
 
     def _watch_attributes(self, namespaces: list[Mapping[str, Any]]) -> None:
         present = {name for namespace in namespaces for name in self._attributes & namespace.keys()}

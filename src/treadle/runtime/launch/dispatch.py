@@ -18,15 +18,17 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import treadle.language as tl
 from treadle.frontend import KernelSource
 from treadle.runtime import drivers, knobs
+from treadle.runtime.generated import Memo, define, getenv
 from treadle.runtime.launch import arguments, grids
 from treadle.runtime.launch.arguments import DIVISORS, Constant, Kind
 from treadle.runtime.launch.arrays import is_tensor_class
-from treadle.runtime.launch.launcher import Launcher, Memo, define
+from treadle.runtime.launch.launcher import Launcher
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
 USUAL_OPTIONS = ("num_warps", "num_stages", "num_ctas")
@@ -74,12 +76,12 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
     ) -> None:
         self.owner, self.name, self.names = owner, name, names
         self.constant, self.unused = constant, unused
-        self._guard: list[Callable[[], bool]] = [lambda: True]  # a list, which the generated functions share
+        self._is_unchanged: list[Callable[[], bool]] = [lambda: True]  # a list, which the generated functions share
         _dispatchers[id(self)] = self
 
-    def guard(self, is_unchanged: Callable[[], bool]) -> None:
+    def hold_while(self, is_unchanged: Callable[[], bool]) -> None:
         """From here on, a launch takes the shortcut only while `is_unchanged()`."""
-        self._guard[0] = is_unchanged
+        self._is_unchanged[0] = is_unchanged
 
     def general(self, grid: Any, stream: int | None, usual: Any, options: dict[str, Any], *values: object) -> Any:
         return self._launch(grid, stream, usual, options, values).kernel
@@ -95,57 +97,51 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
         return function
 
     def _generate(self, classes: tuple[type, ...], current_device: Any, current_stream: Any) -> Callable[..., Any]:
-        values = [f"a{at}" for at in range(len(classes))]
-        call = f"grid, stream, usual, options, {', '.join(values)}"
-        reads, key, slots = [], [], []
-        for at, (kind, a) in enumerate(zip(classes, values, strict=True)):
-            if at in self.unused or kind is type(None):
-                continue
-            if at in self.constant:
-                key.append(a if issubclass(kind, int | str | tl.dtype | KernelSource) else f"constant_key({a})")
-            elif is_tensor_class(kind):
-                reads.append(f"p{at} = {a}.data_ptr()")
-                key += [f"{a}.get_device(), {a}.dtype", f"p{at} & 15"]
-                slots += [f"p{at}", a]
-            elif kind is int:
-                key.append(f"DIVISORS[{a} & 15] if 1 < {a} < {2**31} else None if {a} == 1 else rare({a})")
-                slots.append(a)
-            elif kind in (float, bool):
-                slots.append(a)
-            elif kind is TensorDescriptor:
-                reads.append(f"b{at} = {a}.base; p{at} = b{at}.data_ptr(); h{at} = {a}.shape")
-                key += [f"b{at}.get_device(), b{at}.dtype, p{at} & 15, h{at}[-1] & 15, *{a}.block_shape, {a}.padding"]
-                slots += [f"p{at}", f"b{at}", f"*h{at}", f"*{a}.strides[:-1]"]
-            else:
-                reads.append(f"k{at}, s{at} = summary({at}, {a})")
-                key.append(f"k{at}")
-                slots.append(f"*s{at}")
         launchers: dict[Hashable, Launcher] = {}
 
-        def learn(found: Hashable, grid: Any, stream: int | None, usual: Any, options: Any, *given: object) -> Any:
-            kernel, kinds, launcher = self._launch(grid, stream, usual, options, given)
-            if launcher and found is not None:
+        def learn(key: Hashable, grid: Any, stream: int | None, usual: Any, options: Any, *values: object) -> Any:
+            kernel, kinds, launcher = self._launch(grid, stream, usual, options, values)
+            if launcher and key is not None:
                 if len(launchers) >= Memo.SIZE:
                     launchers.clear()
-                launchers[found] = launcher(self._ones(classes, kinds, given))
+                launchers[key] = launcher(self._ones(classes, kinds, values))
             return kernel
 
         scope = {
-            "general": self.general, "learn": learn, "find": launchers.get, "guard": self._guard,
-            "current_device": current_device, "current_stream": current_stream, "summary": self._summary,
-            "DIVISORS": DIVISORS, "rare": _rare, "constant_key": arguments.constant_key,
-            "grid_of": grids.grid_of, "names": self.names, "stat": os.stat,
-            # os.environ.get takes a microsecond to miss.
-            "variable": os.environ._data.get,  # type: ignore[attr-defined]
-        }  # fmt: skip
-        settings = "variable(b'TREADLE_TARGET'), variable(b'TREADLE_WITHOUT')"
-        named = ", ".join(f"{name!r}: {a}" for name, a in zip(self.names, values, strict=True))
-        body = [
-            f"if not guard[0](): return general({call})",
+            "general": self.general,
+            "learn": learn,
+            "find": launchers.get,
+            "is_unchanged": self._is_unchanged,
+            "current_device": current_device,
+            "current_stream": current_stream,
+            "summary": self._summary,
+            "DIVISORS": DIVISORS,
+            "rare": _rare,
+            "constant_key": arguments.constant_key,
+            "grid_of": grids.grid_of,
+            "stat": os.stat,
+            "getenv": getenv,
+        }
+        reading = _Reading()
+        for at, kind in enumerate(classes):
+            if at in self.unused or kind is type(None):
+                continue
+            if at in self.constant:
+                reading.add_constant(at, kind)
+            else:
+                reading.add_value(at, kind)
+        parameters = ["grid", "stream", "usual", "options", *(f"a{at}" for at in range(len(classes)))]
+        return define(self.name, parameters, self._body(parameters, reading), scope)
+
+    def _body(self, parameters: Sequence[str], reading: _Reading) -> list[str]:
+        call, key, slots = ", ".join(parameters), ", ".join(reading.key), ", ".join(reading.slots)
+        named = ", ".join(f"{name!r}: a{at}" for at, name in enumerate(self.names))
+        return [
+            f"if not is_unchanged[0](): return general({call})",
             "device = current_device()",
             "try:",
-            *(f"    {read}" for read in reads),
-            f"    key = (device, usual, {settings}, {', '.join(key)})",
+            *(f"    {statement}" for statement in reading.statements),
+            f"    key = (device, usual, getenv(b'TREADLE_TARGET'), getenv(b'TREADLE_WITHOUT'), {key})",
             "    if options: key += (*options, *options.values())",
             "    if options and options.get('schedule'): key += (stat(options['schedule']).st_mtime_ns,)",
             "    launcher = find(key)",
@@ -157,9 +153,8 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             "    case (g0, g1): g2 = 1",
             "    case (g0, g1, g2): pass",
             "    case _: g0, g1, g2 = grid_of(grid, (), ())",
-            f"return launcher(g0, g1, g2, current_stream(device) if stream is None else stream, {', '.join(slots)})",
+            f"return launcher(g0, g1, g2, current_stream(device) if stream is None else stream, {slots})",
         ]
-        return define(self.name, ["grid", "stream", "usual", "options", *values], body, scope)
 
     def _ones(self, classes: Sequence[type], kinds: Sequence[Kind], values: Sequence[object]) -> list[int]:
         """For each integer that was specialised away, though the shortcut passes it, the next parameter's position."""
@@ -178,6 +173,47 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
         return (kind, arguments.divisors_of(leaves), *places), arguments.slots_of(leaves)
 
 
+@dataclass
+class _Reading:
+    """The code that reads the arguments `a0`, `a1`, ..., each in the quickest way for its class."""
+
+    statements: list[str] = field(default_factory=list)
+    key: list[str] = field(default_factory=list)  # expressions for all that the general path looks at
+    slots: list[str] = field(default_factory=list)  # and for what the launcher takes
+
+    def add_constant(self, at: int, kind: type) -> None:
+        is_its_own_key = issubclass(kind, int | str | tl.dtype | KernelSource)
+        self.key.append(f"a{at}" if is_its_own_key else f"constant_key(a{at})")
+
+    def add_value(self, at: int, kind: type) -> None:
+        value, pointer = f"a{at}", f"p{at}"
+        if is_tensor_class(kind):
+            self._add_tensor(value, pointer)
+        elif kind is int:
+            usual = f"DIVISORS[{value} & 15] if 1 < {value} < {2**31}"
+            self.key.append(f"{usual} else None if {value} == 1 else rare({value})")
+            self.slots.append(value)
+        elif kind in (float, bool):
+            self.slots.append(value)
+        elif kind is TensorDescriptor:
+            base, shape = f"b{at}", f"h{at}"
+            self.statements += [f"{base} = {value}.base", f"{shape} = {value}.shape"]
+            self._add_tensor(base, pointer)
+            self.key += [f"{shape}[-1] & 15", f"*{value}.block_shape", f"{value}.padding"]
+            self.slots += [f"*{shape}", f"*{value}.strides[:-1]"]
+        else:
+            self.statements.append(f"k{at}, s{at} = summary({at}, {value})")
+            self.key.append(f"k{at}")
+            self.slots.append(f"*s{at}")
+
+    def _add_tensor(self, tensor: str, pointer: str) -> None:
+        self.statements.append(f"{pointer} = {tensor}.data_ptr()")
+        self.key += [f"{tensor}.get_device()", f"{tensor}.dtype", f"{pointer} & 15"]
+        self.slots += [pointer, tensor]
+
+
 def _rare(number: int) -> Hashable:
     """An integer's part of the key, outside the range that the generated code handles."""
-    return number and (DIVISORS[number & 15], arguments.integer_type(number))
+    if number == 0:
+        return 0
+    return (DIVISORS[number & 15], arguments.integer_type(number))

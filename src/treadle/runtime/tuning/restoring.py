@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from treadle.runtime import targets
+from treadle.runtime.launch import placement
 from treadle.runtime.launch.arrays import TensorWrapper, as_array, is_tensor_class
 from treadle.runtime.tuning.snapshots import Snapshot, snapshot_of
 from treadle.tools.tensor_descriptor import TensorDescriptor
@@ -37,7 +37,7 @@ def copy_of(array: Any, name: str) -> Snapshot:
         return _Clone(_outside_autograd(array))
     described = as_array(array)
     assert described is not None
-    return snapshot_of(described, targets.device_for([described]), name)
+    return snapshot_of(described, placement.device_for([described]), name)
 
 
 def _outside_autograd(array: Any) -> Any:

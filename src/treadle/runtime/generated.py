@@ -1,0 +1,37 @@
+"""The parts of the Python code that is generated for launches, where each call and each lookup counts."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+# The C library's, which sees every change that is made through `os.environ`. It takes a name as bytes, and gives bytes
+# or None, in a sixth of the time of `os.environ.get`. It keeps the GIL, so no Python thread sets a variable meanwhile.
+getenv = ctypes.PyDLL(None)["getenv"]
+getenv.restype = ctypes.c_char_p
+
+
+class Memo(dict[Any, Any]):
+    """A function's recent results, by argument. A hit costs one subscript."""
+
+    SIZE = 4096
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+    def __missing__(self, key: Any) -> Any:
+        if len(self) >= self.SIZE:
+            self.clear()
+        result = self[key] = self.function(key)
+        return result
+
+
+def define(name: str, parameters: Sequence[str], body: Sequence[str], scope: dict[str, Any]) -> Callable[..., Any]:
+    """A function from its source, with `scope` for globals."""
+    source = "\n    ".join([f"def generated({', '.join(parameters)}):", *body])
+    exec(compile(source, f"<launch of {name}>", "exec"), scope)
+    function: Callable[..., Any] = scope.pop("generated")
+    function.__code__ = function.__code__.replace(co_name=name)
+    function.__name__ = function.__qualname__ = name
+    return function

@@ -1,0 +1,1 @@
+"""Triton's ways for a program to watch compiling, to put it off, and to repeat it in another process."""
