@@ -24,34 +24,69 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "ASTSource", "AsyncCompileMode", "CompilationError", "Config", "InterpreterError", "JITFunction", "KernelInterface",
-    "MockTensor", "OutOfResources", "TensorWrapper", "TreadleError", "TritonError", "aggregate", "autotune", "cdiv",
-    "compile", "constexpr_function", "heuristics", "install", "jit", "knobs", "language", "must_use_result",
-    "next_power_of_2", "reinterpret", "runtime", "set_allocator", "testing", "tools",
-]  # fmt: skip
+    "ASTSource",
+    "AsyncCompileMode",
+    "CompilationError",
+    "Config",
+    "InterpreterError",
+    "JITFunction",
+    "KernelInterface",
+    "MockTensor",
+    "OutOfResources",
+    "TensorWrapper",
+    "TreadleError",
+    "TritonError",
+    "aggregate",
+    "autotune",
+    "cdiv",
+    "compile",
+    "constexpr_function",
+    "heuristics",
+    "install",
+    "jit",
+    "knobs",
+    "language",
+    "must_use_result",
+    "next_power_of_2",
+    "reinterpret",
+    "runtime",
+    "set_allocator",
+    "testing",
+    "tools",
+]
 
-_SUBMODULES = {name: name for name in ("errors", "language", "runtime", "testing", "tools")} | {
-    "knobs": "runtime.knobs"
+_SUBMODULES = {
+    "errors": "errors",
+    "knobs": "runtime.knobs",
+    "language": "language",
+    "runtime": "runtime",
+    "testing": "testing",
+    "tools": "tools",
 }
-_HOMES = {
-    "compat.alias": "install",
-    "errors": "CompilationError InterpreterError OutOfResources TreadleError TritonError",
-    "language.core": "must_use_result",
-    "runtime": "Config JITFunction KernelInterface MockTensor TensorWrapper autotune heuristics reinterpret",
-    "runtime.aot": "ASTSource compile",
-    "runtime.hooks.deferral": "AsyncCompileMode",
-    "runtime.jit": "constexpr_function jit",
+_NAMES_BY_MODULE = {
+    "compat.alias": ("install",),
+    "errors": ("CompilationError", "InterpreterError", "OutOfResources", "TreadleError", "TritonError"),
+    "language.core": ("must_use_result",),
+    "runtime.aot": ("ASTSource", "compile"),
+    "runtime.autotuner": ("Config", "autotune", "heuristics"),
+    "runtime.hooks.deferral": ("AsyncCompileMode",),
+    "runtime.jit": ("JITFunction", "KernelInterface", "constexpr_function", "jit"),
+    "runtime.launch.arrays": ("MockTensor", "TensorWrapper", "reinterpret"),
 }
 
 
 def __getattr__(name: str) -> Any:
+    return globals().setdefault(name, _imported(name))
+
+
+def _imported(name: str) -> Any:
     if name in _SUBMODULES:
-        return globals().setdefault(name, import_module(f"treadle.{_SUBMODULES[name]}"))
+        return import_module(f"treadle.{_SUBMODULES[name]}")
     if name == "aggregate":
         return import_module("treadle.language.core")._aggregate
-    for home, names in _HOMES.items():
-        if name in names.split():
-            return globals().setdefault(name, getattr(import_module(f"treadle.{home}"), name))
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"treadle.{module}"), name)
     raise AttributeError(f"module 'treadle' has no attribute {name!r}")
 
 

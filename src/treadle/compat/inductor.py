@@ -18,8 +18,8 @@ from treadle.frontend import KernelSource
 from treadle.runtime import Autotuner, JITFunction, MockTensor, targets
 from treadle.runtime.launch import accesses, arguments
 from treadle.runtime.launch.arguments import Constant, Descriptor, Kind
-from treadle.runtime.launch.arrays import element_type
 from treadle.runtime.launch.options import parse_options
+from treadle.runtime.launch.type_names import element_type
 from treadle.runtime.tuning import trials
 from treadle.runtime.tuning.snapshots import CannotRestore
 

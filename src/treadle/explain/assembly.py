@@ -33,7 +33,8 @@ def read_lines(assembly: str, dialect: Dialect) -> list[Line]:
     files = {number: os.path.join(*map(_unescaped, _QUOTED.findall(rest))) for number, rest in declared}
     lines: list[Line] = []
     at = None
-    for raw in re.split(r"\n\s*\.section\s+\.rodata", assembly)[0].split("\n"):
+    code, *_ = re.split(r"\n\s*\.section\s+\.rodata", assembly)
+    for raw in code.split("\n"):
         text = " ".join(raw.partition(dialect.comment)[0].split())
         if text.startswith(".loc "):
             _, number, line, *_ = text.split()
@@ -45,7 +46,8 @@ def read_lines(assembly: str, dialect: Dialect) -> list[Line]:
 
 def _line(text: str, at: Place | None, dialect: Dialect) -> Line:
     label = _LABEL.match(text)
-    if found := _INSTRUCTION.match(text[label.end() if label else 0 :].lstrip("{ ")):
+    after_label = text[label.end() :] if label else text
+    if found := _INSTRUCTION.match(after_label.lstrip("{ ")):
         return Line(text, at, found[1], dialect.kind_of(found[1]))
     return Line(text, at if label else None)
 
@@ -56,19 +58,28 @@ def _unescaped(text: str) -> str:
 
 def steady_loops(lines: Sequence[Line], loops: Sequence[Loop], dialect: Dialect) -> Iterator[tuple[Place, Cycle]]:
     """The cycles that are loops of the source, each with that loop's place."""
-    labels = {line.text[:-1]: index for index, line in enumerate(lines) if line.text.endswith(":")}
-    found = {}
-    for index, line in enumerate(lines):
-        label = line.text.rstrip(";").rpartition(" ")[2]
-        if re.match(dialect.branch, line.mnemonic) and labels.get(label, index) < index:
-            found[label] = Cycle(label, labels[label], index)
+    cycles = _cycles(lines, dialect)
     places = {loop.at for loop in loops}
-    # Where the label has lost its loop's line, the lines of the loop's ops tell.
-    marked = {cycle: at for cycle in found.values() if (at := lines[cycle.first].at) in places and at}
-    for cycle in sorted(found.values(), key=lambda cycle: cycle.first):
-        inside = {line.at for line in lines[cycle.first : cycle.last]}
-        votes = Counter(loop.at for loop in loops for op in loop.ops if op.at in inside)
+    marked = {cycle: at for cycle in cycles if (at := lines[cycle.first].at) and at in places}
+    for cycle in cycles:
         if cycle in marked:
             yield marked[cycle], cycle
-        elif votes and not any(map(cycle.holds, found.values())) and not any(own.holds(cycle) for own in marked):
-            yield votes.most_common(1)[0][0], cycle
+            continue
+        # Its label has lost its loop's line. If it is an innermost loop of its own, the lines of the loops' ops tell.
+        if any(map(cycle.holds, cycles)) or any(outer.holds(cycle) for outer in marked):
+            continue
+        inside = {line.at for line in lines[cycle.first : cycle.last]}
+        if votes := Counter(loop.at for loop in loops for op in loop.ops if op.at in inside):
+            ((place, _),) = votes.most_common(1)
+            yield place, cycle
+
+
+def _cycles(lines: Sequence[Line], dialect: Dialect) -> list[Cycle]:
+    """In the order of their labels."""
+    labels = {line.text[:-1]: index for index, line in enumerate(lines) if line.text.endswith(":")}
+    by_label = {}
+    for index, line in enumerate(lines):
+        _, _, label = line.text.rstrip(";").rpartition(" ")
+        if re.match(dialect.branch, line.mnemonic) and labels.get(label, index) < index:
+            by_label[label] = Cycle(label, labels[label], index)
+    return sorted(by_label.values(), key=lambda cycle: cycle.first)

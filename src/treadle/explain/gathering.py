@@ -10,7 +10,7 @@ from treadle.abi.binary import Binary
 from treadle.abi.summary import LoopSummary
 from treadle.explain import assembly
 from treadle.explain.model import Buffer, Kernel, Line, Loop, Note, Operation, Place, Role, Source, Stretch, Strip
-from treadle.ir import Decision, Span
+from treadle.ir import Decision, Function, Span
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.launch.arguments import Constant
 from treadle.runtime.schedules import summary_of
@@ -22,12 +22,12 @@ _ORDER = ("schedule", "plan", "grid", "recipe", "order", "pipeline", "repeats", 
 
 def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
     summary, binary, specialization = summary_of(kernel), kernel.binary, kernel.specialization
-    function, kinds = specialization.function, zip(specialization.names, specialization.kinds, strict=True)
     assert binary is not None
-    home = function.span or Span("", 0)
+    kinds = zip(specialization.names, specialization.kinds, strict=True)
+    home = specialization.function.span or Span("", 0)  # for what has no place of its own
 
     def place(span: Span | None) -> Place:
-        return Place(*(span or home)[:2])
+        return _place(span or home)
 
     def life(first: int, last: int) -> tuple[float, float]:
         return round(first / (summary.length + 1), 4), round((last + 1) / (summary.length + 1), 4)
@@ -36,6 +36,12 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
     lines = assembly.read_lines(binary.assembly, dialect)
     loops = [_loop(loop, home) for loop in summary.loops]
     strips = _strips(binary, sum(role.warps for role in summary.roles), lines, loops)
+    buffers = [
+        Buffer(
+            place(buffer.span), buffer.name, buffer.offset, buffer.bytes, buffer.slots, life(buffer.first, buffer.last)
+        )
+        for buffer in sorted(summary.buffers, key=lambda buffer: (buffer.offset, buffer.first))
+    ]
     return Kernel(
         name=kernel.name,
         target=binary.target,
@@ -53,19 +59,23 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
         blocks=dict(summary.blocks),
         notes=_notes(binary, home),
         loops=[loop for loop in loops if loop.ops],
-        buffers=[
-            Buffer(place(b.span), b.name, b.offset, b.bytes, b.slots, life(b.first, b.last))
-            for b in sorted(summary.buffers, key=lambda b: (b.offset, b.first))
-        ],
+        buffers=buffers,
         stretches=[Stretch(place(span), life(first, last)) for span, first, last in summary.stretches],
         strips=sorted(strips, key=lambda strip: "matrix" not in strip.counts),
-        sources=[
-            Source(d.name, Place(d.file, d.first), _dedented(linecache.getlines(d.file)[d.first - 1 : d.last]))
-            for d in definitions_of(function)
-        ],
+        sources=list(_sources(specialization.function)),
         dialect=dialect.name,
         assembly=lines,
     )
+
+
+def _place(span: Span) -> Place:
+    return Place(span.file, span.line)
+
+
+def _sources(function: Function) -> Iterator[Source]:
+    for definition in definitions_of(function):
+        lines = linecache.getlines(definition.file)[definition.first - 1 : definition.last]
+        yield Source(definition.name, Place(definition.file, definition.first), _dedented(lines))
 
 
 def _dedented(lines: Sequence[str]) -> list[str]:
@@ -79,7 +89,8 @@ def _notes(binary: Binary, home: Span) -> list[Note]:
 
     def order(decision: Decision) -> tuple[object, ...]:
         rank = _ORDER.index(decision.topic) if decision.topic in _ORDER else len(_ORDER)
-        return (decision.span or home)[:3], rank, not decision.advice
+        span = decision.span or home
+        return span.file, span.line, span.column, rank, not decision.advice
 
     notes: dict[object, Note] = {}
     for where, topic, choice, reason, advice in sorted(binary.decisions, key=order):
@@ -90,18 +101,19 @@ def _notes(binary: Binary, home: Span) -> list[Note]:
         reason = reason.replace(f" at {span.file}:", " at line ")
         one_obstacle = topic == "prefetch" and reason  # that two passes met, each of which made its own choice
         key = span, topic, reason, None if one_obstacle else choice
-        notes.setdefault(key, Note(Place(*span[:2]), code, topic, words.get(choice, choice), reason, advice))
+        notes.setdefault(key, Note(_place(span), code, topic, words.get(choice, choice), reason, advice))
     return list(notes.values())
 
 
 def _loop(loop: LoopSummary, home: Span) -> Loop:
     span = loop.span or home
     steps = sorted((step for step in loop.steps if step.listed), key=lambda step: step.cluster)
-    ops = [
-        Operation(Place(*(s.span or span)[:2]), s.op, s.value, s.stage, s.cluster, (s.span or span).column)
-        for s in steps
-    ]
-    return Loop(Place(*span[:2]), loop.role, span.caller and Place(*span.caller[:2]), ops)
+    ops = []
+    for step in steps:
+        own = step.span or span
+        ops.append(Operation(_place(own), step.op, step.value, step.stage, step.cluster, own.column))
+    called_from = _place(span.caller) if span.caller else None
+    return Loop(_place(span), loop.role, called_from, ops)
 
 
 def _strips(binary: Binary, warps: int, lines: list[Line], loops: list[Loop]) -> Iterator[Strip]:
@@ -109,8 +121,17 @@ def _strips(binary: Binary, warps: int, lines: list[Line], loops: list[Loop]) ->
     modelled = dialect.cycles(binary.assembly, binary.target, warps)
     orders = orders_in(binary.listings.get("order", ""))
     for at, cycle in assembly.steady_loops(lines, loops, dialect):
-        counts = Counter(line.kind for line in lines[cycle.first : cycle.last + 1])
-        cycles, matrix, stalls = modelled.get(cycle.label, (None, None, {}))
-        own = next((order for order in orders if order[0] == f"{at.file}:{at.line}"), None)
-        _, asked, achieved = orders.pop(orders.index(own)) if own else ("", [], [])
-        yield Strip(at, *cycle, {k: counts[k] for k in KINDS if counts[k]}, asked, achieved, cycles, matrix, stalls)
+        found = Counter(line.kind for line in lines[cycle.first : cycle.last + 1])
+        counts = {kind: found[kind] for kind in KINDS if found[kind]}
+        cycles, matrix_cycles, stalls = modelled.get(cycle.label, (None, None, {}))
+        asked, achieved = _take_order(orders, at)
+        yield Strip(at, *cycle, counts, asked, achieved, cycles, matrix_cycles, stalls)
+
+
+def _take_order(orders: list[tuple[str, list[str], list[str]]], at: Place) -> tuple[list[str], list[str]]:
+    """Removes the first that is of the loop at this place, and gives the kinds as asked for and as achieved."""
+    for index, (where, asked, achieved) in enumerate(orders):
+        if where == f"{at.file}:{at.line}":
+            del orders[index]
+            return asked, achieved
+    return [], []

@@ -116,7 +116,7 @@ class Kernel:
     registers: int  # 0 where no assembler is installed
     spilled_bytes: int
     shared_bytes: int
-    blocks: dict[str, int]  # by resource, how many it lets share a processor
+    blocks: dict[str, int]  # by resource, how many it lets share an SM
     notes: list[Note]
     loops: list[Loop]
     buffers: list[Buffer]

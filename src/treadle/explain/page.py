@@ -23,16 +23,23 @@ _TITLE = re.compile(rb"\A\s*<!doctype html>[^\0]{,200}<title>[^<]* treadle expla
 
 def render(kernels: Sequence[Kernel]) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("treadle.explain", "."), autoescape=True, undefined=jinja2.StrictUndefined,
-        trim_blocks=True, lstrip_blocks=True,
-    )  # fmt: skip
+        loader=jinja2.PackageLoader("treadle.explain", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     numbers: dict[Place | None, int] = defaultdict(count().__next__)
     environment.filters["at"] = lambda at: Markup(' data-at="{}"').format(numbers[at]) if at else ""
     environment.filters["percent"] = lambda share: f"{share * 100:.3f}%"
     page = environment.get_template("page.html").render(
-        kernels=kernels, wording=wording, timeline=timeline, highlighted=_highlighted, runs=_runs,
-        same_runs=lambda kinds: [(kind, len(list(run))) for kind, run in groupby(kinds)],
-    )  # fmt: skip
+        kernels=kernels,
+        wording=wording,
+        timeline=timeline,
+        highlighted=_highlighted,
+        runs=_runs,
+        same_runs=wording.runs_of,
+    )
     return page.encode(errors="replace").decode()  # a path may have bytes that are no UTF-8
 
 

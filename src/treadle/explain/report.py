@@ -55,12 +55,14 @@ class Report:
         files.update(Path(path), partial(page.replacing, self.html()))
 
     def _entries(self) -> list[Wishes]:
-        """Variants that a file cannot tell apart get one entry, which leaves to the policy what differs."""
+        """Variants that a file cannot tell apart get one entry, which leaves to the planner what differs."""
         entries: dict[Wishes, Wishes] = {}
         for entry in map(schedule_of, self._launches):
-            known = entries.setdefault(key := entry._replace(plan=(), loops=(), statements=()), entry)
+            launches = entry._replace(plan=(), loops=(), statements=())
+            known = entries.setdefault(launches, entry)
             if known != entry:
-                entries[key] = entry._replace(plan=entry.plan if entry.plan == known.plan else (), loops=())
+                common_plan = entry.plan if entry.plan == known.plan else ()
+                entries[launches] = entry._replace(plan=common_plan, loops=())
         return list(entries.values())
 
     def print(self) -> None:

@@ -24,7 +24,10 @@ _COLOURS = {
     "other": "bright_black",
 }  # fmt: skip
 _LETTERS = {"matrix": "M", "global": "G", "shared": "S", "sync": "|", "special": "x", "float": "f", "other": "."}
-_BAR, _LONGEST_CODE, _LONGEST_REASON, _SHOWN_MNEMONICS = 32, 48, 300, 3
+_BAR = 32  # characters, as are the next two
+_LONGEST_CODE = 48
+_LONGEST_REASON = 300
+_SHOWN_MNEMONICS = 3
 _PYTHON = Syntax("", "python", theme="ansi_dark", background_color="default")
 
 
@@ -74,7 +77,8 @@ def render(kernel: Kernel) -> Iterator[RenderableType]:
 
 
 def _finding(kernel: Kernel, notes: Sequence[Note]) -> Group:
-    note, places = notes[0], dict.fromkeys(each.at for each in notes)
+    note = notes[0]
+    places = dict.fromkeys(each.at for each in notes)
     lines = (
         Text.assemble(_text(wording.where(at), "bold yellow"), "  ", _text(kernel.source_line(at))) for at in places
     )
@@ -107,11 +111,20 @@ def _notes(kernel: Kernel, notes: Sequence[Note], instructions: Counter[str]) ->
             table.add_row(note.topic, Text.assemble(choice, _text(reason, "dim")))
             if note.advice:
                 table.add_row("", _text(f"try: {note.advice}", "green"))
-    kind_of = dialect_of(kernel.target).kind_of
-    telling = [pair for pair in instructions.most_common() if kind_of(pair[0]) in ("matrix", "global", "shared")]
-    for index, (mnemonic, count) in enumerate(telling[:_SHOWN_MNEMONICS] if notes[0].at != kernel.at else ()):
-        table.add_row("" if index else kernel.dialect, _text(f"{count} x {mnemonic}", _COLOURS[kind_of(mnemonic)]))
+    if notes[0].at != kernel.at:
+        for index, text in enumerate(_memory_and_matrix_instructions(kernel, instructions)):
+            table.add_row("" if index else kernel.dialect, text)
     return table
+
+
+def _memory_and_matrix_instructions(kernel: Kernel, instructions: Counter[str]) -> list[Text]:
+    """The most frequent ones."""
+    texts = []
+    for mnemonic, count in instructions.most_common():
+        kind = dialect_of(kernel.target).kind_of(mnemonic)
+        if kind in ("matrix", "global", "shared"):
+            texts.append(_text(f"{count} x {mnemonic}", _COLOURS[kind]))
+    return texts[:_SHOWN_MNEMONICS]
 
 
 def _grid(loop: Loop) -> Table:
@@ -147,17 +160,19 @@ def _memory(kernel: Kernel) -> Table:
 
 def _letters(kinds: Sequence[str]) -> Text:
     """Long runs are written as a count."""
-    runs = ((kind, len(list(run))) for kind, run in groupby(kinds))
-    return Text.assemble(
-        *((f"{_LETTERS[k]}{n}" if n > 3 else _LETTERS[k] * n, _COLOURS[k]) for k, n in runs), overflow="fold"
-    )
+    parts = []
+    for kind, count in wording.runs_of(kinds):
+        letter = _LETTERS[kind]
+        parts.append((f"{letter}{count}" if count > 3 else letter * count, _COLOURS[kind]))
+    return Text.assemble(*parts, overflow="fold")
 
 
 def _strip(kernel: Kernel, strip: Strip) -> Iterator[RenderableType]:
     counts = (Text(f"{n} {kind} ({_LETTERS[kind]})", _COLOURS[kind]) for kind, n in strip.counts.items())
     yield Text(", ").join(counts)
     table = _columns({"style": "dim", "no_wrap": True}, {})
-    table.add_row("order", _letters([line.kind for line in kernel.assembly[strip.first : strip.last + 1] if line.kind]))
+    kinds = [line.kind for line in kernel.assembly[strip.first : strip.last + 1] if line.kind]
+    table.add_row("order", _letters(kinds))
     if strip.asked:
         table.add_row("asked", _letters(strip.asked))
         table.add_row("achieved", _letters(strip.achieved))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from treadle.explain.model import Loop, Operation, Place
@@ -9,14 +10,25 @@ from treadle.explain.wording import kind_of
 
 _MIN_PASSES, _MAX_PASSES = 3, 5
 _BRIEF = ("push", "wait", "release", "start dot", "finish dot", "take turn", "give turn", "write shared", "read shared")
-# What one op begins and another ends: the two ops, then the bar's kind, its label and its lane.
-_SPANS = (
-    ("start dot", "finish dot", "matrix", "dot", "dot, line {line}"),
-    ("dot", "dot", "matrix", "dot", "dot, line {line}"),
-    ("push", "wait", "global", "copy", "ring {value}"),
-    ("wait", "release", "shared", "in use", "ring {value}"),
-    ("load", "write shared", "global", "load", "tile {value}"),
-    ("write shared", "read shared", "shared", "shared", "tile {value}"),
+
+
+class _Interval(NamedTuple):
+    """What one op begins and another ends, and its bar."""
+
+    opener: str
+    closer: str
+    kind: str
+    label: str
+    lane: str
+
+
+_INTERVALS = (
+    _Interval("start dot", "finish dot", "matrix", "dot", "dot, line {line}"),
+    _Interval("dot", "dot", "matrix", "dot", "dot, line {line}"),
+    _Interval("push", "wait", "global", "copy", "ring {value}"),
+    _Interval("wait", "release", "shared", "in use", "ring {value}"),
+    _Interval("load", "write shared", "global", "load", "tile {value}"),
+    _Interval("write shared", "read shared", "shared", "shared", "tile {value}"),
 )
 
 
@@ -36,31 +48,47 @@ class Timeline(NamedTuple):
 
 def timeline(loop: Loop) -> Timeline:
     """From the first pass on, so that the pipeline is seen to fill."""
-    passes = min(max(max(op.stage for op in loop.ops) + 2, _MIN_PASSES), _MAX_PASSES)
-    widths = [1 if op.op in _BRIEF else 6 if op.op == "dot" else 2 for op in loop.ops]
+    last_stage = max(op.stage for op in loop.ops)
+    passes = min(max(last_stage + 2, _MIN_PASSES), _MAX_PASSES)
+    lanes: dict[str, list[list[Bar]]] = {}
+    for iteration in range(passes):
+        for lane, bar in _bars(loop, iteration, passes):
+            if bar.start < 1:
+                _place(bar._replace(end=min(bar.end, 1)), lanes.setdefault(lane, []))
+    return Timeline(passes, dict(sorted(lanes.items())))
+
+
+def _bars(loop: Loop, iteration: int, passes: int) -> Iterator[tuple[str, Bar]]:
+    """Those of one iteration, each with its lane. They may run past the last pass."""
+    widths = [_width(op) for op in loop.ops]
     total = sum(widths)
 
-    def extent(index: int, iteration: int) -> tuple[float, float]:
+    def extent(index: int) -> tuple[float, float]:
         start = (iteration + loop.ops[index].stage) * total + sum(widths[:index])
         return start / (passes * total), (start + widths[index]) / (passes * total)
 
-    lanes: dict[str, list[list[Bar]]] = {}
+    for index, op in enumerate(loop.ops):
+        start, end = extent(index)
+        intervals = list(_intervals_from(loop, op))
+        for interval, closer in intervals:
+            lane = interval.lane.format(line=op.at.line, value=op.value or op.at.line)
+            closed, _ = extent(closer)
+            yield lane, Bar(op.at, interval.kind, interval.label, iteration, start, max(end, closed))
+        if not intervals and op.op not in _BRIEF:
+            yield "warps", Bar(op.at, kind_of(op), op.op, iteration, start, end)
 
-    def add(lane: str, op: Operation, kind: str, label: str, number: int, start: float, end: float) -> None:
-        if start < 1:
-            _place(Bar(op.at, kind, label, number, start, min(end, 1)), lanes.setdefault(lane, []))
 
-    for number in range(passes):
-        for index, op in enumerate(loop.ops):
-            start, end = extent(index, number)
-            spans = [(span, _partner(loop, op, span[1])) for span in _SPANS if span[0] == op.op]
-            for (_, _, kind, label, lane), closer in spans:
-                if closer is not None:
-                    lane = lane.format(line=op.at.line, value=op.value or op.at.line)
-                    add(lane, op, kind, label, number, start, max(end, extent(closer, number)[0]))
-            if op.op not in _BRIEF and all(closer is None for _, closer in spans):
-                add("warps", op, kind_of(op), op.op, number, start, end)
-    return Timeline(passes, dict(sorted(lanes.items())))
+def _width(op: Operation) -> int:
+    if op.op in _BRIEF:
+        return 1
+    return 6 if op.op == "dot" else 2
+
+
+def _intervals_from(loop: Loop, op: Operation) -> Iterator[tuple[_Interval, int]]:
+    """Those that `op` begins, each with the index of the op that ends it."""
+    for interval in _INTERVALS:
+        if interval.opener == op.op and (closer := _partner(loop, op, interval.closer)) is not None:
+            yield interval, closer
 
 
 def _place(bar: Bar, rows: list[list[Bar]]) -> None:

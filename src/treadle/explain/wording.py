@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import PurePath
 
 from treadle.explain.model import Kernel, Loop, Operation, Place, Strip
@@ -23,7 +24,12 @@ def kind_of(op: Operation) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def runs_of(kinds: Sequence[str]) -> list[tuple[str, int]]:
+    """Equal neighbours as one, with their count."""
+    return [(kind, len(list(run))) for kind, run in groupby(kinds)]
 
 
 def size(count: int) -> str:
@@ -42,30 +48,42 @@ def settings(kernel: Kernel) -> list[str]:
 def distinction(kernel: Kernel, kernels: Sequence[Kernel]) -> str:
     """The first arguments that tell a kernel from the others of its name."""
     namesakes = [other.arguments for other in kernels if other.name == kernel.name]
-    own = [(name, value) for name, value in kernel.arguments.items() if any(x.get(name) != value for x in namesakes)]
-    return " ".join(f"{name}={value}" for name, value in own[:2])
+    telling = []
+    for name, value in kernel.arguments.items():
+        if any(arguments.get(name) != value for arguments in namesakes):
+            telling.append(f"{name}={value}")
+    return " ".join(telling[:2])
 
 
 def figures(kernel: Kernel) -> list[tuple[str, str, str]]:
     """Each is a name, a figure and a remark."""
     limit = min(kernel.blocks, key=kernel.blocks.__getitem__)
-    shares = ", ".join(f"{role.name} {role.registers}" for role in kernel.roles)
-    handed_over = len({role.registers for role in kernel.roles}) > 1
-    registers = (str(kernel.registers), shares if handed_over else "per thread")
-    spills = size(kernel.spilled_bytes) if kernel.spilled_bytes else "none"
+    warps = " + ".join(str(role.warps) for role in kernel.roles)
+    roles = " + ".join(role.name for role in kernel.roles)
+    buffers = counted(len(kernel.buffers), "buffer") if kernel.buffers else ""
+    launches = f"launched {kernel.launches} times" if kernel.launches > 1 else ""
     return [
-        ("warps", " + ".join(str(r.warps) for r in kernel.roles), " + ".join(r.name for r in kernel.roles)),
-        ("registers", *(registers if kernel.registers else ("unknown", "no assembler is installed"))),
-        ("spills", spills if kernel.registers else "unknown", ""),
-        ("shared memory", size(kernel.shared_bytes), counted(len(kernel.buffers), "buffer") * bool(kernel.buffers)),
+        ("warps", warps, roles),
+        *_register_figures(kernel),
+        ("shared memory", size(kernel.shared_bytes), buffers),
         ("occupancy", counted(kernel.blocks[limit], "block"), f"per processor, limited by {limit}"),
-        ("grid", kernel.grid, f"launched {kernel.launches} times" if kernel.launches > 1 else ""),
+        ("grid", kernel.grid, launches),
     ]
+
+
+def _register_figures(kernel: Kernel) -> list[tuple[str, str, str]]:
+    if not kernel.registers:
+        return [("registers", "unknown", "no assembler is installed"), ("spills", "unknown", "")]
+    are_reallocated = len({role.registers for role in kernel.roles}) > 1
+    shares = ", ".join(f"{role.name} {role.registers}" for role in kernel.roles)
+    spills = size(kernel.spilled_bytes) if kernel.spilled_bytes else "none"
+    return [("registers", str(kernel.registers), shares if are_reallocated else "per thread"), ("spills", spills, "")]
 
 
 def loop_title(loop: Loop) -> str:
     stages = counted(max(op.stage for op in loop.ops) + 1, "stage")
-    return f"{loop.role}, {stages}{f', called from line {loop.called_from.line}' if loop.called_from else ''}"
+    caller = f", called from line {loop.called_from.line}" if loop.called_from else ""
+    return f"{loop.role}, {stages}{caller}"
 
 
 def iteration(stage: int) -> str:
@@ -84,9 +102,12 @@ def instructions_by_place(kernel: Kernel) -> dict[Place, Counter[str]]:
 def strip_title(kernel: Kernel, strip: Strip) -> str:
     """Of the roles that run a loop, only the computing one has arithmetic."""
     roles = [loop.role for loop in kernel.loops if loop.at == strip.at]
+    title = f"{counted(sum(strip.counts.values()), 'instruction')} from {strip.label}"
+    if len(set(roles)) <= 1:
+        return title
     computes = "matrix" in strip.counts or "float" in strip.counts
-    role = f"{roles[0 if computes else -1]}, " if len(set(roles)) > 1 else ""
-    return f"{role}{counted(sum(strip.counts.values()), 'instruction')} from {strip.label}"
+    role = roles[0] if computes else roles[-1]
+    return f"{role}, {title}"
 
 
 def modelled(strip: Strip) -> str:
@@ -94,4 +115,5 @@ def modelled(strip: Strip) -> str:
         return ""
     stalls = ", ".join(f"{cause} {cycles}" for cause, cycles in list(strip.stalls.items())[:3])
     busy = f"the matrix core is busy for {(strip.matrix_cycles or 0) / strip.cycles:.0%} of them"
-    return f"modelled: {strip.cycles} cycles a trip; {busy}{f'; a wave waits for {stalls}' if stalls else ''}"
+    waits = f"; a wave waits for {stalls}" if stalls else ""
+    return f"modelled: {strip.cycles} cycles a trip; {busy}{waits}"

@@ -7,6 +7,16 @@ from treadle.runtime.jit import JITFunction, KernelInterface
 from treadle.runtime.launch.arrays import MockTensor, TensorWrapper, reinterpret
 
 __all__ = [
-    "Autotuner", "Config", "Heuristics", "JITFunction", "KernelInterface", "MockTensor", "OutOfResources",
-    "TensorWrapper", "autotune", "driver", "heuristics", "reinterpret",
-]  # fmt: skip
+    "Autotuner",
+    "Config",
+    "Heuristics",
+    "JITFunction",
+    "KernelInterface",
+    "MockTensor",
+    "OutOfResources",
+    "TensorWrapper",
+    "autotune",
+    "driver",
+    "heuristics",
+    "reinterpret",
+]

@@ -12,6 +12,8 @@ from treadle.runtime.targets import GPUTarget
 from treadle.runtime.tuning import timing
 from treadle.targets import target_named
 
+_SMS_OF_AN_H100 = 132
+
 
 class Utilities:
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
@@ -22,7 +24,7 @@ class Utilities:
             # Libraries then choose their tiles as for the simulated chip, or for an H100.
             machine = target_named(targets.target_for(None).replace("cpu", "sm90")).machine
             limits = machine.shared_per_block, machine.registers_per_sm, machine.lanes
-            chip = drivers.Device(0, machine.name, machine.name, 132, *limits)
+            chip = drivers.Device(0, machine.name, machine.name, _SMS_OF_AN_H100, *limits)
         return {
             "max_shared_mem": chip.shared_bytes,
             "max_num_regs": chip.registers,

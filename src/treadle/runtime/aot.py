@@ -10,8 +10,8 @@ from treadle.runtime import targets
 from treadle.runtime.compiled import CompiledKernel, variant
 from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launch.arguments import Constant, Descriptor, Group, Kind, Parameter, divisor_bounds, spelling_of
-from treadle.runtime.launch.arrays import type_spelled
 from treadle.runtime.launch.options import KNOWN, parse_options
+from treadle.runtime.launch.type_names import type_spelled
 from treadle.runtime.targets import GPUTarget
 
 Path = tuple[int, ...]  # an argument's position, then the positions within tuples
@@ -33,9 +33,12 @@ class ASTSource:
         self.fn, self.name, self.signature, self.attrs = fn, fn.__name__, signature, attrs or {}
         self.constants: dict[Path, object] = {}
         for place, value in (constexprs or {}).items():
-            if isinstance(place, str) and place not in fn.arg_names:
-                raise ArgumentError(f"{self.name} has no parameter `{place}`")
-            self.constants[(fn.arg_names.index(place),) if isinstance(place, str) else place] = value
+            self.constants[self._path_of(place) if isinstance(place, str) else place] = value
+
+    def _path_of(self, name: str) -> Path:
+        if name not in self.fn.arg_names:
+            raise ArgumentError(f"{self.name} has no parameter `{name}`")
+        return (self.fn.arg_names.index(name),)
 
     @staticmethod
     def of(fn: Any, kinds: Sequence[Kind]) -> ASTSource:
@@ -60,8 +63,9 @@ class ASTSource:
             items = tuple(self._kind(item, (*path, at)) for at, item in enumerate(spelling))
             return Group(items, type(spelling))
         if spelling.startswith("tensordesc<"):
-            element, _, block = spelling.removeprefix("tensordesc<").partition("[")
-            return Descriptor(self._type(element), tuple(map(int, block.partition("]")[0].split(","))))
+            element, _, rest = spelling.removeprefix("tensordesc<").partition("[")  # as in "tensordesc<fp16[64, 32]>"
+            block_shape, _, _ = rest.partition("]")
+            return Descriptor(self._type(element), tuple(map(int, block_shape.split(","))))
         return self._type(spelling)
 
     def _type(self, spelling: str) -> tl.dtype:
@@ -77,7 +81,9 @@ class ASTSource:
                 return [leaf for at, item in enumerate(kind.items) for leaf in paths(item, parameter, (*path, at))]
             return [path] * len(divisor_bounds(kind, parameter))
 
-        return [leaf for p in self.fn.params for leaf in paths(self.kind(p), p, (p.num,))]
+        return [
+            path for parameter in self.fn.params for path in paths(self.kind(parameter), parameter, (parameter.num,))
+        ]
 
 
 @shown_plainly

@@ -6,10 +6,9 @@ import contextlib
 import inspect
 import math
 import os
-import sys
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from functools import cached_property, partial
 from itertools import chain, takewhile
@@ -29,6 +28,7 @@ from treadle.runtime.launch.arrays import as_array
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.tuning import restoring, timing, trials
 from treadle.runtime.tuning.config import Config
+from treadle.runtime.tuning.progress import progress
 from treadle.runtime.tuning.snapshots import CannotRestore, Snapshot
 from treadle.support import workers
 
@@ -80,12 +80,15 @@ class Autotuner(KernelInterface):
                     f"`{option}` names `{unknown[0]}`, which is none of the parameters {', '.join(arg_names)}"
                 )
         self.restore_copies: dict[str, list[Snapshot]] = {}
-        self.pre_hook, self.post_hook = pre_hook or self._prepare_arguments, post_hook or self._restore_arguments
+        self.pre_hook = pre_hook or self._prepare_arguments
+        self.post_hook = post_hook or self._restore_arguments
         self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
         pruning = prune_configs_by or {}
-        self.perf_model, self.configs_top_k = pruning.get("perf_model"), pruning.get("top_k", 1.0)
+        self.perf_model = pruning.get("perf_model")
+        self.configs_top_k = pruning.get("top_k", 1.0)
         self.early_config_prune = pruning.get("early_config_prune")
-        self.num_warmups, self.num_reps, self.use_cuda_graph, self._do_bench = warmup, rep, use_cuda_graph, do_bench
+        self.num_warmups, self.num_reps = warmup, rep
+        self.use_cuda_graph, self._do_bench = use_cuda_graph, do_bench
         self.nargs: Any = None  # the positional arguments by name, while tuning
         self.base_fn = fn
         while not inspect.isfunction(self.base_fn):
@@ -131,7 +134,8 @@ class Autotuner(KernelInterface):
 
         def generate(call: tuple[Any, ...]) -> Callable[..., Any]:
             count, *keywords = call
-            names = [*self._positional[:count], *["*"] * (count - len(self._positional)), *keywords]
+            starred = ["*"] * (count - len(self._positional))
+            names = [*self._positional[:count], *starred, *keywords]
             values = [f"a{at}" for at in range(len(names))]
             chosen = "".join(f"{values[names.index(name)]}, " for name in self.keys if name in names)
             dtypes = "".join(f"getattr({value}, 'dtype', None), " for value in values)
@@ -148,19 +152,13 @@ class Autotuner(KernelInterface):
             # Another thread may have been first. A choice that was not timed holds only where it was made.
             if key in self.cache and self._untimed.get(key, untimed_for) == untimed_for:
                 return self.cache[key]
-            start, self.nargs = time.perf_counter(), self._named(args)
+            start = time.perf_counter()
+            self.nargs = self._named(args)
             try:
-                if clash := {name for config in self.configs for name in config.kwargs} & {*kwargs, *self.nargs}:
-                    raise ArgumentError(f"Conflicting meta-parameters: `autotune` sets {', '.join(sorted(clash))}")
-                configs = self.prune_configs(kwargs)
-                best, self.configs_timings = configs[0], {}
-                if len(configs) > 1:  # or else it is as if there had been only one
-                    if not untimed_for:
-                        self.configs_timings = self._timings(key, device, configs, args, kwargs)
-                    best = _fastest(self.configs_timings) or self._first_that_fits(configs, args, kwargs)
-                    self.pre_hook({**self.nargs, **kwargs, **best.all_kwargs()}, reset_only=True)
+                best = self._choose(key, device, args, kwargs, can_time=not untimed_for)
             finally:
-                self.bench_time, self.nargs = time.perf_counter() - start, None
+                self.bench_time = time.perf_counter() - start
+                self.nargs = None
             if knobs.autotuning.print:
                 print(f"Autotuned {self.base_fn.__name__} for {key} in {self.bench_time:.2f} s: {best}")
             self._untimed.pop(key, None)
@@ -168,6 +166,22 @@ class Autotuner(KernelInterface):
                 self._untimed[key] = untimed_for
             self.cache[key] = best
             return best
+
+    def _choose(
+        self, key: Hashable, device: Device | None, args: Sequence[object], kwargs: dict[str, Any], can_time: bool
+    ) -> Config:
+        tuned_names = {name for config in self.configs for name in config.kwargs}
+        if clash := tuned_names & {*kwargs, *self.nargs}:
+            raise ArgumentError(f"Conflicting meta-parameters: `autotune` sets {', '.join(sorted(clash))}")
+        configs = self.prune_configs(kwargs)
+        self.configs_timings: Timings = {}
+        if len(configs) <= 1:  # as if there had been only one
+            return configs[0]
+        if can_time:
+            self.configs_timings = self._timings(key, device, configs, args, kwargs)
+        best = _fastest(self.configs_timings) or self._first_that_fits(configs, args, kwargs)
+        self.pre_hook({**self.nargs, **kwargs, **best.all_kwargs()}, reset_only=True)
+        return best
 
     def prune_configs(self, kwargs: dict[str, Any]) -> list[Config]:
         configs = list(self.configs)
@@ -212,10 +226,11 @@ class Autotuner(KernelInterface):
         entry = self._entry(key, device, configs) if self.cache_results and device else None
         if entry and (kept := store.read(entry, list[list[float]])):
             return dict(zip(configs, kept, strict=True))
-        with _progress(self.base_fn.__name__) as track:
+        with progress(self.base_fn.__name__) as track:
             if knobs.compilation.workers > 1:
                 self._compile_side_by_side(configs, args, kwargs, track)
-            timings = {c: self._bench(*args, config=c, **kwargs) for c in track(configs, len(configs), "timing")}
+            tracked = track(configs, len(configs), "timing")
+            timings = {config: self._bench(*args, config=config, **kwargs) for config in tracked}
         if entry and _fastest(timings):
             store.write(entry, [[float(_median(timings[config]))] for config in configs])
         return timings
@@ -301,7 +316,9 @@ class Autotuner(KernelInterface):
 
 
 def _names(given: Sequence[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) and given else list(given or ())
+    if not given:
+        return []
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _median(times: Any) -> Any:
@@ -316,19 +333,6 @@ def _fastest(timings: Timings) -> Config | None:
 def _device_of(values: Sequence[object]) -> Device | None:
     arrays = map(as_array, restoring.arrays_in(tuple(values)))
     return placement.device_for([array for array in arrays if array])
-
-
-@contextlib.contextmanager
-def _progress(name: str) -> Iterator[Callable[..., Any]]:
-    """Gives `track(items, count, activity)`, which shows a bar while its items are taken, on a terminal only."""
-    if not sys.stderr.isatty():
-        yield lambda items, count, activity: items
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
-        yield lambda items, count, activity: bars.track(items, count, description=f"{name}: {activity}")
 
 
 def autotune(
@@ -351,9 +355,21 @@ def autotune(
     `restore_value` names; what `reset_to_zero` names is zeroed before each. `cache_results` keeps the timings on disk.
     """
     return lambda fn: Autotuner(
-        fn, fn.arg_names, configs, key, reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by,
-        warmup, rep, use_cuda_graph, do_bench, cache_results,
-    )  # fmt: skip
+        fn,
+        fn.arg_names,
+        configs,
+        key,
+        reset_to_zero,
+        restore_value,
+        pre_hook,
+        post_hook,
+        prune_configs_by,
+        warmup,
+        rep,
+        use_cuda_graph,
+        do_bench,
+        cache_results,
+    )
 
 
 class Heuristics(KernelInterface):

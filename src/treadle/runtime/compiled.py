@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from treadle.abi.binary import Binary
 from treadle.abi.contract import Grid, Guards
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
@@ -81,11 +82,25 @@ class Assembly(dict[str, Any]):
         return Assembly, (self.specialization,), None, None, iter(self.items())
 
 
+def _listings(binary: Binary) -> dict[str, str | bytes]:
+    text_name, image_name = targets.family_of(binary.target).listings
+    listings: dict[str, str | bytes] = {text_name: binary.assembly, **binary.listings}
+    if binary.image:
+        listings[image_name] = binary.image
+    return listings
+
+
 class PerProcess(dict[Any, Any]):
     """Holds what means nothing in another process, so it is pickled empty."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PerProcess, ()
+
+
+def _may_be_shortcut(arrays: Sequence[Array], device: Device) -> bool:
+    """Whether launches like this one may skip the general path, which alone serves hooks, trials and other devices."""
+    is_watched = knobs.runtime.launch_enter_hook or knobs.runtime.launch_exit_hook or trials.waiting
+    return bool(arrays) and not is_watched and all(array.ordinal == device.ordinal for array in arrays)
 
 
 def variant(
@@ -103,21 +118,23 @@ class CompiledKernel:
     """What a launch returns. Inductor pickles its `__dict__`, with `module`, `function` and `run` cleared."""
 
     def __init__(self, specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> None:
-        self.specialization, self.src, self.widths, self.failed = specialization, src, widths, failed
-        self.name, target, options = specialization.function.name, specialization.target, specialization.options
+        self.specialization, self.src = specialization, src
+        self.widths, self.failed = widths, failed  # `failed` are the guards that a fallback variant does without
+        self.name = specialization.function.name
+        target, options = specialization.target, specialization.options
         self.binary = binary = None if target == "cpu" else specialization.binary(widths, failed)
         if options.schedule and binary and binary.summary:
             from treadle.schedule_file import warn_of_impossible_widths
 
             warn_of_impossible_widths(options.schedule, len(binary.summary.widths))
         self.hash = specialization.key(widths, failed)
-        self.n_regs, self.n_spills = (binary.registers, binary.spills // 4) if binary else (0, 0)
+        self.n_regs = self.n_spills = shared = 0
         self.asm = Assembly(specialization)
         if binary:
-            text, image = targets.family_of(target).listings
-            self.asm.update({text: binary.assembly, **binary.listings}, **{image: binary.image} if binary.image else {})
+            self.n_regs, shared = binary.registers, binary.shared_bytes
+            self.n_spills = binary.spills // 4  # Triton counts registers
+            self.asm.update(_listings(binary))
         chosen = {name: value for name, value in vars(options).items() if name in KernelMetadata._fields}
-        shared = binary.shared_bytes if binary else 0
         self.metadata = KernelMetadata(self.name, self.hash, GPUTarget.named(target), shared, **chosen)
         self.packed_metadata = (options.num_warps, 1, shared)
         self.module: None = None
@@ -146,8 +163,7 @@ class CompiledKernel:
             launch.report = launch.kernel._run_on_cpu(grid, leaves)
         if hooks.launch_exit_hook:
             hooks.launch_exit_hook(launch)
-        at_home = device and arrays and all(array.ordinal == device.ordinal for array in arrays)
-        if device and at_home and not (hooks.launch_enter_hook or hooks.launch_exit_hook or trials.waiting):
+        if device and _may_be_shortcut(arrays, device):
             return Outcome(launch.kernel, self.specialization.kinds, partial(self._repeater, device, leaves))
         return Outcome(launch.kernel)
 
@@ -165,9 +181,8 @@ class CompiledKernel:
         """This variant if the launch passes its guards, or else the first fallback whose guards it passes."""
         if self.binary is None:
             return self
-        failed = self.binary.contract.failed_guards(
-            arguments.values_of(leaves), lambda at: storage_of(leaves[at]), grid
-        )
+        values = arguments.values_of(leaves)
+        failed = self.binary.contract.failed_guards(values, lambda at: storage_of(leaves[at]), grid)
         return self.fallback(failed)._fitting(leaves, grid) if failed else self
 
     def _run_on_cpu(self, grid: Grid, leaves: Sequence[Leaf]) -> Any:
@@ -175,7 +190,7 @@ class CompiledKernel:
         regions = [
             Region(parameter.name, leaf.start, leaf.end - leaf.start)
             for parameter, leaf in zip(function.params, leaves, strict=True)
-            if isinstance(leaf, Array) and leaf.end < 1 << 64
+            if isinstance(leaf, Array) and leaf.has_known_storage
         ]
         if self.binary is None or not knobs.runtime.simulate:
             from treadle.interpreter import interpret
@@ -229,7 +244,8 @@ class CompiledKernel:
             return self.launcher(device, ignored)
 
         def choose(key: tuple[int, ...]) -> Launcher:
-            values, grid = dict(zip(variants.positions, key, strict=False)), key[len(variants.positions) :]
+            values = dict(zip(variants.positions, key, strict=False))
+            grid = key[len(variants.positions) :]
             widths = specialization.widths(divisors, values, grid or None)
             return variant(specialization, self.src, widths).launcher(device, ignored)
 
@@ -247,7 +263,8 @@ class CompiledKernel:
         leaves = arguments.all_leaves(values, specialization.kinds)
         grid = grids.grid_of(grid, (), ())
         widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
-        kernel = self if widths == self.widths and not self.failed else variant(specialization, self.src, widths)
+        is_chosen = widths == self.widths and not self.failed
+        kernel = self if is_chosen else variant(specialization, self.src, widths)
         device = placement.device_for(arguments.arrays_of(leaves))
         return kernel.start(grid, stream, values, leaves, device)
 
@@ -255,11 +272,14 @@ class CompiledKernel:
     def run(self) -> Callable[..., None]:
         kinds, names = self.specialization.kinds, self.specialization.names
         unused = [at for at, kind in enumerate(kinds) if isinstance(kind, Constant)]
-        dispatcher, count = Dispatcher(self, self.name, names, unused=unused), len(names)
+        dispatcher = Dispatcher(self, self.name, names, unused=unused)
+        count = len(names)
 
         def run(x: int, y: int, z: int, stream: int | None, *rest: Any) -> None:
             """The arguments follow the function, its metadata and the hooks, which this kernel knows itself."""
-            values = rest[5:] if len(rest) == count + 5 else self._with_constexprs(rest[5:])
+            values = rest[5:]
+            if len(values) != count:
+                values = self._with_constexprs(values)
             dispatcher[tuple(map(type, values))]((x, y, z), stream, (), {}, *values)
 
         return run
@@ -273,7 +293,7 @@ class CompiledKernel:
         return tuple(None if is_constexpr else next(rest) for is_constexpr in declared)
 
     def _init_handles(self) -> None:
-        if vars(self).get("run", True) is None:
+        if "run" in vars(self) and vars(self)["run"] is None:  # Inductor has cleared it
             del self.run
         if self.binary and not self.function and (device := targets.default_device()):
             self.function = self.handle(device)

@@ -9,9 +9,14 @@ from typing import ParamSpec, TypeVar
 from treadle.errors import AutotunerError, InterpreterError, OutOfResources, PTXASError, TreadleError
 
 __all__ = [
-    "ArgumentError", "AutotunerError", "DriverError", "InterpreterError", "OutOfResources", "PTXASError",
+    "ArgumentError",
+    "AutotunerError",
+    "DriverError",
+    "InterpreterError",
+    "OutOfResources",
+    "PTXASError",
     "shown_plainly",
-]  # fmt: skip
+]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,6 +43,10 @@ class UnknownKeyword(ArgumentError, KeyError):
 
 class DriverError(TreadleError, RuntimeError):
     """The GPU's driver is missing, or has refused a call."""
+
+
+class Declined(TreadleError):
+    """`jit_cache_hook` returned true. The launch of a `jit` function then does nothing, and gives None."""
 
 
 def shown_plainly(entry: Callable[P, R]) -> Callable[P, R]:

@@ -16,23 +16,28 @@ from treadle.ir import Span
 from treadle.runtime import knobs, targets
 from treadle.runtime.aot import ASTSource
 from treadle.runtime.compiled import CompiledKernel, variant
-from treadle.runtime.errors import ArgumentError, shown_plainly
-from treadle.runtime.generated import define
+from treadle.runtime.errors import ArgumentError, Declined, shown_plainly
 from treadle.runtime.hooks import deferral, preloading
-from treadle.runtime.hooks.compiling import Declined, announced
+from treadle.runtime.hooks.compiling import announced
 from treadle.runtime.hooks.device_caches import CompiledKernels, DeviceCaches
-from treadle.runtime.launch import arguments, grids, placement
+from treadle.runtime.launch import arguments, binding, grids, placement
 from treadle.runtime.launch.arguments import Constant, Kind, Parameter
 from treadle.runtime.launch.arrays import MockTensor, TensorWrapper, reinterpret
 from treadle.runtime.launch.dependencies import Dependencies
-from treadle.runtime.launch.dispatch import USUAL_OPTIONS, Dispatcher, Outcome
+from treadle.runtime.launch.dispatch import Dispatcher, Outcome
 from treadle.runtime.launch.options import ALSO_AS_CONSTEXPR, parse_options
 from treadle.runtime.specialization import Specialization
 
 __all__ = [
-    "ConstexprFunction", "JITFunction", "KernelInterface", "MockTensor", "TensorWrapper", "constexpr_function", "jit",
+    "ConstexprFunction",
+    "JITFunction",
+    "KernelInterface",
+    "MockTensor",
+    "TensorWrapper",
+    "constexpr_function",
+    "jit",
     "reinterpret",
-]  # fmt: skip
+]
 
 
 class ChangedGlobal(TreadleError, RuntimeError):
@@ -70,7 +75,8 @@ class JITFunction(KernelSource, KernelInterface):
         super().__init__(fn)
         self.do_not_specialize = list(do_not_specialize or ())
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
-        self.version, self.debug, self.noinline, self.module = version, debug, noinline, fn.__module__
+        self.version, self.debug, self.noinline = version, debug, noinline
+        self.module = fn.__module__
         self._repr, self.launch_metadata = repr, launch_metadata
         self.pre_run_hooks: list[Callable[..., object]] = []
         self._dependencies: Dependencies | None = None
@@ -78,11 +84,13 @@ class JITFunction(KernelSource, KernelInterface):
 
     @cached_property
     def params(self) -> list[Parameter]:
-        exempt = self.do_not_specialize, self.do_not_specialize_on_alignment
-        return [
-            Parameter(at, declared, *(at in names or declared.name in names for names in exempt))
-            for at, declared in enumerate(self.signature.parameters.values())
-        ]
+        parameters = []
+        for at, declared in enumerate(self.signature.parameters.values()):
+            names = at, declared.name  # the lists may have either
+            unspecialised = any(name in self.do_not_specialize for name in names)
+            unaligned = any(name in self.do_not_specialize_on_alignment for name in names)
+            parameters.append(Parameter(at, declared, unspecialised, unaligned))
+        return parameters
 
     @property
     def constexprs(self) -> list[int]:
@@ -113,8 +121,12 @@ class JITFunction(KernelSource, KernelInterface):
 
     def variants(self) -> dict[str, CompiledKernel]:
         """Those that launches have needed, by their hashes."""
-        known = list(self._specializations.values())  # other threads may be adding to these
-        return {kernel.hash: kernel for one, _ in known for kernel in list(one.variants.values())}
+        kernels = [kernel for known in self._known() for kernel in list(known.variants.values())]
+        return {kernel.hash: kernel for kernel in kernels}
+
+    def _known(self) -> list[Specialization]:
+        """From a copy, since other threads may be adding to them."""
+        return [specialization for specialization, _ in list(self._specializations.values())]
 
     def forget(self) -> None:
         """Trace and compile anew at the next launch."""
@@ -132,35 +144,9 @@ class JITFunction(KernelSource, KernelInterface):
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
 
-    @property
-    def _usual(self) -> list[str]:
-        return [name for name in USUAL_OPTIONS if name not in self.arg_names]
-
-    def _binder(self, leading: Sequence[str], result: str, scope: dict[str, Any]) -> Callable[..., Any]:
-        """A function with this kernel's parameters, so that Python itself binds the arguments."""
-        declared, keywords_only = [], False
-        for at, parameter in enumerate(self.signature.parameters.values()):
-            if parameter.kind is parameter.VAR_KEYWORD:
-                raise ArgumentError(f"{self.__name__} cannot be launched, since it takes **{parameter.name}")
-            if parameter.kind is parameter.KEYWORD_ONLY and not keywords_only:
-                declared.append("*")
-            keywords_only = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_POSITIONAL)
-            scope[f"__default{at}"] = parameter.default
-            default = "" if parameter.default is parameter.empty else f"=__default{at}"
-            declared.append(f"{'*' * (parameter.kind is parameter.VAR_POSITIONAL)}{parameter.name}{default}")
-        body = [
-            f"try: return {result}",
-            "except __Declined: return None",
-            "except __Error as __error: raise __error.with_traceback(None)",
-        ]
-        scope |= {"__Declined": Declined, "__Error": TreadleError}
-        declared += ["*"] * (bool(self._usual) and not keywords_only) + [f"{name}=None" for name in self._usual]
-        return define(self.__name__, [*leading, *declared, "**__options"], body, scope)
-
     @cached_property
     def _bind(self) -> Callable[..., Any]:
-        usual = "".join(f"{name!r}: {name}, " for name in self._usual)
-        return self._binder([], f"{{{usual}**__options}}, [{', '.join(self.arg_names)}]", {})
+        return binding.make_binder(self)
 
     @cached_property
     def _dispatcher(self) -> Dispatcher:
@@ -168,10 +154,7 @@ class JITFunction(KernelSource, KernelInterface):
 
     @cached_property
     def _launch(self) -> Callable[..., Any]:
-        classes = "".join(f"{name}.__class__, " for name in self.arg_names)
-        usual = ", ".join(name if name in self._usual else "None" for name in USUAL_OPTIONS)
-        call = f"__dispatcher[({classes})](__grid, None, ({usual}), __options, {', '.join(self.arg_names)})"
-        return self._binder(["__grid"], call, {"__dispatcher": self._dispatcher})
+        return binding.make_entry(self, self._dispatcher)
 
     def kind_at(self, position: int, value: object) -> Kind:
         try:
@@ -181,7 +164,8 @@ class JITFunction(KernelSource, KernelInterface):
             raise type(error)(render(message, self._declaration(self.arg_names[position]))) from None
 
     def _declaration(self, name: str) -> Span:
-        return self.span(next(node for node in ast.walk(self.definition.args) if getattr(node, "arg", None) == name))
+        nodes = ast.walk(self.definition.args)
+        return self.span(next(node for node in nodes if isinstance(node, ast.arg) and node.arg == name))
 
     def specialize(self, kinds: Sequence[Kind], options: Options, target: str) -> Specialization:
         """Trace the kernel."""
@@ -207,7 +191,8 @@ class JITFunction(KernelSource, KernelInterface):
         divisors, numbers = arguments.divisors_of(leaves), arguments.values_of(leaves)
         if warmup:  # its grid is often a dummy
             widths = specialization.widths(divisors, numbers)
-            finish, take = partial(variant, specialization, src, widths, warmup=True), deferral.taker.get()
+            finish = partial(variant, specialization, src, widths, warmup=True)
+            take = deferral.taker.get()
             return Outcome(take(specialization, widths, finish) if take else finish())
         grid = grids.grid_of(grid, self.arg_names, values)
         kernel = variant(specialization, src, specialization.widths(divisors, numbers, grid))
@@ -218,12 +203,12 @@ class JITFunction(KernelSource, KernelInterface):
     ) -> tuple[Specialization, ASTSource]:
         if (dependencies := self._dependencies) and not dependencies.is_unchanged():
             self._catch_up(dependencies)
-        shared = {
+        also_options = {
             name: kind.value
             for name, parameter, kind in zip(self.arg_names, self.params, kinds, strict=True)
             if name in ALSO_AS_CONSTEXPR and parameter.is_constexpr and isinstance(kind, Constant)
         }
-        options = parse_options({"debug": self.debug, **keywords, **shared}, tuple(self.arg_names))
+        options = parse_options({"debug": self.debug, **keywords, **also_options}, tuple(self.arg_names))
         key = (*kinds, options, target, knobs.language.fp32_default)
         if known := self._specializations.get(key):
             return known
@@ -235,8 +220,7 @@ class JITFunction(KernelSource, KernelInterface):
 
     def _watch(self) -> None:
         """Take what the kernel depends on to be what it has been traced with."""
-        known = list(self._specializations.values())  # other threads may be adding to these
-        constants = {id(value): value for one, _ in known for value in arguments.constants_of(one.kinds)}
+        constants = {id(value): value for known in self._known() for value in arguments.constants_of(known.kinds)}
         self._dependencies = Dependencies([self, *self.inlined.copy()], constants.values())
         self._dispatcher.hold_while(self._dependencies.is_unchanged)
 

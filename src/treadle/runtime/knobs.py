@@ -51,6 +51,11 @@ def _amount(text: str, default: float) -> float:
     return amount
 
 
+def _worker_count(text: str) -> int:
+    cores = os.cpu_count() or 1
+    return int(_amount(text, default=min(cores, 16)))
+
+
 def _switch(text: str) -> bool:
     return text.lower() in ("1", "true", "on", "yes", "y")
 
@@ -78,7 +83,8 @@ class HookChain:
         return bool(self.calls)
 
     def __call__(self, *args: Any) -> None:
-        for hook in self.calls[:: -1 if self.reversed else 1]:
+        calls = self.calls.copy()  # a hook may add or remove one
+        for hook in reversed(calls) if self.reversed else calls:
             hook(*args)
 
 
@@ -95,7 +101,8 @@ class Group:
     def scope(self) -> Iterator[None]:
         """Undo, on leaving, whatever was set in this group."""
         variables = [variable for variable in vars(type(self)).values() if isinstance(variable, Variable)]
-        texts, attributes = {variable: os.environ.get(variable.name) for variable in variables}, dict(vars(self))
+        texts = {variable: os.environ.get(variable.name) for variable in variables}
+        attributes = dict(vars(self))
         try:
             yield
         finally:
@@ -130,7 +137,7 @@ class Cache(Group):
 class Compilation(Group):
     always_compile = Variable("TRITON_ALWAYS_COMPILE", _switch)
     instrumentation_mode = ""
-    workers = Variable("TREADLE_WORKERS", lambda text: int(_amount(text, min(os.cpu_count() or 1, 16))))
+    workers = Variable("TREADLE_WORKERS", _worker_count)
 
 
 class Autotuning(Group):
@@ -151,5 +158,10 @@ class Vendor(Group):
     use_async_copy = use_buffer_ops = False
 
 
-runtime, cache, compilation, autotuning, language = Runtime(), Cache(), Compilation(), Autotuning(), Language()
-nvidia, amd = Vendor(), Vendor()
+runtime = Runtime()
+cache = Cache()
+compilation = Compilation()
+autotuning = Autotuning()
+language = Language()
+nvidia = Vendor()
+amd = Vendor()

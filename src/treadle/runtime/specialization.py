@@ -47,7 +47,8 @@ class Specialization:
         options: Options,
         target: str,
     ) -> None:
-        self.names, self.kinds = [parameter.name for parameter in parameters], tuple(kinds)
+        self.names = [parameter.name for parameter in parameters]
+        self.kinds = tuple(kinds)
         self.options, self.target = options, target
         self.bounds = [pair for kind, p in zip(kinds, parameters, strict=True) for pair in divisor_bounds(kind, p)]
         typed = {name: for_frontend(kind) for name, kind in zip(self.names, kinds, strict=True)}
@@ -77,7 +78,7 @@ class Specialization:
 
     @cached_property
     def _variants_by_divisors(self) -> Memo:
-        unspecialised = {at for at, (_, most) in enumerate(self.bounds) if not most}
+        unspecialised = {at for at, (_, max_divisor) in enumerate(self.bounds) if not max_divisor}
         return Memo(partial(self.prepared.variants, unspecialised=unspecialised))
 
     @cached_property
@@ -97,13 +98,14 @@ class Specialization:
 
     def variants_for(self, divisors: Sequence[int]) -> Variants:
         pairs = zip(divisors, self.bounds, strict=True)
-        usable = tuple(max(least, min(divisor, most)) for divisor, (least, most) in pairs)
+        usable = tuple(max(low, min(divisor, high)) for divisor, (low, high) in pairs)
         variants: Variants = self._variants_by_divisors[usable]
         return variants
 
     def widths(self, divisors: Sequence[int], values: Any = None, grid: Sequence[int] | None = None) -> Widths:
         """`values` has the parameters' values by position. It and the grid are None where they are not known."""
-        widths, positions = NO_WIDTHS, tuple[int, ...]()
+        widths = NO_WIDTHS
+        positions: Sequence[int] = ()
         if self.target != "cpu":
             variants = self.variants_for(divisors)
             widths, positions = variants.choose(values, grid), variants.positions

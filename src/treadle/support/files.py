@@ -108,17 +108,17 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".treadle-{secrets.token_hex(8)}")
+    temporary = path.with_name(f".treadle-{secrets.token_hex(8)}")
     try:
-        with open(draft, "xb") as file:
+        with open(temporary, "xb") as file:
             if path.exists():
                 _copy_permissions(path.stat(), file.fileno())
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _copy_permissions(status: os.stat_result, descriptor: int) -> None:

@@ -81,18 +81,23 @@ def convert(x: Array, dtype: DType, rounding: str | None = None) -> Array:
     else:  # ml_dtypes would round twice
         exact = _widen(x)
         single = exact.astype(np.float32)
-        single = single if dtype.bits >= 32 else _to_odd(single, exact - single)
+        if dtype.bits < 32:
+            single = _to_odd(single, exact - single)
     if dtype.bits == 8:
         largest = np.float32(_FP8_LARGEST[dtype])
         single = np.clip(single, -largest, largest)
-    result = single.astype(target)
-    if rounding == "rtz":
-        bits = bits_of(result)
-        bits = bits - (np.abs(result.astype(exact.dtype)) > np.abs(exact)).astype(bits.dtype)
-        if dtype in (types.e4m3fnuz, types.e5m2fnuz):  # their -0 would be the NaN
-            bits = np.where((bits == 0x80) & ~np.isnan(exact), np.uint8(0), bits)[()]
-        result = bits.view(target)
-    return result
+    nearest = single.astype(target)
+    return _toward_zero(nearest, exact, dtype) if rounding == "rtz" else nearest
+
+
+def _toward_zero(nearest: Array, exact: Array, dtype: DType) -> Array:
+    """Turn a rounding to nearest into one toward zero: where it went outward, take the next smaller magnitude."""
+    bits = bits_of(nearest)
+    went_outward = np.abs(nearest.astype(exact.dtype)) > np.abs(exact)
+    bits = bits - went_outward.astype(bits.dtype)
+    if dtype in (types.e4m3fnuz, types.e5m2fnuz):  # their -0 would be the NaN
+        bits = np.where((bits == 0x80) & ~np.isnan(exact), np.uint8(0), bits)[()]
+    return bits.view(nearest.dtype)
 
 
 def round_to(value: float, dtype: DType) -> float:
@@ -130,7 +135,9 @@ def fma(a: Array, b: Array, c: Array, dtype: DType) -> Array:
         return convert(_to_odd(*_exact_sum(_widen(a) * _widen(b), _widen(c))), dtype)
     # Boldo and Melquiond's emulation is exact away from the ends of the exponent range. Fractions do the rest.
     a, b, c = np.broadcast_arrays(a, b, c)
-    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
+    product = a * b
     error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
     total, rest = _exact_sum(c, product)
     result = np.array(total + _to_odd(*_exact_sum(rest, error)))
@@ -141,10 +148,13 @@ def fma(a: Array, b: Array, c: Array, dtype: DType) -> Array:
 
 def multiply_high(a: Array, b: Array) -> Array:
     """The high half of the product of two integers that are read as unsigned."""
-    x, y, width = bits_of(a).astype(np.uint64), bits_of(b).astype(np.uint64), a.dtype.itemsize * 8
+    x, y = bits_of(a).astype(np.uint64), bits_of(b).astype(np.uint64)
+    width = a.dtype.itemsize * 8
     if width < 64:
         return (x * y >> np.uint64(width)).astype(a.dtype)
     half, low = np.uint64(32), np.uint64(0xFFFF_FFFF)
-    middle = (x >> half) * (y & low) + ((x & low) * (y & low) >> half)
-    carry = (x & low) * (y >> half) + (middle & low) >> half
-    return ((x >> half) * (y >> half) + (middle >> half) + carry).astype(a.dtype)
+    x_high, x_low = x >> half, x & low
+    y_high, y_low = y >> half, y & low
+    middle = x_high * y_low + ((x_low * y_low) >> half)
+    carry = (x_low * y_high + (middle & low)) >> half
+    return (x_high * y_high + (middle >> half) + carry).astype(a.dtype)

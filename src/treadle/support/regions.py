@@ -44,9 +44,13 @@ def reachable_regions(function: Function, arguments: Iterable[Region]) -> list[R
     if not any(map(_forges_pointer, function.walk())):
         return list(arguments)
     maps = Path("/proc/self/maps")
-    rows = [line.split() for line in maps.read_bytes().splitlines()] if maps.exists() else []
-    bounds = [[int(bound, 16) for bound in row[0].split(b"-")] for row in rows if row[1].startswith(b"rw")]
-    return [*arguments, *(Region("memory of the process", start, end - start) for start, end in bounds)]
+    regions = list(arguments)
+    for line in maps.read_bytes().splitlines() if maps.exists() else ():
+        bounds, permissions, *_ = line.split()  # as in "7f00a000-7f00c000 rw-p ..."
+        if permissions.startswith(b"rw"):
+            start, end = (int(bound, 16) for bound in bounds.split(b"-"))
+            regions.append(Region("memory of the process", start, end - start))
+    return regions
 
 
 class RegionMap:
@@ -83,7 +87,8 @@ class RegionMap:
         found = []
         for index, lanes in self._split(addresses, width):
             base, view = self._views.get((index, dtype)) or self._view(index, dtype)
-            found.append((view, (addresses[lanes] - base) >> (width.bit_length() - 1), lanes))
+            indices = (addresses[lanes] - base) >> (width.bit_length() - 1)  # NumPy shifts faster than it divides
+            found.append((view, indices, lanes))
         return found
 
     def _split(self, addresses: NDArray[np.int64], width: int) -> Iterator[tuple[int, Any]]:

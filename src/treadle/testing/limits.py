@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.runtime import driver
-from treadle.runtime.launch.arrays import element_type
+from treadle.runtime.launch.type_names import element_type
 
 
 def get_dram_gbps(device: Any = None) -> float:
@@ -25,8 +25,8 @@ def get_max_simd_tflops(dtype: Any, clock_rate: float, device: Any = None) -> fl
 
 
 def _tflops(bytes_per_cycle: int, dtype: Any, clock_khz: float, device: Any) -> float:
-    multiprocessors = driver.active.utils.get_device_properties(device)["multiprocessor_count"]
-    return multiprocessors * bytes_per_cycle / element_type(dtype).ir.bytes * clock_khz / 1e9
+    sms = driver.active.utils.get_device_properties(device)["multiprocessor_count"]
+    return sms * bytes_per_cycle / element_type(dtype).ir.bytes * clock_khz / 1e9
 
 
 def nvsmi(attrs: Sequence[str]) -> list[int]:

@@ -48,27 +48,19 @@ class Mark:
         **kwargs: Any,
     ) -> Any:
         benchmarks = [self.benchmarks] if isinstance(self.benchmarks, Benchmark) else self.benchmarks
-        folder, frames = Path(save_path) if save_path else None, []
+        folder = Path(save_path) if save_path else None
         if folder:
-            folder.mkdir(parents=True, exist_ok=True)
-            images = (f'<img src="{html.escape(quote(bench.plot_name))}.png">\n' for bench in benchmarks)
-            (folder / "results.html").write_text(f"<html><body>\n{''.join(images)}</body></html>\n", "utf-8")
+            _write_index(folder, benchmarks)
+        frames = []
         for bench in benchmarks:
             rows = [self._measure(bench, x, kwargs) for x in bench.x_vals]
-            header = [*bench.x_names, *(f"{name} ({bench.ylabel})" for name in bench.line_names)]
-            table = [[*xs, *(value for value, _, _ in lines)] for xs, lines in rows]
-            if diff_col and len(bench.line_vals) == 2:
-                header, table = [*header, "Diff"], [[*row, row[-1] - row[-2]] for row in table]
-            text = [
-                header,
-                *([f"{v:.{save_precision}f}" if isinstance(v, float) else str(v) for v in r] for r in table),
-            ]
+            header, table = _table(bench, rows, diff_col)
+            cells = [header, *(_as_text(row, save_precision) for row in table)]
             if print_data:
-                widths = [max(map(len, column)) for column in zip(*text, strict=True)]
-                print(f"{bench.plot_name}:", *("  ".join(map(str.rjust, row, widths)) for row in text), sep="\n")
+                _print_table(bench.plot_name, cells)
             if folder:
                 with open(folder / f"{bench.plot_name}.csv", "w", newline="", encoding="utf-8") as file:
-                    csv.writer(file).writerows(text)
+                    csv.writer(file).writerows(cells)
             if bench.plot_name and (show_plots or folder):
                 _plot(bench, rows, show_plots, folder)
             if return_df:
@@ -82,6 +74,34 @@ class Mark:
         fixed = {**dict(zip(bench.x_names, xs, strict=True)), **bench.args, **kwargs}
         results = [self.fn(**fixed, **{bench.line_arg: line}) for line in bench.line_vals]
         return xs, [tuple(result) if isinstance(result, Sequence) else (result,) * 3 for result in results]
+
+
+def _write_index(folder: Path, benchmarks: Sequence[Benchmark]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    images = "".join(f'<img src="{html.escape(quote(bench.plot_name))}.png">\n' for bench in benchmarks)
+    (folder / "results.html").write_text(f"<html><body>\n{images}</body></html>\n", "utf-8")
+
+
+def _table(bench: Benchmark, rows: list[Row], with_difference: bool) -> tuple[list[str], list[list[Any]]]:
+    """The header, and each row's x values and results."""
+    header = [*bench.x_names, *(f"{name} ({bench.ylabel})" for name in bench.line_names)]
+    table = [[*xs, *(value for value, _, _ in lines)] for xs, lines in rows]
+    if with_difference and len(bench.line_vals) == 2:
+        header.append("Diff")
+        for row in table:
+            row.append(row[-1] - row[-2])
+    return header, table
+
+
+def _as_text(row: list[Any], precision: int) -> list[str]:
+    return [f"{value:.{precision}f}" if isinstance(value, float) else str(value) for value in row]
+
+
+def _print_table(title: str, cells: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    print(f"{title}:")
+    for row in cells:
+        print("  ".join(map(str.rjust, row, widths)))
 
 
 def _plot(bench: Benchmark, rows: list[Row], show: bool, folder: Path | None) -> None:

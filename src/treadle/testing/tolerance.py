@@ -10,8 +10,12 @@ import numpy as np
 def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: str = "") -> None:
     """`atol` (by default 0.01) and `rtol` (0) are numbers, or functions of the type of `x`. NaNs are equal."""
     dtype = getattr(x, "dtype", None)
-    given = (1e-2 if atol is None else atol, rtol or 0.0)
-    absolute, relative = (bound(dtype) if callable(bound) else bound for bound in given)
+    absolute = 1e-2 if atol is None else atol
+    relative = rtol or 0.0
+    if callable(absolute):
+        absolute = absolute(dtype)
+    if callable(relative):
+        relative = relative(dtype)
     np.testing.assert_allclose(_plain(x), _plain(y), relative, absolute, equal_nan=True, err_msg=err_msg)
 
 

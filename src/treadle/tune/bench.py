@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from random import Random
-from typing import Any
+from typing import Any, cast
 
 from treadle.errors import TreadleError
 from treadle.runtime.compiled import CompiledKernel, Launch
@@ -33,7 +33,7 @@ class Bench:
         self.grid, self.stream = launch.grid, launch.stream
         function, kinds = launch.kernel.specialization.function, launch.kernel.specialization.kinds
         self.arguments = launch.arguments
-        self.leaves = [leaf for pair in zip(self.arguments, kinds, strict=True) for leaf in arguments.leaves_of(*pair)]
+        self.leaves = arguments.all_leaves(self.arguments, kinds)
         self.device = placement.device_for(arguments.arrays_of(self.leaves))
         if reachable_regions(function, []):
             raise Untunable("it reads pointers from memory, so what it writes cannot be put back")
@@ -69,14 +69,12 @@ class Bench:
             self.saved[start].restore()
 
     def run(self, kernel: CompiledKernel) -> CompiledKernel:
-        """Gives the variant that ran, which is another if the arguments do not meet this one's conditions."""
-        if self.device:
-            ran: CompiledKernel = kernel.launcher(self.device)(
-                *self.grid, self.stream, *arguments.slots_of(self.leaves)
-            )
-        else:
-            ran = kernel.start(self.grid, None, self.arguments, self.leaves, None).kernel
-        return ran
+        """Gives the variant that ran, which is a fallback if the arguments fail this one's guards."""
+        if self.device is None:
+            outcome = kernel.start(self.grid, None, self.arguments, self.leaves, None)
+            return cast(CompiledKernel, outcome.kernel)
+        launcher = kernel.launcher(self.device)
+        return cast(CompiledKernel, launcher(*self.grid, self.stream, *arguments.slots_of(self.leaves)))
 
     def _run_afresh(self, kernel: CompiledKernel) -> CompiledKernel:
         for whole in self.outputs.values():
@@ -100,7 +98,8 @@ class Bench:
         if (dtype := self.inexact.get(start)) is None:
             return bool(self.torch.equal(actual, expected))
         actual, expected = (whole.view(dtype).double().nan_to_num(0, 0, 0) for whole in (actual, expected))
-        return bool((actual - expected).norm() <= self.torch.finfo(dtype).eps ** 0.5 * expected.norm())
+        tolerance = self.torch.finfo(dtype).eps ** 0.5
+        return bool((actual - expected).norm() <= tolerance * expected.norm())
 
     def microseconds(self, kernels: Sequence[CompiledKernel], repeats: int) -> list[float]:
         """The median time of each, with L2 emptied. They run in turns, so that a drifting clock treats all alike."""
@@ -117,8 +116,7 @@ class Bench:
             self.run(kernels[index])
             end.record()
         self.torch.cuda.synchronize()
-        times = [start.elapsed_time(end) * 1000 for start, end in events]
-        return [
-            statistics.median(t for t, own in zip(times, order, strict=True) if own == index)
-            for index in range(len(kernels))
-        ]
+        times: list[list[float]] = [[] for _ in kernels]
+        for index, (start, end) in zip(order, events, strict=True):
+            times[index].append(start.elapsed_time(end) * 1000)
+        return [statistics.median(own) for own in times]

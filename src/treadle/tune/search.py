@@ -20,7 +20,8 @@ from treadle.tune.bench import Bench, Untunable
 from treadle.tune.moves import Move, moves_from
 
 # A candidate must win each round, of so many runs, by this much. Among many candidates, some win one by luck.
-_ROUNDS, _MARGIN = (4, 12, 24), 0.005
+_ROUNDS = (4, 12, 24)
+_MARGIN = 0.005
 _JITTER_MICROSECONDS = 0.5  # of any launch, however short
 
 
@@ -106,7 +107,8 @@ class Search:
         loser: Specialization | None = candidate
         try:
             if (kernel := self._built(move, candidate)) and (gain := self._gain(kernel)):
-                self.best, self._leader, loser = kernel, candidate, self._leader
+                loser = self._leader
+                self.best, self._leader = kernel, candidate
                 self.taken.append((move.description, gain))
                 self._abandon()  # those moves lack this gain, and come again with it
                 self._moves = deque(moves_from(schedule_of(kernel), self._random))
@@ -122,7 +124,7 @@ class Search:
         except TreadleError:
             self.counts["refused"] += 1
             return None
-        except Exception as fault:  # the compiler's own, on a schedule that no policy makes: the others are still good
+        except Exception as fault:  # the compiler's own, on an unusual schedule: the others are still good
             self.faults.append(f"{move.description}: {fault!r}")
             return None
         return kernel

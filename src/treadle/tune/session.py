@@ -64,7 +64,8 @@ class Session:
 
     def _keep(self, entry: Wishes) -> None:
         """A file that cannot be written stops neither the search nor the program. Each later gain tries again."""
-        self.best[entry._replace(plan=(), loops=(), statements=(), lock=None)] = entry
+        launches = entry._replace(plan=(), loops=(), statements=(), lock=None)
+        self.best[launches] = entry
         self.has_unsaved = True
         try:
             self.save()
@@ -81,7 +82,8 @@ class Session:
 
     def _tune(self, kernel: CompiledKernel, search: Search) -> None:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[state]}")
-        began, kept = time.monotonic(), None
+        began = time.monotonic()
+        kept = None
         with Progress(*columns, console=self.console, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(kernel.name, total=self.seconds, state="compiling")
 
@@ -104,10 +106,12 @@ class Session:
         self._report(kernel.name, search)
 
     def _report(self, name: str, search: Search) -> None:
-        (before, after), counts = search.microseconds(), search.counts
-        outcome = (
-            f"{before:.1f} -> {after:.1f} us ({before / after:.3f}x)" if search.taken else f"{before:.1f} us, kept"
-        )
+        before, after = search.microseconds()
+        counts = search.counts
+        if search.taken:
+            outcome = f"{before:.1f} -> {after:.1f} us ({before / after:.3f}x)"
+        else:
+            outcome = f"{before:.1f} us, kept"
         tally = f"{counts['timed']} schedules timed, {counts['refused']} refused, {counts['alike']} gave known code"
         self.console.print(Text.assemble((name, "bold"), f": {outcome}; ", (tally, "dim")))
         for description, gain in search.taken:

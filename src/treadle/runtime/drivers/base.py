@@ -101,11 +101,11 @@ class Driver(ABC):
 
     def unload(self, function: int, device: Device) -> None:
         """Undo one `load`. Its caller must launch the function no more, not even by a graph."""
-        key, entry = next(pair for pair in self._entries.copy().items() if pair[1].function == function)
+        key, entry = next((key, entry) for key, entry in self._entries.copy().items() if entry.function == function)
         entry.users -= 1
         if not entry.users:
             del self._entries[key]
-            self._guests = {pair: twin for pair, twin in self._guests.items() if pair[1] != function}
+            self._guests = {(context, own): twin for (context, own), twin in self._guests.items() if own != function}
             self.synchronize(device)
             with self.on(device):
                 self.call(self.unload_call, ctypes.c_void_p(entry.module))
@@ -175,5 +175,5 @@ class Driver(ABC):
         """Whether kernels on `device` can use this memory of another device's."""
 
     def encode(self, tensor_map: TensorMap, device: Device) -> bytes:
-        """The copy engine's form of a tensor map, for a vendor whose binaries have them."""
+        """TMA's form of a tensor map, for a vendor whose binaries have them."""
         raise NotImplementedError

@@ -27,7 +27,7 @@ _COOPERATIVE, _PROGRAMMATIC_SERIALIZATION = 2, 6
 _NOT_INITIALIZED, _INVALID_CONTEXT, _INVALID_HANDLE = 3, 201, 400
 _UNSIGNED_OF_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
-_PROMOTE_128_BYTES = 2
+_NO_INTERLEAVING, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
 _UNIT_STEPS = (c_uint32 * 5)(1, 1, 1, 1, 1)
 
 
@@ -46,8 +46,10 @@ class CudaDriver(Driver):
         except OSError:
             raise DriverError("libcuda.so.1 was not found: install NVIDIA's driver, 580 or newer") from None
         if status := self.library.cuInit(0):
-            # That is what a child gets if its parent has used CUDA, as through torch.
-            raise DriverError(f"cuInit: {self.describe(status)}" + f": {AFTER_A_FORK}" * (status == _NOT_INITIALIZED))
+            message = f"cuInit: {self.describe(status)}"
+            if status == _NOT_INITIALIZED:  # what a child gets if its parent has used CUDA, as through torch
+                message += f": {AFTER_A_FORK}"
+            raise DriverError(message)
         self.contexts: dict[int, c_void_p] = {}
 
     def describe(self, status: int) -> str:
@@ -102,7 +104,9 @@ class CudaDriver(Driver):
             self.library.cuCtxPopCurrent_v2(byref(c_void_p()))
 
     def image_for(self, binary: Binary, device: Device) -> bytes:
-        if self.ask("cuDriverGetVersion") // 1000 < int(assembler.version().partition(".")[0]):
+        driver_major = self.ask("cuDriverGetVersion") // 1000
+        assembler_major = int(assembler.version().partition(".")[0])
+        if driver_major < assembler_major:
             raise DriverError(f"this driver is too old for ptxas {assembler.version()}: install 580 or newer")
         if binary.target == device.target and binary.image:
             return binary.image
@@ -121,7 +125,8 @@ class CudaDriver(Driver):
     def starter(
         self, function: int, options: Options, geometry: Geometry, parameters: Sequence[int]
     ) -> Callable[[], int]:
-        wanted = [_COOPERATIVE] * options.launch_cooperative_grid + [_PROGRAMMATIC_SERIALIZATION] * options.launch_pdl
+        switches = {_COOPERATIVE: options.launch_cooperative_grid, _PROGRAMMATIC_SERIALIZATION: options.launch_pdl}
+        wanted = [number for number, is_on in switches.items() if is_on]
         if wanted:
             attributes = (_Attribute * len(wanted))(*(_Attribute(number, (1,)) for number in wanted))
             geometry.attributes = ctypes.cast(attributes, c_void_p)  # which also keeps them alive
@@ -143,12 +148,22 @@ class CudaDriver(Driver):
     def encode(self, tensor_map: TensorMap, device: Device) -> bytes:
         address, element_bytes, extents, strides, box, swizzle_bytes = tensor_map
         room = ctypes.create_string_buffer(128 + 64)
-        skip, rank = -ctypes.addressof(room) % 64, len(extents)
+        skip = -ctypes.addressof(room) % 64  # a map has 128 bytes, and is aligned to 64
+        rank = len(extents)
         arguments = (
-            byref(room, skip), _UNSIGNED_OF_BYTES[element_bytes], rank, c_void_p(address),
-            (c_uint64 * rank)(*extents), (c_uint64 * rank)(*strides), (c_uint32 * rank)(*box), _UNIT_STEPS,
-            0, _SWIZZLES[swizzle_bytes], _PROMOTE_128_BYTES, 0,
-        )  # fmt: skip
+            byref(room, skip),
+            _UNSIGNED_OF_BYTES[element_bytes],
+            rank,
+            c_void_p(address),
+            (c_uint64 * rank)(*extents),
+            (c_uint64 * rank)(*strides),
+            (c_uint32 * rank)(*box),
+            _UNIT_STEPS,
+            _NO_INTERLEAVING,
+            _SWIZZLES[swizzle_bytes],
+            _PROMOTE_128_BYTES,
+            _FILL_WITH_ZEROS,
+        )
         if self.library.cuTensorMapEncodeTiled(*arguments):
             with self.on(device):  # a new thread has no context
                 self.call("cuTensorMapEncodeTiled", *arguments)

@@ -69,7 +69,8 @@ class HipDriver(Driver):
         properties = _Properties()
         self.call("hipGetDevicePropertiesR0600", byref(properties), ordinal)
         facts = {fact: self.ask("hipDeviceGetAttribute", at, ordinal) for fact, at in _DEVICE_ATTRIBUTES.items()}
-        return Device(ordinal, properties.name.decode(), properties.architecture.decode().partition(":")[0], **facts)
+        target, _, _features = properties.architecture.decode().partition(":")
+        return Device(ordinal, properties.name.decode(), target, **facts)
 
     def ordinal_of(self, address: int) -> int:
         return self.ask("hipPointerGetAttribute", _DEVICE_ORDINAL, c_void_p(address))

@@ -8,18 +8,14 @@ from typing import Any, NamedTuple
 
 from treadle.abi.contract import Guards
 from treadle.compiler import Widths
-from treadle.errors import TreadleError
 from treadle.frontend import KernelSource
 from treadle.runtime import drivers, knobs
 from treadle.runtime.aot import ASTSource, Path
+from treadle.runtime.errors import Declined
 from treadle.runtime.hooks import preloading
 from treadle.runtime.specialization import Specialization
 
 _REPORTED = ("num_warps", "num_stages", "enable_fp_fusion", "launch_cooperative_grid")
-
-
-class Declined(TreadleError):
-    """`jit_cache_hook` returned true. The launch of a `jit` function then does nothing, and gives None."""
 
 
 class JitFunctionInfo(NamedTuple):

@@ -60,7 +60,7 @@ class AsyncCompileMode:
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self._entered.close()
-        errors = []
+        errors: list[BaseException] = []
         try:
             if kind is None or issubclass(kind, Exception):
                 errors = [error for future in self._futures.values() if (error := future.exception())]

@@ -20,7 +20,7 @@ from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.frontend import KernelSource
 from treadle.runtime.launch.arguments import Constant, Descriptor, Group, Kind, spelling_of
-from treadle.runtime.launch.arrays import type_spelled
+from treadle.runtime.launch.type_names import type_spelled
 from treadle.runtime.specialization import Example, Specialization
 
 FORMAT = "treadle 1"

@@ -75,14 +75,24 @@ class _Origins:
 def _flows(op: Op) -> Iterator[tuple[Value, list[Value]]]:
     """Each value that `op` defines, with those from which it may take an address."""
     if op.opcode in LOOPS:
-        count = len(op.results)
-        for at, result in enumerate(op.results, start=-count):
+        # The carried values come last, among the operands, the blocks' arguments and what is yielded.
+        for at, result in enumerate(op.results, start=-len(op.results)):
             for value in result, *(block.args[at] for block in op.blocks):
                 yield value, [op.operands[at], op.blocks[-1].yielded[at]]
     elif op.opcode == "if":
         for at, result in enumerate(op.results):
             yield result, [block.yielded[at] for block in op.blocks]
-    elif op.opcode not in ("load", "atomic"):
-        inputs = {"addptr": op.operands[:1], "select": op.operands[1:]}.get(op.opcode) or op.inputs()
-        for value in *op.results, *(argument for block in op.blocks for argument in block.args):
+    elif op.opcode not in READS:
+        inputs = _address_inputs(op)
+        block_arguments = [argument for block in op.blocks for argument in block.args]
+        for value in *op.results, *block_arguments:
             yield value, inputs
+
+
+def _address_inputs(op: Op) -> list[Value]:
+    """Neither an offset nor a condition carries an address."""
+    if op.opcode == "addptr":
+        return op.operands[:1]
+    if op.opcode == "select":
+        return op.operands[1:]
+    return op.inputs()

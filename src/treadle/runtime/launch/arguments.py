@@ -13,7 +13,8 @@ import numpy as np
 import treadle.language as tl
 from treadle.frontend import DescriptorArgument, KernelSource
 from treadle.runtime.errors import ArgumentError, IntegerTooLarge
-from treadle.runtime.launch.arrays import Array, as_array, element_type, type_spelled
+from treadle.runtime.launch.arrays import Array, as_array
+from treadle.runtime.launch.type_names import element_type, type_spelled
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
 DIVISORS = tuple((low & -low) or 16 for low in range(16))
@@ -120,9 +121,8 @@ def kind_of(value: Any, parameter: Parameter) -> Kind:
             raise ArgumentError(f"expected {parameter.annotation}, not {value!r}")
         return parameter.dtype or tl.float32
     if isinstance(value, tuple):
-        return Group(
-            tuple(kind_of(item, parameter) for item in value), type(value) if type(value) is not tuple else None
-        )
+        items = tuple(kind_of(item, parameter) for item in value)
+        return Group(items, named=None if type(value) is tuple else type(value))
     if isinstance(value, TensorDescriptor):
         return Descriptor(element_type(value.base.dtype), tuple(map(int, value.block_shape)), value.padding)
     if isinstance(value, tl.constexpr | tl.dtype | KernelSource | str):
@@ -173,7 +173,12 @@ def arrays_of(leaves: Iterable[Leaf]) -> list[Array]:
 
 def slots_of(leaves: Iterable[Leaf]) -> list[object]:
     """What a launcher takes: each value, and after a pointer its owner."""
-    return [slot for leaf in leaves for slot in ((leaf.address, leaf) if isinstance(leaf, Array) else (leaf,))]
+    slots: list[object] = []
+    for leaf in leaves:
+        if isinstance(leaf, Array):
+            slots.append(leaf.address)
+        slots.append(leaf)
+    return slots
 
 
 def divisors_of(leaves: Iterable[Leaf]) -> tuple[int, ...]:
@@ -189,15 +194,21 @@ def divisor_bounds(kind: Kind, parameter: Parameter) -> list[tuple[int, int]]:
     if isinstance(kind, Group):
         return [bounds for item in kind.items for bounds in divisor_bounds(item, parameter)]
     if isinstance(kind, Descriptor):
-        outer, step = len(kind.block_shape) - 1, 16 // kind.dtype.ir.bytes
-        return [(16, 16), *[(1, 1)] * outer, (1, 16), *[(step, step)] * outer]
+        # The base, the extents, and all strides but the last. A descriptor's base and rows are 16-byte aligned.
+        outer_axes = len(kind.block_shape) - 1
+        stride_divisor = 16 // kind.dtype.ir.bytes
+        extents = [(1, 1)] * outer_axes + [(1, 16)]
+        strides = [(stride_divisor, stride_divisor)] * outer_axes
+        return [(16, 16), *extents, *strides]
     if isinstance(kind, Constant):
         return []
     if kind.is_int_signed() and parameter.do_not_specialize:
         return [(1, 0)]
-    least = kind.ir.pointee.bytes if kind.ir.pointee else 1
-    free = not (parameter.do_not_specialize or parameter.do_not_specialize_on_alignment or kind.ir.is_float)
-    return [(least, 16 if free and kind is not tl.int1 else least)]
+    min_divisor = kind.ir.pointee.bytes if kind.ir.pointee else 1
+    is_exempt = parameter.do_not_specialize or parameter.do_not_specialize_on_alignment
+    if is_exempt or kind.ir.is_float or kind is tl.int1:
+        return [(min_divisor, min_divisor)]
+    return [(min_divisor, 16)]
 
 
 def spelling_of(kind: Kind) -> Any:
@@ -207,8 +218,11 @@ def spelling_of(kind: Kind) -> Any:
     if isinstance(kind, Descriptor):
         return f"tensordesc<{spelling_of(kind.dtype)}{list(kind.block_shape)}>"
     if isinstance(kind, tl.pointer_type):
-        return f"*{'k' * kind.const}{spelling_of(kind.element_ty)}"
-    return "constexpr" if isinstance(kind, Constant) else kind.name if kind.is_floating() else kind.ir.name
+        star = "*k" if kind.const else "*"
+        return star + spelling_of(kind.element_ty)
+    if isinstance(kind, Constant):
+        return "constexpr"
+    return kind.name if kind.is_floating() else kind.ir.name
 
 
 def for_frontend(kind: Kind) -> object:

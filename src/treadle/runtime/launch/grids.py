@@ -15,7 +15,8 @@ def grid_of(grid: Any, names: Sequence[str], arguments: Sequence[object]) -> Gri
     sizes = grid(dict(zip(names, arguments, strict=True))) if callable(grid) else grid
     try:
         x, *rest = map(operator.index, sizes)
-        y, z = *rest, *[1] * (2 - len(rest))
+        missing = [1] * (2 - len(rest))
+        y, z = rest + missing
     except (TypeError, ValueError):
         raise ArgumentError(f"a grid is a tuple of one to three integers, not {sizes!r}") from None
     if min(x, y, z) < 0 or max(x, y, z) >= 2**31:

@@ -35,12 +35,11 @@ def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ())
     given = {name: value for name, value in keywords.items() if value is not None}
     for name in keywords:
         if name not in KNOWN:
-            hints = "".join(f"; did you mean `{n}`?" for n in difflib.get_close_matches(name, parameters + OURS, 1))
-            raise UnknownKeyword(f"the keyword `{name}` is unrecognised: it is no parameter and no option{hints}")
+            similar = difflib.get_close_matches(name, parameters + OURS, 1)
+            hint = f"; did you mean `{similar[0]}`?" if similar else ""
+            raise UnknownKeyword(f"the keyword `{name}` is unrecognised: it is no parameter and no option{hint}")
     _refuse_other_results(given)
-    chosen = {
-        name: given[name].item() if hasattr(given[name], "item") else given[name] for name in OURS if name in given
-    }
+    chosen = {name: _as_python(given[name]) for name in OURS if name in given}
     chosen.setdefault("enable_fp_fusion", knobs.language.default_fp_fusion)
     if knobs.language.force_disable_fp_fusion:
         chosen["enable_fp_fusion"] = False
@@ -54,6 +53,11 @@ def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ())
 
         chosen["schedule"] = schedule_file.read(path)
     return _checked(Options(**chosen))
+
+
+def _as_python(value: Any) -> Any:
+    """A NumPy or torch scalar as Python's own."""
+    return value.item() if hasattr(value, "item") else value
 
 
 def _checked(options: Options) -> Options:
@@ -87,7 +91,11 @@ def _refuse_other_results(given: Mapping[str, Any]) -> None:
 
 
 def _mechanisms(*lists: Any) -> tuple[str, ...]:
-    names = {str(name).strip() for names in lists for name in (names.split(",") if isinstance(names, str) else names)}
+    """Each list is a sequence of names, or a text with commas."""
+    names: set[str] = set()
+    for given in lists:
+        items = given.split(",") if isinstance(given, str) else given
+        names.update(str(item).strip() for item in items)
     if unknown := names - {"", *MECHANISMS}:
         raise ArgumentError(f"cannot go without {min(unknown)!r}: the mechanisms are {', '.join(MECHANISMS)}")
     return tuple(name for name in MECHANISMS if name in names)

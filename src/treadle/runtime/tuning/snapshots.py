@@ -26,7 +26,7 @@ class Snapshot(Protocol):
 
 def snapshot_of(array: Array, device: Device | None, name: str) -> Snapshot:
     """`device` is where the kernel runs, and `name` is the array's parameter."""
-    if array.end == 1 << 64:
+    if not array.has_known_storage:
         raise CannotRestore(f"it changes `{name}` in place, whose size is not known")
     # Work on other streams may be filling other parts of the storage, and putting those back would undo it.
     _synchronize(device)

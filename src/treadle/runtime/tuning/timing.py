@@ -14,6 +14,7 @@ from treadle.runtime.errors import ArgumentError, DriverError
 
 Work = Callable[[], object]
 
+_MAX_RUNS_IN_A_GRAPH = 2000
 _STATISTICS: dict[str, Any] = {"min": np.min, "max": np.max, "mean": np.mean, "median": np.median, "all": np.asarray}
 
 
@@ -69,7 +70,8 @@ def do_bench_cudagraph(
     if not drivers.torch_queries():
         raise DriverError("do_bench_cudagraph needs torch on a GPU")
     cuda = sys.modules["torch"].cuda
-    count = min(max(int(rep / max(min(_event_times(work, 3)), 1e-3)), 1), 2000)
+    each = max(min(_event_times(work, 3)), 1e-3)
+    count = min(max(int(rep / each), 1), _MAX_RUNS_IN_A_GRAPH)
     graph = cuda.CUDAGraph()
     with cuda.graph(graph):
         for _ in range(count):
@@ -115,7 +117,8 @@ def _event_times(work: Work, count: int, cold: bool = True) -> list[float]:
 
 def _clock_times(work: Work, count: int) -> list[float]:
     """For work on the CPU, or on a GPU that torch is not using."""
-    device, times = targets.default_device(), []
+    device = targets.default_device()
+    times = []
     prepare, run = _steps(work)
     for _ in range(count):
         prepare()

@@ -93,7 +93,7 @@ def _share_storage(first: Array, second: Array) -> bool:
 
 def _known_extent(array: Array) -> tuple[int, int]:
     """Of a bare address, only the first byte."""
-    return (array.address, array.address + 1) if array.end == 1 << 64 else (array.start, array.end)
+    return (array.start, array.end) if array.has_known_storage else (array.address, array.address + 1)
 
 
 def _refuse_hidden_updates(function: Function, leaves: Sequence[Leaf]) -> None:
