@@ -65,7 +65,7 @@ class FileCacheManager:
     def put(self, data: object, filename: str, binary: bool = True) -> str:
         store.make_folder()
         Path(self.cache_dir).mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self.cache_dir, delete=False) as draft:
-            draft.write(data if isinstance(data, bytes) else str(data).encode())
-        os.replace(draft.name, self._make_path(filename))
+        with tempfile.NamedTemporaryFile(dir=self.cache_dir, delete=False) as temporary:
+            temporary.write(data if isinstance(data, bytes) else str(data).encode())
+        os.replace(temporary.name, self._make_path(filename))
         return self._make_path(filename)

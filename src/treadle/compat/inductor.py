@@ -162,20 +162,28 @@ def _import_bare_names(wrapper: Any) -> None:
 
 def _imports(source: KernelSource, seen: set[KernelSource]) -> Iterator[str]:
     seen.add(source)
-    homes = sorted((name for name in sys.modules if name.partition(".")[0] == "treadle"), key=len)
-    for name in sorted({node.id for node in ast.walk(source.definition) if isinstance(node, ast.Name)} - {"tl"}):
+    names = {node.id for node in ast.walk(source.definition) if isinstance(node, ast.Name)}
+    for name in sorted(names - {"tl"}):
         value = source.resolve(name)
         if isinstance(value, KernelSource) and not value.__module__.startswith("treadle"):
-            yield from () if value in seen else _imports(value, seen)
+            if value not in seen:
+                yield from _imports(value, seen)
         elif isinstance(value, tl.dtype):
             yield f"{name} = {value!r}"
         elif isinstance(value, ModuleType) and value.__name__.startswith("treadle"):
             yield f"import {value.__name__} as {name}"
         elif not isinstance(value, tl.constexpr) and str(getattr(value, "__module__", "")).startswith("treadle"):
-            places = (
-                (home, key) for home in homes for key, member in vars(sys.modules[home]).items() if member is value
-            )
-            yield from [f"from {home} import {key} as {name}" for home, key in places][:1]
+            yield from _import_from_home(value, name)
+
+
+def _import_from_home(value: object, name: str) -> list[str]:
+    """The statement that imports `value` from treadle's shortest module that has it, if there is one."""
+    homes = sorted((home for home in sys.modules if home.partition(".")[0] == "treadle"), key=len)
+    for home in homes:
+        for key, member in vars(sys.modules[home]).items():
+            if member is value:
+                return [f"from {home} import {key} as {name}"]
+    return []
 
 
 _CHANGES: dict[str, Callable[[Any], None]] = {

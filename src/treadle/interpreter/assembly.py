@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 import numpy as np
@@ -20,7 +21,7 @@ def _register_type(value: Value, pack: int) -> np.dtype[np.unsignedinteger]:
 
 
 def _special_registers(frame: Frame) -> dict[str, int]:
-    """Those that the simulator cannot know, as on a GPU with one multiprocessor. A cluster is one program."""
+    """Those that the simulator cannot know, as on a GPU with one SM. A cluster is one program."""
     now = time.time_ns()
     registers = {"%smid": 0, "%nsmid": 1, "%globaltimer": now, "%clock64": now}
     registers |= {"%globaltimer_lo": now % 2**32, "%globaltimer_hi": now >> 32, "%clock": now % 2**32}
@@ -38,20 +39,18 @@ def _inline_asm(op: Op) -> Step:
     constraints = operand_constraints(op.attrs["constraints"])
     widths = [_REGISTERS.get(each, "u8") for each in constraints if not each.startswith("=")]
     size = next((value.type.size for value in (*op.results, *op.operands)), 1)
-    lanes = -(-size // pack)
+    lanes = math.ceil(size / pack)
 
     def step(frame: Frame) -> None:
         inputs: list[Array] = []
         for value in op.operands:
-            inputs += list(np.resize(bits_of(frame[value]), (lanes, pack)).view(_register_type(value, pack)).T)
-        launch, text = frame.launch, op.attrs["text"]
+            packs = np.resize(bits_of(frame[value]), (lanes, pack))
+            inputs += list(packs.view(_register_type(value, pack)).T)
+        inputs = [x.astype(width) for x, width in zip(inputs, widths, strict=True)]
+        text, special = op.attrs["text"], _special_registers(frame)
+        regions, warps = frame.launch.memory.regions, frame.launch.warps
         try:
-            inputs = [x.astype(width) for x, width in zip(inputs, widths, strict=True)]
-            outputs = iter(
-                run_inline_ptx(
-                    text, constraints, inputs, lanes, launch.memory.regions, launch.warps, _special_registers(frame)
-                )
-            )
+            outputs = iter(run_inline_ptx(text, constraints, inputs, lanes, regions, warps, special))
         except TreadleError as error:
             why = getattr(error, "message", error)
             raise InterpreterError(f"this assembly cannot run on the CPU, which reads PTX: {why}", op.span) from None

@@ -17,8 +17,13 @@ _PATIENCE = 16  # rounds of a `while` that watches memory, before other programs
 
 @handles("program_id", "num_programs")
 def _grid_query(op: Op) -> Step:
-    axis, result, own = op.attrs["axis"], op.result, op.opcode == "program_id"
-    return lambda frame: frame.update({result: np.int32((frame.program if own else frame.launch.grid)[axis])})
+    axis, result = op.attrs["axis"], op.result
+
+    def step(frame: Frame) -> None:
+        coordinates = frame.program if op.opcode == "program_id" else frame.launch.grid
+        frame[result] = np.int32(coordinates[axis])
+
+    return step
 
 
 @handles("for")
@@ -39,14 +44,14 @@ def _for(op: Op) -> Step:
 @handles("while")
 def _while(op: Op) -> Step:
     test, body = map(compile_block, op.blocks)
-    watches = Effect.READ in effect_of(op) and any(
-        x.opcode == "atomic" or effect_of(x) & Effect.FENCE for x in op.walk()
-    )
+    synchronises = any(inner.opcode == "atomic" or effect_of(inner) & Effect.FENCE for inner in op.walk())
+    watches = synchronises and Effect.READ in effect_of(op)
 
     def step(frame: Frame) -> None:
         carried, rounds = [frame[x] for x in op.operands], 0
         while test(frame, carried)[0]:
-            carried, rounds = body(frame, carried), rounds + 1
+            carried = body(frame, carried)
+            rounds += 1
             if watches and rounds % _PATIENCE == 0:
                 frame.launch.give_way()
         frame.update(zip(op.results, carried, strict=True))
@@ -62,8 +67,10 @@ def _if(op: Op) -> Step:
         condition = frame[op.operands[0]]
         if condition.ndim:  # inside a block of scalars that is run on whole arrays
             values = [np.where(condition, a, b) for a, b in zip(first(frame, ()), second(frame, ()), strict=True)]
+        elif condition:
+            values = first(frame, ())
         else:
-            values = (first if condition else second)(frame, ())
+            values = second(frame, ())
         frame.update(zip(op.results, values, strict=True))
 
     return step
@@ -85,16 +92,21 @@ def _over_arrays(block: Block) -> Callable[[Frame, Sequence[Any]], list[Any]]:
         return [x if x.shape == shape else np.broadcast_to(x, shape) for x in run(frame, arrays)]
 
     def by_element(frame: Frame, arrays: Sequence[Any]) -> list[Any]:
-        rows = [run(frame, row) for row in zip(*(x.flat for x in arrays), strict=True)]
-        types = [numpy_type(value.dtype) for value in block.yielded]
-        return [np.array([row[i] for row in rows], type).reshape(arrays[0].shape) for i, type in enumerate(types)]
+        elements = [x.flat for x in arrays]
+        rows = [run(frame, row) for row in zip(*elements, strict=True)]
+        results = []
+        for value, column in zip(block.yielded, zip(*rows, strict=True), strict=True):
+            results.append(np.array(column, numpy_type(value.dtype)).reshape(arrays[0].shape))
+        return results
 
     return whole if is_whole else by_element
 
 
 @handles("reduce")
 def _reduce(op: Op) -> Step:
-    combine, before = _over_arrays(op.blocks[0]), (slice(None),) * op.attrs["axis"]
+    """Combines neighbours, level by level: (a b) (c d)."""
+    combine = _over_arrays(op.blocks[0])
+    before = (slice(None),) * op.attrs["axis"]
     left, right = (*before, slice(0, None, 2)), (*before, slice(1, None, 2))
     levels = op.operands[0].shape[len(before)].bit_length() - 1
 
@@ -109,6 +121,7 @@ def _reduce(op: Op) -> Step:
 
 @handles("scan")
 def _scan(op: Op) -> Step:
+    """Each element is combined with the one 1 before it, then 2, then 4, and so on."""
     combine, axis = _over_arrays(op.blocks[0]), op.attrs["axis"]
     direction = slice(None, None, -1 if op.attrs.get("reverse") else 1)
     distances = [1 << level for level in range(op.operands[0].shape[axis].bit_length() - 1)]

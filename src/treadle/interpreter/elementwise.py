@@ -58,11 +58,16 @@ def _divide(op: Op) -> Kernel:
 
 def _extreme(a: Array, b: Array, greatest: bool, keep_nan: bool = False) -> Array:
     """The minimum or maximum of floats, of which -0.0 is less than +0.0."""
-    chosen = ((np.fmin, np.minimum), (np.fmax, np.maximum))[greatest][keep_nan](a, b)
+    chosen: Array
+    if greatest:
+        chosen = np.maximum(a, b) if keep_nan else np.fmax(a, b)
+    else:
+        chosen = np.minimum(a, b) if keep_nan else np.fmin(a, b)
     if chosen.all():
         return chosen
     x, y = numerics.bits_of(a), numerics.bits_of(b)
-    return np.where(a == b, (x & y if greatest else x | y).view(chosen.dtype), chosen)[()]
+    of_equals = x & y if greatest else x | y  # only the sign bits can differ
+    return np.where(a == b, of_equals.view(chosen.dtype), chosen)[()]
 
 
 @computes("min", "max", "min_nan", "max_nan")

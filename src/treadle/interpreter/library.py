@@ -17,11 +17,9 @@ import numpy as np
 from treadle.errors import InterpreterError
 from treadle.interpreter.machine import Kernel, computes
 from treadle.ir import DType, Op, types
-from treadle.language.extra.symbols import FUNCTIONS, ROUNDINGS
+from treadle.language.extra.symbols import NAMES, ROUNDINGS
 from treadle.support import numerics
 from treadle.support.numerics import Array, numpy_type
-
-_NAMES = {symbol: name for name, forms in reversed(FUNCTIONS.items()) for symbol, _ in forms.values()}
 
 
 def _each(function: Callable[..., float]) -> Kernel:
@@ -32,7 +30,7 @@ def _each(function: Callable[..., float]) -> Kernel:
 def _c_function(name: str, arity: int) -> Any:
     function = ctypes.CDLL(ctypes.util.find_library("m"))[name]
     function.restype = ctypes.c_double
-    function.argtypes = [ctypes.c_int if name in ("jn", "yn") else ctypes.c_double, ctypes.c_double][:arity]
+    function.argtypes = [ctypes.c_int, ctypes.c_double] if name in ("jn", "yn") else [ctypes.c_double] * arity
     return function
 
 
@@ -43,7 +41,11 @@ def _from_c(name: str) -> Kernel:
 
 @_each
 def _normal_quantile(p: float) -> float:
-    return NormalDist().inv_cdf(p) if 0 < p < 1 else {0.0: -math.inf, 1.0: math.inf}.get(p, math.nan)
+    if p == 0:
+        return -math.inf
+    if p == 1:
+        return math.inf
+    return NormalDist().inv_cdf(p) if 0 < p < 1 else math.nan
 
 
 def _erfinv(x: Array) -> Array:
@@ -80,14 +82,22 @@ def _norm(*sides: Array) -> Array:
     return reduce(np.hypot, sides)
 
 
+def _byte_perm(type: DType, x: int, y: int, picks: int) -> int:
+    """Each of the four low nibbles of `picks` chooses one of the eight bytes of x and y."""
+    choices = (x % 2**32).to_bytes(4, "little") + (y % 2**32).to_bytes(4, "little")
+    chosen = [choices[(picks >> shift) & 7] for shift in (0, 4, 8, 12)]
+    return int.from_bytes(chosen, "little")
+
+
+_IN_NUMPY = (
+    "cbrt", "copysign", "cos", "cosh", "exp", "exp2", "expm1", "fmod", "ldexp", "log", "log10", "log1p", "log2", "rint",
+    "signbit", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
+)  # fmt: skip
+_IN_C = ("erfc", "j0", "j1", "jn", "lgamma", "logb", "remainder", "tgamma", "y0", "y1", "yn")
 _REAL: dict[str, Kernel] = {
     **{name: getattr(np, f"arc{name[1:]}") for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "atan2")},
-    **{
-        name: getattr(np, name)
-        for name in "cbrt copysign cos cosh exp exp2 expm1 fmod ldexp log log10 log1p log2 rint signbit sin sinh sqrt "  # noqa: SIM905
-        "tan tanh trunc".split()
-    },
-    **{name: _from_c(name) for name in "erfc j0 j1 jn lgamma logb remainder tgamma y0 y1 yn".split()},  # noqa: SIM905
+    **{name: getattr(np, name) for name in _IN_NUMPY},
+    **{name: _from_c(name) for name in _IN_C},
     **dict.fromkeys(("hypot", "norm3d", "norm4d"), _norm),
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), lambda *sides: 1 / _norm(*sides)),
     **dict.fromkeys(("nearbyint", "llrint"), np.rint),
@@ -121,14 +131,12 @@ _WHOLE: dict[str, Callable[..., int]] = {
     "popc": lambda type, x: (x % 2**type.bits).bit_count(),
     "ffs": lambda type, x: (x & -x).bit_length(),
     "brev": lambda type, x: int(f"{x % 2**type.bits:0{type.bits}b}"[::-1], 2),
-    "mulhi": lambda type, x, y: x * y >> type.bits,
+    "mulhi": lambda type, x, y: (x * y) >> type.bits,
     "mul24": lambda type, x, y: (type.wrap(x << 8) >> 8) * (type.wrap(y << 8) >> 8),
-    "hadd": lambda type, x, y: x + y >> 1,
-    "rhadd": lambda type, x, y: x + y + 1 >> 1,
+    "hadd": lambda type, x, y: (x + y) >> 1,
+    "rhadd": lambda type, x, y: (x + y + 1) >> 1,
     "sad": lambda type, x, y, z: abs(x - y) + z,
-    "byte_perm": lambda type, x, y, picks: sum(
-        ((y << 32 | x % 2**32) >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i for i in range(4)
-    ),
+    "byte_perm": _byte_perm,
 }
 _RATIONAL: dict[str, Kernel] = {
     "add": operator.add,
@@ -159,8 +167,12 @@ def _rounded(name: str, mode: str, result: DType) -> Kernel:
             return 0
         if math.isinf(nearest):
             return math.copysign(1, nearest)
-        error = Fraction(nearest) ** (2 if name == "sqrt" else 1) - exact(*map(Fraction, args))
-        return float((error > 0) - (error < 0))
+        found, wanted = Fraction(nearest), exact(*map(Fraction, args))
+        if name == "sqrt":  # a root is not rational, so its square is compared with the operand
+            found = found**2
+        if found == wanted:
+            return 0
+        return 1 if found > wanted else -1
 
     def directed(*args: Array) -> Array:
         nearest = to_nearest(*args)
@@ -174,18 +186,24 @@ def _rounded(name: str, mode: str, result: DType) -> Kernel:
     return to_nearest if mode == "rn" else directed
 
 
+def _in_float64(function: Kernel, result: DType) -> Kernel:
+    def kernel(*args: Array) -> Array:
+        wide = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in args]
+        return numerics.convert(np.asarray(function(*wide)), result)[()]
+
+    return kernel
+
+
 @computes("extern")
 def _extern(op: Op) -> Kernel:
     symbol, result = op.attrs["symbol"], op.result.dtype
-    name = _NAMES.get(symbol, symbol)
-    name = name[5:-1] if name.startswith("fast_") else name
+    name = NAMES.get(symbol, symbol)
+    if name.startswith("fast_"):  # fast_logf is log
+        name = name.removeprefix("fast_").removesuffix("f")
     if name == "nextafter":
         return np.nextafter
     if name in _REAL:
-        real = _REAL[name]
-        return lambda *args: numerics.convert(
-            np.asarray(real(*(x.astype(np.float64) if x.dtype.kind == "f" else x for x in args))), result
-        )[()]
+        return _in_float64(_REAL[name], result)
     if name in _WHOLE:
         whole, type = _WHOLE[name], op.operands[0].dtype
         wrapped = np.vectorize(lambda *args: result.wrap(whole(type, *map(int, args))), otypes=[numpy_type(result)])

@@ -25,17 +25,22 @@ def linear_op(value: Value) -> Op | None:
 
 def last_uses(block: Block, on_arrays: bool) -> dict[Op, list[Value]]:
     """By op, the values that are not needed after it. `on_arrays` says that the block's scalars will hold arrays."""
-    last = {value: block.ops[0] for value in block.args if on_arrays or _is_large(value)}
+
+    def worth_freeing(values: list[Value]) -> list[Value]:
+        return values if on_arrays else [value for value in values if _is_large(value)]
+
+    last = dict.fromkeys(worth_freeing(block.args), block.ops[0])
     roots: dict[Value, set[Value]] = {}
     for op in block.ops:
-        for inner in op.walk() if op.blocks else (op,):
-            for value in _needed_by(inner, roots) if last else ():
+        with_nested = op.walk() if op.blocks else (op,)
+        for inner in with_nested:
+            for value in _needed_by(inner, roots):
                 if value in last:
                     last[value] = op
             _note_roots(inner, roots)
             if on_arrays and inner is not op:  # the block that holds it takes it for a scalar
                 last.update(dict.fromkeys(inner.results, op))
-        last.update((value, op) for value in op.results if on_arrays or _is_large(value))
+        last.update(dict.fromkeys(worth_freeing(op.results), op))
     dead = defaultdict(list)
     for value, op in last.items():
         dead[op].append(value)

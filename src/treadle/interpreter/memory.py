@@ -79,11 +79,16 @@ def _store(op: Op) -> Step:
 
 
 def _rounds(addresses: Array) -> list[Array]:
-    """The positions in `addresses`, dealt in order into as few groups as leave no address twice in one."""
+    """The positions in `addresses`, dealt in order into as few groups as leave no address twice in one.
+
+    The addresses a, b, a, a give the rounds [0, 1], [2] and [3].
+    """
     order = np.argsort(addresses, kind="stable")
     ranked = addresses[order]
     repeat = np.arange(len(order)) - np.searchsorted(ranked, ranked)
-    return np.split(order[np.argsort(repeat, kind="stable")], np.cumsum(np.bincount(repeat))[:-1])
+    by_round = order[np.argsort(repeat, kind="stable")]
+    round_ends = np.cumsum(np.bincount(repeat))
+    return np.split(by_round, round_ends[:-1])
 
 
 @handles("atomic")

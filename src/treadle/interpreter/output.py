@@ -12,7 +12,8 @@ from treadle.support.numerics import Array, bits_of
 
 def _format(element: Array, dtype: DType, hex: bool) -> str:
     if hex or dtype.pointee:
-        return f"0x{int(bits_of(element)):0{dtype.bytes * 2 if hex else 1}x}"
+        digits = dtype.bytes * 2 if hex else 1
+        return f"0x{int(bits_of(element)):0{digits}x}"
     return f"{float(element):f}" if dtype.is_float else str(int(element))
 
 
@@ -24,10 +25,11 @@ def _print(op: Op) -> Step:
         lines = [] if op.operands else [f"pid {frame.program}{prefix}"] * threads
         for number, value in enumerate(op.operands):
             label = f"(operand {number}) " if len(op.operands) > 1 else ""
+            copies = 1 if value.shape else threads
             for index, element in np.ndenumerate(frame[value]):
                 at = ", ".join(f"{i:{len(str(extent))}}" for i, extent in zip(index, value.shape, strict=True))
                 text = _format(element, value.dtype, op.attrs["hex"])
-                lines += [f"pid {frame.program} idx ({at}){prefix}{label}{text}"] * (1 if value.shape else threads)
+                lines += [f"pid {frame.program} idx ({at}){prefix}{label}{text}"] * copies
         print("\n".join(lines))
 
     return step

@@ -20,10 +20,12 @@ def find_overflow(access: Op, frame: Frame) -> Op | None:
     The search stops at anything but linear arithmetic, so a hash that wraps and is then reduced is left alone. Tiles
     that the frame has freed are computed again, as far back as it has kept what they come from.
     """
-    narrow, exact, wrapped = Frame(frame.launch, frame.program), Frame(frame.launch, frame.program), []
+    narrow = Frame(frame.launch, frame.program)
+    exact = Frame(frame.launch, frame.program)
+    wrapped = []
     pointer, mask = access.operands[:2]
     values = _in_order(pointer)
-    uses = Counter(operand for value in values if (op := linear_op(value)) for operand in op.operands)
+    uses = Counter(operand for value in values for operand in _linear_operands(value))
     for value in values:
         op = linear_op(value)
         if op and all(operand in exact for operand in op.operands):
@@ -32,11 +34,18 @@ def find_overflow(access: Op, frame: Frame) -> Op | None:
                 wrapped.append(op)
         elif value in frame:
             narrow[value], exact[value] = frame[value], frame[value].astype(np.int64)
-        for operand in op.operands if op else ():
+        for operand in _linear_operands(value):
             uses[operand] -= 1
             if not uses[operand] and operand in exact:
                 del narrow[operand], exact[operand]
-    return wrapped[0] if wrapped and np.any((exact[pointer] != frame[pointer]) & frame[mask]) else None
+    if wrapped and np.any((exact[pointer] != frame[pointer]) & frame[mask]):
+        return wrapped[0]
+    return None
+
+
+def _linear_operands(value: Value) -> list[Value]:
+    op = linear_op(value)
+    return op.operands if op else []
 
 
 def _in_order(pointer: Value) -> list[Value]:
@@ -44,8 +53,8 @@ def _in_order(pointer: Value) -> list[Value]:
     done: dict[Value, None] = {}
     pending = [pointer]
     while pending:
-        op = linear_op(pending[-1])
-        if missing := [operand for operand in (op.operands if op else ()) if operand not in done]:
+        missing = [operand for operand in _linear_operands(pending[-1]) if operand not in done]
+        if missing:
             pending += missing
         else:
             done[pending.pop()] = None

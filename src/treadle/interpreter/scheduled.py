@@ -55,7 +55,8 @@ def _hinted(op: Op) -> Kernel:
 
 @computes("block_id", "num_blocks")
 def _one_block(op: Op) -> Kernel:
-    return lambda: np.int32(op.opcode == "num_blocks")
+    answer = np.int32(1 if op.opcode == "num_blocks" else 0)
+    return lambda: answer
 
 
 @handles("dot_start", "copy_out")
@@ -83,7 +84,8 @@ def _push(op: Op) -> Step:
 def _take(op: Op) -> Step:
     def step(frame: Frame) -> None:
         slots = _slots(frame, op)
-        if not (slots.filled if op.results else slots.taken > len(slots.filled)):
+        available = len(slots.filled) if op.results else slots.taken - len(slots.filled)
+        if available <= 0:
             raise InterpreterError(f"the ring {op.attrs['ring'].name} has no slot for this {op.opcode}", op.span)
         if op.results:
             frame[op.result] = slots.filled.popleft()

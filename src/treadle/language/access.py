@@ -23,15 +23,19 @@ def pointee(pointer: Any, writing: bool = False) -> dtype:
 
 
 def _mask(mask: Any, shape: tuple[int, ...]) -> tensor:
-    return constant(True, int1, shape) if mask is None else stretched(boolean(mask, "the mask"), shape)
+    if mask is None:
+        return constant(True, int1, shape)
+    return stretched(boolean(mask, "the mask"), shape)
 
 
 def _value(value: Any, type: dtype, shape: tuple[int, ...]) -> tensor:
     """A number is first what it would be on its own, so 0.1 is stored to an f64 as the nearest f32."""
     value = as_tensor(value)
     number = value.handle.constant
-    folds = number is not None and (type.is_standard_floating() or value.dtype.is_int()) and not value.dtype.is_fp8()
-    return stretched(constant(number, type, value.shape), shape) if folds else coerce(value, type, shape)
+    folds = (type.is_standard_floating() or value.dtype.is_int()) and not value.dtype.is_fp8()
+    if number is not None and folds:
+        return stretched(constant(number, type, value.shape), shape)
+    return coerce(value, type, shape)
 
 
 def read(pointer: Any, mask: Any, other: Any, attrs: Attributes) -> tensor:
@@ -40,8 +44,11 @@ def read(pointer: Any, mask: Any, other: Any, attrs: Attributes) -> tensor:
         raise CompilationError("`other` fills what a mask leaves out, so it needs a mask")
     shape = common_shape(pointer, mask, other) if pointer.shape else ()
     stored = in_memory(type)
-    operands = stretched(pointer, shape), _mask(mask, shape), _value(0 if other is None else other, stored, shape)
-    return convert(emit("load", stored, shape, *operands, **attrs), type)
+    pointer = stretched(pointer, shape)
+    mask = _mask(mask, shape)
+    other = _value(0 if other is None else other, stored, shape)
+    loaded = emit("load", stored, shape, pointer, mask, other, **attrs)
+    return convert(loaded, type)
 
 
 def write(pointer: Any, value: Any, mask: Any, attrs: Attributes) -> None:
@@ -61,18 +68,27 @@ def atomic(kind: str, pointer: Any, values: tuple[Any, ...], mask: Any, sem: Any
     narrowest = 16 if kind == "cas" or (kind == "add" and type.is_floating()) else 32
     if type.primitive_bitwidth < narrowest or (type.is_ptr() and kind not in ("cas", "xchg")):
         raise CompilationError(f"atomic_{kind} does not support {type}")
-    mask, values = _mask(mask, pointer.shape), tuple(_value(value, type, pointer.shape) for value in values)
-
-    def on_bits(kind: str, mask: tensor, signed: bool) -> tensor:
-        bits = get_int_dtype(type.primitive_bitwidth, signed)
-        operands = reinterpret(pointer, pointer_type(bits)), mask, *(reinterpret(value, bits) for value in values)
-        return reinterpret(emit("atomic", bits, pointer.shape, *operands, **attrs | {"kind": kind}), type)
-
+    mask = _mask(mask, pointer.shape)
+    operands = [_value(value, type, pointer.shape) for value in values]
     if type.is_floating() and kind in ("and", "or", "xor"):
-        return on_bits(kind, mask, signed=False)
+        return _atomic_on_bits(pointer, mask, operands[0], attrs, signed=False)
     if type.is_floating() and kind in ("min", "max"):
-        # Floats are ordered like signed integers if they are positive, and unlike unsigned ones if negative.
-        negative = compare("lt", reinterpret(values[0], get_int_dtype(type.primitive_bitwidth, True)), 0)
-        if_positive = on_bits(kind, mask & ~negative, signed=True)
-        return where(negative, on_bits("max" if kind == "min" else "min", mask & negative, signed=False), if_positive)
-    return emit("atomic", type, pointer.shape, pointer, mask, *values, **attrs)
+        return _atomic_float_extreme(pointer, mask, operands[0], attrs)
+    return emit("atomic", type, pointer.shape, pointer, mask, *operands, **attrs)
+
+
+def _atomic_on_bits(pointer: tensor, mask: tensor, value: tensor, attrs: Attributes, signed: bool) -> tensor:
+    bits = get_int_dtype(value.dtype.primitive_bitwidth, signed)
+    pointer = reinterpret(pointer, pointer_type(bits))
+    old = emit("atomic", bits, pointer.shape, pointer, mask, reinterpret(value, bits), **attrs)
+    return reinterpret(old, value.dtype)
+
+
+def _atomic_float_extreme(pointer: tensor, mask: tensor, value: tensor, attrs: Attributes) -> tensor:
+    """Floats are ordered like signed integers if they are positive, and unlike unsigned ones if negative."""
+    signed_bits = reinterpret(value, get_int_dtype(value.dtype.primitive_bitwidth, True))
+    negative = compare("lt", signed_bits, 0)
+    opposite: Attributes = attrs | {"kind": "max" if attrs["kind"] == "min" else "min"}
+    if_positive = _atomic_on_bits(pointer, mask & ~negative, value, attrs, signed=True)
+    if_negative = _atomic_on_bits(pointer, mask & negative, value, opposite, signed=False)
+    return where(negative, if_negative, if_positive)

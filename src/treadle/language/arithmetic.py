@@ -49,15 +49,18 @@ class PropagateNan(Enum):
 
 def compute(opcode: str, type: dtype, *values: Any, **attrs: Unpack[Attributes]) -> tensor:
     """An elementwise op on `values`, each converted to `type`, which the op may only have to emulate."""
-    shape, result = common_shape(*values), int1 if opcode in _COMPARISONS else type
+    shape = common_shape(*values)
+    result = int1 if opcode in _COMPARISONS else type
     if type is int1:
         opcode = _ON_BOOLEANS.get(opcode, opcode)
         if opcode not in ("and", "or", "xor"):
             wide = compute(opcode, uint32, *values)
             return wide if opcode in _COMPARISONS else convert(wide & 1, int1)
     elif type.is_fp8():
-        return convert(compute(opcode, float16, *(coerce(x, type, shape) for x in values)), result)
-    return emit(opcode, result, shape, *[coerce(x, type, shape) for x in values], **attrs)
+        narrow = [coerce(x, type, shape) for x in values]
+        return convert(compute(opcode, float16, *narrow), result)
+    operands = [coerce(x, type, shape) for x in values]
+    return emit(opcode, result, shape, *operands, **attrs)
 
 
 def _is_pointer(x: Any) -> bool:
@@ -77,7 +80,9 @@ def offset_pointer(pointer: tensor, offset: Any) -> tensor:
 def _add(x: Any, y: Any) -> tensor:
     if _is_pointer(x):
         return offset_pointer(x, y)
-    return offset_pointer(y, x) if _is_pointer(y) else compute("add", promote(x, y), x, y)
+    if _is_pointer(y):
+        return offset_pointer(y, x)
+    return compute("add", promote(x, y), x, y)
 
 
 def _sub(x: Any, y: Any) -> tensor:
@@ -86,7 +91,8 @@ def _sub(x: Any, y: Any) -> tensor:
     y = as_tensor(y)
     if not y.dtype.is_int():
         raise checks.expected("what is subtracted from a pointer", "an integer", y)
-    return offset_pointer(x, -(y if y.dtype.is_int_signed() else convert(y, int64)))
+    signed = y if y.dtype.is_int_signed() else convert(y, int64)
+    return offset_pointer(x, -signed)
 
 
 def _mul(x: Any, y: Any) -> tensor:
@@ -221,6 +227,7 @@ def where(condition: Any, x: Any, y: Any) -> tensor:
     condition = as_tensor(condition)
     if condition.dtype is not int1:
         warn(f"the condition of tl.where should be boolean, not {condition.dtype}: it is compared with 0")
-    type = x.dtype if _is_pointer(x) and _is_pointer(y) and x.dtype is y.dtype else promote(x, y)
+    are_like_pointers = _is_pointer(x) and _is_pointer(y) and x.dtype is y.dtype
+    type = x.dtype if are_like_pointers else promote(x, y)
     shape = common_shape(condition, x, y)
     return emit("select", type, shape, coerce(condition, int1, shape), coerce(x, type, shape), coerce(y, type, shape))

@@ -19,7 +19,8 @@ from treadle.language.values import tensor
 
 def _scalar_block(function: Any, types: Sequence[dtype]) -> tuple[ir.Block, list[dtype], bool]:
     """`function` as a block over scalars of `types`; the types that it yields; and whether it returns a tuple."""
-    trace, block = current(), ir.Block(ir.Value(type.ir.scalar) for type in types)
+    trace = current()
+    block = ir.Block(ir.Value(type.ir.scalar) for type in types)
     with trace.inside(block):
         returned = trace.call(function, list(map(tensor, block.args, types)), {})
         results = [as_tensor(value) for value in checks.sequence(returned)]
@@ -44,16 +45,19 @@ def _signless(type: dtype) -> object:
 def _combine(opcode: str, tiles: list[tensor], function: Any, **attrs: Unpack[Attributes]) -> list[tensor]:
     trace, types = current(), [x.dtype for x in tiles]
     # The compiler chooses the order of combining, and a partial result may wrap where the whole does not.
-    options, trace.options = trace.options, replace(trace.options, sanitize_overflow=False)
+    options = trace.options
+    trace.options = replace(options, sanitize_overflow=False)
     block, returned, _ = _scalar_block(function, types * 2)
     trace.options = options
     if list(map(_signless, returned)) != list(map(_signless, types)):
-        names = [", ".join(map(str, each)) for each in (types, returned)]
-        raise CompilationError(f"the combining function must return ({names[0]}), but returns ({names[1]})")
+        wanted, found = ", ".join(map(str, types)), ", ".join(map(str, returned))
+        raise CompilationError(f"the combining function must return ({wanted}), but returns ({found})")
     end = block.ops.pop()
     with trace.inside(block):
-        trace.op("yield", [trace.cast(value, type.ir) for value, type in zip(end.operands, types, strict=True)])
-    return list(map(tensor, trace.op(opcode, [x.handle for x in tiles], None, [block], **attrs).results, types))
+        results = [trace.cast(value, type.ir) for value, type in zip(end.operands, types, strict=True)]
+        trace.op("yield", results)
+    op = trace.op(opcode, [x.handle for x in tiles], None, [block], **attrs)
+    return list(map(tensor, op.results, types))
 
 
 @method

@@ -32,7 +32,8 @@ from treadle.language.dtypes import (
 from treadle.language.trace import emit, method, operation
 from treadle.language.values import describe, tensor
 
-_F32_RANGE = (2.0**-126, (2 - 2.0**-23) * 2.0**127)
+_MIN_NORMAL_F32 = 2.0**-126
+_MAX_F32 = (2 - 2.0**-23) * 2.0**127
 
 
 def literal_type(value: Any) -> dtype:
@@ -47,7 +48,8 @@ def literal_type(value: Any) -> dtype:
         raise CompilationError(f"an integer of {int(value).bit_length()} bits fits no type")
     if isinstance(value, float | Real):
         size = abs(float(value))
-        return float32 if size == 0 or not math.isfinite(size) or _F32_RANGE[0] <= size <= _F32_RANGE[1] else float64
+        fits_f32 = size == 0 or not math.isfinite(size) or _MIN_NORMAL_F32 <= size <= _MAX_F32
+        return float32 if fits_f32 else float64
     raise CompilationError(f"expected a tensor or a number, but got {describe(value)}")
 
 
@@ -56,7 +58,7 @@ def _nearest(value: float, type: dtype) -> float:
     """As in Triton, a narrow type gets what is nearest to the nearest f32."""
     if type is float64:
         return value
-    if type is float32 and abs(value) <= _F32_RANGE[1]:
+    if type is float32 and abs(value) <= _MAX_F32:
         return float(struct.unpack("f", struct.pack("f", value))[0])
     from treadle.support.numerics import round_to  # NumPy is slow to import, and few kernels get here
 
@@ -76,8 +78,11 @@ def constant(value: Any, type: dtype, shape: Shape = ()) -> tensor:
         return convert(constant(value, own, shape), type)
     if type.is_floating():  # the cache would take -0.0 for 0.0
         number = _nearest(float(value), type) if value else _zero(value, type)
-        return emit("const", type, shape, value=number)
-    return emit("const", type, shape, value=int(bool(value)) if type is int1 else type.ir.wrap(int(value)))
+    elif type is int1:
+        number = 1 if value else 0
+    else:
+        number = type.ir.wrap(int(value))
+    return emit("const", type, shape, value=number)
 
 
 @operation
@@ -104,7 +109,7 @@ def stretched(x: tensor, shape: Shape) -> tensor:
     if (value := x.handle.constant) is not None:
         return emit("const", x.dtype, shape, value=value)
     if own:
-        x = reshaped(x, (1,) * (len(shape) - len(own)) + own)
+        x = reshaped(x, _with_rank(own, len(shape)))
     return x if x.shape == shape else emit("broadcast", x.dtype, shape, x)
 
 
@@ -113,17 +118,33 @@ def common_shape(*values: Any) -> Shape:
     shape: Shape = ()
     for value in values:
         own = value.shape if isinstance(value, tensor) else ()
-        if own and shape and own != shape:
-            rank = max(len(own), len(shape))
-            pairs = list(zip((1,) * (rank - len(shape)) + shape, (1,) * (rank - len(own)) + own, strict=True))
-            if clash := next(((a, b) for a, b in pairs if a != b and 1 not in (a, b)), None):
-                raise CompilationError(
-                    f"shapes {list(shape)} and {list(own)} do not broadcast: "
-                    f"extents must be equal or 1, but {clash[0]} meets {clash[1]}"
-                )
-            own = checks.shape(tuple(map(max, pairs)))
-        shape = own or shape
+        if own and own != shape:
+            shape = _broadcast_shapes(shape, own) if shape else own
     return shape
+
+
+def _broadcast_shapes(first: Shape, second: Shape) -> Shape:
+    rank = max(len(first), len(second))
+    extents = []
+    for a, b in zip(_with_rank(first, rank), _with_rank(second, rank), strict=True):
+        if a != b and 1 not in (a, b):
+            raise CompilationError(
+                f"shapes {list(first)} and {list(second)} do not broadcast: "
+                f"extents must be equal or 1, but {a} meets {b}"
+            )
+        extents.append(max(a, b))
+    return checks.shape(tuple(extents))
+
+
+def _with_rank(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def along(x: tensor, axis: int, rank: int) -> tensor:
+    """A tile of one axis, as that `axis` among `rank`. The others have extent 1."""
+    shape = [1] * rank
+    shape[axis] = x.numel
+    return reshaped(x, tuple(shape))
 
 
 def coerce(x: Any, type: dtype, shape: Shape) -> tensor:
@@ -173,8 +194,10 @@ def common_type(*values: Any, dividing: bool = False) -> dtype:
         raise CompilationError(f"this operation is not defined between {' and '.join(map(str, types + literals))}")
     wider = partial(_wider, dividing=dividing)
     result = reduce(wider, types or literals)
-    if literals and (literal := reduce(wider, literals)).kind().value > result.kind().value:
-        return wider(result, literal)
+    if literals:
+        literal = reduce(wider, literals)
+        if literal.kind().value > result.kind().value:
+            return wider(result, literal)
     return wider(result, result)  # a division widens even a lone f16
 
 
@@ -207,27 +230,37 @@ def convert(x: tensor, type: dtype, rounding: str | None = None) -> tensor:
     if source is type:
         return x
     if source.is_ptr() or type.is_ptr():
-        if type is int1:
-            return convert(reinterpret(x, int64), int1)
-        if source.is_floating() or (type not in (int64, uint64) and not type.is_ptr()):
-            raise CompilationError(f"{source} cannot be cast to {type}")
-        return reinterpret(x if source.primitive_bitwidth == 64 else convert(x, uint64), type)
+        return _convert_pointer(x, type)
     if source is float8e4b15:
         return convert(_widen_e4b15(x), type)
     if type is float8e4b15:
-        return _narrow_e4b15(convert(x, float16, "rtz" if source in (float32, float64) else None))
+        half = convert(x, float16, "rtz" if source in (float32, float64) else None)
+        return _narrow_e4b15(half)
     if type is float8e5 and rounding == "rtz" and source.is_floating():
         return _truncate_to_e5m2(x)
     if (step := _stepping_stone(source, type)) is not None:
-        return convert(convert(x, step, rounding if source is float64 else None), type, rounding)
+        halfway = convert(x, step, rounding if source is float64 else None)
+        return convert(halfway, type, rounding)
     if type is int1:
         return emit("ne", int1, x.shape, x, constant(0, source, x.shape))
     attrs: Attributes = {"rounding": "rtz"} if rounding == "rtz" else {}
     return emit("cast", type, x.shape, x, **attrs)
 
 
+def _convert_pointer(x: tensor, type: dtype) -> tensor:
+    """From or to a pointer."""
+    if type is int1:
+        return convert(reinterpret(x, int64), int1)
+    if x.dtype.is_floating() or (type not in (int64, uint64) and not type.is_ptr()):
+        raise CompilationError(f"{x.dtype} cannot be cast to {type}")
+    address = x if x.dtype.primitive_bitwidth == 64 else convert(x, uint64)
+    return reinterpret(address, type)
+
+
 def at_least_32_bits(x: tensor) -> tensor:
-    return x if x.dtype.primitive_bitwidth >= 32 else convert(x, float32 if x.dtype.is_floating() else int32)
+    if x.dtype.primitive_bitwidth >= 32:
+        return x
+    return convert(x, float32 if x.dtype.is_floating() else int32)
 
 
 def _stepping_stone(source: dtype, type: dtype) -> dtype | None:
@@ -248,13 +281,17 @@ def _truncate_to_e5m2(x: tensor) -> tensor:
 def _widen_e4b15(x: tensor) -> tensor:
     """fp8e4b15 is an f16 that lacks the top bit of the exponent and the last seven of the fraction."""
     bits = convert(reinterpret(x, uint8), uint16)
-    return reinterpret((bits & 0x80) << 8 | (bits & 0x7F) << 7, float16)
+    sign = (bits & 0x80) << 8
+    magnitude = (bits & 0x7F) << 7
+    return reinterpret(sign | magnitude, float16)
 
 
 def _narrow_e4b15(x: tensor) -> tensor:
     bits = reinterpret(x, uint16)
     size = emit("min", uint16, x.shape, bits & 0x7FFF, constant(0x3F00, uint16, x.shape))
-    return reinterpret(convert(bits >> 8 & 0x80 | (size + 0x40) >> 7, uint8), float8e4b15)
+    sign = (bits >> 8) & 0x80
+    rounded = (size + 0x40) >> 7
+    return reinterpret(convert(sign | rounded, uint8), float8e4b15)
 
 
 @method

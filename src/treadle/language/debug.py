@@ -27,7 +27,8 @@ def static_assert(cond: Any, msg: Any = "") -> None:
     if isinstance(cond, tensor):
         raise checks.expected("the condition of tl.static_assert", "a constexpr", cond)
     if not cond:
-        raise CompileTimeAssertionFailure(f"static assertion failed{f': {msg}' if str(msg) else ''}")
+        detail = f": {msg}" if str(msg) else ""
+        raise CompileTimeAssertionFailure(f"static assertion failed{detail}")
 
 
 @operation

@@ -61,7 +61,7 @@ class dtype:
                 self.ir, self.fp_mantissa_width, self.exponent_bias = _FLOATS[name]
             elif name != "void":
                 self.int_bitwidth = int(name.lstrip("uint"))
-                self.int_signedness = cls.SIGNEDNESS(int(name in cls.UINT_TYPES))
+                self.int_signedness = cls.SIGNEDNESS["UNSIGNED" if name in cls.UINT_TYPES else "SIGNED"]
                 self.ir = types.integer(self.int_bitwidth, name in cls.SINT_TYPES)
             self.primitive_bitwidth = 0 if name == "void" else self.ir.bits
             self.itemsize = self.primitive_bitwidth // 8
@@ -105,7 +105,9 @@ class dtype:
         return isinstance(self, pointer_type) and self.const
 
     def kind(self) -> Enum:
-        return self.KIND(0 if self.is_bool() else 1 if self.is_int() else 2)
+        if self.is_bool():
+            return self.KIND["BOOLEAN"]
+        return self.KIND["INTEGRAL" if self.is_int() else "FLOATING"]
 
     def get_int_min_value(self) -> int:
         return self.ir.limits[0]
@@ -224,9 +226,10 @@ def from_ir(type: ir.DType) -> dtype:
 
 def str_to_ty(name: str, _constant: object = None) -> dtype:
     """The type that a signature spells as "fp16", "i32", "*bf16" or "*ki8" (a const pointer)."""
+    if name.startswith("*k"):
+        return pointer_type(str_to_ty(name.removeprefix("*k")), const=True)
     if name.startswith("*"):
-        is_const = name.startswith("*k")
-        return pointer_type(str_to_ty(name[1 + is_const :]), const=is_const)
+        return pointer_type(str_to_ty(name.removeprefix("*")))
     if name in ("u1", "B"):
         return int1
     return dtype(name) if dtype.is_dtype(name) else from_ir(types.dtype_named(name))

@@ -32,16 +32,19 @@ def _registers(types: Iterable[dtype], pack: int) -> int:
 @operation
 def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is_pure: bool, pack: int) -> Any:
     """Run assembly on `pack` elements at a time. `$0`, `$1`... are the results and then the arguments."""
-    tiles, types = together(checks.sequence(args)), [checks.element_type(type) for type in checks.sequence(dtype)]
+    tiles = together(checks.sequence(args))
+    types = [checks.element_type(type) for type in checks.sequence(dtype)]
     (pack,) = checks.shape(checks.integer(pack, "`pack`"))
     constraints = "".join(checks.text(constraints, "`constraints`").split())
     operands = operand_constraints(constraints)
     outputs = sum(each.startswith("=") for each in operands)
-    needed = _registers(types, pack), _registers((x.dtype for x in tiles), pack)
-    if (outputs, len(operands) - outputs) != needed:
+    inputs = len(operands) - outputs
+    needed_outputs = _registers(types, pack)
+    needed_inputs = _registers((x.dtype for x in tiles), pack)
+    if outputs != needed_outputs or inputs != needed_inputs:
         raise CompilationError(
-            f"with pack={pack} the constraints must name {needed[0]} outputs and {needed[1]} inputs, "
-            f"but {constraints!r} names {outputs} and {len(operands) - outputs}"
+            f"with pack={pack} the constraints must name {needed_outputs} outputs and {needed_inputs} inputs, "
+            f"but {constraints!r} names {outputs} and {inputs}"
         )
     for number in re.findall(r"(?<!\$)\$\{?(\d+)", checks.text(asm, "the assembly")):
         if int(number) >= len(operands):
@@ -86,7 +89,7 @@ def _call_linked(symbol: str, tiles: list[tensor], result: dtype, is_pure: bool)
         raise CompilationError(f"{symbol} is not in libdevice, nor in a file that the option `extern_libs` names")
     if trace.backend.backend != "cuda":
         raise CompilationError(f"{symbol} is from `extern_libs`, which needs an NVIDIA target, such as sm90")
-    widths = [type.primitive_bitwidth for type in (result, *(x.dtype for x in tiles))]
+    widths = [result.primitive_bitwidth] + [x.dtype.primitive_bitwidth for x in tiles]
     if min(widths) < 32:
         raise CompilationError(f"{symbol} is from `extern_libs`, so its arguments and result need 32 or 64 bits")
     slots = [f"{symbol}_slot{at}" for at in range(len(widths))]

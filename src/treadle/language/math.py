@@ -15,9 +15,24 @@ from treadle.language.values import tensor, tensors_in
 from treadle.language.widening import follows_36, typed_literal
 
 __all__ = [
-    "abs", "ceil", "cos", "div_rn", "erf", "exp", "exp2", "fdiv", "floor", "fma", "log", "log2", "rsqrt", "sin", "sqrt",
-    "sqrt_rn", "umulhi",
-]  # fmt: skip
+    "abs",
+    "ceil",
+    "cos",
+    "div_rn",
+    "erf",
+    "exp",
+    "exp2",
+    "fdiv",
+    "floor",
+    "fma",
+    "log",
+    "log2",
+    "rsqrt",
+    "sin",
+    "sqrt",
+    "sqrt_rn",
+    "umulhi",
+]
 
 
 def _among(name: str, value: Any, *allowed: dtype) -> tensor:

@@ -55,7 +55,9 @@ def _result_type(a: dtype, b: dtype, out_dtype: dtype) -> dtype:
         raise CompilationError(f"a dot takes floats or int8, not {a}")
     if out_dtype is bfloat16 or (a not in (bfloat16, float32, float64) and out_dtype not in (float16, float32)):
         raise CompilationError(f"out_dtype={out_dtype} is unsupported for {a}: use float32 or float16, then cast")
-    return {bfloat16: float32, float32: float32, float64: float64}.get(a, out_dtype)
+    if a is float64:
+        return float64
+    return float32 if a in (bfloat16, float32) else out_dtype
 
 
 def _product(a: tensor, b: tensor, acc: tensor, **attrs: Unpack[Attributes]) -> tensor:
@@ -68,7 +70,8 @@ def _product(a: tensor, b: tensor, acc: tensor, **attrs: Unpack[Attributes]) -> 
 def _pieces(x: tensor, precision: str) -> list[tensor]:
     """Narrow numbers whose sum is close to `x`, largest first."""
     if precision == "tf32x3":
-        rounded = reinterpret(reinterpret(x, uint32) + 0x1000 & 0xFFFF_E000, float32)
+        bits = reinterpret(x, uint32)
+        rounded = reinterpret((bits + 0x1000) & 0xFFFF_E000, float32)
         leading = where(compare("eq", x, x), rounded, math.nan)  # the top bits of `x` might be an infinity's
         return [leading, x - leading]
     pieces = [convert(x, bfloat16)]
@@ -79,7 +82,9 @@ def _pieces(x: tensor, precision: str) -> list[tensor]:
 
 
 def _compensated_product(a: tensor, b: tensor, acc: tensor, precision: str) -> tensor:
-    left, right, unit = _pieces(a, precision), _pieces(b, precision), "tf32" if precision == "tf32x3" else "ieee"
+    """With a = a0 + a1 and b = b0 + b1, a b is close to (a1 b0 + a0 b1) + a0 b0. The small products are added first."""
+    left, right = _pieces(a, precision), _pieces(b, precision)
+    unit = "tf32" if precision == "tf32x3" else "ieee"
     small = constant(0, float32, acc.shape)
     for i, j in _CORRECTIONS[precision]:
         small = _product(left[i], right[j], small, precision=unit)
@@ -107,13 +112,7 @@ def dot(
         acc = constant(0, type, shape)
     elif not isinstance(acc, tensor) or acc.shape != shape or acc.dtype is not type:
         raise checks.expected("the accumulator", f"a tile of type {type}{list(shape)}", acc)
-    if input_precision is not None and allow_tf32 is not None:
-        raise CompilationError("give `input_precision` or `allow_tf32`, not both")
-    if input_precision is None:
-        allowed = allow_tf32 is None or checks.flag(allow_tf32, "`allow_tf32`")
-        input_precision = current().backend.dot_precision if allowed else "ieee"
-    spelled = checks.text(input_precision, "`input_precision`").lower()
-    precision = checks.choice(spelled, "`input_precision`", "ieee", "tf32", *_CORRECTIONS)
+    precision = _precision(input_precision, allow_tf32)
     if a.dtype is float32 and precision in _CORRECTIONS:
         return _compensated_product(a, b, acc, precision)
     if a.dtype is float32:
@@ -124,6 +123,16 @@ def dot(
     if a.dtype.is_fp8():
         attrs |= _coarse_sums(max_num_imprecise_acc, a.shape[-1])
     return _product(a, b, acc, **attrs)
+
+
+def _precision(input_precision: str | None, allow_tf32: bool | None) -> str:
+    if input_precision is not None and allow_tf32 is not None:
+        raise CompilationError("give `input_precision` or `allow_tf32`, not both")
+    if input_precision is None:
+        allowed = allow_tf32 is None or checks.flag(allow_tf32, "`allow_tf32`")
+        input_precision = current().backend.dot_precision if allowed else "ieee"
+    spelled = checks.text(input_precision, "`input_precision`").lower()
+    return checks.choice(spelled, "`input_precision`", "ieee", "tf32", *_CORRECTIONS)
 
 
 def _coarse_sums(limit: Any, depth: int) -> Attributes:
@@ -139,7 +148,9 @@ def _coarse_sums(limit: Any, depth: int) -> Attributes:
 def _unpack_e2m1(packed: tensor) -> tensor:
     """Two 4-bit floats in each byte, low half first, along the last axis, as f16."""
     bits = convert(interleave(packed & 0xF, packed >> 4), uint16)
-    return reinterpret((bits & 8) << 12 | (bits & 7) << 9, float16) * 2.0**14
+    sign = (bits & 8) << 12
+    magnitude = (bits & 7) << 9
+    return reinterpret(sign | magnitude, float16) * 2.0**14  # the biases are 1 and 15
 
 
 def _decode(x: tensor, scale: Any, format: str, packed_along_k: bool, type: dtype, fast_math: bool) -> tensor:
@@ -155,7 +166,11 @@ def _decode(x: tensor, scale: Any, format: str, packed_along_k: bool, type: dtyp
     x = convert(x, type)
     if scale is None:
         return x
-    scale = as_tensor(scale)
+    return _scaled(x, as_tensor(scale), fast_math)
+
+
+def _scaled(x: tensor, scale: tensor, fast_math: bool) -> tensor:
+    """Each scale is for a group of 16 or 32 neighbours along the last axis."""
     group = 16 if scale.dtype is float8e4nv or scale.numel * 16 == x.numel else 32
     groups = (*x.shape[:-1], x.shape[-1] // group)
     if scale.shape != groups or scale.dtype not in (uint8, int8, float8e4nv):
@@ -164,7 +179,9 @@ def _decode(x: tensor, scale: Any, format: str, packed_along_k: bool, type: dtyp
         exponent = convert(reinterpret(scale, uint8), uint32)
         scale = reinterpret(maximum(exponent << 23, 1 << 22), float32)  # 0 stands for 2**-127, which is subnormal
         scale = scale if fast_math else where(exponent < 255, scale, math.nan)
-    return x * reshaped(stretched(reshaped(convert(scale, type), (*groups, 1)), (*groups, group)), x.shape)
+    by_group = reshaped(convert(scale, x.dtype), (*groups, 1))
+    by_element = stretched(by_group, (*groups, group))
+    return x * reshaped(by_element, x.shape)
 
 
 @operation
@@ -185,7 +202,8 @@ def dot_scaled(
     formats = [checks.choice(checks.text(f, "a format"), "a format", *_FORMATS) for f in (lhs_format, rhs_format)]
     if out_dtype is not float32:
         raise checks.expected("`out_dtype`", "tl.float32", out_dtype)
-    type, fast = float16 if "fp16" in formats else bfloat16, checks.flag(fast_math, "`fast_math`")
+    type = float16 if "fp16" in formats else bfloat16
+    fast = checks.flag(fast_math, "`fast_math`")
     a = _decode(as_tensor(lhs), lhs_scale, formats[0], checks.flag(lhs_k_pack, "`lhs_k_pack`"), type, fast)
     b = _decode(trans(rhs), rhs_scale, formats[1], checks.flag(rhs_k_pack, "`rhs_k_pack`"), type, fast)
     return dot(a, trans(b), acc)

@@ -19,11 +19,13 @@ def watched(function: Callable[..., Any], meaning: str) -> Callable[..., Any]:
     """`function`, which also asserts that an integer result of 8 to 32 bits is exact, if the options ask for that."""
 
     def apply(*operands: Any) -> Any:
-        result, options = function(*operands), current().options
+        result = function(*operands)
+        options = current().options
         if options.debug and options.sanitize_overflow and isinstance(result, tensor):
             type = result.dtype
             if type.is_int() and 8 <= type.primitive_bitwidth <= 32:
-                exact = function(*(convert(coerce(x, type, result.shape), int64) for x in operands))
+                wide = [convert(coerce(x, type, result.shape), int64) for x in operands]
+                exact = function(*wide)
                 device_assert(compare("eq", exact, convert(result, int64)), f"this {meaning} fits in {type}")
         return result
 
@@ -33,9 +35,9 @@ def watched(function: Callable[..., Any], meaning: str) -> Callable[..., Any]:
 def _by_name(function: Callable[[Any, Any], Any], meaning: str) -> Callable[..., tensor]:
     def named(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
         apply = watched(function, meaning) if checks.flag(sanitize_overflow, "`sanitize_overflow`") else function
-        result: tensor = (
-            apply(x, y) if isinstance(x, tensor) or isinstance(y, tensor) else apply(*map(as_tensor, (x, y)))
-        )
+        if not isinstance(x, tensor) and not isinstance(y, tensor):
+            x, y = as_tensor(x), as_tensor(y)
+        result: tensor = apply(x, y)
         return result
 
     named.__name__ = named.__qualname__ = function.__name__

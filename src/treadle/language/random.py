@@ -14,9 +14,17 @@ from treadle.language.trace import operation
 from treadle.language.values import tensor
 
 __all__ = [
-    "pair_uniform_to_normal", "philox", "philox_impl", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x",
+    "pair_uniform_to_normal",
+    "philox",
+    "philox_impl",
+    "rand",
+    "rand4x",
+    "randint",
+    "randint4x",
+    "randn",
+    "randn4x",
     "uint_to_uniform_float",
-]  # fmt: skip
+]
 
 N_ROUNDS_DEFAULT = 10
 _MAX_ROUNDS = 256
@@ -103,14 +111,17 @@ def rand4x(seed: Any, offsets: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> tuple[t
 @operation
 def pair_uniform_to_normal(u1: Any, u2: Any) -> tuple[tensor, tensor]:
     """The Box-Muller transform."""
-    radius, angle = sqrt(-2.0 * log(maximum(1e-7, u1))), math.tau * as_tensor(u2)
+    radius = sqrt(-2.0 * log(maximum(1e-7, u1)))
+    angle = math.tau * as_tensor(u2)
     return radius * cos(angle), radius * sin(angle)
 
 
 @operation
 def randn(seed: Any, offset: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> tensor:
     """A standard normal f32 for each offset."""
-    return pair_uniform_to_normal(*map(uint_to_uniform_float, randint4x(seed, offset, n_rounds)[:2]))[0]
+    first, second, _, _ = randint4x(seed, offset, n_rounds)
+    normal, _ = pair_uniform_to_normal(uint_to_uniform_float(first), uint_to_uniform_float(second))
+    return normal
 
 
 @operation

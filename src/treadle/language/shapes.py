@@ -200,9 +200,11 @@ def cat(input: Any, other: Any, can_reorder: bool = False, dim: int = 0) -> tens
     a, b = as_tensor(input), as_tensor(other)
     if a.shape != b.shape:
         raise CompilationError(f"tl.cat needs tiles of one shape, but got {list(a.shape)} and {list(b.shape)}")
-    rank, type = len(a.shape), a.dtype if a.dtype is b.dtype else promote(a, b)
+    rank = len(a.shape)
+    type = a.dtype if a.dtype is b.dtype else promote(a, b)
     axis = checks.axis(dim, rank, "dim")
-    stacked = permute(join(convert(a, type), convert(b, type)), (*range(axis), rank, *range(axis, rank)))
+    pairs = join(convert(a, type), convert(b, type))
+    stacked = permute(pairs, (*range(axis), rank, *range(axis, rank)))
     return reshaped(stacked, (*a.shape[:axis], 2 * a.shape[axis], *a.shape[axis + 1 :]))
 
 

@@ -1,7 +1,13 @@
 """Sorting networks.
 
 An axis of extent 2**n is viewed as n axes of extent 2, one for each bit of the index. An element then meets its
-partner in a reduction over one of them, which the back end does in registers or by one shuffle.
+partner in a reduction over one of them, which the back end does in registers or by one shuffle. A bitonic
+sort first merges pairs, then fours, and so on, each across the bits of the index from the highest to the lowest:
+
+    3 1 2 4     across bit 0, the first pair upward and the second downward
+    1 3 4 2     across bit 1: 1 meets 4, and 3 meets 2
+    1 2 4 3     across bit 0
+    1 2 3 4
 """
 
 from __future__ import annotations
@@ -13,7 +19,7 @@ from treadle.errors import CompilationError
 from treadle.language import checks
 from treadle.language.arithmetic import compare, where
 from treadle.language.combining import reduce
-from treadle.language.conversion import as_tensor, at_least_32_bits, reinterpret, reshaped
+from treadle.language.conversion import along, as_tensor, at_least_32_bits, reinterpret, reshaped
 from treadle.language.dtypes import get_int_dtype
 from treadle.language.shapes import arange
 from treadle.language.trace import method, operation
@@ -38,25 +44,33 @@ class _Cube:
     def partners(self, bit: int) -> tensor:
         """Each element's neighbour across `bit` of the index."""
         raw = reinterpret(self.x, get_int_dtype(self.x.dtype.primitive_bitwidth, True))
-        return reinterpret(raw ^ reduce(raw, self.bits - bit, xor_combine, keep_dims=True), self.x.dtype)
+        both = reduce(raw, self.bits - bit, xor_combine, keep_dims=True)
+        return reinterpret(raw ^ both, self.x.dtype)
 
     def index_bit(self, bit: int) -> tensor:
-        shape = tuple(2 if axis == self.bits - bit else 1 for axis in range(self.bits + 2))
-        return reshaped(arange(0, 2), shape) > 0
+        return along(arange(0, 2), self.bits - bit, self.bits + 2) > 0
 
     def merge(self, bits: int, descending: bool) -> None:
         """Sort bitonic runs of 2**bits. Unless one run is all, they alternate in direction for the next merge."""
         downward = descending if bits == self.bits else self.index_bit(bits)
         for bit in reversed(range(bits)):
-            other, wants_greater = self.partners(bit), self.index_bit(bit) ^ downward
+            other = self.partners(bit)
+            wants_greater = self.index_bit(bit) ^ downward
             # Both of a pair come to the same decision, so NaNs and zeros of either sign are moved and never lost.
-            self.x = where(where(wants_greater, other > self.x, other < self.x), other, self.x)
+            swaps = where(wants_greater, other > self.x, other < self.x)
+            self.x = where(swaps, other, self.x)
 
     def sort(self, kept_bits: int, descending: bool) -> tensor:
         """The first 2**kept_bits elements of the sorted order."""
         for bits in range(1, kept_bits + 1):
             self.merge(bits, descending)
-        first = operation(lambda a, b: where(compare("gt" if descending else "lt", a, b) | compare("ne", b, b), a, b))
+
+        @operation
+        def first(a: tensor, b: tensor) -> tensor:
+            is_ahead = compare("gt" if descending else "lt", a, b)
+            other_is_nan = compare("ne", b, b)
+            return where(is_ahead | other_is_nan, a, b)
+
         while self.bits > kept_bits:  # the better of each pair, from two opposed runs, form a bitonic run
             self.x = reduce(self.x, self.bits - kept_bits, first)
             self.bits -= 1
@@ -74,7 +88,8 @@ def sort(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
 @operation
 def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> tensor:
     """The `k` greatest elements along `dim`, in order; or the least, if not `descending`. It widens as `max` does."""
-    cube, (count,) = _Cube(x, dim), checks.shape(checks.integer(k, "`k`"))
+    cube = _Cube(x, dim)
+    (count,) = checks.shape(checks.integer(k, "`k`"))
     if count > 1 << cube.bits:
         raise CompilationError(f"an axis of extent {1 << cube.bits} has no top {count}")
     selects = count == 1 or count < 1 << cube.bits

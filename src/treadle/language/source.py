@@ -50,8 +50,9 @@ class KernelSource:
         """Replace the text. Messages then quote it as a file of its own, since no file holds it."""
         self.file = f"<{self.__name__} {hashlib.sha256(new_src.encode()).hexdigest()[:8]}>"
         linecache.cache[self.file] = (len(new_src), None, new_src.splitlines(keepends=True), self.file)
-        self.src, self.hash, self.starting_line_number, self._indent = new_src, None, 1, ""
-        self.replaced_src = new_src
+        self.src = self.replaced_src = new_src
+        self.hash = None
+        self.starting_line_number, self._indent = 1, ""
         vars(self).pop("definition", None)
 
     def parse(self) -> ast.Module:
@@ -108,12 +109,17 @@ class KernelSource:
 
     def _references(self) -> Iterator[tuple[str, Any]]:
         nodes = [node for statement in self.definition.body for node in ast.walk(statement)]
-        local = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)} | {*self.arg_names}
+        assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        local = assigned | set(self.arg_names)
 
         def value_of(node: ast.AST) -> Any:
-            if isinstance(node, ast.Attribute) and isinstance(owner := value_of(node.value), ModuleType | type):
-                return getattr(owner, node.attr, MISSING)
-            return self.resolve(node.id) if isinstance(node, ast.Name) and node.id not in local else MISSING
+            if isinstance(node, ast.Name) and node.id not in local:
+                return self.resolve(node.id)
+            if isinstance(node, ast.Attribute):
+                owner = value_of(node.value)
+                if isinstance(owner, ModuleType | type):
+                    return getattr(owner, node.attr, MISSING)
+            return MISSING
 
         for node in nodes:
             if (value := value_of(node)) is not MISSING:
@@ -135,10 +141,12 @@ def fingerprint(value: Any, reached: list[KernelSource] | None = None) -> str:
             reached.append(value)
         return f"#{reached.index(value)}"
     if isinstance(value, tuple):
-        return f"{getattr(value, '_fields', '')}({', '.join(fingerprint(part, reached) for part in value)})"
+        parts = ", ".join(fingerprint(part, reached) for part in value)
+        return f"{getattr(value, '_fields', '')}({parts})"
     if isinstance(value, ModuleType) or callable(value):
         name = getattr(value, "__qualname__", None) or getattr(value, "__name__", type(value).__name__)
-        return f"{getattr(value, '__module__', '')}.{name}{fingerprint(getattr(value, 'hash_attrs', ()), reached)}"
+        members = fingerprint(getattr(value, "hash_attrs", ()), reached)
+        return f"{getattr(value, '__module__', '')}.{name}{members}"
     return repr(value)
 
 

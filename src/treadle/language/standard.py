@@ -8,7 +8,7 @@ from typing import Any
 from treadle.language import checks, math
 from treadle.language.arithmetic import compare, maximum, minimum, where
 from treadle.language.combining import associative_scan, reduce
-from treadle.language.conversion import as_tensor, at_least_32_bits, convert, literal_type, reshaped, stretched
+from treadle.language.conversion import along, as_tensor, at_least_32_bits, convert, literal_type, reshaped, stretched
 from treadle.language.dtypes import int32, uint32
 from treadle.language.shapes import arange, interleave, ravel, zeros, zeros_like
 from treadle.language.sorting import bitonic_merge, flip, sort, topk, xor_combine
@@ -17,9 +17,28 @@ from treadle.language.values import tensor, tensors_in
 from treadle.language.widening import follows_36, widened_bfloat16
 
 __all__ = [
-    "argmax", "argmin", "bitonic_merge", "cdiv", "cumprod", "cumsum", "flip", "interleave", "max", "min", "ravel",
-    "reduce_or", "sigmoid", "softmax", "sort", "sum", "swizzle2d", "topk", "xor_sum", "zeros", "zeros_like",
-]  # fmt: skip
+    "argmax",
+    "argmin",
+    "bitonic_merge",
+    "cdiv",
+    "cumprod",
+    "cumsum",
+    "flip",
+    "interleave",
+    "max",
+    "min",
+    "ravel",
+    "reduce_or",
+    "sigmoid",
+    "softmax",
+    "sort",
+    "sum",
+    "swizzle2d",
+    "topk",
+    "xor_sum",
+    "zeros",
+    "zeros_like",
+]
 
 # Libraries import these by their names in Triton.
 _sum_combine = operation(lambda a, b: a + b)
@@ -38,7 +57,8 @@ def _log2(i: int) -> int:
 def cdiv(x: Any, div: Any) -> Any:
     """x / div, rounded up. Of two constexprs it is a constexpr."""
     for value in (x, div):
-        if not (value.dtype if isinstance(value, tensor) else literal_type(value)).is_int() and tensors_in((x, div)):
+        type = value.dtype if isinstance(value, tensor) else literal_type(value)
+        if not type.is_int() and tensors_in((x, div)):
             raise checks.expected("each argument of tl.cdiv", "an integer", value)
     return (x + (div - 1)) // div
 
@@ -60,8 +80,10 @@ def softmax(x: Any, dim: int | None = None, keep_dims: bool = False, ieee_roundi
 @operation
 def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> tuple[tensor, tensor]:
     """Where the row-major position (i, j) lands if each band of `size_g` rows is walked by columns."""
-    position, band = as_tensor(i) * size_j + j, size_g * size_j
-    top, within = position // band * size_g, position % band
+    position = as_tensor(i) * size_j + j
+    band = size_g * size_j
+    top = position // band * size_g
+    within = position % band
     height = minimum(size_i - top, size_g)
     return top + within % height, within // height
 
@@ -71,14 +93,16 @@ def _with_index(x: tensor, axis: Any, better: str, leftmost: bool, keep_dims: bo
     def pick(value: tensor, index: tensor, other: tensor, other_index: tensor) -> tuple[tensor, tensor]:
         wins = compare(better, value, other)
         if leftmost:
-            wins = wins | compare("eq", value, other) & (index < other_index)
+            wins = wins | (compare("eq", value, other) & (index < other_index))
         return where(wins, value, other), where(wins, index, other_index)
 
     if axis is None:
-        return reduce((x, reshaped(arange(0, x.numel), x.shape)), None, pick, keep_dims)
-    axis = checks.axis(axis, len(x.shape))
-    along = tuple(extent if other == axis else 1 for other, extent in enumerate(x.shape))
-    return reduce((x, stretched(reshaped(arange(0, x.shape[axis]), along), x.shape)), axis, pick, keep_dims)
+        indices = reshaped(arange(0, x.numel), x.shape)
+    else:
+        axis = checks.axis(axis, len(x.shape))
+        positions = along(arange(0, x.shape[axis]), axis, len(x.shape))
+        indices = stretched(positions, x.shape)
+    return reduce((x, indices), axis, pick, keep_dims)
 
 
 def _extreme(name: str, combine: Callable[..., tensor], better: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -112,8 +136,9 @@ min, argmin = _extreme("min", minimum, "lt")
 def _summand(x: tensor, dtype: Any) -> tensor:
     if dtype is not None:
         return convert(x, checks.element_type(dtype))
-    narrow = x.dtype.is_int() and x.dtype.primitive_bitwidth < 32
-    return convert(x, int32 if x.dtype.is_int_signed() else uint32) if narrow else x
+    if x.dtype.is_int() and x.dtype.primitive_bitwidth < 32:
+        return convert(x, int32 if x.dtype.is_int_signed() else uint32)
+    return x
 
 
 @method

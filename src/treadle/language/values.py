@@ -73,9 +73,11 @@ def _forward(name: str, reflected: bool = False) -> None:
 
     def method(*operands: Any) -> constexpr:
         plain = [x.value if isinstance(x, constexpr) else x for x in operands]
-        return constexpr(function(*(reversed(plain) if reflected else plain)))
+        if reflected:
+            plain.reverse()
+        return constexpr(function(*plain))
 
-    setattr(constexpr, f"__{'r' * reflected}{name}__", method)
+    setattr(constexpr, f"__r{name}__" if reflected else f"__{name}__", method)
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor"):
@@ -159,7 +161,9 @@ class Composite:
 
 def parts_of(value: Any) -> Any:
     """The parts of a tuple or a composite, or None."""
-    return value if isinstance(value, tuple) else value.parts() if isinstance(value, Composite) else None
+    if isinstance(value, tuple):
+        return value
+    return value.parts() if isinstance(value, Composite) else None
 
 
 def rebuild(value: Any, parts: Iterable[Any]) -> Any:

@@ -1,7 +1,10 @@
 """Block pointers and tensor descriptors: windows onto a strided array.
 
 They exist only while a kernel is built. Each access becomes a plain tile of pointers and a mask, in which the
-analysis of addresses finds the box again.
+analysis of addresses finds the box again. With a block of 4 x 8, `descriptor.load([r, c])` is
+
+    rows, columns = r + arange(4)[:, None], c + arange(8)[None, :]
+    load(base + rows * stride + columns, mask=(0 <= rows < height) & (0 <= columns < width))
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ from treadle.errors import CompilationError
 from treadle.ir import Attributes, Shape
 from treadle.language import access, checks
 from treadle.language.arithmetic import maximum, minimum, offset_pointer
-from treadle.language.conversion import as_tensor, constant, convert, reinterpret, reshaped, stretched
+from treadle.language.conversion import along, as_tensor, constant, convert, reinterpret, stretched
 from treadle.language.dtypes import block_type, dtype, in_memory, int16, int32, int64, pointer_type
 from treadle.language.hints import multiple_of
 from treadle.language.shapes import arange, item
@@ -34,7 +37,11 @@ def _scalars(values: Any, rank: int, what: str, type: dtype | None) -> tuple[ten
         raise CompilationError(f"a block of {rank} axes needs {rank} {what}, but got {len(scalars)}")
     if wrong := [x for x in scalars if not x.dtype.is_int()]:
         raise checks.expected(f"each of the {what}", "an integer", wrong[0])
-    return tuple(convert(x, type or (int32 if x.dtype.ir.limits[1] < 2**31 else int64)) for x in scalars)
+    return tuple(convert(x, type or _signed_type_for(x)) for x in scalars)
+
+
+def _signed_type_for(x: tensor) -> dtype:
+    return int32 if x.dtype.get_int_max_value() < 2**31 else int64
 
 
 def _offsets(values: Any, rank: int) -> tuple[tensor, ...]:
@@ -75,14 +82,12 @@ class Window(Composite):
 
     def _addresses(self, indices: Sequence[tensor], checked: Sequence[int]) -> tuple[tensor, tensor | None]:
         """The pointers at the product of `indices`, and the mask that keeps the `checked` axes in bounds."""
-        shape = tuple(index.numel for index in indices)
-
-        def along(axis: int, x: tensor) -> tensor:
-            return reshaped(x, tuple(extent if other == axis else 1 for other, extent in enumerate(shape)))
-
-        steps = [along(axis, convert(index, int64) * self.strides[axis]) for axis, index in enumerate(indices)]
-        inside = [along(axis, (indices[axis] >= 0) & (indices[axis] < self.shape[axis])) for axis in checked]
-        return reduce(offset_pointer, steps, self.base), reduce(tensor.__and__, inside) if inside else None
+        rank = len(indices)
+        steps = [along(convert(index, int64) * self.strides[axis], axis, rank) for axis, index in enumerate(indices)]
+        inside = [along((indices[axis] >= 0) & (indices[axis] < self.shape[axis]), axis, rank) for axis in checked]
+        pointers = reduce(offset_pointer, steps, self.base)
+        mask = reduce(tensor.__and__, inside) if inside else None
+        return pointers, mask
 
     def _read(self, indices: Sequence[tensor], checked: Sequence[int], padding: str, attrs: Attributes) -> tensor:
         pointers, mask = self._addresses(indices, checked)
@@ -237,9 +242,10 @@ def make_tensor_descriptor(
             f"a descriptor's block needs at least 16 bytes in its last axis, not {block[-1]} {element}"
         )
     *outer, _ = _scalars(strides, rank, "strides", int64)
-    if as_tensor(last := checks.sequence(strides)[-1]).handle.constant != 1:
+    *given_outer, last = checks.sequence(strides)
+    if as_tensor(last).handle.constant != 1:
         raise checks.expected("the last stride of a descriptor", "the constant 1", last)
-    for stride in checks.sequence(strides)[:-1]:
+    for stride in given_outer:
         if isinstance(stride, int) and stride % per_unit:
             raise CompilationError(f"a descriptor's strides must be multiples of 16 bytes, not {stride} {element}")
     steps = (*(multiple_of(stride, per_unit) for stride in outer), constant(1, int64))

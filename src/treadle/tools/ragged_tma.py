@@ -1,6 +1,6 @@
 """Descriptors for a run of a tensor's rows that the kernel chooses, so that no block strays into the next run.
 
-The copy engine clips only to bounds that are fixed before the launch. So the ragged axis is declared to have FAR
+TMA clips only to bounds that are fixed before the launch. So the ragged axis is declared to have FAR
 rows, and each run is addressed as if it ended there. Two more axes move the base to match: one goes forward by the
 run's true end, and the other back by FAR rows.
 """
@@ -23,7 +23,7 @@ def create_ragged_descriptor(T: Any, block_shape: Sequence[int], ragged_dim: int
     """For `load_ragged` and its kin. It has two leading axes more than the tensor."""
     plain = TensorDescriptor.from_tensor(T, block_shape)
     shape, rank = list(plain.shape), len(plain.shape)
-    axis = ragged_dim + rank * (ragged_dim < 0)
+    axis = ragged_dim + rank if ragged_dim < 0 else ragged_dim
     if rank > 3 or not 0 <= axis < rank - 1 or shape[axis] > _FAR:
         raise DescriptorError(
             f"a ragged tensor has up to 3 axes, and its ragged one is not the last and has up to 2**30 rows; "

@@ -40,7 +40,9 @@ def _function(name: str) -> Callable[..., tensor]:
         result = extern_elementwise("", "", args, FUNCTIONS[name])
         op = current().block.ops[-1]
         if opcode := _OPCODES.get(op.attrs["symbol"]):
-            op.opcode, op.attrs = opcode, op.attrs if opcode in _APPROXIMATE else {}
+            op.opcode = opcode
+            if opcode not in _APPROXIMATE:
+                op.attrs = {}
         return result
 
     function.__name__ = function.__qualname__ = name

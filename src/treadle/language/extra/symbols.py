@@ -72,3 +72,15 @@ _IRREGULAR = """
 """
 for _line in _IRREGULAR.split(";"):
     _row(*_line.split(maxsplit=2))
+
+
+def _names_by_symbol() -> dict[str, str]:
+    """Where two functions share a symbol, the first."""
+    names: dict[str, str] = {}
+    for name, forms in FUNCTIONS.items():
+        for symbol, _ in forms.values():
+            names.setdefault(symbol, name)
+    return names
+
+
+NAMES = _names_by_symbol()

@@ -1,4 +1,4 @@
-"""Special registers. On the CPU, each has the value of a GPU with one multiprocessor."""
+"""Special registers. On the CPU, each has the value of a GPU with one SM."""
 
 from __future__ import annotations
 
@@ -29,5 +29,5 @@ def globaltimer() -> Any:
 
 @operation
 def smid() -> Any:
-    """The number of the multiprocessor that runs this program."""
+    """The number of the SM that runs this program."""
     return constant(0, int32) if current().backend.backend == "cpu" else ptx("mov.u32 $0, %smid;", pure=True)

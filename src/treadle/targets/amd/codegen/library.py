@@ -12,7 +12,7 @@ from treadle.abi.options import ExternLibrary
 from treadle.errors import CompilationError
 from treadle.ir import DType, Function, Value
 from treadle.ir.types import f32, f64, i32, i64, integer, u32, u64
-from treadle.language.extra.symbols import FUNCTIONS, ROUNDINGS
+from treadle.language.extra.symbols import NAMES, ROUNDINGS
 from treadle.targets.amd.codegen import elementary
 from treadle.targets.amd.codegen.builder import AmdBuilder
 from treadle.targets.amd.codegen.elementary import Number
@@ -39,18 +39,6 @@ _IN_OCML = {
 }
 _TO_WHOLE = {"rn": "rint", "rz": "trunc", "rd": "floor", "ru": "ceil"}  # by rounding mode
 _ISA_VERSIONS = {"gfx90a": 9010, "gfx942": 9402, "gfx950": 9500}
-
-
-def _names_by_symbol() -> dict[str, str]:
-    """Where two functions share a symbol, the first."""
-    names: dict[str, str] = {}
-    for name, forms in FUNCTIONS.items():
-        for symbol, _ in forms.values():
-            names.setdefault(symbol, name)
-    return names
-
-
-_NAMES = _names_by_symbol()
 
 
 def _intrinsic(name: str) -> Expansion:
@@ -151,7 +139,7 @@ _BY_TYPE: dict[DType, dict[str, Expansion]] = {
 # Where Triton calls `ocml.bc`, these tables may have a formula. Safe because each formula is held to 3 ulps of the
 # interpreter, at infinities, NaN and zeros too (test_common_functions_need_no_rocm).
 def extern(builder: AmdBuilder, symbol: str, operands: Sequence[Value], dtype: DType) -> Value:
-    name = _NAMES.get(symbol, symbol)
+    name = NAMES.get(symbol, symbol)
     if name.startswith("fast_") and name not in _ANY_TYPE:  # fast_logf is log
         name = name.removeprefix("fast_").removesuffix("f")
     numbers = [Number(builder, value) for value in operands]
