@@ -40,6 +40,7 @@ def test_reads_that_one_mfma_hides():
 def test_vector_instructions_hide_behind_mfmas_only_when_interleaved():
     assert cycles([MFMA] * 8) == cycles([MFMA, ADD, ADD, ADD] * 8) == 8 * 16
     assert cycles([MFMA] * 8 + [ADD] * 24) == 7 * 16 + 4 + 24 * 4
+    assert (cycles([MFMA, ADD, ADD, ADD] * 2), cycles([MFMA] * 2 + [ADD] * 6)) == (32, 44)  # the module's example
     assert cycles([MFMA, EXP] * 8) == 8 * 20
     assert cycles(["v_mfma_f32_16x16x4_f32 a[0:3], v0, v1, a[0:3]", ADD]) == 32 + 4
 

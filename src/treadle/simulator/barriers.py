@@ -58,7 +58,8 @@ class CountingBarrier:
             return meeting.released
 
         def describe() -> str:
-            come = ", ".join(str(index) for index in sorted(other.index for other in meeting.arrivals))
+            indices = sorted(other.index for other in meeting.arrivals)
+            come = ", ".join(map(str, indices))
             return f"{self.name}, which needs {self._needed(meeting)} warps and has only these: {come}"
 
         return Wait(ready, describe)

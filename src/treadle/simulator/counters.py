@@ -76,4 +76,8 @@ def _conflicts(lanes: bytes, addresses: bytes, size: int, banks: int) -> int:
     groups: dict[int, set[int]] = defaultdict(set)
     for lane, address in zip(*(np.frombuffer(raw, np.int64).tolist() for raw in (lanes, addresses)), strict=True):
         groups[lane * size // (4 * banks)].update(range(address // 4, (address + size + 3) // 4))
-    return sum(max(Counter(word % banks for word in words).values()) - 1 for words in groups.values())
+    conflicts = 0
+    for words in groups.values():
+        words_by_bank = Counter(word % banks for word in words)
+        conflicts += max(words_by_bank.values()) - 1
+    return conflicts

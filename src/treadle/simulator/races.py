@@ -84,7 +84,8 @@ class Shadow:
         last = writes.take(cells, axis=0)
         require_before(last, "written")
         if row is None:
-            if np.count_nonzero(used := uses.take(cells, axis=1)):
+            used = uses.take(cells, axis=1)
+            if np.count_nonzero(used):
                 require_before(used, None)
                 uses[:, cells] = 0
             writes[cells] = own

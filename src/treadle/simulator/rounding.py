@@ -36,7 +36,7 @@ class Format:
         self.dtype = np.dtype(dtype)
         self.bits = np.dtype(f"u{self.dtype.itemsize}")
         self.fraction_bits = int(fraction_bits or facts.nmant)
-        self.least_exponent, self.tiny = int(facts.minexp), float(facts.tiny)
+        self.min_exponent, self.tiny = int(facts.minexp), float(facts.tiny)
         self.largest = (
             float(facts.max) if fraction_bits is None else (2 - 2.0**-fraction_bits) * 2.0 ** (facts.maxexp - 1)
         )
@@ -55,7 +55,7 @@ class Format:
         if saturate:
             values = values.clip(-self.largest, self.largest)
         if not (self.native and direction == "even"):
-            step = np.maximum(np.frexp(values)[1] - 1, self.least_exponent) - self.fraction_bits
+            step = np.maximum(np.frexp(values)[1] - 1, self.min_exponent) - self.fraction_bits
             rounded = np.ldexp(TO_INTEGER[direction](np.ldexp(values, -step)), step)
             if direction in ("zero", "down", "up"):
                 low = -np.inf if direction == "down" else -self.largest
@@ -66,7 +66,7 @@ class Format:
 
     def flush(self, values: Array) -> Array:
         """`values`, with what is subnormal in this format turned into a zero of the same sign."""
-        flushed: Array = values * (np.abs(values) >= self.tiny)
+        flushed: Array = np.where(np.abs(values) < self.tiny, np.copysign(0.0, values), values)
         return flushed
 
 

@@ -119,7 +119,8 @@ class Scheduler:
             else:
                 places[self.block.kernel.instructions[path.pc], "running"].append(str(warp.index))
         for (instruction, doing), warps in places.items():
-            error.sites.append(instruction.site(f"warp{'s' * (len(warps) > 1)} {', '.join(warps)}: {doing}"))
+            noun = "warps" if len(warps) > 1 else "warp"
+            error.sites.append(instruction.site(f"{noun} {', '.join(warps)}: {doing}"))
         if gone := [str(warp.index) for warp in self.warps if warp not in self.living]:
             error.message += f" (these warps have exited: {', '.join(gone)})"
         return error

@@ -93,7 +93,8 @@ def _compare(what: str, values: Array, others: Array, threads: Array, other_thre
         return
     bits = f"u{values.itemsize}"
     both_nan = (values != values) & (others != others)
-    if len(differing := np.flatnonzero((values.view(bits) != others.view(bits)) & ~both_nan)):
+    differing = np.flatnonzero((values.view(bits) != others.view(bits)) & ~both_nan)
+    if len(differing):
         at = differing[0]
         ours, theirs = f"thread {threads[at]} has {values[at]}", f"thread {other_threads[at]} has {others[at]}"
         raise SimulationError("not uniform", f"threads disagree about {what}: {ours}, and {theirs}")

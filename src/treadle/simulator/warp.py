@@ -118,11 +118,14 @@ class Warp:
 
     def wait(self, wait: Wait, mask: Mask, again: bool = False) -> bool:
         """Hold these lanes until `wait` is ready. They go on with this instruction `again`, or with the next."""
-        self.parked.append(Path(self.pc - again, self._leave(mask), wait, self.instruction))
+        resume_at = self.pc - 1 if again else self.pc
+        lanes = self._leave(mask)
+        self.parked.append(Path(resume_at, lanes, wait, self.instruction))
         return True
 
     def exit(self, mask: Mask) -> bool:
-        self.alive = self.alive & ~self._leave(mask)
+        lanes = self._leave(mask)
+        self.alive = self.alive & ~lanes
         self.block.activity.progress += 1
         return True
 

@@ -118,7 +118,8 @@ def _transfer(warp: Warp, lanes: Array, place: Place, size: int, manner: Manner,
         return data
     if private:
         return warp.local.load(lanes.repeat(size // piece), pieces, piece).reshape(-1, size)
-    found = (block.memory.load_partly if manner.partly else block.memory.load)(pieces, piece)
+    load = block.memory.load_partly if manner.partly else block.memory.load
+    found = load(pieces, piece)
     if block.races and manner.order:
         block.races.read(warp, lanes, addresses, size, manner.order, manner.partly)
     return found.reshape(-1, size)
@@ -151,11 +152,13 @@ def _load(d: Decoding, space: str, name: str) -> Run:
 
     def run(warp: Warp, _: Mask) -> bool | None:
         complete_release(warp, chip)
-        if not len(lanes := executing_lanes(warp.registers)):
+        lanes = executing_lanes(warp.registers)
+        if not len(lanes):
             issue(warp, VECTOR_MEMORY)
             return None
         place = locate(warp.registers, lanes)
-        send(warp, lanes, data := _transfer(warp, lanes, place, form.size, manner), 0)
+        data = _transfer(warp, lanes, place, form.size, manner)
+        send(warp, lanes, data, 0)
         return may_spin and warp.observe(place.addresses.tobytes() + data.tobytes())
 
     return run
@@ -170,7 +173,8 @@ def _store(d: Decoding, space: str, name: str) -> Run:
 
     def run(warp: Warp, _: Mask) -> None:
         complete_release(warp, chip)
-        if len(lanes := executing_lanes(warp.registers)):
+        lanes = executing_lanes(warp.registers)
+        if len(lanes):
             _transfer(warp, lanes, locate(warp.registers, lanes), form.size, manner, read(warp.registers, lanes))
         issue(warp, VECTOR_MEMORY)
 
@@ -181,10 +185,13 @@ def _store(d: Decoding, space: str, name: str) -> Run:
 def _atomic(d: Decoding, space: str, sign: str | None, name: str, suffix: str | None) -> Run:
     returns, partly, chip = d.flag("glc", "sc0"), d.partial, d.chip
     d.flag(*_COHERENT, *_STREAMING)
-    size, count = 8 if suffix in ("x2", "f64") else 4, 2 if name == "cmpswap" else 1
-    update = atomic_update(name, suffix if suffix and suffix != "x2" else f"{'i' if sign == 's' else 'u'}{8 * size}")
+    size = 8 if suffix in ("x2", "f64") else 4
+    count = 2 if name == "cmpswap" else 1
+    integer_type = f"i{8 * size}" if sign == "s" else f"u{8 * size}"
+    update = atomic_update(name, suffix if suffix and suffix != "x2" else integer_type)
     separate = returns and space != "buffer"  # a buffer atomic returns in its data's first registers
-    value, texts = _split(space, d.expect(_OPERANDS[space] + separate)[separate:])
+    sources = d.expect(_OPERANDS[space] + 1)[1:] if separate else d.expect(_OPERANDS[space])
+    value, texts = _split(space, sources)
     locate, read = _locator(d, space, texts), stored(d, value, Form(size * count))
     first = d.span(d.operands[0]).start % 256
     destination = d.operands[0] if separate else f"{value[0]}[{first}:{first + size // 4 - 1}]"
@@ -194,8 +201,10 @@ def _atomic(d: Decoding, space: str, sign: str | None, name: str, suffix: str | 
         complete_release(warp, chip)
         lanes = executing_lanes(warp.registers)
         addresses, _private, room = locate(warp.registers, lanes)
-        inside, found = slice(None) if room is None else room >= size, np.zeros((len(lanes), size), np.uint8)
-        if len(addresses := addresses[inside]):
+        found = np.zeros((len(lanes), size), np.uint8)
+        inside = slice(None) if room is None else room >= size
+        addresses = addresses[inside]
+        if len(addresses):
             warp.block.counters.global_request(warp.instruction, addresses, size)
             operands = np.hsplit(read(warp.registers, lanes[inside]), count)
             memory = warp.block.memory  # an atomic on less than a dword updates all of it, and is marked as partial

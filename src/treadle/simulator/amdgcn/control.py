@@ -53,7 +53,8 @@ def _wait(d: Decoding) -> Run:
         raise Unknown("it names no counter")
     d.modifiers.clear()
     waits = [(name, counts[counter]) for counter, name in (("vm", VECTOR_MEMORY), ("lgkm", LDS)) if counter in counts]
-    waits += [(SCALAR_MEMORY, 0)] * (counts.get("lgkm") == 0)
+    if counts.get("lgkm") == 0:  # scalar loads return in any order, so only this count says that one has
+        waits.append((SCALAR_MEMORY, 0))
 
     def run(warp: Warp, _: Mask) -> None:
         for name, leave in waits:
@@ -130,7 +131,12 @@ def _barrier(d: Decoding) -> Run:
 @family(r"s_(?:branch|cbranch_(scc|vcc|exec)(0|1|z|nz))")
 def _branch(d: Decoding, tested: str | None, sense: str | None) -> Run:
     target, on_zero = d.address(d.expect(1)[0]), sense not in ("1", "nz")
-    read = d.scalar(tested, 2) if tested in ("vcc", "exec") else d.scalar("src_scc" if tested else "0")
+    if tested is None:
+        read = d.scalar("0")
+    elif tested == "scc":
+        read = d.scalar("src_scc")
+    else:
+        read = d.scalar(tested, 2)
 
     def run(warp: Warp, _: Mask) -> None:
         if (read(warp.registers) == 0) == on_zero:

@@ -86,15 +86,19 @@ def _from_eight_bits(d: Decoding, scaled: str | None, packed: str | None, wide_t
 @family(r"v_cvt_(scalef32_)?pk_(fp8|bf8)_(f32|f16|bf16)")
 def _to_eight_bits(d: Decoding, scaled: str | None, type: str, wide_type: str) -> Run:
     count = 2 if wide_type == "f32" else 1
-    destination, *texts = (*d.expect(1 + count + bool(scaled)), "1.0")
+    if scaled:
+        destination, *texts, scale = d.expect(count + 2)
+    else:
+        destination, *texts = d.expect(count + 1)
+        scale = "1.0"
     narrow, wide, half = eight_bit_format(d.chip, type), _WIDER[wide_type], max(d.numbers("op_sel")[count:])
     if count == 2:
-        readers = [source(d, text, "u32") for text in texts[:2]]
+        readers = [source(d, text, "u32") for text in texts]
     else:
         readers = [source(d, texts[0], "u16", field) for field in ("WORD_0", "WORD_1")]
 
     def function(low: Array, high: Array, scale: Array, mode: int) -> Array:
         return join(*(_narrow(narrow, wide.widen(x) / _power_of_two(scale), mode) for x in (low, high)))
 
-    readers += [source(d, texts[count], "f32"), lambda registers: registers[MODE]]
+    readers += [source(d, scale, "f32"), lambda registers: registers[MODE]]
     return running(function, readers, target(d, destination, "u16", f"WORD_{half}", "UNUSED_PRESERVE"))

@@ -109,11 +109,13 @@ class Decoding:
         return span
 
     def source(self, text: str, dwords: int | None = None, vector: bool | None = None) -> range:
-        self.reads.update(span := self.span(text, dwords, vector))
+        span = self.span(text, dwords, vector)
+        self.reads.update(span)
         return span
 
     def target(self, text: str, dwords: int | None = None, vector: bool | None = None) -> range:
-        self.writes.update(span := self.span(text, dwords, vector))
+        span = self.span(text, dwords, vector)
+        self.writes.update(span)
         return span
 
     def address(self, symbol: str) -> int:
@@ -138,7 +140,9 @@ class Decoding:
         except ValueError:
             raise Unknown(f"the simulator does not know the operand `{text}`") from None
         is_high_half = dtype == np.float64 and text.startswith("0x") and value <= WORD
-        return value << 32 if is_high_half else value % 2 ** (64 if dtype.itemsize == 8 else 32)
+        if is_high_half:
+            return value << 32
+        return value % 2**64 if dtype.itemsize == 8 else value % 2**32
 
     def scalar(self, text: str, dwords: int = 1) -> ScalarReader:
         if span_of(text) is None:

@@ -90,9 +90,11 @@ def _exponent(x: Array) -> Array:
 def _classify(x: Array, classes: Array) -> Array:
     """Bits 0 and 1 are signalling and quiet NaN, and bits 2 to 9 run from -inf to +inf."""
     facts = np.finfo(x.dtype)
-    size = (x != 0).astype(np.int64) + (np.abs(x) >= facts.tiny) + np.isinf(x)
-    quiet = x.view(f"i{x.itemsize}") >> facts.nmant - 1 & 1
-    member: Array = classes >> np.where(np.isnan(x), quiet, np.where(np.signbit(x), 5 - size, 6 + size)) & 1 == 1
+    size = np.select([np.isinf(x), np.abs(x) >= facts.tiny, x != 0], [3, 2, 1], 0)  # infinite, normal, subnormal, zero
+    is_quiet = (x.view(f"i{x.itemsize}") >> (facts.nmant - 1)) & 1
+    bit_of_number = np.where(np.signbit(x), 5 - size, 6 + size)
+    bit = np.where(np.isnan(x), is_quiet, bit_of_number)
+    member: Array = (classes >> bit) & 1 == 1
     return member
 
 
@@ -105,13 +107,14 @@ def _divide_scale(x: Array, below: Array, above: Array) -> tuple[Array, Array]:
     facts, step = np.finfo(x.dtype), _scale_step(x)
     huge = _exponent(above) - _exponent(below) >= facts.maxexp * 3 // 4
     tiny, huge_divisor = np.abs(_double(above) / below) < facts.tiny, np.abs(below) > 1 / facts.tiny
-    cases = (
-        (huge, (x == below) * step, True),
+    max_small_exponent = 53 if x.itemsize == 8 else 23
+    cases = (  # a condition, the power of two that scales `x`, and whether that changes the quotient
+        (huge, np.where(x == below, step, 0), True),
         (np.abs(below) < facts.tiny, step, False),
-        (huge_divisor & tiny, (x == below) * -step, True),
+        (huge_divisor & tiny, np.where(x == below, -step, 0), True),
         (huge_divisor, -step, False),
-        (tiny, (x == above) * step, True),
-        (_exponent(above) <= facts.nmant + (x.itemsize == 8), step, False),
+        (tiny, np.where(x == above, step, 0), True),
+        (_exponent(above) <= max_small_exponent, step, False),
     )
     conditions, powers, changed = zip(*cases, strict=True)
     defined = (above != 0) & (below != 0)
@@ -150,8 +153,9 @@ def _trigonometric_segment(x: Array, segment: Array) -> Array:
 
     def one(exponent: int, segment: int) -> float:
         shift = (segment & 31) * 53 + max(exponent - 1077, 0)
-        bits = (_two_over_pi() << shift >> 1201 - 53) % 2**53
-        return float(bits * Fraction(2) ** (128 * (exponent >= 1968) - 53 - shift))
+        bits = (_two_over_pi() << shift >> (1201 - 53)) % 2**53
+        scale = 128 if exponent >= 1968 else 0
+        return float(bits * Fraction(2) ** (scale - 53 - shift))
 
     return np.array([*map(one, _exponent(x).tolist(), segment.tolist())])
 

@@ -63,16 +63,23 @@ def data_parallel(d: Decoding, read: Reader) -> tuple[Reader, Callable[[Register
     return moved, writing
 
 
+def _bits_marked(pattern: str, marks: str) -> int:
+    """A pattern such as "01pip" has a character for each of a lane number's five low bits, the highest first."""
+    return sum(16 >> position for position, mark in enumerate(pattern) if mark in marks)
+
+
 def swizzle_origins(text: str) -> Array:
     """The lane that each lane reads, by the `offset` of `ds_swizzle_b32`."""
     mode, *fields = re.findall(r"\w+", text.removeprefix("swizzle"))
     if mode == "QUAD_PERM":
         origins: Array = (LANE & ~3) + np.array([*map(int, fields)])[LANE & 3]
     elif mode == "BITMASK_PERM":
-        keep, force, flip = (sum(16 >> n for n, c in enumerate(fields[0]) if c in kinds) for kinds in ("pi", "1", "i"))
+        keep, force, flip = (_bits_marked(fields[0], marks) for marks in ("pi", "1", "i"))
         origins = (LANE & (32 | keep) | force) ^ flip
-    elif mode in ("SWAP", "REVERSE"):
-        origins = LANE ^ int(fields[0]) - (mode == "REVERSE")
+    elif mode == "SWAP":
+        origins = LANE ^ int(fields[0])
+    elif mode == "REVERSE":
+        origins = LANE ^ (int(fields[0]) - 1)
     elif mode == "BROADCAST":
         origins = LANE // int(fields[0]) * int(fields[0]) + int(fields[1])
     else:

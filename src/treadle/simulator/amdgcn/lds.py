@@ -43,7 +43,10 @@ def _touch(warp: Warp, access: Access, lanes: Array, addresses: Array, size: int
 
 
 def _offsets(d: Decoding, two: str | None, spaced: str | None, size: int) -> list[int]:
-    return [d.number(f"offset{n}") * size * (64 if spaced else 1) for n in (0, 1)] if two else [d.number("offset")]
+    if not two:
+        return [d.number("offset")]
+    unit = 64 * size if spaced else size
+    return [d.number("offset0") * unit, d.number("offset1") * unit]
 
 
 @family(r"ds_read(2)?(st64)?_([bui]\d+(?:_d16(?:_hi)?)?)(?:_tr_b(8|16))?")
@@ -81,7 +84,8 @@ def _write(d: Decoding, two: str | None, spaced: str | None, name: str) -> Run:
 
     def run(warp: Warp, _: Mask) -> None:
         registers, stamp = warp.registers, 0
-        if len(lanes := executing_lanes(registers)):
+        lanes = executing_lanes(registers)
+        if len(lanes):
             for place, read in parts:
                 stamp = _touch(warp, "written", lanes, place(registers, lanes), form.size, read(registers, lanes))
         issue(warp, LDS, stamp)
@@ -112,14 +116,17 @@ def _exchange(d: Decoding) -> Run:
 
 @family(r"ds_(pk_)?([a-z]+)_(rtn_)?([biuf](?:32|64)|b?f16)")
 def _atomic(d: Decoding, packed: str | None, name: str, returns: str | None, type: str) -> Run:
-    update, form = atomic_update(name, type if packed else type.replace("b", "u")), Form(8 if "64" in type else 4)
-    address, *texts = d.expect(2 + bool(returns) + (name == "cmpst"))[bool(returns) :]
+    update = atomic_update(name, type if packed else type.replace("b", "u"))
+    form = Form(8 if "64" in type else 4)
+    sources = 3 if name == "cmpst" else 2
+    address, *texts = d.expect(sources + 1)[1:] if returns else d.expect(sources)
     place, readers = _addresses(d, address, d.number("offset")), [stored(d, text, form) for text in texts]
     send = loaded(d, d.operands[0], form, LDS) if returns else None
 
     def run(warp: Warp, _: Mask) -> None:
         registers = warp.registers
-        if not len(lanes := executing_lanes(registers)):
+        lanes = executing_lanes(registers)
+        if not len(lanes):
             return issue(warp, LDS)
         addresses = place(registers, lanes)
         stamp = _touch(warp, "updated", lanes, addresses, form.size)

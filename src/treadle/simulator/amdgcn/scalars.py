@@ -16,9 +16,14 @@ Condition = Callable[..., object]
 """From the exact result and the sources, to SCC."""
 
 RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "eq": operator.eq, "lg": operator.ne, "ne": operator.ne, "lt": operator.lt,
-    "le": operator.le, "gt": operator.gt, "ge": operator.ge,
-}  # fmt: skip
+    "eq": operator.eq,
+    "lg": operator.ne,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+}
 _LOGIC: dict[str, Callable[[int, int], int]] = {
     "and": operator.and_,
     "or": operator.or_,
@@ -45,18 +50,21 @@ def _operation(types: list[str], function: Callable[..., int], condition: Condit
     """`types` starts with the result's. Of the sources, "scc" and "=" with a type (the destination) are not written."""
     texts = iter(d.expect(sum(type != "scc" and type[0] != "=" for type in types)))
     destination = next(texts)
-    readers = [
-        d.scalar("src_scc")
-        if type == "scc"
-        else _source(d, destination if type[0] == "=" else next(texts), type.lstrip("="))
-        for type in types[1:]
-    ]
+    readers = []
+    for type in types[1:]:
+        if type == "scc":
+            readers.append(d.scalar("src_scc"))
+        elif type.startswith("="):
+            readers.append(_source(d, destination, type.removeprefix("=")))
+        else:
+            readers.append(_source(d, next(texts), type))
     write = d.scalar_target(destination, int(types[0][1:]) // 32)
 
     def run(warp: Warp, _: Mask) -> None:
         registers = warp.registers
         values = [read(registers) for read in readers]
-        write(registers, result := function(*values))
+        result = function(*values)
+        write(registers, result)
         if condition is not None:
             registers[SCC] = 1 if condition(result, *values) else 0
 

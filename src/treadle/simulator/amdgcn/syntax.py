@@ -143,8 +143,10 @@ class _Parser:
     def _data(self, name: str, rest: str) -> bytes:
         if size := _DATA_BYTES.get(name):
             return (int(rest, 0) % (1 << 8 * size)).to_bytes(size, "little")
-        if name in (".ascii", ".asciz"):
-            return _strings(rest)[0] + b"\0" * (name == ".asciz")
+        if name == ".ascii":
+            return _strings(rest)[0]
+        if name == ".asciz":
+            return _strings(rest)[0] + b"\0"
         if name == ".zero":
             count, _, fill = rest.partition(",")
             return bytes([int(fill or 0)]) * int(count)

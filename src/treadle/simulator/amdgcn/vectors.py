@@ -173,14 +173,23 @@ def _packed(d: Decoding, name: str) -> Run:
     texts += [destination] * (len(plain.sources) - len(texts))
     dtypes, result = [dtype_of(type.lstrip("=")) for type in plain.sources], dtype_of(plain.results[0])
     readers = [_both_halves(d, text, dtype) for text, dtype in zip(texts, dtypes, strict=True)]
-    choices = (d.numbers("op_sel"), d.numbers("neg_lo")), (d.numbers("op_sel_hi", 1), d.numbers("neg_hi"))
+    for_low = d.numbers("op_sel"), d.numbers("neg_lo")
+    for_high = d.numbers("op_sel_hi", 1), d.numbers("neg_hi")
     function = clamped(d, plain)
 
     def both(*values: Array) -> Array:
-        low, high = ([-x[h::2] if n else x[h::2] for x, h, n in zip(values, *way, strict=False)] for way in choices)
+        low, high = _chosen_halves(values, *for_low), _chosen_halves(values, *for_high)
         return join(*low) if moves else join(function(*low).astype(result), function(*high).astype(result))
 
     return running(both, readers, d.vector_target(destination, result.itemsize // 2))
+
+
+def _chosen_halves(values: tuple[Array, ...], halves: list[int], negations: list[int]) -> list[Array]:
+    chosen = []
+    for value, half, is_negated in zip(values, halves, negations, strict=False):
+        part = value[half::2]
+        chosen.append(-part if is_negated else part)
+    return chosen
 
 
 def _both_halves(d: Decoding, text: str, dtype: np.dtype[Any]) -> Reader:

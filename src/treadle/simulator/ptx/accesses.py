@@ -30,7 +30,9 @@ def state_space(d: Decoding) -> str:
     found = d.take(
         "global", "const", "local", "shared", "shared::cta", "shared::cluster", "param", "param::entry", "param::func"
     )
-    return "generic" if found is None else "global" if found == "const" else found.partition("::")[0]
+    if found is None:
+        return "generic"
+    return "global" if found == "const" else found.partition("::")[0]
 
 
 def address(d: Decoding, operand: Operand, space: str) -> tuple[str, Address]:
@@ -87,7 +89,8 @@ def load(
     if space == "param":
         return block.memory.load(addresses + block.launch.parameters, size)
     block.counters.global_request(warp.instruction, addresses, size)
-    data = (block.memory.load_partly if partial else block.memory.load)(addresses, size)
+    read = block.memory.load_partly if partial else block.memory.load
+    data = read(addresses, size)
     if block.races:
         block.races.read(warp, lanes, addresses, size, order, partial)
     return data

@@ -47,7 +47,12 @@ def _named_barrier(d: Decoding) -> Run:
 
         def reduce() -> None:
             votes = meeting.votes
-            result = sum(votes) if reduction == "popc" else all(votes) if reduction == "and" else any(votes)
+            if reduction == "popc":
+                result = sum(votes)
+            elif reduction == "and":
+                result = all(votes)
+            else:
+                result = any(votes)
             write(warp, np.full(LANES, result, storage(type)), mask)
 
         return warp.wait(barrier.wait(warp, meeting, reduce), mask)

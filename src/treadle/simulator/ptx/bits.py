@@ -172,8 +172,13 @@ def _count(d: Decoding) -> Run:
         raise Unknown("it takes 32 or 64 bits")
 
     def find(bits: int) -> int:
-        highest = (bits ^ (2**size - 1) if type[0] == "s" and bits >> size - 1 else bits).bit_length() - 1
-        return 2**32 - 1 if highest < 0 else size - 1 - highest if as_shift else highest
+        is_negative = type[0] == "s" and bits >> (size - 1)
+        if is_negative:  # the highest bit that differs from the sign
+            bits ^= 2**size - 1
+        if bits == 0:
+            return 2**32 - 1
+        highest = bits.bit_length() - 1
+        return size - 1 - highest if as_shift else highest
 
     functions: dict[str, Callable[[int], int]] = {
         "popc": int.bit_count,

@@ -89,7 +89,8 @@ def _set(d: Decoding) -> Run:
             holds = getattr(np, f"logical_{logic}")(holds, other[0].repeat(halves))
         return np.asarray(holds * true).view(storage(result))
 
-    return d.lanewise(function, result, type, type, *["pred"] * bool(logic))
+    sources = [type, type, "pred"] if logic else [type, type]
+    return d.lanewise(function, result, *sources)
 
 
 @decodes("selp")

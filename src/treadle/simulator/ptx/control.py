@@ -65,9 +65,8 @@ def _call(d: Decoding) -> Run:
     callee = None if at is None else d.symbols.module.functions.get(plain(d.operands[at]).name)
     if at is None or callee is None or not (callee.defined or callee.name in _SYSTEM):
         raise Unknown("the module does not define that function")
-    results, arguments = (
-        [item for group in part for item in listed(group)] for part in (d.operands[:at], d.operands[at + 1 :])
-    )
+    results = [item for group in d.operands[:at] for item in listed(group)]
+    arguments = [item for group in d.operands[at + 1 :] for item in listed(group)]
     passed, returned = _pairs(d, arguments, callee.parameters), _pairs(d, results, callee.results)
     if not callee.defined:
         return _system_call(_SYSTEM[callee.name], [ours for ours, _ in passed])
@@ -110,19 +109,27 @@ def _system_call(function: Callable[..., None], arguments: list[slice]) -> Run:
     return run
 
 
+def _struct_code(letter: bytes, length: bytes) -> str:
+    """Of the value that a conversion of printf takes."""
+    if letter in b"aAeEfFgG":
+        return "d"
+    is_wide = letter in b"ps" or length in (b"l", b"ll", b"z")
+    signed = "q" if is_wide else "i"
+    return signed if letter in b"di" else signed.upper()
+
+
 def _print(warp: Warp, lane: int, format: int, values: int) -> None:
     def convert(match: re.Match[bytes]) -> bytes:
         nonlocal values
         flags, length, letter = match[1], match[2], match[3]
         if letter == b"%":
             return b"%"
-        wide = letter in b"ps" or length in (b"l", b"ll", b"z")
-        code = "d" if letter in b"aAeEfFgG" else ("iq" if letter in b"di" else "IQ")[wide]
+        code = _struct_code(letter, length)
         size = struct.calcsize(code)
-        values += -values % size + size
-        (value,) = struct.unpack(
-            code, load(warp, "generic", np.array([lane]), np.array([values - size]), size).tobytes()
-        )
+        address = values + -values % size  # each value is aligned to its size
+        values = address + size
+        data = load(warp, "generic", np.array([lane]), np.array([address]), size)
+        (value,) = struct.unpack(code, data.tobytes())
         if letter in b"aA":
             return str(value.hex()).encode()
         value = warp.block.memory.string(value) if letter == b"s" else value

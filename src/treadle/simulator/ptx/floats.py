@@ -130,10 +130,11 @@ def _arithmetic(d: Decoding) -> Run:
         values = compute(*[format.flush(format.widen(x)) if flushes else format.widen(x) for x in bits])
         if flushes and format is not F64 and direction != "even":
             # What counts as subnormal is decided at full precision, where less is rounded up to the least normal.
-            values = values * (np.abs(format.widen(format.round(2 * values, direction))) >= 2 * format.tiny)
-        result = (
-            values.view(np.uint64) if format is F64 else format.round(clamp(values) if clamp else values, direction)
-        )
+            doubled = format.widen(format.round(2 * values, direction))
+            values = np.where(np.abs(doubled) < 2 * format.tiny, np.copysign(0.0, values), values)
+        if clamp and format is not F64:
+            values = clamp(values)
+        result = values.view(np.uint64) if format is F64 else format.round(values, direction)
         return flush_bits(format, result) if flushes else result
 
     return d.lanewise(packed(type, function), type, *operands)
@@ -155,7 +156,8 @@ def _on_values(opcode: str, format: Format, rounding: str, flushes: bool) -> Lan
         return _APPROXIMATE[opcode]
     if rounding == "approx" or (opcode not in _NEAREST and opcode != "fma"):
         raise Unknown(f"it has no .{rounding} form")
-    return (_directed_double if format is F64 else _odd_result)(opcode, DIRECTIONS.get(rounding, "even"))
+    rounded = _directed_double if format is F64 else _odd_result
+    return rounded(opcode, DIRECTIONS.get(rounding, "even"))
 
 
 def _upper_half(values: Array) -> Array:

@@ -76,7 +76,8 @@ def _multiply_add(d: Decoding) -> Run:
 
 @decodes("mul24 mad24")
 def _multiply24(d: Decoding) -> Run:
-    type, shift = d.need("s32", "u32"), 16 * (d.need("lo", "hi") == "hi")
+    type = d.need("s32", "u32")
+    shift = 16 if d.need("lo", "hi") == "hi" else 0
 
     def multiply(a: Array, b: Array, c: Array | int = 0) -> Array:
         x, y = (((v << 8).view(integers(type)) >> 8).astype(np.int64) for v in (a, b))

@@ -64,8 +64,10 @@ class Fragment:
 
     def __init__(self, d: Decoding, operand: Operand, type: str, shape: tuple[int, int], role: str) -> None:
         per_register = max(4 // width(type), 1)
-        self.type, self.widen, register = type, widener(type), type if width(type) >= 4 else "b32"
-        self.slots = [(d.target if role == "d" else d.source)(item, register) for item in listed(operand)]
+        self.type, self.widen = type, widener(type)
+        register = type if width(type) >= 4 else "b32"
+        slot_of = d.target if role == "d" else d.source
+        self.slots = [slot_of(item, register) for item in listed(operand)]
         if len(self.slots) * LANES * per_register != shape[0] * shape[1]:
             raise Unknown(f"its operand {role} cannot be {len(self.slots)} registers")
         self.positions = _positions(*shape, 2 if role in "cd" else per_register, per_register)
@@ -126,7 +128,8 @@ def _move_tiles(d: Decoding) -> Run:
     d.need("m8n8")
     d.need("b16")
     vector, place = d.expect(2) if loads else d.expect(2)[::-1]
-    slots = [(d.target if loads else d.source)(item, "b32") for item in listed(vector)]
+    slot_of = d.target if loads else d.source
+    slots = [slot_of(item, "b32") for item in listed(vector)]
     addresses_of, lanes = shared_address(d, place, state_space(d)), np.arange(8 * count)
     if len(slots) != count:
         raise Unknown(f"it needs {count} registers")

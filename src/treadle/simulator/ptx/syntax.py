@@ -103,7 +103,9 @@ class Scope:
         return self.parent.find(name) if self.parent else None
 
     def label(self, name: str) -> int | None:
-        return self.labels[name] if name in self.labels else self.parent.label(name) if self.parent else None
+        if name in self.labels:
+            return self.labels[name]
+        return self.parent.label(name) if self.parent else None
 
 
 class Statement(NamedTuple):
@@ -228,9 +230,7 @@ class _Parser:
         match = _HEADER.search(text)
         if match is None:
             raise ValueError("the function has no name")
-        results, parameters = (
-            [_declaration(part)[0] for part in (group or "").split(",") if part.strip()] for group in match.group(2, 4)
-        )
+        results, parameters = _declarations(match[2]), _declarations(match[4])
         directives = {
             name: math.prod(map(int, re.findall(r"\d+", numbers)))
             for name, numbers in re.findall(r"\.([a-z]+)([\d\s,]*)", match[5])
@@ -293,10 +293,16 @@ def _atom(token: str) -> Name:
     raise ValueError(f"{token!r} is not an operand")
 
 
+def _declarations(text: str | None) -> list[Variable]:
+    """Of a list with commas."""
+    return [_declaration(part)[0] for part in (text or "").split(",") if part.strip()]
+
+
 def _number(token: str) -> Name:
     if match := re.fullmatch(r"(-?)0(?:[fF]([\da-fA-F]{8})|[dD]([\da-fA-F]{16}))", token):
         bits = 32 if match[2] else 64
-        return Name("", int(match[2] or match[3], 16) ^ bool(match[1]) << bits - 1, raw_bits=bits)
+        sign = 1 << (bits - 1) if match[1] else 0
+        return Name("", int(match[2] or match[3], 16) ^ sign, raw_bits=bits)
     if re.fullmatch(r"[-+]?(\d*\.\d*|\d+(?=[eE]))([eE][-+]?\d+)?", token):
         return Name("", float(token))
     return Name("", int(token.rstrip("U"), 8 if re.fullmatch(r"[-+]?0\d+U?", token) else 0))

@@ -83,13 +83,14 @@ class Box:
         for start, side, extent, stride in zip(corner[1:], map.box[1:], map.extents[1:], map.strides, strict=True):
             indices = start + np.arange(side)[:, None]
             addresses = (indices * stride + addresses).ravel()
-            inside = (((indices >= 0) & (indices < extent)) * inside).ravel()
+            inside = np.where((indices >= 0) & (indices < extent), inside, 0).ravel()
         if stores:
-            inside = (inside > 0) * CHUNK
+            inside = np.where(inside > 0, CHUNK, 0)
         # Each piece is a size, positions in the box in units of that size, and the global addresses of those.
         whole = np.flatnonzero(inside == CHUNK)
         self.pieces = [(CHUNK, whole, addresses[whole])]
-        if len(cut := np.flatnonzero(inside % CHUNK)):
+        cut = np.flatnonzero(inside % CHUNK)
+        if len(cut):
             within = np.arange(0, inside[cut[0]], element)
             self.pieces.append(
                 (element, ((cut[:, None] * CHUNK + within) // element).ravel(), (addresses[cut, None] + within).ravel())
