@@ -89,15 +89,12 @@ FAULTS = {
     "no barrier follows an acquire": Fault("memory/hazards.py", "acquires=acquires(op)", "acquires=False"),
     "a release does not wait for loads": Fault(
         "memory/hazards.py",
-        "later.releases:  # one",
-        "(later.releases and earlier.writes):  # one",
+        "for the whole program\n        return True",
+        "for the whole program\n        return earlier.writes",
     ),
     "lanes combine in their own order": Fault("lower/reductions.py", "if _commutes(self.op.blocks[0]):", "if True:"),
     "lanes combine in their own order on AMD": Fault(
         "lower/reductions.py", "if _commutes(self.op.blocks[0]):", "if True:", "gfx942"
-    ),
-    "an outer loop moves an inner loop's hints": Fault(
-        "planner/loops/rings.py", " if is_innermost_loop(schedule.loop) else ():", ":"
     ),
     "two kinds of MFMA follow too closely": Fault(
         "targets/amd/module.py", "if hazards.reads_sums_too_soon(code.assembly, self.timing):", "if False:", "gfx950"

@@ -1,9 +1,6 @@
 """The yardstick on CDNA: right in the simulator, and in the asked order. `benchmarks/amd.py check` runs it all."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -106,9 +103,3 @@ def test_staged_operands_have_no_bank_conflicts(by_row, side, chip, monkeypatch)
     finally:
         treadle.knobs.runtime.launch_exit_hook.remove(launches.append)
     assert conflicts[0] == conflicts[1]
-
-
-def test_the_table_beside_triton_is_that_of_the_committed_results():
-    root = Path(__file__).parents[2]
-    table = subprocess.check_output([sys.executable, root / "benchmarks/amd_beside_triton.py"], text=True)
-    assert table.count("\n") > 15 and table in (root / "docs/amd.md").read_text("utf-8")

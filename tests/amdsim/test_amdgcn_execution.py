@@ -296,3 +296,12 @@ def test_a_read_of_the_first_lane_is_checked_only_where_it_is_marked_as_uniform(
     assert by_hand(body.format(mark, 6), threads=128)[::64].tolist() == [0, 1]
     assert by_hand(body.format("", 5), threads=128)[::64].tolist() == [0, 2]
     assert "thread 32 has 1, and thread 0 has 0" in fault(body.format(mark, 5)).message
+
+
+def test_an_mfma_waits_for_the_sums_of_another_kind():
+    zeros = "\n".join(f"v_mov_b32 v{number}, 0" for number in range(2, 12))
+    wide = "v_mfma_f32_16x16x32_f16 v[8:11], v[4:7], v[4:7], v[8:11]"
+    narrow = "v_mfma_f32_16x16x16_f16 v[8:11], v[4:5], v[4:5], v[8:11]"
+    assert fault(f"{zeros}\n{wide}\ns_nop 3\n{narrow}", chip="gfx950").kind == "in flight"
+    assert not by_hand(f"{zeros}\n{wide}\ns_nop 4\n{narrow}", chip="gfx950").any()
+    assert not by_hand(f"{zeros}\n{narrow}\n{narrow}", chip="gfx950").any()

@@ -136,7 +136,8 @@ class Hip:
 
     def launch(self, kind, function, x, y, z, threads, height, depth, lds, stream, parameters):
         binary, device = self.modules[(function >> 40) - 1]
-        self.last_error = 101 if device != self.current else 9 if x > self.max_blocks or height * depth != 1 else 0
+        is_too_large = x > self.max_blocks or x * threads >= 2**32 or height * depth != 1
+        self.last_error = 101 if device != self.current else 9 if is_too_large else 0
         if not self.last_error:
             sizes = [a.size for a in parse(binary.assembly).facts(binary.name)[1] if not a.kind.startswith("hidden")]
             places = (POINTER * len(sizes)).from_address(parameters)

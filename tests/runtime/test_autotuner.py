@@ -1,5 +1,6 @@
 """`autotune`, `heuristics` and `testing`. A `do_bench` of the test's own makes the choice certain."""
 
+import inspect
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import treadle
 import treadle.language as tl
 from treadle import Config, testing
 from treadle.runtime import knobs
+from treadle.runtime.autotuner import Autotuner
 from treadle.runtime.errors import AutotunerError
 from treadle.runtime.tuning import timing
 
@@ -79,7 +81,9 @@ def test_threads_tune_once():
     assert bench.timed == [4, 16, 8]
 
 
-def test_a_fork_while_another_thread_tunes_can_tune():
+def test_a_fork_while_another_thread_tunes_can_tune(monkeypatch):
+    monkeypatch.setattr(Autotuner, "run", inspect.unwrap(Autotuner.run))  # importing FLA adds a lock of its own
+
     def launch(bench):
         treadle.autotune(CONFIGS[1:3], [], do_bench=bench)(count)[(1,)](np.zeros(1, np.int32), *np.ones((2, 1)), 5)
 

@@ -59,11 +59,13 @@ def _ending(b: Builder) -> None:
         b.pick(protocols.sum_in_last_program, protocols.clear_after_all_have_read)(b, b.recent(b.visible))
     if b.chance(0.15):
         extremes(b)
-    has_long_row = b.warps == 1 and b.chance(0.08)
+    has_long_row = b.warps == 1 and b.chance(0.2)
     if has_long_row:
         idioms.long_row(b)
-    if b.chance(0.5 if has_long_row else 0.04):
+    if b.chance(0.7 if has_long_row else 0.04):
         idioms.count_threads(b)
+    if b.chance(0.04):
+        idioms.head_in_two_parts(b)
 
 
 def _other_plan(b: Builder) -> dict[str, int | str]:

@@ -40,6 +40,21 @@ def matmul_with_moved_rows(b: Builder) -> None:
     b.emit_lines(text, store)
 
 
+def head_in_two_parts(b: Builder) -> None:
+    """As attention has it where a head is no power of two: dots of two lengths add to one accumulator."""
+    kind, rows, (main, tail) = b.pick(F16, BF16), b.pick(16, 16, 32, 64), b.pick((64, 16), (32, 16), (64, 32))
+    left, right = (b.argument("x", Buffer(kind.name, rows * (main + tail), 3)) for _ in range(2))
+    total, starts = b.name("t"), f"tl.arange(0, {rows}) * {main + tail}"
+
+    def factors(part: str) -> str:
+        row_major = f"{left} + ({starts})[:, None] + {part}[None, :]"
+        return f"tl.load({row_major}), tl.load({right} + ({starts})[None, :] + {part}[:, None])"
+
+    first = f"{total} = tl.dot({factors(f'tl.arange(0, {main})')})"
+    second = f"{total} = tl.dot({factors(f'({main} + tl.arange(0, {tail}))')}, {total})"
+    b.emit_lines(first, second, result_store(b, total, (rows, rows), Buffer("float32", 0, 0)))
+
+
 def loop_with_signed_step(b: Builder) -> None:
     """A sweep whose step is known only at run time, and which a test of that step may guard."""
     b.features.add(Feature.NEGATIVE_STEPS)

@@ -45,20 +45,33 @@ def add_under_lock(b: Builder, value: Value) -> None:
     b.emit_lines(text)
 
 
+def _rounds(b: Builder) -> tuple[int, str, str]:
+    """A count, an index, and the line that repeats a hand-over. In a loop, no barrier stands just to be safe."""
+    count, index = b.pick(1, 2, 3), b.name("t")
+    if count == 1:
+        return count, "0", "if True:"
+    return count, index, f"for {index} in range({b.number(count)}):"
+
+
 def sum_in_last_program(b: Builder, value: Value) -> None:
     """Each program stores its part, and the last to finish adds them up. It must be at the kernel's top level."""
     b.features.add(Feature.TICKETS)
-    value, programs, done = cast(value, I32, 1000), math.prod(b.grid), counter(b)
-    parts = b.argument("x", Buffer("int32", value.size * programs, 7))
-    total, place = b.argument("x", Buffer("int32", value.size, 7)), _any_order(b, value)
+    value, programs = cast(value, I32, 1000), math.prod(b.grid)
+    rounds, index, header = _rounds(b)
+    done, place = f"{counter(b, rounds)} + {index}", _any_order(b, value)
+    parts = (
+        b.argument("x", Buffer("int32", value.size * programs * rounds, 7)) + f" + {index} * {value.size * programs}"
+    )
+    total = b.argument("x", Buffer("int32", value.size * rounds, 7)) + f" + {index} * {value.size}"
     # Either the ticket acquires, or a later atomic whose result nothing uses.
     order, acquire = b.pick(("", "pass"), (", sem='release'", f"tl.atomic_add({done}, 0, sem='acquire')"))
     terms = " + ".join(f"tl.load({parts} + {program * value.size} + {place})" for program in range(programs))
     text = f"""
-        tl.store({own_part(parts, b.grid, value.size)} + {offsets(value.shape)}, {value})
-        if tl.atomic_add({done}, 1{order}) == {programs - 1}:
-            {acquire}
-            tl.store({total} + {offsets(value.shape)}, {terms})
+        {header}
+            tl.store({own_part(parts, b.grid, value.size)} + {offsets(value.shape)}, {value})
+            if tl.atomic_add({done}, 1{order}) == {programs - 1}:
+                {acquire}
+                tl.store({total} + {offsets(value.shape)}, {terms})
     """
     b.emit_lines(text)
 
@@ -66,11 +79,15 @@ def sum_in_last_program(b: Builder, value: Value) -> None:
 def clear_after_all_have_read(b: Builder, value: Value) -> None:
     """Every program reads a table, and the last to finish overwrites it. It must be at the kernel's top level."""
     b.features.add(Feature.TICKETS)
-    table, old = b.argument("x", Buffer("int32", value.size, 7)), Value(b.name("v"), I32, value.shape, 7)
+    rounds, index, header = _rounds(b)
+    table = b.argument("x", Buffer("int32", value.size * rounds, 7)) + f" + {index} * {value.size}"
+    old = Value(b.name("v"), I32, value.shape, 7 * rounds)
     text = f"""
-        {old} = tl.load({table} + {_any_order(b, value)})
-        if tl.atomic_add({counter(b)}, 1) == {math.prod(b.grid) - 1}:
-            tl.store({table} + {offsets(value.shape)}, 0)
+        {old} = ({offsets(value.shape)}) * row * 0
+        {header}
+            {old} += tl.load({table} + {_any_order(b, value)})
+            if tl.atomic_add({counter(b, rounds)} + {index}, 1) == {math.prod(b.grid) - 1}:
+                tl.store({table} + {offsets(value.shape)}, 0)
     """
     b.emit_lines(text, defines=(old,))
     b.scopes[-1].values.append(old)

@@ -14,10 +14,10 @@ from treadle.ir import Decision, OpId
 from treadle.planner.depth import choose_depth
 from treadle.planner.draft import Draft, with_loops
 from treadle.planner.lock import plan_of_lock
-from treadle.planner.notes import note_spills
 from treadle.planner.problem import Build, Notes, Problem
 from treadle.planner.registers import next_step_down
 from treadle.planner.roles import for_short_loops
+from treadle.planner.spills import note_spills
 from treadle.planner.strategy import Strategy, allowed, as_wished, refuse_impossible_wishes, with_fallbacks
 from treadle.schedule.facts import IllegalPlan
 from treadle.schedule.placement import Placement

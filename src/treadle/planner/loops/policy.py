@@ -8,8 +8,8 @@ from treadle.analysis.aliasing import AliasAnalysis
 from treadle.ir import Op, OpId
 from treadle.planner.loops import rings, staging
 from treadle.planner.loops.loads import hinted_to_cache
+from treadle.planner.loops.notes import note_loads
 from treadle.planner.loops.overlap import dots_in_a_turn
-from treadle.planner.notes import note_loads
 from treadle.planner.problem import Notes, Problem
 from treadle.planner.rows import RowsByLoop
 from treadle.planner.strategy import Strategy

@@ -142,8 +142,9 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             "try:",
             *(f"    {statement}" for statement in reading.statements),
             f"    key = (device, usual, getenv(b'TREADLE_TARGET'), getenv(b'TREADLE_WITHOUT'), {key})",
-            "    if options: key += (*options, *options.values())",
-            "    if options and options.get('schedule'): key += (stat(options['schedule']).st_mtime_ns,)",
+            "    if options:",
+            "        key += (*options, *options.values())",
+            "        if options.get('schedule'): key += (stat(options['schedule']).st_mtime_ns,)",
             "    launcher = find(key)",
             "except Exception: key = launcher = None",  # the general path says what is wrong, if anything is
             f"if launcher is None: return learn(key, {call})",

@@ -12,6 +12,7 @@ from treadle.simulator.amdgcn.decoding import Decoding
 from treadle.simulator.amdgcn.dispatch import Dispatch
 from treadle.simulator.amdgcn.registers import LANES, fresh
 from treadle.simulator.amdgcn.syntax import Module, Statement, parse
+from treadle.simulator.amdgcn.wait_states import check_accumulators
 from treadle.simulator.code import Instruction, Kernel, Machine, Mask
 from treadle.simulator.decoding import Unknown, refusing
 from treadle.simulator.faults import SimulationError, Site
@@ -25,6 +26,7 @@ def decode(text: str, entry_name: str) -> Kernel:
     addresses = module.labels | {name: variables[0].address + offset for name, offset in module.variables.items()}
     guesses = accesses.first_guesses(module.statements)
     instructions = [_instruction(each, module, addresses, each.line in guesses) for each in module.statements]
+    check_accumulators(module.statements)
     entry = module.labels[entry_name]
     if dispatch.preloaded:  # firmware that preloads arguments skips the prologue that would fetch them
         entry = next(module.labels[s.operands[0]] for s in module.statements[entry:] if s.opcode == "s_branch")

@@ -1,18 +1,16 @@
-"""Explains what holds a plan back, with advice for the kernel's author."""
+"""Explains what holds a loop's loads back, with advice for the kernel's author."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-from treadle.abi.binary import Code
 from treadle.analysis.aliasing import AliasAnalysis
-from treadle.analysis.liveness import fullest, registers_of
+from treadle.analysis.liveness import registers_of
 from treadle.analysis.trips import fixed_trips
-from treadle.ir import Effect, Function, Op, effect_of
+from treadle.ir import Effect, Op, effect_of
 from treadle.planner.loops.loads import MIN_TRIPS_TO_PREFETCH, sweeps_a_row
-from treadle.planner.problem import Notes, Problem
+from treadle.planner.problem import Notes
 from treadle.planner.strategy import Strategy
-from treadle.planner.warps import has_room_to_double
 from treadle.schedule.early_loads import obstacle_to_loading_early
 from treadle.schedule.loop import LoopSchedule
 
@@ -58,22 +56,3 @@ def _how_to_free(load: Op, loop: Op, aliasing: AliasAnalysis) -> str:
     if "roots" not in load.attrs or "roots" not in blocker.attrs:
         return "pass the pointers as arguments: one that is read from memory may point anywhere"
     return "read and write through different arguments, whose memory does not overlap"
-
-
-def note_spills(problem: Problem, function: Function, code: Code, notes: Notes) -> None:
-    """Blame the tile that takes the most registers where the most are taken."""
-    # Tiles count where they must be whole. Arithmetic goes a piece at a time.
-    peak, live = fullest(function.body, "reduce", "scan", "dot", "dot_start", "for", "while", "convert")
-    makers = {value: value.op for value in live if value.op}
-    tiles = sorted(makers, key=lambda value: (makers[value].span or (), value.name))
-    worst = max(tiles, key=lambda value: (registers_of(value), bool(value.name)), default=None)
-    reason = f"a thread has {code.registers} registers"
-    if worst:
-        name = f"`{worst.name}`" if worst.name else "this tile"
-        reason += f", and {name} takes {registers_of(worst)}"
-        if peak > registers_of(worst):
-            reason += f" of the {peak} that the live tiles need"
-    advice = "use smaller tiles"
-    if has_room_to_double(problem.facts.machine, problem.facts.warps):
-        advice = "use more warps (num_warps), or smaller tiles"
-    notes.add(makers[worst] if worst else function, "spills", f"{code.spills} bytes", reason, advice)
