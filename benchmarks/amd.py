@@ -8,11 +8,12 @@ python benchmarks/amd.py solver                    the time that the greedy solv
 
 import os
 import random
+import re
 import sys
 import time
 from pathlib import Path
 
-from amd_beside_triton import HUGE, LARGE, SQUARE, compiled, figures
+from amd_beside_triton import HUGE, LARGE, SQUARE, compiled
 
 from treadle.abi.hints import HINTS
 from treadle.targets.amd.ordering import groups, recipes, solver
@@ -28,16 +29,15 @@ def order():
     matmuls = {"256x128x64/8": LARGE, "128x128x64/4": SQUARE, "256x256x64/8": HUGE}
     cases = {name: matmul(256, 256, 320, tile, "cpu", torch.float16) for name, tile in matmuls.items()}
     cases["attention-d128"] = CASES["attention-d128"]("cpu")
-    for chip in TIMINGS:
-        for name, case in cases.items():
+    print(f"| Tile / waves | {' | '.join(TIMINGS)} |\n|-|{'-|' * len(TIMINGS)}")
+    for name, case in cases.items():
+        cells = []
+        for chip in TIMINGS:
             binary = compiled(case, chip, schedule_hint="local-prefetch" if name in matmuls else "attention")
-            row = figures(binary)
-            notes = [
-                f"{d.choice} ({d.reason})" if d.topic == "recipe" else d.choice
-                for d in binary.decisions
-                if d.topic in ("recipe", "order")
-            ]
-            print(chip, name, *notes, row, sep="; ", flush=True)
+            (in_place,) = (decision.choice for decision in binary.decisions if decision.topic == "order")
+            spills = f", spills {binary.spills} bytes" if binary.spills else ""
+            cells.append(f"{re.search(r'[0-9]+ of [0-9]+', in_place)[0]}, {binary.registers}{spills}")
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def check(*chips):

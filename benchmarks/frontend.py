@@ -37,8 +37,8 @@ def build(kernel, arguments):
     start = time.process_time()
     try:
         outcome = f"{sum(1 for _ in build_function(kernel, arguments, Options()).walk())} ops"
-    except treadle.CompilationError as error:
-        outcome = f"refused: {error.message[:48]}"
+    except treadle.CompilationError:
+        outcome = "Refused"
     return time.process_time() - start, outcome
 
 
@@ -48,7 +48,7 @@ def report(label, kernel, repeats=5, **arguments):
     build(kernel, arguments)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    print(f"{label:28} {seconds * 1e3:8.1f} ms {peak / 1e6:7.2f} MB  {outcome}")
+    print(f"| {label} | {seconds * 1e3:,.1f} ms | {peak / 1e6:.2f} MB | {outcome} |", flush=True)
 
 
 def main():
@@ -59,12 +59,21 @@ def main():
 
     halves, floats = tl.pointer_type(tl.bfloat16), tl.pointer_type(tl.float32)
     tensors = {**dict.fromkeys(("q", "k", "v", "out"), halves), "lse": floats, "S": tl.int32, "scale": tl.float32}
-    report("causal attention", attention, 20, **tensors, D=128, CAUSAL=True, BM=128, BN=128)
+    print("| Kernel | CPU time | Peak memory | Outcome |\n|-|-|-|-|")
+    report("The yardstick's causal attention", attention, 20, **tensors, D=128, CAUSAL=True, BM=128, BN=128)
     for steps, block in (16, 1024), (16, 16384), (160, 1024), (1600, 1024), (10**9, 1024), (16, 2**21):
         repeats = 5 if steps < 10**6 else 1
-        report(f"{steps} steps of {block}", unrolled, repeats, x=floats, out=floats, STEPS=steps, BLOCK=block)
+        report(
+            f"{steps:,} unrolled steps, on {block:,} elements",
+            unrolled,
+            repeats,
+            x=floats,
+            out=floats,
+            STEPS=steps,
+            BLOCK=block,
+        )
     for depth in 40, 1000:
-        report(f"two calls a level, {depth} deep", doubling, 1, x=floats, DEPTH=depth)
+        report(f"Two calls a level, {depth} deep", doubling, 1, x=floats, DEPTH=depth)
 
 
 if __name__ == "__main__":

@@ -46,12 +46,14 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         sys.path.insert(0, folder)
         ours, theirs = launches("treadle", folder), launches("triton", folder)
-        print(f"{torch.cuda.get_device_name():24}{'treadle':>8}{'Triton':>8}{'ratio':>7}{'tensor maps':>13}")
+        print(
+            f"{torch.cuda.get_device_name()}\n| Launch | Tensor maps | treadle, µs | Triton, µs | Ratio |\n|-|-|-|-|-|"
+        )
         for name in ours:
             maps, _ = len(ours[name]().binary.contract.tensor_maps), theirs[name]()
             rounds = [(microseconds(ours[name]), microseconds(theirs[name])) for _ in range(15)]
             own, other = map(statistics.median, zip(*rounds, strict=True))
-            print(f"{name:24}{own:8.1f}{other:8.1f}{own / other:7.2f}{maps:13}")
+            print(f"| {name} | {maps} | {own:.1f} | {other:.1f} | {own / other:.2f} |")
 
 
 if __name__ == "__main__":

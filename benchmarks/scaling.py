@@ -35,7 +35,7 @@ def dots(x, out, n, UNROLL: tl.constexpr, BLOCK: tl.constexpr):
 
 
 def main(target="sm90"):
-    print("| kernel | unroll | tile | Python, s | assembler, s | lines | peak MB |\n|-|-|-|-|-|-|-|")
+    print("| Kernel | Unrolled | Tile | Python, s | ptxas, s | Lines | Peak MB |\n|-|-|-|-|-|-|-|")
     for kernel, unroll, block in (
         (rows, 1, 1024), (rows, 8, 1024), (rows, 80, 1024), (rows, 1, 4096), (rows, 1, 65536),
         (dots, 4, 64), (dots, 40, 64), (dots, 1, 64), (dots, 1, 256),

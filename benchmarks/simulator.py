@@ -37,9 +37,9 @@ def measure(programs, k):
 
 
 if __name__ == "__main__":
-    print(f"{'target':<8}{'programs':>9}{'K':>6}{'seconds':>9}{'peak MB':>9}")
+    print("| Target | Programs | K | Time | Peak memory |\n|-|-|-|-|-|")
     for target in ("sm90", "sm80"):
         os.environ["TREADLE_TARGET"] = target
         for programs, k in ((1, 512), (10, 512), (1, 5120)):
             seconds, peak = measure(programs, k)
-            print(f"{target:<8}{programs:>9}{k:>6}{seconds:>9.2f}{peak / 1e6:>9.1f}", flush=True)
+            print(f"| {target} | {programs} | {k} | {seconds:.2f} s | {peak / 1e6:.1f} MB |", flush=True)

@@ -54,7 +54,7 @@ def main():
     parser.add_argument("--budget", type=float, default=30, help="seconds for each search")
     parser.add_argument("parts", nargs="*", default=["dot/"])
     options = parser.parse_args()
-    print("| case | default, us | tuned | poor | tuned from poor |\n|-|-|-|-|-|")
+    print("| Case | Default | Tuned | Poor | Tuned from poor |\n|-|-|-|-|-|")
     for name in dict.fromkeys(name for part in options.parts for name in CASES if part in name):
         with tempfile.TemporaryDirectory() as folder:
             measure(name, options.budget, Path(folder))

@@ -1,0 +1,238 @@
+"""Makes the tables of figures in the README and docs/ from the results in benchmarks/results/: figures.py
+
+A table follows a comment that names it, such as `<!-- figures: yardstick -->`. That is a function below, or else a file
+in results/printed/ with what a benchmark printed. It runs no benchmark. A test checks that it would change nothing.
+"""
+
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+from statistics import geometric_mean
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks/results"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MARKED_TABLE = re.compile(r"<!-- figures: ([\w-]+) -->\n(?:\|.*\n)*")
+MAX_GAIN = 4  # in the serving kernels' mean, so that it rests on no one case
+MECHANISMS = ("roles", "tma", "persistent", "overlap", "prefetch", "realign")
+LIBRARIES = {"liger": "Liger, {} operations", "fla": "FLA, {} operations", "inductor": "Inductor, for {} functions"}
+
+
+def load(name):
+    return json.loads((RESULTS / f"{name}.json").read_text())
+
+
+def table(heading, rows):
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (heading, *rows)]
+    return "\n".join([lines[0], "|" + "-|" * len(heading), *lines[1:]]) + "\n"
+
+
+def number(value, digits):
+    return "" if value is None else f"{value:.{digits}f}"
+
+
+class Comparison:
+    """One run of one suite under treadle and both Tritons."""
+
+    def __init__(self, folder):
+        self.own, *self.tritons = (load(f"{folder}/{name}") for name in ("treadle", "triton-3.6", "triton-3.9"))
+        self.cases = self.own["cases"]
+
+    def rivals(self, name, figure="us"):
+        return [report["cases"][name].get(figure) for report in self.tritons]
+
+    def gain(self, name):
+        return min(filter(None, self.rivals(name))) / self.cases[name]["us"]
+
+    def on_library(self, name):
+        case = self.cases[name]
+        return case["library_us"] and case["library_us"] / case["us"]
+
+    def names(self, prefix=""):
+        return [name for name in self.cases if name.startswith(prefix)]
+
+    def mean(self, names, limit=float("inf")):
+        return geometric_mean(min(self.gain(name), limit) for name in names)
+
+    def first_calls(self):
+        own = sum(case["first_call_s"] for case in self.cases.values())
+        return own, sum(min(self.rivals(name, "first_call_s")) for name in self.cases)
+
+    def table(self):
+        heading = ["Case", "treadle", "TFLOP/s", "Triton 3.6", "Triton 3.9", "Library"]
+        rows = []
+        for name, case in self.cases.items():
+            rate = number(case["flops"] / case["us"] / 1e6, 0) if case["flops"] > 1e6 * case["us"] * 20 else ""
+            times = [number(us, 1) for us in (*self.rivals(name), case["library_us"])]
+            rows.append(
+                [
+                    name,
+                    number(case["us"], 1),
+                    rate,
+                    *times,
+                    number(self.gain(name), 2),
+                    number(self.on_library(name), 2),
+                ]
+            )
+        return table([*heading, "On the faster Triton", "On the library"], rows)
+
+
+def yardstick():
+    return Comparison("yardstick").table()
+
+
+def yardstick_means():
+    run = Comparison("yardstick")
+    usual = [name for name in run.names("dot/") if name not in ("dot/matmul-ragged", "dot/matmul-int4")]
+    groups = {
+        "`dot/`": run.names("dot/"),
+        "`dot/` without `matmul-ragged` and `matmul-int4`": usual,
+        "`memory/`": run.names("memory/"),
+    }
+    return table(["Geometric mean", "On the faster Triton"], [[k, number(run.mean(v), 2)] for k, v in groups.items()])
+
+
+def styles():
+    return Comparison("styles").table()
+
+
+def serving():
+    run, rows = Comparison("serving"), []
+    for prefix in (*dict.fromkeys(name.partition("/")[0] + "/" for name in run.cases), ""):
+        names = run.names(prefix)
+        ends = (f"{pick(names, key=run.gain)}" for pick in (min, max))
+        cells = [f"{run.gain(name):.3g} ({name.removeprefix(prefix)})" for name in ends]
+        rows.append([prefix.removesuffix("/") or "All", len(names), number(run.mean(names, MAX_GAIN), 2), *cells])
+    return table(["Group", "Cases", "Geometric mean", "Worst", "Best"], rows)
+
+
+def first_calls():
+    own, theirs = Comparison("yardstick").first_calls()
+    return table(
+        ["treadle, s", "The faster Triton, s", "Ratio"], [[number(own, 1), number(theirs, 1), number(own / theirs, 2)]]
+    )
+
+
+def mechanisms():
+    rows = []
+    for name, times in load("mechanisms")["us_without"].items():
+        ratios = [number(times[off] / times["nothing"], 2) if off in times else "" for off in (*MECHANISMS, "all")]
+        rows.append([name, number(times["nothing"], 1), *ratios[:-1], ratios[-1] if any(ratios[:-1]) else ""])
+    return table(["Case", "With all, µs", *(f"`{name}`" for name in MECHANISMS), "All"], rows)
+
+
+def library_rows():
+    """By operation: its kernels' time under each compiler, the three speeds, and the two first steps."""
+    for name, case in load("libraries")["cases"].items():
+        own, theirs = (sum(case[compiler]["kernels_us"].values()) for compiler in ("treadle", "triton"))
+        first_steps = [case[compiler]["first_step_s"] for compiler in ("treadle", "triton")]
+        yield (
+            name,
+            case["difference"],
+            (own, theirs),
+            (theirs / own, case["device_speedup"], case["speedup"]),
+            first_steps,
+        )
+
+
+def libraries():
+    heading = ["Operation", "Difference", "treadle's kernels, µs", "Triton's, µs", "Kernels", "Device", "Step"]
+    rows = [
+        [
+            name,
+            f"{gap:.0e}" if gap else 0,
+            *(number(us, 0) for us in times),
+            *(number(x, 2) for x in speeds),
+            *(number(s, 1) for s in first),
+        ]
+        for name, gap, times, speeds, first in library_rows()
+    ]
+    return table([*heading, "First step, s", "Triton's, s"], rows)
+
+
+def library_means():
+    """By library: its operations, the three mean speeds, and the two sums of first steps."""
+    for library in LIBRARIES:
+        _, _, _, speeds, first_steps = zip(*(row for row in library_rows() if row[0].startswith(library)), strict=True)
+        means, sums = map(geometric_mean, zip(*speeds, strict=True)), map(sum, zip(*first_steps, strict=True))
+        yield LIBRARIES[library].format(len(speeds)), list(means), list(sums)
+
+
+def library_summary():
+    rows = [
+        [name, *(number(x, 2) for x in means), *(number(s, 0) for s in sums)] for name, means, sums in library_means()
+    ]
+    return table(
+        ["Speed, relative to Triton's: geometric mean", "Kernels", "Device", "Step", "First steps, s", "Triton's, s"],
+        rows,
+    )
+
+
+def amd_beside_triton():
+    sys.path.insert(0, str(ROOT / "benchmarks"))
+    return table_in(runpy.run_path(str(ROOT / "benchmarks/amd_beside_triton.py"))["table"](load("gfx942-modelled")))
+
+
+def random_kernels():
+    """From what three runs of the fuzzer printed."""
+    runs = {"An H100": "gpu", "The PTX simulator": "ptx", "The AMD simulator": "amd"}
+    columns = []
+    for name in runs.values():
+        text = (RESULTS / f"printed/random-kernels-{name}.txt").read_text()
+        total, failed = re.search(r"(\d+) kernels for .*: (\d+) failed", text).groups()
+        features = {f"With {what}": count for count, what in re.findall(r"^ *(\d+) (?!kernels for)(.*)", text, re.M)}
+        columns.append({"Kernels": total, "Failed": failed, **features})
+    return table(["", *runs], [[key, *(f"{int(column[key]):,}" for column in columns)] for key in columns[0]])
+
+
+def headline():
+    run, real = Comparison("yardstick"), Comparison("serving")
+    dots, streams = run.names("dot/"), run.names("memory/")
+    on_library = geometric_mean(filter(None, map(run.on_library, dots)))
+    launches = [float(row.split("|")[-2]) for row in made("launch").splitlines()[2:]]
+    own_seconds, their_seconds = run.first_calls()
+    liger, fla, inductor = (means[0] for _, means, _ in library_means())
+    rows = [
+        [
+            f"{len(dots)} matmul and attention kernels that it was tuned on",
+            f"{run.mean(dots):.2f}x as fast, and {on_library:.2f}x cuBLAS and cuDNN",
+        ],
+        [f"{len(streams)} memory-bound kernels that it was tuned on", f"{run.mean(streams):.2f}x"],
+        [
+            f"**{len(real.cases)} kernels of vLLM, SGLang, Mamba and others**",
+            f"**{real.mean(real.cases, MAX_GAIN):.2f}x**",
+        ],
+        [
+            "Liger, FLA and Inductor's kernels, against 3.6 on an H200 ([method](docs/libraries.md))",
+            f"{liger:.2f}x, {fla:.2f}x and {inductor:.2f}x",
+        ],
+        ["Time to compile", f"{own_seconds / their_seconds:.2f} of Triton's"],
+        ["Host time of a launch, against 3.6", f"{min(launches):.2f} to {max(launches):.2f} of Triton's"],
+    ]
+    return table(
+        [
+            "Geometric means on an H100, on the same source ([method](docs/performance.md))",
+            "Against the faster of Triton 3.6 and 3.9",
+        ],
+        rows,
+    )
+
+
+def table_in(text):
+    return "".join(f"{line}\n" for line in text.splitlines() if line.startswith("|"))
+
+
+def made(name):
+    printed = RESULTS / f"printed/{name}.md"
+    return table_in(printed.read_text("utf-8")) if printed.exists() else globals()[name.replace("-", "_")]()
+
+
+def with_figures(text):
+    return MARKED_TABLE.sub(lambda found: f"<!-- figures: {found[1]} -->\n{made(found[1])}", text)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(with_figures(page.read_text("utf-8")), "utf-8")
