@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
-from treadle.ir import DType, Op
+from treadle.analysis.queries import behind
+from treadle.ir import DType, Op, Value
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1
 from treadle.targets.nvidia import caching
 
@@ -44,7 +45,8 @@ def scalar_text(op: Op) -> str:
     if op.opcode == "cast":
         return _cast(dtype, operands[0].dtype, op.attrs.get("rounding") == "rtz")
     if op.opcode == "unpack":
-        return _unpack(operands[0].dtype.bits, dtype.bits, op.attrs["index"])
+        by_move = dtype.bits > 16 or (dtype is f16 and _is_in_every_thread(operands[0]))
+        return _unpack(operands[0].dtype.bits, dtype.bits, op.attrs["index"], by_move)
     return _text(op.opcode, dtype, operands[0].dtype, len(operands))
 
 
@@ -117,10 +119,21 @@ def _pack(bits: int, count: int) -> str:
     return low + "prmt.b32 high, $3, $4, 0x40; prmt.b32 $0, low, high, 0x5410; }"
 
 
+def _is_in_every_thread(word: Value) -> bool:
+    """Whether it comes from a load or from arithmetic on f16, neither of which writes a warp's uniform registers."""
+    op = behind(word, "bitcast").op
+    return op is not None and (op.opcode in ("load_global", "load_shared") or "f16x2" in op.attrs.get("text", ""))
+
+
 @cache
-def _unpack(whole: int, bits: int, index: int) -> str:
-    if bits > 8:
+def _unpack(whole: int, bits: int, index: int, by_move: bool) -> str:
+    """ptxas folds a `mov` into f16 arithmetic, but may take a uniform register's high half from the next register."""
+    if by_move:
         return f"mov.b{whole} {{{', '.join('$0' if at == index else '_' for at in range(whole // bits))}}}, $1;"
+    if bits == 16 and index == 0:
+        return f"cvt.u16.u{whole} $0, $1;"
+    if bits == 16:
+        return f"{{ .reg .b{whole} part; shr.b{whole} part, $1, {16 * index}; cvt.u16.u{whole} $0, part; }}"
     return f"shr.b32 $0, $1, {8 * index};" if whole == 32 else f"cvt.u32.u16 $0, $1; shr.b32 $0, $0, {8 * index};"
 
 
