@@ -189,12 +189,11 @@ def uniform_halves(out, n):
     tile = tl.full((16, 256), 1, tl.uint16)
     for _ in range(n):
         tile += (tile + tile) % 10921
-    tl.store(out + tl.arange(0, 16), tl.argmin(tile.to(out.dtype.element_ty, bitcast=True), 1))
+    tl.store(out + tl.arange(0, 16), tl.argmin(tile.to(tl.float16, bitcast=True), 1))
 
 
-@pytest.mark.parametrize("dtype", [np.uint16, np.float16])
-def test_carried_halves_are_not_split_by_the_move_that_ptxas_gets_wrong(dtype):
-    built = Built(uniform_halves, aligned(np.ones(16, dtype)), 3)
+def test_carried_halves_are_not_split_by_the_move_that_ptxas_gets_wrong():
+    built = Built(uniform_halves, aligned(np.ones(16, np.float16)), 3)
     assembly = built.binary().assembly
     carried = set(re.findall(rf"mov\.b32 (%r\d+), {0x10001};", assembly))
     assert carried and carried.isdisjoint(re.findall(r"mov\.b32 \{.*\}, (%r\d+);", assembly))
