@@ -198,3 +198,18 @@ def test_carried_halves_are_not_split_by_the_move_that_ptxas_gets_wrong():
     carried = set(re.findall(rf"mov\.b32 (%r\d+), {0x10001};", assembly))
     assert carried and carried.isdisjoint(re.findall(r"mov\.b32 \{.*\}, (%r\d+);", assembly))
     assert_gives(built, 0, np.zeros(16))
+
+
+@treadle.jit
+def assertion_in_one_arm(x, out, n):
+    for step in range(n):
+        if step % 2:
+            tl.store(out + step, step)
+        else:
+            tl.device_assert(tl.load(x + tl.arange(0, 128)) < 2)
+
+
+def test_warps_are_joined_at_the_end_of_a_branch_that_may_stop_a_thread():
+    built = Built(assertion_in_one_arm, whole_numbers(128), aligned(np.zeros(4, np.int32)), 4, debug=True)
+    assert re.search(r"st\.global.*\n(\.loc.*\n)*bar\.warp\.sync", built.binary().assembly)
+    assert_gives(built, 1, [0, 1, 0, 3])

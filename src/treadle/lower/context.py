@@ -103,6 +103,9 @@ class Lowering(ABC):
     def end_role(self) -> None:  # noqa: B027
         """Run by its working warps."""
 
+    def end_arm(self, branch: Op) -> None:  # noqa: B027
+        """Run by all of a role's threads at the end of each arm of the kernel's own `if`."""
+
     # What handlers use.
 
     def lower(self, ops: Sequence[Op]) -> None:

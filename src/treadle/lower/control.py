@@ -68,7 +68,9 @@ def _loop(lowering: Lowering, op: Op) -> None:
 def _if(lowering: Lowering, op: Op) -> None:
     def arm(block: Block) -> list[Value]:
         lowering.lower(block.ops[:-1])
-        return _flatten(lowering, block.yielded, op.results)
+        results = _flatten(lowering, block.yielded, op.results)
+        lowering.end_arm(op)
+        return results
 
     then, otherwise = (partial(arm, block) for block in op.blocks)
     _bind(lowering, op.results, lowering.builder.branch(lowering.scalars[op.operands[0]], then, otherwise))

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import ClassVar
 
+from treadle.ir import Op
 from treadle.lower.context import Handler
 from treadle.lower.kernel import COMMON_HANDLERS
 from treadle.targets.nvidia import copies, foreign, rings, wgmma
 from treadle.targets.nvidia.context import PtxLowering
+
+_STOPS = re.compile(r"\b(trap|exit|ret|call)\b")
+
+
+def _may_stop(op: Op) -> bool:
+    return op.opcode == "assert" or (op.opcode == "inline_asm" and bool(_STOPS.search(op.attrs["text"])))
 
 
 class KernelLowering(PtxLowering):
@@ -38,6 +46,11 @@ class KernelLowering(PtxLowering):
             builder.effect("cp.async.bulk.wait_group.read 0;")
         if self._role_has("turn_take"):
             builder.branch(builder.apply("lt", self.warp, self.machine.warpgroup), partial(wgmma.take_turn, self))
+
+    def end_arm(self, branch: Op) -> None:
+        """ptxas joins no threads after a branch that one of them may never leave, yet takes its warps to be whole."""
+        if any(map(_may_stop, branch.walk())):
+            self.builder.op("warp_sync")
 
     def _role_has(self, opcode: str) -> bool:
         return any(op.opcode == opcode and role == self.role for op, role in self.buffers.role.items())
