@@ -45,7 +45,7 @@ def scalar_text(op: Op) -> str:
     if op.opcode == "cast":
         return _cast(dtype, operands[0].dtype, op.attrs.get("rounding") == "rtz")
     if op.opcode == "unpack":
-        by_move = dtype.bits > 16 or (dtype is f16 and _is_in_every_thread(operands[0]))
+        by_move = dtype.bits > 16 or (dtype.bits == 16 and _is_in_every_thread(operands[0]))
         return _unpack(operands[0].dtype.bits, dtype.bits, op.attrs["index"], by_move)
     return _text(op.opcode, dtype, operands[0].dtype, len(operands))
 
@@ -127,7 +127,7 @@ def _is_in_every_thread(word: Value) -> bool:
 
 @cache
 def _unpack(whole: int, bits: int, index: int, by_move: bool) -> str:
-    """ptxas folds a `mov` into f16 arithmetic, but may take a uniform register's high half from the next register."""
+    """ptxas folds a `mov` into what uses it, but may take a uniform register's high half from the next register."""
     if by_move:
         return f"mov.b{whole} {{{', '.join('$0' if at == index else '_' for at in range(whole // bits))}}}, $1;"
     if bits == 16 and index == 0:
