@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-# The C library's, which sees every change that is made through `os.environ`. It takes a name as bytes, and gives bytes
-# or None, in a sixth of the time of `os.environ.get`. It keeps the GIL, so no Python thread sets a variable meanwhile.
-getenv = ctypes.PyDLL(None)["getenv"]
-getenv.restype = ctypes.c_char_p
+# It takes a name as bytes, and gives bytes or None. The dict behind `os.environ` is private to CPython, but each public
+# way to read it, the C library's included, adds at least a tenth to a launch's host time.
+getenv: Callable[[bytes], bytes | None] = os.environ._data.get  # type: ignore[attr-defined]
 
 
 class Memo(dict[Any, Any]):
