@@ -72,7 +72,7 @@ import triton.language.extra.cuda.libdevice, triton.runtime.driver
 from triton.runtime.driver import driver
 assert triton.language is treadle.language and triton.runtime.driver is driver and importlib.util.find_spec("triton")
 assert importlib.util.find_spec("triton.language.extra.tlx") is None
-for name in "triton.experimental.gluon", "triton.language.extra.tlx", "triton.tools.experimental_descriptor":
+for name in "triton._C.libtriton", "triton.language.extra.tlx", "triton.tools.experimental_descriptor":
     try:
         importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -80,8 +80,8 @@ for name in "triton.experimental.gluon", "triton.language.extra.tlx", "triton.to
         print(error)
 """
     done = python("script.py", script=script)
-    gluon, tlx, _ = done.stdout.splitlines()
-    assert "Gluon is a language of its own" in gluon and "TLX" in tlx
+    native, tlx, _ = done.stdout.splitlines()
+    assert "as jax-triton does, needs Triton" in native and "TLX" in tlx
 
 
 def test_a_mistake_shows_the_kernel_and_not_the_compiler(python):

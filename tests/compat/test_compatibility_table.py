@@ -177,6 +177,10 @@ def compile_hooks():
         with pytest.raises(triton.CompilationError):  # found in tracing, and so before any hook
             run(kernel, 16, BLOCK=3)
         assert events == ["before", "after"] * 2
+        with triton.knobs.compilation.scope():
+            triton.knobs.compilation.listener = lambda src, times, cache_hit, **_: events.append((src.name, cache_hit))
+            run(new_fill(), 16, num_warps=1)
+        assert events[4:] == ["before", ("fill", True), "after"]
         assert list(kernel.device_caches[0][0].values()) == [wide, narrow] == list(kernel.device_caches[1][0].values())
 
 
@@ -319,6 +323,78 @@ def tritons_ir():
     for attempt in lambda: run(fill, 0, ir_override="fill.ttgir"), lambda: triton.compile("fill.ttgir"):
         with pytest.raises(triton.TritonError, match="Triton's IR"):
             attempt()
+    with pytest.raises(ArgumentError, match="stages"), runtime_knobs(add_stages_inspection_hook=print):
+        pass
+    assert triton.knobs.runtime.add_stages_inspection_hook is None
+
+
+@row("A launch's steps by hand")
+def steps_by_hand():
+    kernel, x = new_fill(), np.zeros(512, np.float32)
+    kernels, keys, target, backend, binder = kernel.device_caches[0]
+    named, specialization, options = binder(x, 48, num_warps=2)
+    assert list(named) == ["x", "n", "BLOCK"] and options == {"num_warps": 2}
+    assert specialization == [("*fp32", "D"), ("i32", "D"), ("constexpr", 256)]
+    key_for = {n: triton.runtime.jit.compute_cache_key(keys, *binder(x, n)[1:]) for n in (1, 2, 7, 16, 48, 2**31)}
+    assert key_for[2] == key_for[7] and key_for[16] == key_for[48] and len(set(key_for.values())) == 4
+
+    spellings, marks = zip(*specialization, strict=True)
+    marked = triton.runtime.jit.find_paths_if(marks, lambda _, mark: isinstance(mark, str))
+    attrs = {path: backend.parse_attr(triton.runtime.jit.get_iterable_path(marks, path)) for path in marked}
+    source = kernel.ASTSource(kernel, dict(zip(named, spellings, strict=True)), {(2,): 256}, attrs)
+    kernels["mine"] = kernel.compile(source, target=target, options=vars(backend.parse_options(options)))
+    assert kernels["mine"].hash == kernel[(1,)](x, 48, num_warps=2).hash
+    kernel.device_caches.clear()
+    assert not kernels and kernel.get_capture_scope()["tl"] is tl
+
+
+@row("Back ends")
+def back_ends():
+    for target, vendors in ("cpu", []), ("sm90", ["nvidia"]), ("gfx942", ["amd"]):
+        with runtime_knobs(target=target):
+            assert [name for name, one in triton.backends.backends.items() if one.driver.is_active()] == [
+                *vendors,
+                "cpu",
+            ]
+    nvidia = triton.backends.nvidia.compiler
+    with runtime_knobs(target="sm90"):
+        version = nvidia.ptx_get_version(nvidia.get_ptxas(90).version)
+        assert f".version {version // 10}.{version % 10}" in run(new_fill(), 0)[1].asm["ptx"]
+    sizes = nvidia.min_dot_size(nvidia.GPUTarget("cuda", 90, 32))
+    assert [sizes(dtype, dtype)[2] for dtype in (tl.int8, tl.bfloat16, tl.float32)] == [32, 16, 8]
+
+
+@row("A compiled kernel's warps")
+def launched_warps():
+    @triton.jit
+    def product(a, b, out, K):
+        at, k = tl.arange(0, 128), tl.arange(0, 64)
+        total = tl.zeros((128, 128), tl.float32)
+        for start in range(0, K, 64):
+            total += tl.dot(tl.load(a + at[:, None] * K + start + k), tl.load(b + at * K + start + k[:, None]))
+        tl.store(out + at[:, None] * 128 + at, total)
+
+    with runtime_knobs(target="sm90"):
+        compiled = product.warmup(*(torch.zeros(8, dtype=torch.float16) for _ in range(3)), 1024, grid=(1,))
+    assert compiled.metadata.num_warps > 4 and f".reqntid {32 * compiled.metadata.num_warps}" in compiled.asm["ptx"]
+
+
+@row("Gluon")
+def gluon_kernels():
+    from triton.experimental import gluon
+    from triton.experimental.gluon import language as gl
+    from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+
+    layout = gl.SliceLayout(0, gl.BlockedLayout([1], [32], [4], [0]))
+
+    @gluon.jit
+    def kernel(x, LAYOUT: gl.constexpr = layout):
+        mbarrier.init(x, 1)
+
+    assert gl.float32 is tl.float32 and kernel.is_gluon()
+    with pytest.raises(triton.CompilationError, match="kernel is written in Gluon") as caught:
+        run(kernel)
+    assert caught.value.span.line == kernel.starting_line_number
 
 
 @row("Other languages and internals")

@@ -1,6 +1,7 @@
 """What a launch on the CPU takes, and what it refuses."""
 
 from collections import namedtuple
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -193,7 +194,7 @@ class Wrapper(torch.Tensor):
     def __new__(cls, inner, hidden):
         made = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, strides=inner.stride())
         made.inner = [inner] if hidden else inner
-        made.data_ptr = inner.data_ptr
+        made.data_ptr = lambda: inner.data_ptr()
         return made
 
     @classmethod
@@ -229,3 +230,15 @@ def test_a_grid_that_a_gpu_would_refuse(target, grid, message, monkeypatch):
     with pytest.raises(ArgumentError, match=message):
         copy[grid](np.ones(4), np.zeros(4), 4)
     copy[(0, 2**20)](np.ones(4), np.zeros(4), 4)
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm90"])
+def test_objects_that_give_only_an_address_and_a_type(target, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    source, whole = torch.arange(8.0), torch.zeros(8)
+    keeps_a_tensor = SimpleNamespace(dtype=whole.dtype, data_ptr=lambda: whole.data_ptr() + 16, base=whole)
+    hides_it = SimpleNamespace(dtype=source.dtype, data_ptr=lambda: source.data_ptr())
+    copy[(1,)](hides_it, keeps_a_tensor, 4)
+    assert whole.tolist() == [0, 0, 0, 0, 0, 1, 2, 3]
+    with pytest.raises(treadle.TreadleError, match="`target`"):
+        copy[(1,)](SimpleNamespace(dtype=source.dtype, data_ptr=source.data_ptr), keeps_a_tensor, 8)

@@ -11,6 +11,7 @@ import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -94,6 +95,16 @@ def test_a_launch_reaches_the_driver_and_its_repeat_takes_the_shortcut(gpu, kern
     assert (started.grid, started.block, started.shared, started.stream) == ((2, 3, 1), (256, 1, 1), 256, 7 << 32)
     assert started.values == [x.data_ptr(), y.data_ptr(), 48, 1]
     assert first.asm["ptx"] == "(16, 16, 16, 1)"
+
+
+def test_an_object_that_wraps_a_tensor_takes_the_shortcut(gpu, kernel):
+    x = floats()
+    for offset in 0, 16, 4, 20:
+        kernel[(1,)](SimpleNamespace(base=x, dtype=x.dtype, data_ptr=partial(int, x.data_ptr() + offset)), x)
+        assert gpu.launches[-1].values[0] == x.data_ptr() + offset
+    assert gpu.general == 2  # once for each alignment
+    with pytest.raises(ArgumentError, match="host memory"):
+        kernel[(1,)](SimpleNamespace(dtype=x.dtype, data_ptr=torch.zeros(4).data_ptr), x)
 
 
 def test_the_shortcut_always_agrees_with_the_general_path(gpu, kernel):

@@ -102,6 +102,11 @@ class Contract(NamedTuple):
     reach: tuple[tuple[int, int], ...] = ()  # pointer parameters, each with the most bytes that its storage may have
     resident_blocks: int = 0  # on each SM, if the kernel is persistent
 
+    @property
+    def has_guards(self) -> bool:
+        """On the arguments."""
+        return bool(self.tensor_maps or self.disjoint or self.reach)
+
     def failed_guards(self, arguments: Sequence[Any], storage: Callable[[int], Storage], grid: Grid) -> Guards:
         """`storage` gives that of the parameter at a position. A GPU's launcher has the same tests built in."""
         failed = {describable(recipe.base) for recipe in self.tensor_maps if recipe.filled(arguments) is None}

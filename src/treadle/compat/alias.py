@@ -19,10 +19,11 @@ SITE = os.path.join(os.path.dirname(__file__), "site")
 # Triton's modules that are treadle's own, with everything below them.
 SHARED = ("language", "tools", "testing", "errors")
 
+_NO_PASSES = "treadle has no MLIR, so a program that drives Triton's passes itself, as jax-triton does, needs Triton"
 ABSENT = {
-    "triton.experimental": "Gluon is a language of its own, which treadle does not compile",
     "triton.language.extra.tlx": "TLX schedules a kernel by hand, which treadle's schedules do instead",
-    "triton._C": "treadle has no native library, and no MLIR",
+    "triton._C": _NO_PASSES,
+    "triton.compiler.code_generator": _NO_PASSES,
     "triton.profiler": "treadle has no Proton",
 }
 
@@ -48,6 +49,7 @@ def install() -> None:
         sys.path.insert(0, SITE)  # for importlib.metadata, and for the workers that inherit the path
     sys.meta_path.insert(0, _Finder())
     sys.modules.update(modules.tree(VERSION))
+    modules.add_internals()
     inductor.adapt()
 
 
@@ -65,7 +67,9 @@ class _Finder(Loader):
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(_ours(module.__name__))
+        name, ours = module.__name__, import_module(_ours(module.__name__))
+        sys.modules[name] = ours
+        vars(module).update(vars(ours))  # for a caller that has built the module from its spec, and keeps it
 
 
 def _ours(name: str) -> str:

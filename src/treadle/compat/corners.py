@@ -4,43 +4,22 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.runtime import knobs
-from treadle.runtime.active import ActiveDriver
 from treadle.runtime.cache import store
-from treadle.runtime.launch.options import KNOWN, parse_options
-from treadle.runtime.targets import GPUTarget, family_of
+from treadle.runtime.tuning import timing
+
+
+def summarize_statistics(times: list[float], quantiles: Sequence[float] | None, return_mode: str) -> Any:
+    return timing.summary_for(quantiles, return_mode)(times)
 
 
 def triton_key() -> str:
     """Inductor keys its caches by this, so it never takes Triton's kernels for treadle's, or the reverse."""
     return f"treadle-{store.source_digest()}"
-
-
-class BaseBackend:
-    def __init__(self, target: GPUTarget) -> None:
-        self.target = target
-
-    def hash(self) -> str:
-        name = self.target.name
-        return store.digest(name, family_of(name).tools(), knobs.runtime.without, knobs.language.fp32_default)
-
-    def parse_options(self, keywords: Mapping[str, Any]) -> SimpleNamespace:
-        """Its `__dict__` has every keyword that a launch takes."""
-        options = parse_options({name: value for name, value in keywords.items() if name in KNOWN})
-        return SimpleNamespace(**{**dict.fromkeys(KNOWN), "num_ctas": 1, **vars(options)})
-
-
-class Backend(NamedTuple):
-    compiler: type = BaseBackend
-    driver: type = ActiveDriver
-
-
-backends = dict.fromkeys(("nvidia", "amd", "cpu"), Backend())
 
 
 class InterpretedFunction:

@@ -26,17 +26,18 @@ class Variants:
     def __init__(self, function: Function, divisors: Sequence[int], unspecialised: Container[int] = ()) -> None:
         self._analysis = AccessAnalysis(function, divisors)
         self._measured, self._unspecialised = measured_parameters(function), unspecialised
-        hoped, claims = self._claims_that_help(function)
+        certain, asked = self._analysis.decide(lambda claim: False)
+        hoped, claims = self._claims_that_help(function, certain) if asked else (certain, [])
+        self.narrowest = Widths((0,) * len(self._measured), certain)  # right whatever the values and the grid are
         self._accesses = {frozenset[Claim](): hoped}  # by the claims that a launch fails to prove
         self._test = LaunchTest(function, claims) if claims else None
         positions = {at for at, _ in self._measured if at not in unspecialised}
         self.positions = tuple(sorted(positions.union(self._test.positions if self._test else ())))
         self.reads_grid = self._test is not None
 
-    def _claims_that_help(self, function: Function) -> tuple[tuple[Access, ...], list[Claim]]:
-        certain, asked = self._analysis.decide(lambda claim: False)
-        if not asked:
-            return certain, []
+    def _claims_that_help(
+        self, function: Function, certain: tuple[Access, ...]
+    ) -> tuple[tuple[Access, ...], list[Claim]]:
         ordinary = ordinary_launch(function)
 
         def is_likely(claim: Claim) -> bool:
@@ -58,3 +59,8 @@ class Variants:
                 proved = set(self._test.claims) - refuted
                 self._accesses[refuted], _ = self._analysis.decide(proved.__contains__)
         return Widths(parts, self._accesses[refuted])
+
+    def choose_of_two(self, values: Values | None, grid: Sequence[int] | None) -> Widths:
+        """That of an ordinary launch if it is right for this one, and else the narrowest."""
+        ordinary = self.choose()
+        return ordinary if self.choose(values, grid).accesses == ordinary.accesses else self.narrowest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from treadle.runtime.launch.launcher import Launcher, make_chooser, make_launche
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
 from treadle.runtime.tuning import trials
-from treadle.support.regions import Region, reachable_regions
+from treadle.support.regions import Region, reachable_regions, writable_memory
 
 
 class KernelMetadata(NamedTuple):
@@ -107,11 +108,37 @@ def variant(
     specialization: Specialization, src: Any, widths: Widths, failed: Guards = frozenset(), warmup: bool = False
 ) -> CompiledKernel:
     variants: dict[tuple[Widths, Guards], CompiledKernel] = specialization.variants
+    if failed and (widths, failed) not in variants and (widths, specialization.all_guards) in variants:
+        failed |= specialization.all_guards  # a warm-up has made it, so that no launch need wait
     if (widths, failed) not in variants:
         observer = specialization.observer
         with observer(specialization, widths, failed, warmup) if observer else nullcontext():
-            variants.setdefault((widths, failed), CompiledKernel(specialization, src, widths, failed))
+            variants.setdefault((widths, failed), _listened_to(specialization, src, widths, failed))
     return variants[widths, failed]
+
+
+def covering_variants(specialization: Specialization, src: Any, divisors: Sequence[int]) -> CompiledKernel:
+    """Make all that covered launches with these divisors can need. The result is the one for an ordinary launch."""
+    ordinary = variant(specialization, src, specialization.widths(divisors), warmup=True)
+    if ordinary.binary is None:
+        return ordinary
+    narrowest = specialization.variants_for(divisors).narrowest
+    specialization.examples.setdefault(narrowest, specialization.examples[ordinary.widths])
+    for kernel in ordinary, variant(specialization, src, narrowest, warmup=True):
+        if kernel.binary and kernel.binary.contract.has_guards:
+            variant(specialization, src, kernel.widths, specialization.all_guards, warmup=True)
+    return ordinary
+
+
+def _listened_to(specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> CompiledKernel:
+    listener = knobs.compilation.listener
+    if listener is None:
+        return CompiledKernel(specialization, src, widths, failed)
+    is_stored, start = specialization.stored(widths, failed) is not None, time.perf_counter_ns()
+    kernel = CompiledKernel(specialization, src, widths, failed)
+    times = knobs.CompileTimes(total=(time.perf_counter_ns() - start) // 1000)
+    listener(src=src, metadata=kernel.metadata._asdict(), metadata_group={}, times=times, cache_hit=is_stored)
+    return kernel
 
 
 class CompiledKernel:
@@ -135,8 +162,11 @@ class CompiledKernel:
             self.n_spills = binary.spills // 4  # Triton counts registers
             self.asm.update(_listings(binary))
         chosen = {name: value for name, value in vars(options).items() if name in KernelMetadata._fields}
-        self.metadata = KernelMetadata(self.name, self.hash, GPUTarget.named(target), shared, **chosen)
-        self.packed_metadata = (options.num_warps, 1, shared)
+        gpu = GPUTarget.named(target)
+        if binary:  # programs work out from this how many blocks fit
+            chosen["num_warps"] = binary.threads // gpu.warp_size
+        self.metadata = KernelMetadata(self.name, self.hash, gpu, shared, **chosen)
+        self.packed_metadata = (self.metadata.num_warps, 1, shared)
         self.module: None = None
         self.function: int | None = None
         self._loaded = PerProcess()
@@ -192,6 +222,8 @@ class CompiledKernel:
             for parameter, leaf in zip(function.params, leaves, strict=True)
             if isinstance(leaf, Array) and leaf.has_known_storage
         ]
+        if any(array.owner is not None and not array.has_known_storage for array in arguments.arrays_of(leaves)):
+            regions += writable_memory()  # an object has told only its address
         if self.binary is None or not knobs.runtime.simulate:
             from treadle.interpreter import interpret
 

@@ -13,15 +13,15 @@ from treadle.abi.options import Options
 from treadle.errors import CompilationError, TreadleError, render
 from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
 from treadle.ir import Span
-from treadle.runtime import knobs, targets
+from treadle.runtime import drivers, knobs, targets
 from treadle.runtime.aot import ASTSource
-from treadle.runtime.compiled import CompiledKernel, variant
+from treadle.runtime.compiled import CompiledKernel, covering_variants, variant
 from treadle.runtime.errors import ArgumentError, Declined, shown_plainly
 from treadle.runtime.hooks import deferral, preloading
 from treadle.runtime.hooks.compiling import announced
 from treadle.runtime.hooks.device_caches import CompiledKernels, DeviceCaches
 from treadle.runtime.launch import arguments, binding, grids, placement
-from treadle.runtime.launch.arguments import Constant, Kind, Parameter
+from treadle.runtime.launch.arguments import Constant, Kind, Leaf, Parameter
 from treadle.runtime.launch.arrays import MockTensor, TensorWrapper, reinterpret
 from treadle.runtime.launch.dependencies import Dependencies
 from treadle.runtime.launch.dispatch import Dispatcher, Outcome
@@ -137,9 +137,13 @@ class JITFunction(KernelSource, KernelInterface):
         self.hash = None
         self._dispatcher.clear()
 
-    @property
+    @cached_property
     def device_caches(self) -> DeviceCaches:
-        return DeviceCaches(CompiledKernels(self.variants, self.forget))
+        return DeviceCaches(self.create_binder, drivers.current_device())
+
+    def create_binder(self) -> tuple[Any, ...]:
+        """An entry of `device_caches`. Under Triton's name, `compat` adds the rest of what Triton has there."""
+        return (CompiledKernels(self.variants, self.forget),)
 
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
@@ -188,13 +192,10 @@ class JITFunction(KernelSource, KernelInterface):
         leaves = arguments.all_leaves(values, kinds)
         device = placement.device_for(arguments.arrays_of(leaves))
         specialization, src = self._specialized(kinds, options, targets.target_for(device))
-        divisors, numbers = arguments.divisors_of(leaves), arguments.values_of(leaves)
-        if warmup:  # its grid is often a dummy
-            widths = specialization.widths(divisors, numbers)
-            finish = partial(variant, specialization, src, widths, warmup=True)
-            take = deferral.taker.get()
-            return Outcome(take(specialization, widths, finish) if take else finish())
+        if warmup:
+            return Outcome(_warm_up(specialization, src, leaves))
         grid = grids.grid_of(grid, self.arg_names, values)
+        divisors, numbers = arguments.divisors_of(leaves), arguments.values_of(leaves)
         kernel = variant(specialization, src, specialization.widths(divisors, numbers, grid))
         return kernel.start(grid, stream, values, leaves, device)
 
@@ -256,7 +257,7 @@ class JITFunction(KernelSource, KernelInterface):
 
     def __getstate__(self) -> dict[str, Any]:
         """Inductor's workers send a kernel back without its function, to stand beside its compiled variants."""
-        dropped = {"_launch", "_dispatcher", "_bind", "_file_lines", "definition"}
+        dropped = {"_launch", "_dispatcher", "_bind", "_file_lines", "definition", "device_caches"}
         if self.fn is None:
             dropped.add("signature")
         kept = {name: value for name, value in vars(self).items() if name not in dropped}
@@ -265,6 +266,20 @@ class JITFunction(KernelSource, KernelInterface):
 
     def __deepcopy__(self, memo: object) -> JITFunction:
         return self  # like a function
+
+
+def _warm_up(specialization: Specialization, src: ASTSource, leaves: Sequence[Leaf]) -> Any:
+    """Placeholders for the tensors stand for every launch that is alike to Triton. The grid is often a dummy."""
+    divisors, arrays = arguments.divisors_of(leaves), arguments.arrays_of(leaves)
+    if arrays and all(array.is_placeholder for array in arrays):
+        specialization.cover(divisors)
+        widths = specialization.widths(divisors)
+        finish = partial(covering_variants, specialization, src, divisors)
+    else:
+        widths = specialization.widths(divisors, arguments.values_of(leaves))
+        finish = partial(variant, specialization, src, widths, warmup=True)
+    take = deferral.taker.get()
+    return take(specialization, widths, finish) if take else finish()
 
 
 _RUN = JITFunction.run  # tools replace `run` to watch launches; until one does, `kernel[grid]` goes round it

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from treadle.runtime.errors import ArgumentError
 
@@ -63,6 +63,27 @@ def _switch(text: str) -> bool:
 def _cache_folder(text: str) -> str:
     """No shell expands the `~` that a .env file or a Dockerfile sets."""
     return os.path.expanduser(text or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "treadle"))
+
+
+class Refused:
+    """A setting of Triton's that may be read, and be given its default, but whose other values cannot be honoured."""
+
+    def __init__(self, default: object, reason: str) -> None:
+        self.default, self.reason = default, reason
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, group: object, owner: type | None = None) -> object:
+        return self.default
+
+    def __set__(self, group: object, value: object) -> None:
+        if value != self.default:
+            raise ArgumentError(f"the knob `{self.name}` cannot be set: {self.reason}")
+
+
+class CompileTimes(NamedTuple):
+    total: int  # microseconds
 
 
 class HookChain:
@@ -126,6 +147,7 @@ class Runtime(Group):
     kernel_load_end_hook: Hook | None = HookChain(reversed=True)
     jit_cache_hook: Hook | None = None  # before a variant is made; if it returns true, none is
     jit_post_compile_hook: Hook | None = None
+    add_stages_inspection_hook = Refused(None, "treadle does not have Triton's stages of compilation")
 
 
 class Cache(Group):
@@ -136,7 +158,9 @@ class Cache(Group):
 
 class Compilation(Group):
     always_compile = Variable("TRITON_ALWAYS_COMPILE", _switch)
-    instrumentation_mode = ""
+    instrumentation_mode = Refused("", "treadle does not instrument code, but its simulator checks it")
+    fpsan_homomorphic_casts = Refused(False, "treadle does not have fpsan's arithmetic")
+    listener: Hook | None = None  # after each variant is compiled or read from the disk
     workers = Variable("TREADLE_WORKERS", _worker_count)
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from treadle.abi.binary import Binary
-from treadle.abi.contract import Guards
+from treadle.abi.contract import Guards, guards_on
 from treadle.abi.options import Options
 from treadle.compiler import PreparedKernel, Variants, Widths
 from treadle.frontend import Backend, KernelSource, build_function
@@ -96,9 +96,30 @@ class Specialization:
         """The compiled kernels, by widths and by the guards that they do without."""
         return {}
 
-    def variants_for(self, divisors: Sequence[int]) -> Variants:
+    @cached_property
+    def _covered(self) -> set[tuple[int, ...]]:
+        return set()
+
+    @cached_property
+    def all_guards(self) -> Guards:
+        return guards_on([at for at, parameter in enumerate(self.function.params) if parameter.dtype.pointee])
+
+    def cover(self, divisors: Sequence[int]) -> None:
+        """From here on, the launches that Triton would not tell from this one choose among a few variants."""
+        self._covered.add(self._as_in_triton(divisors))
+
+    def _usable(self, divisors: Iterable[int]) -> tuple[int, ...]:
         pairs = zip(divisors, self.bounds, strict=True)
-        usable = tuple(max(low, min(divisor, high)) for divisor, (low, high) in pairs)
+        return tuple(max(low, min(divisor, high)) for divisor, (low, high) in pairs)
+
+    def _as_in_triton(self, divisors: Sequence[int]) -> tuple[int, ...]:
+        return self._usable(16 if divisor == 16 else 1 for divisor in divisors)
+
+    def _is_covered(self, divisors: Sequence[int]) -> bool:
+        return bool(self._covered) and self._as_in_triton(divisors) in self._covered
+
+    def variants_for(self, divisors: Sequence[int]) -> Variants:
+        usable = self._as_in_triton(divisors) if self._is_covered(divisors) else self._usable(divisors)
         variants: Variants = self._variants_by_divisors[usable]
         return variants
 
@@ -108,7 +129,8 @@ class Specialization:
         positions: Sequence[int] = ()
         if self.target != "cpu":
             variants = self.variants_for(divisors)
-            widths, positions = variants.choose(values, grid), variants.positions
+            choose = variants.choose_of_two if self._is_covered(divisors) else variants.choose
+            widths, positions = choose(values, grid), variants.positions
         if widths not in self.examples:
             read = None if values is None else {at: values[at] for at in positions}
             self.examples[widths] = Example(divisors, read, grid)
@@ -121,20 +143,20 @@ class Specialization:
         """Have a worker start on a variant, unless it is known. `binary` takes the result."""
         key = (os.getpid(), widths)
         known = self.target == "cpu" or (widths, frozenset()) in self.variants or key in self._jobs
-        if known or knobs.compilation.workers <= 1 or self._stored(widths, frozenset()):
+        if known or knobs.compilation.workers <= 1 or self.stored(widths, frozenset()):
             return None
         return self._jobs.setdefault(key, workers.submit(self.function, self.options, self.target, widths))
 
     def binary(self, widths: Widths, failed: Guards) -> Binary:
         job = None if failed else self._jobs.pop((os.getpid(), widths), None)
-        if binary := self._stored(widths, failed):
+        if binary := self.stored(widths, failed):
             return binary
         binary = workers.binary_from(job) if job else None
         binary = binary or self.prepared.compile(self.target, widths, failed)
         store.write(self.key(widths, failed), binary)
         return binary
 
-    def _stored(self, widths: Widths, failed: Guards) -> Binary | None:
+    def stored(self, widths: Widths, failed: Guards) -> Binary | None:
         if knobs.compilation.always_compile:
             return None
         return store.read(self.key(widths, failed), Binary)

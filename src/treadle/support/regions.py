@@ -41,10 +41,11 @@ def _forges_pointer(op: Op) -> bool:
 
 def reachable_regions(function: Function, arguments: Iterable[Region]) -> list[Region]:
     """The arguments; and, if the kernel makes pointers from data, all that the system says this process may write."""
-    if not any(map(_forges_pointer, function.walk())):
-        return list(arguments)
-    maps = Path("/proc/self/maps")
-    regions = list(arguments)
+    return [*arguments, *writable_memory()] if any(map(_forges_pointer, function.walk())) else list(arguments)
+
+
+def writable_memory() -> list[Region]:
+    maps, regions = Path("/proc/self/maps"), []
     for line in maps.read_bytes().splitlines() if maps.exists() else ():
         bounds, permissions, *_ = line.split()  # as in "7f00a000-7f00c000 rw-p ..."
         if permissions.startswith(b"rw"):

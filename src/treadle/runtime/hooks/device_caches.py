@@ -2,37 +2,50 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-from treadle.runtime import drivers
 from treadle.runtime.compiled import CompiledKernel
 
 
 class CompiledKernels(Mapping[str, CompiledKernel]):
-    """A live view of a function's variants, by the compile hooks' `key`."""
+    """A live view of a function's variants, by the compile hooks' `key`, and of those that a tool has put here."""
 
-    def __init__(self, variants: Callable[[], Mapping[str, CompiledKernel]], clear: Callable[[], None]) -> None:
-        self._variants, self.clear = variants, clear
+    def __init__(self, variants: Callable[[], dict[str, CompiledKernel]], forget: Callable[[], None]) -> None:
+        self._variants, self._forget = variants, forget
+        self._added: dict[str, CompiledKernel] = {}
+
+    def _all(self) -> Mapping[str, CompiledKernel]:
+        return ChainMap(self._variants(), self._added)
 
     def __getitem__(self, key: str) -> CompiledKernel:
-        return self._variants()[key]
+        return self._all()[key]
+
+    def __setitem__(self, key: str, kernel: CompiledKernel) -> None:
+        """A launch does not look here, but finds the kernel's binary in the cache on disk."""
+        self._added[key] = kernel
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._variants())
+        return iter(self._all())
 
     def __len__(self) -> int:
-        return len(self._variants())
-
-
-class DeviceCaches(dict[int, tuple[CompiledKernels]]):
-    """By device, a tuple that starts with the compiled kernels. Here all devices share those."""
-
-    def __init__(self, kernels: CompiledKernels) -> None:
-        self.kernels = kernels
-        super().__init__({drivers.current_device(): (kernels,)})
-
-    def __missing__(self, device: int) -> tuple[CompiledKernels]:
-        return (self.kernels,)
+        return len(self._all())
 
     def clear(self) -> None:
-        self.kernels.clear()
+        self._added.clear()
+        self._forget()
+
+
+class DeviceCaches(dict[Any, tuple[Any, ...]]):
+    """By device, a tuple that starts with the compiled kernels. Here all devices share those."""
+
+    def __init__(self, make_entry: Callable[[], tuple[Any, ...]], device: int) -> None:
+        super().__init__({device: make_entry()})
+
+    def __missing__(self, device: object) -> tuple[Any, ...]:
+        return next(iter(self.values()))
+
+    def clear(self) -> None:
+        for kernels, *_ in self.values():
+            kernels.clear()

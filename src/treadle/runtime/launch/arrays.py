@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import BuiltinMethodType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from treadle.runtime.launch.type_names import element_type
 
 _PLAIN_TENSORS = {"torch", "torch.nn.parameter"}  # the modules of Tensor and Parameter
 _END_OF_MEMORY = 1 << 64
+_FIRST_PAGE = 4096  # bytes, in which no system puts data
 
 
 @dataclass(slots=True)
@@ -34,6 +36,11 @@ class Array:
     @property
     def has_known_storage(self) -> bool:
         return self.end < _END_OF_MEMORY
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether it stands for a tensor in a warm-up: all that its address tells is an alignment."""
+        return self.place is None and self.address < _FIRST_PAGE
 
 
 class MockTensor:
@@ -118,10 +125,22 @@ def _storage_around(address: int, tensor: Any) -> tuple[int, int] | None:
         end = start + storage.nbytes()
         if start and start <= address < end:
             return start, end
-    for inner in vars(tensor).values():
-        if inner is not tensor and is_tensor_class(type(inner)) and (holder := _storage_around(address, inner)):
-            return holder
+    wrapped = tensor_behind(tensor, address)
+    return None if wrapped is None else _storage_around(address, wrapped)
+
+
+def tensor_behind(wrapper: Any, address: int) -> Any:
+    """Of the torch tensors that an object keeps, or has methods of, one whose storage holds this address, or None."""
+    for kept in getattr(wrapper, "__dict__", {}).values():
+        tensor = kept.__self__ if kept.__class__ is BuiltinMethodType else kept
+        if tensor is not wrapper and is_tensor_class(tensor.__class__) and _storage_around(address, tensor):
+            return tensor
     return None
+
+
+def is_bare_pointer(value: Any) -> bool:
+    """Whether it tells an address and a type, which is all that Triton asks of a tensor."""
+    return hasattr(value, "data_ptr") and hasattr(value, "dtype")
 
 
 def as_array(value: Any) -> Array | None:
@@ -134,13 +153,15 @@ def as_array(value: Any) -> Array | None:
         if array := as_array(value.base):
             array.dtype = element_type(value.dtype)
         return array
+    if is_bare_pointer(value) and (tensor := tensor_behind(value, value.data_ptr())) is not None:
+        return replace(_from_torch(tensor), address=value.data_ptr(), dtype=element_type(value.dtype))
     # DLPack knows more types, but only the CUDA interface tells on which stream the array's library is working.
     interface = getattr(value, "__cuda_array_interface__", None)
     if interface and (interface.get("stream") or not hasattr(value, "__dlpack__")):
         return _from_cuda_interface(value, interface)
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value)
-    if hasattr(value, "data_ptr") and hasattr(value, "dtype"):
+    if is_bare_pointer(value):
         return Array(value.data_ptr(), element_type(value.dtype), None, owner=value)
     return None
 

@@ -27,7 +27,7 @@ from treadle.runtime import drivers, knobs
 from treadle.runtime.generated import Memo, define, getenv
 from treadle.runtime.launch import arguments, grids
 from treadle.runtime.launch.arguments import DIVISORS, Constant, Kind
-from treadle.runtime.launch.arrays import is_tensor_class
+from treadle.runtime.launch.arrays import is_bare_pointer, is_tensor_class, tensor_behind
 from treadle.runtime.launch.launcher import Launcher
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
@@ -166,8 +166,10 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             count += len(list(arguments.leaves_of(values[at], kind)))
         return positions
 
-    def _summary(self, position: int, value: object) -> tuple[Hashable, list[object]]:
+    def _summary(self, position: int, value: Any) -> tuple[Hashable, list[object]]:
         """The key and the slots of an argument of any other class."""
+        if is_bare_pointer(value) and (tensor := tensor_behind(value, address := value.data_ptr())) is not None:
+            return (tensor.get_device(), value.dtype, address & 15), [address, tensor]
         kind = self.owner.kind_at(position, value)
         leaves = list(arguments.leaves_of(value, kind))
         places = [(array.ordinal, array.from_torch) for array in arguments.arrays_of(leaves)]

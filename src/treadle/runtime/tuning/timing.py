@@ -45,7 +45,7 @@ def do_bench(
 
     Gives the `quantiles` of the times or, with none, their "min", "max", "mean" or "median", or "all" of them.
     """
-    summary = _summary(quantiles, return_mode)
+    summary = summary_for(quantiles, return_mode)
     work = _without_gradients(fn, grad_to_none)
     work()  # compiles, and shows whether torch is using the GPU
     times = _event_times if drivers.torch_queries() else _clock_times
@@ -64,7 +64,7 @@ def do_bench_cudagraph(
     return_mode: str = "mean",
 ) -> Any:
     """Like `do_bench`, but replays a graph of about `rep` ms of runs, with no time on the host and a warm cache."""
-    summary = _summary(quantiles, return_mode)
+    summary = summary_for(quantiles, return_mode)
     work = _without_gradients(fn, grad_to_none)
     work()
     if not drivers.torch_queries():
@@ -92,7 +92,7 @@ def _without_gradients(fn: Work, tensors: Iterable[Any] | None) -> Work:
     return work
 
 
-def _summary(quantiles: Sequence[float] | None, mode: str) -> Callable[[list[float]], Any]:
+def summary_for(quantiles: Sequence[float] | None, mode: str) -> Callable[[list[float]], Any]:
     if mode not in _STATISTICS:
         raise ArgumentError(f"return_mode is one of {', '.join(_STATISTICS)}, not {mode!r}")
     if quantiles is None:

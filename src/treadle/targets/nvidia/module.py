@@ -39,7 +39,7 @@ class PtxModule:
 
     def _lines(self, registers: Registers) -> Iterator[str]:
         lowering = self.lowering
-        yield from (f".version {_ptx_version()}", f".target {self.arch}", ".address_size 64")
+        yield from (f".version {ptx_version(*assembler.release())}", f".target {self.arch}", ".address_size 64")
         yield from self._declarations()
         yield from (f".visible .entry {self.threads.name}(", ",\n".join(self._parameters()), ")")
         yield f".reqntid {lowering.plan.warps * lowering.machine.lanes}"
@@ -69,9 +69,8 @@ class PtxModule:
         return parameters
 
 
-def _ptx_version() -> str:
-    """The newest that the assembler reads, since later chips and inline PTX may need it."""
-    major, minor = assembler.release()
+def ptx_version(major: int, minor: int) -> str:
+    """The newest that this release of the assembler reads, since later chips and inline PTX may need it."""
     if major >= 13:
         return f"{major - 4}.{minor}"
     return {8: "8.7", 9: "8.8"}.get(minor, "8.4") if major == 12 else "8.4"
