@@ -42,8 +42,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable $(if $(GPU),'.[cuda]' torch,.)
 	touch $@
 
-# The kernel libraries go in without their requirements, one of which is Triton.
+# The kernel libraries go in without their requirements, one of which is Triton. That gets a folder of its own, off the
+# path, for the tests that run it beside treadle.
 .venv/dev: pyproject.toml Makefile | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps liger-kernel==0.8.7 fla-core==0.6.2
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/beside "triton==3.9.0; sys_platform == 'linux'"
 	touch $@

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from treadle.compat.children import without_alias
+
 
 @pytest.fixture
 def python(tmp_path):
@@ -15,11 +17,13 @@ def python(tmp_path):
     (other / "__init__.py").write_text("__version__ = 'other'")
     folder = tmp_path / 'it\'s "a" földer'
     folder.mkdir()
-    path = [str(other.parent), *map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))]
+    plain = without_alias(os.environ)
+    path = [str(other.parent), *map(os.path.abspath, filter(None, plain["PYTHONPATH"].split(os.pathsep)))]
 
     def run(*arguments, script=""):
         (folder / "script.py").write_bytes(script if isinstance(script, bytes) else script.encode())
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "TREADLE_TARGET": ""}
+        environment = {**plain, "PYTHONPATH": os.pathsep.join(path), "TREADLE_TARGET": "", "TREADLE_AS_TRITON": ""}
+        environment["PATH"] = os.pathsep.join([str(tmp_path / "bin"), os.environ["PATH"]])
         return subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
 
     return run
@@ -47,6 +51,48 @@ def test_run_refuses_in_one_line(python, arguments, message):
     assert done.returncode == 2 and message in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr
 
 
+WHICH = "import triton; print(triton.__version__)"
+
+
+@pytest.mark.parametrize(
+    ("name", "first_line", "command"),
+    [
+        ("serve", "#!/bin/sh", ["serve"]),
+        ("serve", "#!/bin/sh", ["sh", "../bin/serve"]),
+        ("serve", "#!/usr/bin/env sh\r", ["../bin/serve"]),
+        ("serve.sh", "", ["../bin/serve.sh"]),
+    ],
+)
+def test_run_takes_any_command(python, tmp_path, name, first_line, command):
+    (tmp_path / "bin").mkdir()
+    script = tmp_path / "bin" / name
+    script.write_text(f'{first_line}\nyes | head -1; "{sys.executable}" -c "{WHICH}"; echo "$1"; exit 3\n')
+    script.chmod(0o755 if command == ["serve"] else 0o644)
+    (tmp_path / 'it\'s "a" földer' / "serve").mkdir()  # a folder does not hide a command
+    done = python("-m", "treadle", "run", *command, "a b")
+    assert (done.stdout, done.stderr, done.returncode) == ("y\n3.9.0\na b\n", "", 3)
+
+
+@pytest.mark.parametrize("start", [["-m", "treadle", "run"], []], ids=["run", "install"])
+def test_no_child_gets_triton_unless_it_is_asked_for(python, tmp_path, start):
+    (tmp_path / "installed" / "sitecustomize.py").write_text("mine = True")
+    script = f"""
+import multiprocessing, os, subprocess, sys, sitecustomize
+def child(): {WHICH}
+if __name__ == "__main__":
+    assert sitecustomize.mine
+    if {not start}: import treadle; treadle.install()
+    path = os.environ["PYTHONPATH"].partition(os.pathsep)[2]
+    asked = dict(os.environ, TREADLE_AS_TRITON="0")
+    for changed in None, dict(os.environ, PYTHONPATH=path), dict(PYTHONPATH=path), asked:
+        subprocess.run([sys.executable, "-c", "{WHICH}"], env=changed)
+    worker = multiprocessing.get_context("spawn").Process(target=child)
+    worker.start(), worker.join()
+"""
+    done = python(*start, "script.py", script=script)
+    assert done.stdout.split() == ["3.9.0", "3.9.0", "3.9.0", "other", "3.9.0"], done.stderr
+
+
 def test_nothing_changes_until_asked(python):
     script = """
 import os, sys
@@ -57,11 +103,9 @@ treadle.jit, treadle.testing
 print("torch" in sys.modules, before == (dict(os.environ), sys.path, sys.meta_path))
 import triton
 print(triton.__version__)
-treadle.install()
 """
     done = python("script.py", script=script)
     assert done.stdout.split() == ["False", "False", "True", "other"]
-    assert "call treadle.install() before" in done.stderr
 
 
 def test_install(python):

@@ -56,7 +56,7 @@ schedule_option = click.option(
 @program_command
 @schedule_option
 def run(target: str | None, module: bool, program: Sequence[str]) -> None:
-    """Run a Python program, in which `import triton` gives treadle."""
+    """Run a Python file or any command. In it and in its children, `import triton` gives treadle."""
     programs.run_instead(target, module, program)
 
 
@@ -146,3 +146,28 @@ def cache(clear: bool) -> None:
     except (OSError, treadle.TreadleError) as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"{knobs.cache.dir}: {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {limit:g} MB")
+
+
+@main.command()
+def enable() -> None:
+    """Make `import triton` give treadle in this whole Python environment, however a program is started."""
+    from treadle.cli import environment
+
+    environment.enable()
+
+
+@main.command()
+def disable() -> None:
+    """Undo `treadle enable`."""
+    from treadle.cli import environment
+
+    environment.disable()
+
+
+@main.command("status")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def show_status(as_json: bool) -> None:
+    """Say which compiler `import triton` gives here, with the driver, the assembler and the chip."""
+    from treadle.cli import environment
+
+    environment.show_status(as_json)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,10 +10,9 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 
-import treadle
+from treadle.compat.choice import SITE
 
 VERSION = "3.9.0"  # the release whose interface this is; libraries choose code by it
-SITE = os.path.join(os.path.dirname(__file__), "site")
 
 # Triton's modules that are treadle's own, with everything below them.
 SHARED = ("language", "tools", "testing", "errors")
@@ -28,28 +26,22 @@ ABSENT = {
 }
 
 
-def environment() -> dict[str, str]:
-    """The variables under which a new interpreter has the alias."""
-    import_path = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry and entry != SITE]
-    return {"PYTHONPATH": os.pathsep.join([SITE, *(os.path.abspath(entry) for entry in import_path)])}
-
-
 def install() -> None:
-    """From here on, `import triton` and its submodules give treadle, whether or not Triton is installed."""
+    """From here on, `import triton` gives treadle, in child processes too, whether or not Triton is installed."""
     present = sys.modules.get("triton")
-    if present is not None:
-        if getattr(present, "install", None) is install:
-            return
-        raise treadle.TreadleError(
-            "Triton has already been imported: call treadle.install() before that, or start with `treadle run`"
-        )
-    from treadle.compat import inductor, modules
+    if getattr(present, "install", None) is install:
+        return
+    from treadle.compat import children, inductor, late, modules
 
-    if SITE not in sys.path:
-        sys.path.insert(0, SITE)  # for importlib.metadata, and for the workers that inherit the path
+    tritons_objects = late.set_aside() if present else None
+    if SITE not in sys.path:  # or else whoever put it there has seen to the children
+        sys.path.insert(0, SITE)  # for importlib.metadata
+        children.inherit()
     sys.meta_path.insert(0, _Finder())
     sys.modules.update(modules.tree(VERSION))
     modules.add_internals()
+    if tritons_objects:
+        late.point_at_alias(tritons_objects)
     inductor.adapt()
 
 
