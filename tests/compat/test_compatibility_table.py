@@ -217,9 +217,10 @@ def inductor():
     assert codecache.triton_key().startswith("treadle-") and not config.use_static_cuda_launcher
 
 
-@row("C++ wrappers")
+@row("C++ wrappers on the CPU")
 def cpp_wrappers():
-    with pytest.raises(Exception, match="cpp_wrapper and AOTInductor launch kernels from C"):
+    """tests/compat/test_export.py has those that work."""
+    with pytest.raises(Exception, match="cpp_wrapper and AOTInductor need machine code"):
         compiled_by_inductor(torch.sin, cpp_wrapper=True)(torch.ones(4))
 
 

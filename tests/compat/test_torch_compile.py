@@ -13,7 +13,7 @@ from triton import cdiv
 from triton.language import float32, load
 from triton.language.extra.libdevice import tanh
 
-from treadle.compat.inductor import accessed_tensors
+from treadle.compat.inductor.user_kernels import accessed_tensors
 from treadle.runtime import knobs
 
 SCALE: tl.constexpr = tl.constexpr(3.0)
@@ -117,11 +117,6 @@ def test_only_what_is_stored_to_counts_as_written():
     values = {"index": torch.zeros(1, dtype=torch.int32), **dict.fromkeys("abcde", torch.zeros(1)), "n": 4}
     assert accessed_tensors(kernel, {**values, "FLAG": False}, {}) == (["index", "a", "e"], ["b", "c"])
     assert accessed_tensors(kernel, {**values, "FLAG": True}, {})[1] == ["b", "c", "d"]
-
-
-def test_cpp_wrapper_is_refused(device):
-    with pytest.raises(Exception, match="cpp_wrapper and AOTInductor launch kernels from C"):
-        torch.compile(torch.sin, options={"cpp_wrapper": True})(torch.ones(4, device=device))
 
 
 def test_a_compiled_kernel_survives_the_trip_from_a_worker(device, monkeypatch):

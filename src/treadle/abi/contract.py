@@ -1,7 +1,7 @@
 """What a binary asks of each launch. The launcher and the simulator both go by this.
 
 Each thing that the code assumes is a guard, which the launch tests. If some fail, it runs a fallback variant, which is
-planned again with just those guards waived.
+planned again with just those guards waived. A portable variant has all of them waived, so that anyone can launch it.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ class Guard(NamedTuple):
 
 Guards = frozenset[Guard]
 FEW_PROGRAMS = Guard("the grid is huge")
+OWN_LAUNCHER = Guard("the launcher is not treadle's")  # which alone can give a block other warps than `num_warps`
 
 
 def disjoint(first: int, second: int) -> Guard:

@@ -32,7 +32,7 @@ def extend_kernels() -> None:
     """Give `jit` functions the internal attributes that Triton's have."""
     KernelSource.get_capture_scope = _capture_scope  # type: ignore[attr-defined]
     JITFunction.create_binder = _create_binder  # type: ignore[method-assign, assignment]
-    JITFunction.ASTSource = aot.ASTSource  # type: ignore[attr-defined]
+    JITFunction.ASTSource = aot.SourceForLaunches  # type: ignore[attr-defined]
     JITFunction.CompiledKernel = CompiledKernel  # type: ignore[attr-defined]
     JITFunction.compile = staticmethod(aot.compile)  # type: ignore[attr-defined]
 

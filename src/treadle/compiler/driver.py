@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from treadle.abi.binary import Binary
-from treadle.abi.contract import Guard, Guards, is_about_overlap
+from treadle.abi.contract import OWN_LAUNCHER, Guard, Guards, is_about_overlap
 from treadle.abi.options import Options
 from treadle.compiler import pipeline
 from treadle.compiler.building import Built, PlanBuilder
@@ -32,7 +32,8 @@ class Compilation:
 
     def builder(self, waived: Guards = frozenset()) -> PlanBuilder:
         """What builds any plan for this variant."""
-        function, warps = choose_warps(self.target.machine, self.options, self.laid_out)
+        may_add = OWN_LAUNCHER not in waived
+        function, warps = choose_warps(self.target.machine, self.options, self.laid_out, may_add)
         run_passes(function, pipeline.numbering())
         return PlanBuilder(KernelFacts(function, self.target.machine, warps, waived), self.target, self.options)
 

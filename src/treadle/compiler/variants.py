@@ -55,12 +55,20 @@ class Variants:
         refuted = frozenset[Claim]()
         if self._test and values is not None and grid is not None:
             refuted = self._test.refuted(values, grid)
-            if refuted not in self._accesses:
-                proved = set(self._test.claims) - refuted
-                self._accesses[refuted], _ = self._analysis.decide(proved.__contains__)
-        return Widths(parts, self._accesses[refuted])
+        return Widths(parts, self._accesses_without(refuted))
 
     def choose_of_two(self, values: Values | None, grid: Sequence[int] | None) -> Widths:
         """That of an ordinary launch if it is right for this one, and else the narrowest."""
         ordinary = self.choose()
         return ordinary if self.choose(values, grid).accesses == ordinary.accesses else self.narrowest
+
+    def for_any_launch(self, max_grid: Sequence[int]) -> Widths:
+        """The one that is right whatever the values are, in any grid that is no larger than this."""
+        refuted = self._test.unproved_within(max_grid) if self._test else frozenset()
+        return Widths((0,) * len(self._measured), self._accesses_without(refuted))
+
+    def _accesses_without(self, refuted: frozenset[Claim]) -> tuple[Access, ...]:
+        if self._test and refuted not in self._accesses:
+            proved = set(self._test.claims) - refuted
+            self._accesses[refuted], _ = self._analysis.decide(proved.__contains__)
+        return self._accesses[refuted]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from treadle.abi.contract import OWN_LAUNCHER
 from treadle.abi.wishes import Settings
 from treadle.analysis.queries import holds_dot
 from treadle.planner.problem import Problem
@@ -48,10 +49,11 @@ def allowed(problem: Problem) -> Strategy:
     """Every mechanism that the chip has, and that the launch's options leave on."""
     machine, options = problem.facts.machine, problem.options
     has_room = (problem.facts.warps + machine.warpgroup) * machine.lanes <= machine.max_threads
+    may_add_warps = has_room and OWN_LAUNCHER not in problem.facts.waived
     synchronised = options.launch_cooperative_grid or options.launch_pdl
     return Strategy(
         depth=min(options.num_stages, _MAX_DEPTH),
-        producer=machine.has_roles and has_room and not options.maxnreg and "roles" not in options.without,
+        producer=machine.has_roles and may_add_warps and not options.maxnreg and "roles" not in options.without,
         persistent="persistent" not in options.without and not synchronised,
         tma=machine.has_tma and "tma" not in options.without,
         overlap="overlap" not in options.without,

@@ -17,7 +17,9 @@ from treadle.ir import Decision, Function
 from treadle.planner.registers import registers_at_dots
 
 
-def choose_warps(machine: Machine, options: Options, lay_out: Callable[[int], Function]) -> tuple[Function, int]:
+def choose_warps(
+    machine: Machine, options: Options, lay_out: Callable[[int], Function], may_add: bool
+) -> tuple[Function, int]:
     """The kernel with its layouts, and its warps: `num_warps`, doubled while the tiles cannot fit in their registers.
 
     Safe because only inline assembly can tell how many warps there are, and a kernel with such keeps `num_warps`.
@@ -26,7 +28,8 @@ def choose_warps(machine: Machine, options: Options, lay_out: Callable[[int], Fu
     if warps * machine.lanes > machine.max_threads:
         raise OutOfResources(warps * machine.lanes, machine.max_threads, "threads")
     function = lay_out(warps)
-    while has_room_to_double(machine, warps) and not options.maxnreg and not counts_computing_warps(function):
+    may_add = may_add and not options.maxnreg
+    while may_add and has_room_to_double(machine, warps) and not counts_computing_warps(function):
         # Loads count only where there are no dots, whose operands may well never pass through registers.
         needed = registers_at_dots(function.body) or fullest(function.body, "load")[0]
         if needed <= machine.max_registers:

@@ -1,4 +1,8 @@
-"""Compiling from types alone, with no arguments and no GPU. This is how Inductor uses the compiler."""
+"""Compiling from types alone, with no arguments and no GPU.
+
+Whoever compiles so may load the image and launch it as they would Triton's, and none of treadle's guards then runs.
+So the kernel is portable: it assumes only what its signature promises.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import treadle.language as tl
+from treadle.abi.contract import FEW_PROGRAMS, OWN_LAUNCHER, Grid
 from treadle.runtime import targets
-from treadle.runtime.compiled import CompiledKernel, variant
+from treadle.runtime.compiled import CompiledKernel, listened_to, variant
 from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launch.arguments import Constant, Descriptor, Group, Kind, Parameter, divisor_bounds, spelling_of
 from treadle.runtime.launch.options import KNOWN, parse_options
 from treadle.runtime.launch.type_names import type_spelled
+from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
 
 Path = tuple[int, ...]  # an argument's position, then the positions within tuples
@@ -85,6 +91,44 @@ class ASTSource:
             path for parameter in self.fn.params for path in paths(self.kind(parameter), parameter, (parameter.num,))
         ]
 
+    def divisors(self) -> list[int]:
+        """What is promised to divide each parameter of the IR."""
+        return [dict(self.attrs.get(path, ())).get("tt.divisibility", 1) for path in self.leaf_paths()]
+
+    def compiled(self, specialization: Specialization) -> CompiledKernel:
+        """What `compile` gives. A launch through treadle still gets the best variant for its arguments."""
+        if specialization.target == "cpu":
+            return self.likely_variant(specialization)
+        kernel = self.portable_variant(specialization, largest_grid(specialization.target))
+        if any(map(_has_descriptor, specialization.kinds)):
+            kernel.asm.caveat = "takes a descriptor as its base, its extents and its strides, and not as a tensor map"
+        return kernel
+
+    def likely_variant(self, specialization: Specialization) -> CompiledKernel:
+        """The one that an ordinary launch through treadle will choose."""
+        return variant(specialization, self, specialization.widths(self.divisors()))
+
+    def portable_variant(self, specialization: Specialization, max_grid: Grid) -> CompiledKernel:
+        """One that is right for any arguments of this signature, in any grid that is no larger than `max_grid`."""
+        widths = specialization.variants_for(self.divisors()).for_any_launch(max_grid)
+        return listened_to(specialization, self, widths, specialization.all_guards | {FEW_PROGRAMS, OWN_LAUNCHER})
+
+
+class SourceForLaunches(ASTSource):
+    """For a caller that compiles ahead of its launches through treadle, where a portable variant would never run."""
+
+    def compiled(self, specialization: Specialization) -> CompiledKernel:
+        return self.likely_variant(specialization)
+
+
+def largest_grid(target: str) -> Grid:
+    limit = targets.family_of(target).max_grid_yz
+    return 2**31 - 1, limit, limit
+
+
+def _has_descriptor(kind: Kind) -> bool:
+    return any(map(_has_descriptor, kind.items)) if isinstance(kind, Group) else isinstance(kind, Descriptor)
+
 
 @shown_plainly
 def compile(
@@ -99,5 +143,4 @@ def compile(
     # Triton skips the options that it does not know, and Inductor relies on that.
     known = {key: value for key, value in (options or {}).items() if key in KNOWN}
     specialization = src.fn.specialize(list(map(src.kind, src.fn.params)), parse_options(known), name)
-    divisors = [dict(src.attrs.get(path, ())).get("tt.divisibility", 1) for path in src.leaf_paths()]
-    return variant(specialization, src, specialization.widths(divisors))
+    return src.compiled(specialization)

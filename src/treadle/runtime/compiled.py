@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from treadle.abi.binary import Binary
-from treadle.abi.contract import Grid, Guards
+from treadle.abi.contract import OWN_LAUNCHER, Grid, Guards
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.ir import format_function
@@ -64,11 +65,24 @@ class Launch:
         return facts
 
 
+class NotPortable(UserWarning):
+    """Someone has taken an image that only treadle knows how to launch."""
+
+
+_ONLY_FOR_TREADLE = "is only for treadle to launch: `triton.compile` gives one that follows Triton's conventions"
+
+
 class Assembly(dict[str, Any]):
     """A kernel's texts and images by name. The tile IR is printed only on request."""
 
     def __init__(self, specialization: Specialization) -> None:
         self.specialization = specialization
+        self.caveat = ""  # why a launcher that was written for Triton's images cannot start this one
+
+    def __getitem__(self, name: str) -> Any:
+        if self.caveat and name in ("cubin", "hsaco") and name in self:
+            warnings.warn(f"the {name} of {self.specialization.function.name} {self.caveat}", NotPortable, stacklevel=2)
+        return super().__getitem__(name)
 
     def __missing__(self, name: str) -> str:
         if name == "cubin" and "ptx" in self:
@@ -80,7 +94,7 @@ class Assembly(dict[str, Any]):
         return format_function(self.specialization.function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Assembly, (self.specialization,), None, None, iter(self.items())
+        return Assembly, (self.specialization,), vars(self), None, iter(self.items())
 
 
 def _listings(binary: Binary) -> dict[str, str | bytes]:
@@ -113,7 +127,7 @@ def variant(
     if (widths, failed) not in variants:
         observer = specialization.observer
         with observer(specialization, widths, failed, warmup) if observer else nullcontext():
-            variants.setdefault((widths, failed), _listened_to(specialization, src, widths, failed))
+            variants.setdefault((widths, failed), listened_to(specialization, src, widths, failed))
     return variants[widths, failed]
 
 
@@ -130,7 +144,7 @@ def covering_variants(specialization: Specialization, src: Any, divisors: Sequen
     return ordinary
 
 
-def _listened_to(specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> CompiledKernel:
+def listened_to(specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> CompiledKernel:
     listener = knobs.compilation.listener
     if listener is None:
         return CompiledKernel(specialization, src, widths, failed)
@@ -161,11 +175,17 @@ class CompiledKernel:
             self.n_regs, shared = binary.registers, binary.shared_bytes
             self.n_spills = binary.spills // 4  # Triton counts registers
             self.asm.update(_listings(binary))
+        entry = self.name
+        if binary and OWN_LAUNCHER in failed:
+            entry = binary.name  # by which its launcher looks it up
+        else:
+            self.asm.caveat = _ONLY_FOR_TREADLE
+        self.is_pinned = False  # whether each direct launch runs this very variant
         chosen = {name: value for name, value in vars(options).items() if name in KernelMetadata._fields}
         gpu = GPUTarget.named(target)
         if binary:  # programs work out from this how many blocks fit
             chosen["num_warps"] = binary.threads // gpu.warp_size
-        self.metadata = KernelMetadata(self.name, self.hash, gpu, shared, **chosen)
+        self.metadata = KernelMetadata(entry, self.hash, gpu, shared, **chosen)
         self.packed_metadata = (self.metadata.num_warps, 1, shared)
         self.module: None = None
         self.function: int | None = None
@@ -271,7 +291,7 @@ class CompiledKernel:
     def _repeater(self, device: Device, leaves: Sequence[Leaf], ignored: Sequence[int]) -> Launcher:
         """The launcher for arguments with the divisors of these leaves. Their values may choose the variant."""
         specialization, divisors = self.specialization, arguments.divisors_of(leaves)
-        variants = specialization.variants_for(divisors) if self.binary else None
+        variants = specialization.variants_for(divisors) if self.binary and not self.is_pinned else None
         if self.binary is None or variants is None or not (variants.positions or variants.reads_grid):
             return self.launcher(device, ignored)
 
@@ -295,7 +315,7 @@ class CompiledKernel:
         leaves = arguments.all_leaves(values, specialization.kinds)
         grid = grids.grid_of(grid, (), ())
         widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
-        is_chosen = widths == self.widths and not self.failed
+        is_chosen = self.is_pinned or (widths == self.widths and not self.failed)
         kernel = self if is_chosen else variant(specialization, self.src, widths)
         device = placement.device_for(arguments.arrays_of(leaves))
         return kernel.start(grid, stream, values, leaves, device)

@@ -49,9 +49,16 @@ class LaunchTest:
         )
         return roughly and self._refuted_within(tuple(bounds.exactly(*pair) for pair in numbers))
 
+    def unproved_within(self, max_grid: Sequence[int]) -> frozenset[Claim]:
+        """The claims that may fail, with any arguments, in some grid that is no larger than this."""
+        sizes = [bounds.bounded(i32, 1, size) for size in max_grid]
+        return self._unmet(BoundsAnalysis(self._body, {}, sizes))
+
     def _refuted(self, ranges: tuple[Bounds, ...]) -> frozenset[Claim]:
         given = dict(zip(self._parameters.values(), ranges, strict=False))
-        found = BoundsAnalysis(self._body, given, ranges[-3:])
+        return self._unmet(BoundsAnalysis(self._body, given, ranges[-3:]))
+
+    def _unmet(self, found: BoundsAnalysis) -> frozenset[Claim]:
         return frozenset(claim for claim in self.claims if not claim.need.is_met(claim.value, found[claim.value]))
 
 

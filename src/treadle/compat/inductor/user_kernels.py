@@ -1,14 +1,11 @@
-"""What `torch.compile` needs beyond `triton.compile`. Each of torch's modules is adapted once it has been imported."""
+"""A user's kernel inside a compiled function: which tensors it changes, and the copy that Inductor makes of it."""
 
 from __future__ import annotations
 
 import ast
 import functools
-import math
-import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -20,53 +17,9 @@ from treadle.runtime.launch import accesses, arguments
 from treadle.runtime.launch.arguments import Constant, Descriptor, Kind
 from treadle.runtime.launch.options import parse_options
 from treadle.runtime.launch.type_names import element_type
-from treadle.runtime.tuning import trials
-from treadle.runtime.tuning.snapshots import CannotRestore
 
 
-def adapt() -> None:
-    # The static launcher starts a cubin itself, knowing nothing of roles, tensor maps or a persistent grid.
-    os.environ["TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER"] = "0"
-    sys.meta_path.insert(0, _Adapter())
-    for name, change in _CHANGES.items():
-        if name in sys.modules:
-            change(sys.modules[name])
-
-
-class _Adapter:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _CHANGES else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def exec_module(module: ModuleType) -> None:
-                execute(module)
-                _CHANGES[name](module)
-
-            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
-
-
-def _without_static_launcher(config: Any) -> None:
-    if getattr(config, "use_static_cuda_launcher", False):
-        config.use_static_cuda_launcher = False
-
-
-def _refuse_cpp_wrapper(graph: Any) -> None:
-    validate = graph.GraphLowering.validate_can_generate_cpp_wrapper
-
-    def refuse(lowering: Any) -> None:
-        if lowering.device_type != "cpu" or graph.config.cpu_backend == "triton":
-            raise TreadleError(
-                "cpp_wrapper and AOTInductor launch kernels from C++ by Triton's conventions, which treadle's kernels "
-                "do not follow: use torch.compile without them"
-            )
-        validate(lowering)
-
-    graph.GraphLowering.validate_can_generate_cpp_wrapper = refuse
-
-
-def _find_accesses_in_tile_ir(wrap: Any) -> None:
+def find_accesses_in_tile_ir(wrap: Any) -> None:
     """torch finds the tensors that a user's kernel writes in Triton's MLIR, which treadle does not have."""
 
     def identify_accessed_tensors(*launch: Any) -> Any:  # torch 2.13
@@ -121,33 +74,7 @@ def _kind(value: Any, parameter: arguments.Parameter, descriptor: Any) -> Kind:
     return arguments.kind_of(value, parameter)
 
 
-def _restore_after_trials(heuristics: Any) -> None:
-    """Inductor times a user's kernel on the program's own tensors, and copies only those in `restore_value`."""
-    tuner = heuristics.CachingAutotuner
-    bench, reset = tuner.bench, tuner.reset_to_zero_args
-
-    @functools.wraps(bench)
-    def bench_in_trials(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not self.custom_kernel:  # Inductor knows what its own kernels change
-            return bench(self, *args, **kwargs)
-        try:
-            with trials.Trials():
-                return bench(self, *args, **kwargs)
-        except CannotRestore as reason:
-            trials.warn_not_tuned(self.fn.__name__, reason)
-            return math.inf
-
-    @functools.wraps(reset)
-    def restore_and_reset(self: Any, *args: Any, **kwargs: Any) -> None:
-        """This comes before each trial."""
-        if under_way := trials.current.get():
-            under_way.restore()
-        reset(self, *args, **kwargs)
-
-    tuner.bench, tuner.reset_to_zero_args = bench_in_trials, restore_and_reset
-
-
-def _import_bare_names(wrapper: Any) -> None:
+def import_bare_names(wrapper: Any) -> None:
     """Inductor copies a user's kernel to a file, importing only those globals whose `__module__` is Triton's."""
     copy = wrapper.user_defined_triton_kernel_transitive_closure_source_code
 
@@ -184,12 +111,3 @@ def _import_from_home(value: object, name: str) -> list[str]:
             if member is value:
                 return [f"from {home} import {key} as {name}"]
     return []
-
-
-_CHANGES: dict[str, Callable[[Any], None]] = {
-    "torch._inductor.config": _without_static_launcher,
-    "torch._inductor.graph": _refuse_cpp_wrapper,
-    "torch._inductor.codegen.wrapper": _import_bare_names,
-    "torch._inductor.runtime.triton_heuristics": _restore_after_trials,
-    "torch._higher_order_ops.triton_kernel_wrap": _find_accesses_in_tile_ir,
-}
