@@ -9,6 +9,7 @@ from snippets import e4m3, kernel
 
 import treadle.language as tl
 from treadle import CompilationError, TreadleError
+from treadle.runtime import knobs
 from treadle.targets.nvidia import assembler
 
 needs_cuda = pytest.mark.skipif(not assembler.available(), reason="needs the extra `cuda`")
@@ -75,6 +76,15 @@ def test_another_libdevice_is_used_and_so_is_its_next_version(tmp_path):
         path.write_text(f"define float @__nv_asinf(float %x) {{ ret float {answer} }}")
         assert run(ASIN, extern_libs={"libdevice": str(path)}) == [answer, answer]
     assert run(ASIN, extern_libs={"libdevice": assembler.installed(*assembler.LIBDEVICE)}) == [0, 0]
+
+
+@needs_cuda
+def test_the_knob_names_libdevice_unless_the_launch_does(tmp_path):
+    (path := tmp_path / "libdevice.ll").write_text("define float @__nv_asinf(float %x) { ret float 42.0 }")
+    with knobs.nvidia.scope():
+        knobs.nvidia.libdevice_path = str(path)
+        assert run(ASIN) == [42, 42]
+        assert run(ASIN, extern_libs={"libdevice": assembler.installed(*assembler.LIBDEVICE)}) == [0, 0]
 
 
 def test_another_ocml_is_used(tmp_path, monkeypatch):

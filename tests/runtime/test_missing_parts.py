@@ -34,5 +34,5 @@ def test_without_a_driver(monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", no_library)
     monkeypatch.setattr(drivers, "_opened", drivers._opened.__wrapped__)
     array = SimpleNamespace(__cuda_array_interface__={"shape": (1,), "typestr": "<f4", "data": (256, False)})
-    with pytest.raises(treadle.TreadleError, match=r"^no GPU can be used: .*install NVIDIA's driver, 580 or newer.*$"):
+    with pytest.raises(treadle.TreadleError, match=r"^no GPU can be used: .*install NVIDIA's driver, 550 or newer.*$"):
         fill[(1,)](array)

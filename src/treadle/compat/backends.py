@@ -32,6 +32,7 @@ class BaseBackend:
         """Its `__dict__` has every keyword that a launch takes."""
         options = parse_options({name: value for name, value in keywords.items() if name in KNOWN})
         as_given = {"schedule": keywords.get("schedule")}  # a file's name, and not what was read from it
+        as_given["extern_libs"] = tuple((library.name, library.path) for library in options.extern_libs)
         return SimpleNamespace(**{**dict.fromkeys(KNOWN), "num_ctas": 1, **vars(options), **as_given})
 
     @staticmethod

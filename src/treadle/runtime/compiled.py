@@ -27,6 +27,7 @@ from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
 from treadle.runtime.tuning import trials
 from treadle.support.regions import Region, reachable_regions, writable_memory
+from treadle.targets.nvidia.assembler import how_to_install
 
 
 class KernelMetadata(NamedTuple):
@@ -86,9 +87,7 @@ class Assembly(dict[str, Any]):
 
     def __missing__(self, name: str) -> str:
         if name == "cubin" and "ptx" in self:
-            raise TreadleError(
-                "there is only PTX, because NVIDIA's ptxas is not installed: pip install 'treadle[cuda]'"
-            )
+            raise TreadleError(f"there is only PTX, because NVIDIA's ptxas is not installed: {how_to_install()}")
         if name not in ("tile", "ttir"):
             raise KeyError(f"no {name!r} for the target {self.specialization.target}, only {['tile', *self]}")
         return format_function(self.specialization.function)

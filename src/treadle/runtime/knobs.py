@@ -176,9 +176,9 @@ class Language(Group):
 
 
 class Vendor(Group):
-    """Libraries set these for Triton's back ends. treadle reads none of them."""
+    """Libraries set these for Triton's back ends. The two switches choose among instructions, as the planner does."""
 
-    libdevice_path = None
+    libdevice_path = Variable("TRITON_LIBDEVICE_PATH", lambda text: text or None)  # torch sets it, for eager's bits
     use_async_copy = use_buffer_ops = False
 
 

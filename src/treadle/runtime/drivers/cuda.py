@@ -44,7 +44,7 @@ class CudaDriver(Driver):
         try:
             super().__init__(library or ctypes.CDLL("libcuda.so.1"))
         except OSError:
-            raise DriverError("libcuda.so.1 was not found: install NVIDIA's driver, 580 or newer") from None
+            raise DriverError("libcuda.so.1 was not found: install NVIDIA's driver, 550 or newer") from None
         if status := self.library.cuInit(0):
             message = f"cuInit: {self.describe(status)}"
             if status == _NOT_INITIALIZED:  # what a child gets if its parent has used CUDA, as through torch
@@ -105,9 +105,12 @@ class CudaDriver(Driver):
 
     def image_for(self, binary: Binary, device: Device) -> bytes:
         driver_major = self.ask("cuDriverGetVersion") // 1000
-        assembler_major = int(assembler.version().partition(".")[0])
-        if driver_major < assembler_major:
-            raise DriverError(f"this driver is too old for ptxas {assembler.version()}: install 580 or newer")
+        if driver_major < 12:
+            raise DriverError(f"this driver is for CUDA {driver_major}: install 550 or newer")
+        found = assembler.version()
+        if driver_major < assembler.release()[0]:
+            advice = assembler.how_to_install()
+            raise DriverError(f"this driver is for CUDA {driver_major}, and cannot load ptxas {found}'s code: {advice}")
         if binary.target == device.target and binary.image:
             return binary.image
         return assembler.assemble(binary.assembly, device.target.replace("sm", "sm_")).image

@@ -14,8 +14,9 @@ from treadle.abi.options import ExternLibrary
 from treadle.runtime.errors import ArgumentError
 
 
-def libraries_named(given: Any) -> tuple[ExternLibrary, ...]:
+def libraries_named(given: Any, libdevice: str | None = None) -> tuple[ExternLibrary, ...]:
     """`given` is a dict of paths, or rows that start with a name and a path, as in options that were parsed before.
+    `libdevice` is the path of that library, unless `given` has one.
 
     Programs name libdevice by a path inside Triton's own tree, which is seldom there. So a missing file is left out.
     """
@@ -24,6 +25,8 @@ def libraries_named(given: Any) -> tuple[ExternLibrary, ...]:
         paths = {name: Path(path).absolute() for name, path, *_ in rows if path}
     except (TypeError, ValueError):
         raise ArgumentError(f"`extern_libs` must be a dict of paths, not {given!r}") from None
+    if libdevice:
+        paths.setdefault("libdevice", Path(libdevice).absolute())
     libraries = []
     for name, path in paths.items():
         try:

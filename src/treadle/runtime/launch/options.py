@@ -46,7 +46,7 @@ def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ())
     chosen["debug"] = bool(chosen.get("debug")) or knobs.runtime.debug
     if not chosen["debug"]:  # it then has no effect, and must not tell specialisations apart
         chosen.pop("sanitize_overflow", None)
-    chosen["extern_libs"] = libraries_named(chosen.get("extern_libs", ()))
+    chosen["extern_libs"] = libraries_named(chosen.get("extern_libs", ()), knobs.nvidia.libdevice_path)
     chosen["without"] = _mechanisms(chosen.get("without", ()), knobs.runtime.without)
     if (path := chosen.pop("schedule", knobs.runtime.schedule)) != "":
         from treadle import schedule_file

@@ -6,6 +6,7 @@ relocatable code, in which `setmaxnreg` is dropped.
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import os
 import re
@@ -22,9 +23,12 @@ from treadle.support.tools import run_tool
 
 # Where each tool lies in a toolkit.
 PTXAS = ("bin/ptxas",)
-LIBNVVM = ("lib/libnvvm.so.4", "nvvm/lib64/libnvvm.so.4")
+LIBNVVM = ("lib/libnvvm.so.4", "nvvm/lib64/libnvvm.so.4", "nvvm/lib64/libnvvm.so")
 LIBDEVICE = ("nvvm/libdevice/libdevice.10.bc",)
 
+_WHEELS = ("cu13", "cuda_nvcc")  # the folders, in the package `nvidia`, of the extras `cuda` and `cuda12`
+_SYSTEM_TOOLKIT = Path("/usr/local/cuda")
+_OLDEST = (12, 4)
 _NEEDS_ROOM = "it needs a temporary folder with room, which TMPDIR can name"
 
 
@@ -36,15 +40,52 @@ class Assembled(NamedTuple):
 
 
 @cache
+def driver_major() -> int | None:
+    """The newest CUDA whose code this machine's driver loads. Asking starts no GPU, so the process may still fork."""
+    number = ctypes.c_int()
+    try:
+        failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
+    except OSError:
+        return None
+    return None if failed else number.value // 1000
+
+
+def how_to_install() -> str:
+    return "pip install 'treadle[cuda12]'" if driver_major() == 12 else "pip install 'treadle[cuda]'"
+
+
+@cache
 def toolkits() -> list[Path]:
-    """The folders that may hold NVIDIA's compilers, best first: its wheels, then the machine's CUDA toolkit."""
+    """The folders that may hold NVIDIA's compilers. The one whose ptxas suits the driver comes first."""
     wheels = importlib.util.find_spec("nvidia")
-    roots = [Path(folder, "cu13") for folder in (wheels and wheels.submodule_search_locations) or ()]
+    folders = (wheels and wheels.submodule_search_locations) or ()
+    roots = [Path(folder, name) for name in _WHEELS for folder in folders]
     if home := os.environ.get("CUDA_HOME"):
         roots.append(Path(home))
     if on_path := shutil.which("ptxas"):
         roots.append(Path(on_path).resolve().parents[1])
-    return [*roots, Path("/usr/local/cuda")]
+    roots.append(_SYSTEM_TOOLKIT)
+    best = _best_for_driver(roots)
+    return sorted(roots, key=lambda root: root != best)
+
+
+def _best_for_driver(roots: list[Path]) -> Path | None:
+    """The first of CUDA 13 or later that the driver loads, or else the first of CUDA 12.
+
+    A driver loads the code of any release of its own major version, and of earlier ones.
+    """
+    of_cuda_12 = None
+    for root in roots:
+        try:
+            found = _release_in(_version_of(root / PTXAS[0]))
+        except TreadleError:
+            continue
+        if found < _OLDEST or found[0] > (driver_major() or found[0]):
+            continue
+        if found[0] > 12:
+            return root
+        of_cuda_12 = of_cuda_12 or root
+    return of_cuda_12
 
 
 def _find(*places: str) -> Path | None:
@@ -55,7 +96,7 @@ def installed(*places: str) -> Path:
     """The first toolkit's file at any of these relative paths."""
     if path := _find(*places):
         return path
-    raise TreadleError(f"NVIDIA's {Path(places[0]).name} is not installed: pip install 'treadle[cuda]'")
+    raise TreadleError(f"NVIDIA's {Path(places[0]).name} is not installed: {how_to_install()}")
 
 
 def available() -> bool:
@@ -65,14 +106,28 @@ def available() -> bool:
 @cache
 def version() -> str:
     """Such as "13.0.88"."""
-    banner = subprocess.run([installed(*PTXAS), "--version"], capture_output=True, text=True, check=True).stdout
-    return str(re.findall(r"V(\d+\.\d+\.\d+)", banner)[0])
+    return _version_of(installed(*PTXAS))
+
+
+@cache
+def _version_of(ptxas: Path) -> str:
+    try:
+        banner = subprocess.run([ptxas, "--version"], capture_output=True, text=True, check=False).stdout
+    except OSError as error:
+        raise TreadleError(f"cannot run ptxas: {error}") from None
+    if found := re.search(r"V(\d+\.\d+\.\d+)", banner):
+        return found[1]
+    raise TreadleError(f"{ptxas} does not say its version: {how_to_install()}")
+
+
+def _release_in(version: str) -> tuple[int, int]:
+    major, minor, _ = version.split(".")
+    return int(major), int(minor)
 
 
 def release() -> tuple[int, int]:
     """Such as (13, 0). With no ptxas, that of the extra `cuda`."""
-    major, minor, _ = version().split(".") if available() else (13, 0, 0)
-    return int(major), int(minor)
+    return _release_in(version()) if available() else (13, 0)
 
 
 @cache
@@ -99,7 +154,7 @@ def assemble(ptx: str, arch: str) -> Assembled:
     except OSError as error:
         raise TreadleError(f"cannot run ptxas: {error}; {_NEEDS_ROOM}") from None
     if "Unsupported .version" in log:
-        raise TreadleError(f"{command[0]} is too old, at version {version()}: pip install 'treadle[cuda]'")
+        raise TreadleError(f"{command[0]} is too old, at version {version()}: {how_to_install()}")
     if status:
         raise PTXASError(_with_quoted_lines(log, ptx) or f"ptxas ended with status {status}")
     if not _is_whole(image):  # on a full disk, ptxas writes what fits and reports success

@@ -73,7 +73,7 @@ def ptx_version(major: int, minor: int) -> str:
     """The newest that this release of the assembler reads, since later chips and inline PTX may need it."""
     if major >= 13:
         return f"{major - 4}.{minor}"
-    return {8: "8.7", 9: "8.8"}.get(minor, "8.4") if major == 12 else "8.4"
+    return {5: "8.5", 6: "8.5", 8: "8.7", 9: "8.8"}.get(minor, "8.4") if major == 12 else "8.4"
 
 
 def _printable(path: str) -> str:
