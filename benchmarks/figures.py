@@ -109,7 +109,7 @@ def serving():
 
 
 def first_calls():
-    own, theirs = Comparison("yardstick").first_calls()
+    own, theirs = Comparison("cold").first_calls()
     return table(
         ["treadle, s", "The faster Triton, s", "Ratio"], [[number(own, 1), number(theirs, 1), number(own / theirs, 2)]]
     )
@@ -192,7 +192,7 @@ def headline():
     dots, streams = run.names("dot/"), run.names("memory/")
     on_library = geometric_mean(filter(None, map(run.on_library, dots)))
     launches = [float(row.split("|")[-2]) for row in made("launch").splitlines()[2:]]
-    own_seconds, their_seconds = run.first_calls()
+    own_seconds, their_seconds = Comparison("cold").first_calls()
     liger, fla, inductor = (means[0] for _, means, _ in library_means())
     rows = [
         [
