@@ -3,11 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 
+STACK := vllm==0.36.0 sglang==1.0.1
+
 # Debian's packages for the tests of AMD code objects, and where the last one puts the device library.
 AMD_TOOLS := llvm-22 lld-22 libamd-comgr2 rocm-device-libs
 export HIP_DEVICE_LIB_PATH ?= $(wildcard /usr/lib/*/amdgcn/bitcode)
 
-.PHONY: demo test lint fuzz replay amd_tools clean
+.PHONY: demo test lint stack fuzz replay amd_tools clean
 
 demo: .venv/demo
 	$(BIN)/treadle run examples/matmul.py
@@ -20,6 +22,18 @@ lint: .venv/dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Whether treadle has all that the sources of vLLM and SGLang name of Triton. Only their Python files are unpacked.
+stack: .venv/dev build/stack
+	$(BIN)/treadle run benchmarks/stack/names.py build/stack/vllm build/stack/sglang
+
+build/stack: Makefile | $(BIN)/pip
+	rm -rf $@ $@.new
+	$(BIN)/pip download --quiet --no-deps --only-binary=:all: --platform manylinux_2_28_x86_64 \
+		--platform manylinux_2_34_x86_64 --python-version 3.11 --dest $@.new $(STACK)
+	unzip -q '$@.new/*.whl' '*.py' -d $@.new
+	rm $@.new/*.whl
+	mv $@.new $@
 
 fuzz: .venv/dev
 	$(BIN)/python -m treadle.fuzz
