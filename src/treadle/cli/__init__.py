@@ -53,8 +53,24 @@ schedule_option = click.option(
 )
 
 
+def _leave_to_triton(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> None:
+    if names:
+        os.environ["TREADLE_LEAVE_TO_TRITON"] = ",".join(names)
+
+
+leave_option = click.option(
+    "--leave-to-triton",
+    multiple=True,
+    metavar="NAME",
+    callback=_leave_to_triton,
+    expose_value=False,
+    help="The installed Triton compiles this kernel. NAME may have a `*`.",
+)
+
+
 @program_command
 @schedule_option
+@leave_option
 def run(target: str | None, module: bool, program: Sequence[str]) -> None:
     """Run a Python file or any command. In it and in its children, `import triton` gives treadle."""
     programs.run_instead(target, module, program)
@@ -129,6 +145,57 @@ def tune(
         sys.exit(status or 1)
     click.echo(f"Saved the best schedules. Apply them with: treadle run --schedule {shlex.quote(str(output))} ...")
     sys.exit(status)
+
+
+@program_command
+@click.option("--json", "as_json", is_flag=True, help="Print JSON. The program's own output goes to stderr.")
+@click.option("--html", type=FILE, help="Also write one self-contained page.")
+@click.option(
+    "--replays",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="treadle-replays",
+    show_default=True,
+    help="The folder for scripts that replay what differs or is slower.",
+)
+@click.option("--tolerance", type=click.FloatRange(0), help="The relative error that floats may have. [by type]")
+@click.option(
+    "--margin", type=click.FloatRange(0), default=10, show_default=True, help="Per cent longer that is slower."
+)
+@click.option("--max-cases", type=click.IntRange(1), default=32, show_default=True, help="Of each kernel.")
+@click.option(
+    "--max-copy", type=click.FloatRange(0, 1e9), default=4096, show_default=True, help="MB that may be copied."
+)
+@click.option("--strict", is_flag=True, help="Also fail if some launch could not be compared.")
+@schedule_option
+@leave_option
+def compare(
+    target: str | None,
+    module: bool,
+    program: Sequence[str],
+    as_json: bool,
+    html: Path | None,
+    replays: Path,
+    tolerance: float | None,
+    margin: float,
+    max_cases: int,
+    max_copy: float,
+    strict: bool,
+) -> None:
+    """Run a program, and hold each kernel's outputs and time against the installed Triton's.
+
+    The exit status is 1 if a kernel differs, 3 if one is slower, and 4 if the program fails or nothing is compared.
+    """
+    from treadle.cli import comparing
+    from treadle.compare.records import Settings
+
+    command = programs.command_for(module, program)
+    comparing.check(program[0], html)
+    programs.prepare(target)
+    settings = Settings(tolerance, margin / 100, max_cases, int(max_copy * 2**20))
+    report = comparing.compare(command, program, settings, replays, quiet=as_json)
+    report.status = report.exit_status(strict)
+    comparing.publish(report, as_json, html)
+    sys.exit(report.status)
 
 
 @main.command()

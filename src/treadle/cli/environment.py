@@ -68,11 +68,13 @@ def show_status(as_json: bool) -> None:
         "reason": _reason(compiler),
         "python": sys.executable,
         "treadle": f"{treadle.__version__}, with the interface of Triton {alias.VERSION}",
-        "triton": installed_triton(),
+        "triton": f"{tritons_version()}, in {_tritons_folder()}" if _tritons_folder() else "not installed",
         **_hardware(),
     }
     if knobs.runtime.target:
         facts["target"] = f"{knobs.runtime.target}, by TREADLE_TARGET"
+    if names := os.environ.get("TREADLE_LEAVE_TO_TRITON"):
+        facts["left"] = f"{names}, to Triton, by TREADLE_LEAVE_TO_TRITON"
     if as_json:
         click.echo(json.dumps(facts, indent=2))
         return
@@ -92,15 +94,18 @@ def _reason(compiler: str) -> str:
     return f"enabled by {switch.file()}" if switch.file().exists() else "its folder is on Python's path"
 
 
-def installed_triton() -> str:
+def _tritons_folder() -> Path | None:
     spec = loading.installed()
-    if spec is None or spec.origin is None:
-        return "not installed"
-    folder = Path(spec.origin).parent
-    for distribution in metadata.distributions(path=[str(folder.parent)]):
-        if distribution.name.replace("_", "-") in _TRITONS:
-            return f"{distribution.version}, in {folder}"
-    return f"in {folder}"
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def tritons_version() -> str:
+    """Without importing it."""
+    folder = _tritons_folder()
+    for distribution in metadata.distributions(path=[str(folder.parent)] if folder else []):
+        if (distribution.name or "").replace("_", "-") in _TRITONS:
+            return distribution.version
+    return "(version unknown)"
 
 
 def _hardware() -> dict[str, str]:

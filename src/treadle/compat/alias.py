@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -43,6 +44,17 @@ def install() -> None:
     if tritons_objects:
         late.point_at_alias(tritons_objects)
     inductor.adapt()
+    _start_tools()
+
+
+def _start_tools() -> None:
+    """Those that the environment asks for. `treadle compare` is above this package, so it is found by name."""
+    if folder := os.environ.get("TREADLE_COMPARISON"):
+        import_module("treadle.compare.watching").start(folder)
+    if names := os.environ.get("TREADLE_LEAVE_TO_TRITON"):
+        from treadle.compat.beside import way_out
+
+        way_out.open_for(names)
 
 
 class _Finder(Loader):

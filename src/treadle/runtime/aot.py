@@ -11,7 +11,7 @@ from typing import Any
 
 import treadle.language as tl
 from treadle.abi.contract import FEW_PROGRAMS, OWN_LAUNCHER, Grid
-from treadle.runtime import targets
+from treadle.runtime import interception, targets
 from treadle.runtime.compiled import CompiledKernel, listened_to, variant
 from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launch.arguments import Constant, Descriptor, Group, Kind, Parameter, divisor_bounds, spelling_of
@@ -131,6 +131,7 @@ def _has_descriptor(kind: Kind) -> bool:
 
 
 @shown_plainly
+@interception.compilation
 def compile(
     src: ASTSource, target: GPUTarget | str | None = None, options: Mapping[str, Any] | None = None
 ) -> CompiledKernel:

@@ -15,7 +15,7 @@ from treadle.abi.contract import OWN_LAUNCHER, Grid, Guards
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.ir import format_function
-from treadle.runtime import drivers, knobs, targets
+from treadle.runtime import drivers, interception, knobs, targets
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launch import accesses, arguments, grids, placement
@@ -152,6 +152,17 @@ def listened_to(specialization: Specialization, src: Any, widths: Widths, failed
     times = knobs.CompileTimes(total=(time.perf_counter_ns() - start) // 1000)
     listener(src=src, metadata=kernel.metadata._asdict(), metadata_group={}, times=times, cache_hit=is_stored)
     return kernel
+
+
+def with_constexprs(source: Any, values: Sequence[object]) -> Sequence[object]:
+    """Callers that were written for some versions of Triton leave the constexprs out of a compiled kernel's launch."""
+    declared = [parameter.is_constexpr for parameter in source.params]
+    if len(values) == len(declared):
+        return values
+    if len(values) != declared.count(False):
+        raise ArgumentError(f"{source.__name__} takes {len(declared)} arguments, not {len(values)}")
+    rest = iter(values)
+    return tuple(None if is_constexpr else next(rest) for is_constexpr in declared)
 
 
 class CompiledKernel:
@@ -309,6 +320,7 @@ class CompiledKernel:
         return self.specialization.kinds[position]
 
     @shown_plainly
+    @interception.direct_launch
     def launch(self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object]) -> Outcome:
         specialization = self.specialization
         leaves = arguments.all_leaves(values, specialization.kinds)
@@ -328,20 +340,12 @@ class CompiledKernel:
 
         def run(x: int, y: int, z: int, stream: int | None, *rest: Any) -> None:
             """The arguments follow the function, its metadata and the hooks, which this kernel knows itself."""
-            values = rest[5:]
+            values: Sequence[object] = rest[5:]
             if len(values) != count:
-                values = self._with_constexprs(values)
+                values = with_constexprs(self.src.fn, values)
             dispatcher[tuple(map(type, values))]((x, y, z), stream, (), {}, *values)
 
         return run
-
-    def _with_constexprs(self, values: Sequence[object]) -> tuple[object, ...]:
-        """Callers that were written for some versions of Triton leave the constexprs out."""
-        declared = [parameter.is_constexpr for parameter in self.src.fn.params]
-        if len(values) != declared.count(False):
-            raise ArgumentError(f"{self.name} takes {len(declared)} arguments, not {len(values)}")
-        rest = iter(values)
-        return tuple(None if is_constexpr else next(rest) for is_constexpr in declared)
 
     def _init_handles(self) -> None:
         if "run" in vars(self) and vars(self)["run"] is None:  # Inductor has cleared it

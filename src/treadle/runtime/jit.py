@@ -13,7 +13,7 @@ from treadle.abi.options import Options
 from treadle.errors import CompilationError, TreadleError, render
 from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
 from treadle.ir import Span
-from treadle.runtime import drivers, knobs, targets
+from treadle.runtime import drivers, interception, knobs, targets
 from treadle.runtime.aot import ASTSource
 from treadle.runtime.compiled import CompiledKernel, covering_variants, variant
 from treadle.runtime.errors import ArgumentError, Declined, shown_plainly
@@ -185,6 +185,7 @@ class JITFunction(KernelSource, KernelInterface):
         return specialization
 
     @shown_plainly
+    @interception.jit_launch
     def launch(
         self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object], warmup: bool = False
     ) -> Outcome:

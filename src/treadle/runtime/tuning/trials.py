@@ -65,15 +65,19 @@ class Trials:
         if not self._has_hooks:
             _refuse_hidden_updates(function, leaves)
         for at, array in updated(function, leaves).items():
-            if (array.start, array.end) in self._snapshots or any(array.owner is other for other in self._exempt):
-                continue
-            try:
-                self._snapshots[array.start, array.end] = snapshot_of(array, device, function.params[at].name)
-            except CannotRestore:
-                if not self._has_hooks:
-                    raise
+            self.keep(array, device, function.params[at].name)
         self._seen.add(function)
         waiting.discard(self)
+
+    def keep(self, array: Array, device: Device | None, name: str) -> None:
+        """Copy the storage of the parameter `name`, to be put back."""
+        if (array.start, array.end) in self._snapshots or any(array.owner is other for other in self._exempt):
+            return
+        try:
+            self._snapshots[array.start, array.end] = snapshot_of(array, device, name)
+        except CannotRestore:
+            if not self._has_hooks:
+                raise
 
 
 def updated(function: Function, leaves: Sequence[Leaf]) -> dict[int, Array]:
