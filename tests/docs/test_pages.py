@@ -106,8 +106,11 @@ def check_command(program, arguments, folder):
             command = cli.main.commands[name]
             given, surplus, _ = command.make_parser(click.Context(command, **command.context_settings)).parse_args(rest)
             assert not surplus
-            if isinstance(words := given.get("program"), tuple) and words:
-                check_command("python", ["-m"] * (given.get("module") is True) + list(words), folder)
+            words = given["program"] if isinstance(given.get("program"), tuple) else ()
+            if words and given.get("module") is True:
+                check_command("python", ["-m", *words], folder)
+            elif words and words[0].endswith(".py"):  # any other is a command of the reader's
+                check_command("python", list(words), folder)
         case "python", ["-m", "treadle", *rest]:
             check_command("treadle", rest, folder)
         case "python", ["-m", module, *rest]:

@@ -136,7 +136,7 @@ class _Writer:
 
     def _storage(self, number: int) -> str:
         storage = self.storages[number]
-        skew = storage.start % copies.ALIGNMENT
+        skew = storage.start % 64  # torch aligns to that on every device
         return f"storage({number}, {storage.end - storage.start}, {skew}, {_torch_type(_first(storage).dtype)})"
 
     def _value(self, kind: Kind, leaves: Iterator[tuple[int, Leaf]]) -> str:
