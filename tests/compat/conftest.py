@@ -1,4 +1,26 @@
+"""Fixtures for `torch.compile`."""
+
 import pytest
+
+from treadle.runtime import knobs
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    import torch._inductor.config
+
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    with torch._inductor.config.patch(cpu_backend="triton", compile_threads=1):
+        yield request.param
+
+
+@pytest.fixture
+def launched():
+    names = []
+    with knobs.runtime.scope():
+        knobs.runtime.launch_exit_hook = lambda launch: names.append(launch.kernel.name)
+        yield names
 
 
 @pytest.fixture

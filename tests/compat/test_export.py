@@ -1,6 +1,5 @@
 """AOTInductor and `cpp_wrapper`: in the simulator behind a stand-in for CUDA's driver, and on a GPU if there is one."""
 
-import os
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -89,8 +88,7 @@ def check_exported(model, cases, shapes, folder, **settings):
     torch._inductor.aoti_compile_and_package(program, package_path=path, inductor_configs=settings)
     if inputs[0].is_cuda:
         torch.save(cases, folder / "cases.pt")
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        subprocess.run([sys.executable, "-c", LOAD_AND_RUN, path, folder / "cases.pt"], env=environment, check=True)
+        subprocess.run([sys.executable, "-I", "-c", LOAD_AND_RUN, path, folder / "cases.pt"], check=True)
         return
     loaded = torch._inductor.aoti_load_package(path)
     for inputs, expected in cases:

@@ -8,31 +8,13 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
-from torch._inductor import config
 from triton import cdiv
 from triton.language import float32, load
 from triton.language.extra.libdevice import tanh
 
 from treadle.compat.inductor.user_kernels import accessed_tensors
-from treadle.runtime import knobs
 
 SCALE: tl.constexpr = tl.constexpr(3.0)
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    torch._dynamo.reset()
-    torch.manual_seed(0)
-    with config.patch(cpu_backend="triton", compile_threads=1):
-        yield request.param
-
-
-@pytest.fixture
-def launched():
-    names = []
-    with knobs.runtime.scope():
-        knobs.runtime.launch_exit_hook = lambda launch: names.append(launch.kernel.name)
-        yield names
 
 
 def block(x, weight, index):

@@ -1,5 +1,6 @@
 """What `triton.compile` gives is launched here as by a stranger: with Triton's parameters and block, and no guards."""
 
+import ctypes
 import dataclasses
 import pickle
 import warnings
@@ -10,7 +11,7 @@ import triton
 import triton.language as tl
 
 from treadle.abi.contract import Contract
-from treadle.runtime import knobs
+from treadle.runtime import drivers, knobs
 from treadle.runtime.compiled import NotPortable
 from treadle.simulator import simulate
 from treadle.support.regions import Region
@@ -52,6 +53,23 @@ def test_a_matmul_has_no_maps_no_producer_and_the_given_grid(target):
     a, b = (random.integers(-2, 3, shape).astype(np.float16) for shape in ((192, 256), (256, 64)))
     launch_as_a_stranger(kernel, (3,), a, b, c := np.zeros((192, 64), np.float16), 256)
     assert np.array_equal(c, a @ b) and kernel.binary.contract == Contract()
+
+
+@pytest.mark.gpu
+def test_the_driver_launches_a_matmul_with_tritons_parameters():
+    torch = pytest.importorskip("torch")
+    a, b = (torch.randint(-2, 3, shape, device="cuda").half() for shape in ((1024, 512), (512, 128)))
+    c = torch.zeros(1024, 128, dtype=torch.float16, device="cuda")
+    kernel = compiled(matmul, None, "*fp16 *fp16 *fp16 i32", {"M": 128, "N": 128}, aligned=range(4))
+    metadata, driver = kernel.metadata, drivers.gpu()
+    _, function = driver.load_entry(kernel.asm["cubin"], metadata.name)
+    driver.prepare(function, metadata.shared)
+    scratch = [0, 0]
+    values = [ctypes.c_uint64(value) for value in (a.data_ptr(), b.data_ptr(), c.data_ptr(), 512, *scratch)]
+    parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    geometry = 8, 1, 1, 32 * metadata.num_warps, 1, 1, metadata.shared
+    driver.call("cuLaunchKernel", ctypes.c_void_p(function), *geometry, None, parameters, None)
+    assert torch.equal(c, a @ b)
 
 
 def test_a_launch_through_treadle_still_gets_every_mechanism():

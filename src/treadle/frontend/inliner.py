@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from treadle.language.aggregate import Aggregate
 from treadle.language.source import ConstexprFunction, KernelSource
 from treadle.language.trace import Backend, Trace
 from treadle.language.values import Composite, constexpr, describe, tensor, unwrap
+from treadle.support.signatures import signature_of
 
 MAX_CALL_DEPTH = 48
 
@@ -77,7 +77,7 @@ class Inliner(Trace):
     def _call_builtin(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if isinstance(getattr(function, "__func__", function), ConstexprFunction):
             return unwrap(function(*args, **kwargs))
-        parameters = inspect.signature(function).parameters
+        parameters = signature_of(function).parameters
         named = {name: _wrapped(value) for name, value in kwargs.items()}
         for name in ("_semantic", "_generator"):  # Triton passes its compiler to a builtin that asks for it
             if name in parameters:

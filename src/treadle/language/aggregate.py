@@ -11,6 +11,7 @@ from treadle.language import checks
 from treadle.language.source import KernelSource
 from treadle.language.trace import operation
 from treadle.language.values import Composite, constexpr, tensors_in
+from treadle.support.signatures import annotated_names
 
 
 class Aggregate(Composite):
@@ -31,7 +32,7 @@ class Aggregate(Composite):
 
 def aggregate(cls: type) -> type:
     """Make a class usable in kernels. Its fields are those that it annotates, which it takes in order by default."""
-    fields = tuple(dict.fromkeys(name for base in cls.__mro__[::-1] for name in inspect.get_annotations(base)))
+    fields = tuple(dict.fromkeys(name for base in cls.__mro__[::-1] for name in annotated_names(base)))
     members = [getattr(cls, name) for name in dir(cls) if isinstance(getattr(cls, name, None), KernelSource)]
     namespace = {
         "fields": tuple(name for name in fields if name != "fields"),

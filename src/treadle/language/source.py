@@ -17,6 +17,7 @@ from treadle.ir import Span
 from treadle.language.definitions import find_definition
 from treadle.language.dtypes import dtype
 from treadle.language.values import constexpr, unwrap
+from treadle.support.signatures import signature_of
 
 MISSING: Any = object()
 
@@ -27,7 +28,7 @@ class KernelSource:
     def __init__(self, fn: Callable[..., Any]) -> None:
         plain = inspect.unwrap(fn)
         lines, start = find_definition(plain)
-        self.fn, self.signature = fn, inspect.signature(fn)
+        self.fn, self.signature = fn, signature_of(fn)
         self.arg_names = list(self.signature.parameters)
         self.file: str = plain.__code__.co_filename
         self.starting_line_number = start + 1  # of the `def`

@@ -31,6 +31,7 @@ from treadle.runtime.tuning.config import Config
 from treadle.runtime.tuning.progress import progress
 from treadle.runtime.tuning.snapshots import CannotRestore, Snapshot
 from treadle.support import workers
+from treadle.support.signatures import signature_of
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "PTXASError", "autotune", "heuristics"]
 
@@ -122,7 +123,7 @@ class Autotuner(KernelInterface):
 
     @cached_property
     def _positional(self) -> list[str]:
-        starred = [p.name for p in inspect.signature(self.base_fn).parameters.values() if p.kind is p.VAR_POSITIONAL]
+        starred = [p.name for p in signature_of(self.base_fn).parameters.values() if p.kind is p.VAR_POSITIONAL]
         return list(takewhile(lambda name: name not in starred, self.arg_names))
 
     @cached_property
