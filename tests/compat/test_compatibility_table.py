@@ -351,7 +351,7 @@ def steps_by_hand():
 
 @row("Back ends")
 def back_ends():
-    for target, vendors in ("cpu", []), ("sm90", ["nvidia"]), ("gfx942", ["amd"]):
+    for target, vendors in ("cpu", ["interpreter"]), ("sm90", ["nvidia"]), ("gfx942", ["amd"]):
         with runtime_knobs(target=target):
             assert [name for name, one in triton.backends.backends.items() if one.driver.is_active()] == [
                 *vendors,

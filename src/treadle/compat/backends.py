@@ -67,6 +67,12 @@ class HIPDriver(_VendorDriver):
     vendor = "hip"
 
 
+class InterpreterDriver(_VendorDriver):
+    """Kernels run with no GPU too, but libraries want one active driver besides that of "cpu"."""
+
+    vendor = "cpu"
+
+
 class Backend(NamedTuple):
     compiler: type
     driver: type
@@ -75,6 +81,7 @@ class Backend(NamedTuple):
 backends = {
     "nvidia": Backend(BaseBackend, CudaDriver),
     "amd": Backend(BaseBackend, HIPDriver),
+    "interpreter": Backend(BaseBackend, InterpreterDriver),
     "cpu": Backend(BaseBackend, ActiveDriver),
 }
 
