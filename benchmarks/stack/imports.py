@@ -46,7 +46,9 @@ def check(package, verbose):
             gist = str(error).strip().partition("\n")[0][:140]
             (ours if is_our_fault(error) else others)[f"{type(error).__name__}: {gist}"].append(module)
     for_us, for_others = (sum(map(len, causes.values())) for causes in (ours, others))
-    print(f"| {package} | {len(modules)} | {len(modules) - for_us - for_others} | {for_others} | {for_us} |", flush=True)
+    print(
+        f"| {package} | {len(modules)} | {len(modules) - for_us - for_others} | {for_others} | {for_us} |", flush=True
+    )
     for cause, failed in [*ours.items(), *(others.items() if verbose else ())]:
         print(f"{'TREADLE' if cause in ours else 'other'}: {cause} ({len(failed)}, as {failed[0]})", file=sys.stderr)
     return for_us
@@ -58,7 +60,7 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="list the other causes too")
     options = parser.parse_args()
     print("| Package | Modules | Imported | Need a GPU or another package | Fail on treadle |\n|-|-|-|-|-|")
-    return any([check(package, options.verbose) for package in options.packages])
+    return sum(check(package, options.verbose) for package in options.packages) > 0
 
 
 if __name__ == "__main__":

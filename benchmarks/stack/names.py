@@ -1,7 +1,7 @@
 """Checks, without running them, what some packages' sources ask of Triton: treadle run names.py FOLDER ...
 
-Every dotted name that they reach from `triton` must exist, and every call of one must fit its parameters. The exit status
-is 1 if one does not, unless it is among those below, which the pinned vLLM and SGLang do without.
+Every dotted name that they reach from `triton` must exist, and every call of one must fit its parameters. The exit
+status is 1 if one does not, unless it is among those below, which the pinned vLLM and SGLang do without.
 """
 
 import ast
