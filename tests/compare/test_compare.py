@@ -69,9 +69,11 @@ def test_a_wrong_kernel_in_a_training_step(tmp_path):
 
 
 def test_inductors_kernels_count_without_their_tuning(tmp_path):
-    report, kernels, printed = compare(tmp_path, "--strict", "--margin", "1e6", PROGRAMS / "compiled_step.py")
-    assert "right" in printed and report["status"] == 0
-    assert "own" in kernels and len(kernels) == 3 and all(kernel["launches"] == 1 for kernel in kernels.values())
+    _, kernels, _ = compare(tmp_path, PROGRAMS / "planted.py", "--wrong", "own", PROGRAMS / "compiled_step.py")
+    assert len(kernels) == 3 and all(kernel["launches"] == kernel["compared"] == 1 for kernel in kernels.values())
+    assert [name for name in kernels if kernels[name]["outputs"] == "differs"] == ["own"]
+    report, replayed, _ = compare(tmp_path, "--strict", "--margin", "1e6", kernels["own"]["replays"][0])
+    assert report["status"] == 0 and replayed["own"]["outputs"] == "identical"
 
 
 def test_times_by_a_made_up_clock(tmp_path):

@@ -130,13 +130,14 @@ class Module:
     ) -> None:
         definition = source.parse().body[0]
         assert isinstance(definition, ast.FunctionDef)
-        for parameter in ast.walk(definition.args):
-            if isinstance(parameter, ast.arg) and parameter.arg in annotations:
-                parameter.annotation = ast.Constant(annotations[parameter.arg])
         defaults = inspect.unwrap(source.fn).__defaults__ or ()
         definition.args.defaults = []  # their names may have been an enclosing function's
         self._rename(definition, source.resolve)
         definition.args.defaults = [ast.parse(self.spell(value), mode="eval").body for value in defaults]
+        for parameter in definition.args.args:
+            if annotation := annotations.get(parameter.arg):
+                text = "triton.language.constexpr" if annotation == "constexpr" else repr(annotation)
+                parameter.annotation = ast.parse(text, mode="eval").body
         definition.name = name
         given = twins.jit_settings(source) | dict(settings)
         keywords = ", ".join(f"{key}={value!r}" for key, value in given.items() if value)

@@ -108,6 +108,7 @@ def tuned(x):
 
 
 x = torch.zeros(128)
+slow.warmup(torch.float32, grid=(1,))
 for _ in range(3):
     quick[(1,)](x)
 print("registers", slow[(1,)](x).n_regs)

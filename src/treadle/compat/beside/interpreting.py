@@ -2,7 +2,7 @@
 
 - It keeps bf16 and fp8 as unsigned integers, computes on those, and rounds to them wrongly. Each of its operations on
   floats is made to work in f32, and ml_dtypes converts.
-- It leaves a float argument a Python float, where the compiler makes it an f32.
+- It leaves a float argument a Python float, where the compiler gives it a type.
 - It has no libdevice. NumPy has the common functions.
 """
 
@@ -49,16 +49,15 @@ def mend() -> None:
     builder.cast_impl = partial(floats.cast, builder.cast_impl)
     builder.create_fp_to_fp = partial(floats.cast, builder.create_fp_to_fp)
     builder.get_bf16 = lambda value: floats.narrowed(builder.get_fp32(value), interpreter.tl.bfloat16)
-    vars(interpreter)["_implicit_cvt"] = partial(_argument, interpreter, interpreter._implicit_cvt)
     for module in "triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice":
         functions = {name: partial(_library_call, interpreter, function) for name, function in _LIBDEVICE.items()}
         vars(import_module(module)).update(functions)
 
 
-def _argument(interpreter: Any, plain: Callable[[Any], Any], value: Any) -> Any:
-    if not isinstance(value, float):
-        return plain(value)
-    return interpreter.tl.tensor(interpreter.interpreter_builder.get_fp32(value), interpreter.tl.float32)
+def float_argument(triton: Any, value: float, is_double: bool) -> Any:
+    builder = triton.runtime.interpreter.interpreter_builder
+    handle = builder.get_fp64(value) if is_double else builder.get_fp32(value)
+    return triton.language.tensor(handle, handle.dtype)
 
 
 def _library_call(interpreter: Any, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -134,6 +134,8 @@ class Variant:
             strides = [next(leaves) for _ in kind.block_shape[:-1]]
             return self._descriptor(base, shape, [*strides, 1], list(kind.block_shape), kind.padding)
         leaf = next(leaves)
+        if isinstance(leaf, float) and not on_gpu:
+            return interpreting.float_argument(self.triton, leaf, is_double=kind == tl.float64)
         if not isinstance(leaf, Array):
             return bool(leaf) if kind == tl.int1 else leaf
         tensor = tensors.tensor_at(leaf, on_gpu)
@@ -203,13 +205,14 @@ def variant_for(call: Call, announce: Callable[[Any], None] = lambda triton: Non
 
 def _key(call: Call) -> Hashable:
     """Tells apart all calls that Triton would."""
-    facts = tuple(map(_specialised_on, call.leaves))
+    is_amd = call.device is not None and call.device.target.startswith("gfx")
+    facts = tuple(_specialised_on(leaf, is_amd) for leaf in call.leaves)
     return call.source.src, *call.kinds, facts, constant_key(call.tritons_options), call.device, call.declared
 
 
-def _specialised_on(leaf: Leaf) -> Hashable:
+def _specialised_on(leaf: Leaf, is_amd: bool) -> Hashable:
     if isinstance(leaf, Array):
-        return leaf.address % 16 == 0, leaf.end - leaf.start < 2**31, leaf.dtype  # AMD's buffers reach 2 GiB
+        return leaf.address % 16 == 0, leaf.dtype, is_amd and leaf.end - leaf.start < 2**31  # the reach of a buffer
     if isinstance(leaf, float):
         return None
     return leaf % 16 == 0, leaf == 1, -(2**31) <= leaf < 2**31

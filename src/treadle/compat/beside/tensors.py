@@ -58,6 +58,8 @@ def tensor_at(array: Array, on_gpu: bool) -> Any:
     carrier = torch_type(array.dtype) or torch().uint8
     if array.from_torch and (array.owner.data_ptr(), array.owner.dtype) == (array.address, carrier):
         return array.owner
+    if on_gpu and not array.has_known_storage:  # perhaps a warm-up's placeholder; the compiler asks no more than this
+        return SimpleNamespace(data_ptr=lambda: array.address, dtype=carrier, device="cuda", shape=())
     end = array.end if array.has_known_storage else array.address + array.dtype.ir.bytes
     if array.from_torch:
         return typed(storage_of(array)[array.address - array.start :], array.dtype)

@@ -156,7 +156,7 @@ class Twins:
         def attribute(name: str) -> Any:
             value = getattr(module, name)
             self._lookups.append((vars(module).get, name, vars(module).get(name)))
-            return self.of(value)
+            return vars(twin).setdefault(name, self.of(value))
 
         twin = ModuleType(module.__name__)  # Triton takes no subclass
         vars(twin)["__getattr__"] = attribute

@@ -85,9 +85,14 @@ class TritonsKernel:
 
     @property
     def asm(self) -> Any:
-        if self._compiled is None or self._call.declared:
-            raise TreadleError(f"{self.name} is left to Triton, so its code cannot be read or exported here")
+        if self._compiled is None:
+            raise TreadleError(f"{self.name} is left to Triton, which has not compiled it for a GPU")
         return self._compiled.asm
+
+    @property
+    def is_pinned(self) -> bool:
+        """Inductor asks before it saves a kernel for its C++, which passes arguments as treadle's kernels take them."""
+        raise TreadleError(f"{self.name} is left to Triton, so it cannot be exported, or launched by `cpp_wrapper`")
 
     def start(self, grid: Grid | None, stream: int | None, values: Sequence[object]) -> None:
         """With no grid, only compile."""
