@@ -37,7 +37,7 @@ def refused(x):
 def plain(x):
     tl.store(x, tl.load(x) * 10)
 
-x = torch.zeros(1, device="cuda" if torch.cuda.is_available() else "cpu")
+x = torch.zeros(1)
 refused[(1,)](x), plain[(1,)](x)
 STEP = tl.constexpr(2)
 refused[(1,)](x)

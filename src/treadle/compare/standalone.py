@@ -136,7 +136,7 @@ class Module:
         definition.args.defaults = [ast.parse(self.spell(value), mode="eval").body for value in defaults]
         for parameter in definition.args.args:
             if annotation := annotations.get(parameter.arg):
-                text = "triton.language.constexpr" if annotation == "constexpr" else repr(annotation)
+                text = f"{self.name_of(tl, 'tl')}.constexpr" if annotation == "constexpr" else repr(annotation)
                 parameter.annotation = ast.parse(text, mode="eval").body
         definition.name = name
         given = twins.jit_settings(source) | dict(settings)
