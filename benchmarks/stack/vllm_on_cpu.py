@@ -13,7 +13,7 @@ from types import ModuleType
 
 import pytest
 import torch
-from pretence import describe_a_hopper
+from pretence import HOPPER, describe_a_hopper
 from torch.overrides import TorchFunctionMode
 
 pytest_plugins = ["pretence"]
@@ -26,7 +26,7 @@ def on_cpu(value):
 
 class CudaIsTheCpu(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is torch.Tensor.cuda:
+        if function in (torch.Tensor.cuda, torch.Tensor.pin_memory):
             return args[0]
         keywords = {name: on_cpu(value) for name, value in (kwargs or {}).items() if name != "pin_memory"}
         return function(*map(on_cpu, args), **keywords)
@@ -40,12 +40,23 @@ def do_nothing(*_, **__):
     pass
 
 
+def answer_for_the_native_library():
+    """Only its questions about the card, and its view of pinned memory. None of its kernels."""
+    for kind in "fp8", "block_fp8", "fp4":
+        setattr(torch.ops._C, f"cutlass_scaled_mm_supports_{kind}", lambda capability: False)
+    torch.ops._C.get_cuda_view_from_cpu_tensor = lambda tensor: tensor
+    shared_bytes = HOPPER.shared_memory_per_block_optin
+    torch.ops._C_cuda_utils.get_max_shared_memory_per_block_device_attribute = lambda device: shared_bytes
+
+
 def pretend():
     import_module("torch._dynamo.trace_rules").get_torch_obj_rule_map()  # which wants torch's own functions
     sys.modules["vllm._C_stable_libtorch"] = ModuleType("vllm._C_stable_libtorch")
     platforms = import_module("vllm.platforms")
     describe_a_hopper(torch.cuda)
     platforms._current_platform = import_module("vllm.platforms.cuda").NonNvmlCudaPlatform()
+    platforms._current_platform.dispatch_key = "CPU"
+    answer_for_the_native_library()
     torch.cuda.is_available = torch.accelerator.is_available = lambda: True
     torch.cuda.device_count = torch.accelerator.device_count = lambda: 1
     torch.cuda.is_current_stream_capturing = lambda: False
