@@ -27,6 +27,7 @@ SHORT = "v_mfma_f32_16x16x16_f16 v[0:3], v[12:13], v[14:15], v[0:3]"
         ([".LBB0_1:", LONG, "s_nop 7", SHORT, "s_cbranch_scc1 .LBB0_1"], True),
         ([LONG, "s_cbranch_scc1 .LBB0_1", "s_nop 7", ".LBB0_1:", SHORT], True),
         ([LONG, ";;#ASMSTART", "v_mfma_f32_4x4x4_16b_f16 v[0:3], v[4:5], v[8:9], v[0:3]", ";;#ASMEND"], False),
+        ([LONG, SHORT.removesuffix("v[0:3]") + "0", SHORT], False),
         ([LONG, "s_endpgm", ".LBB0_1:", SHORT], False),
     ],
 )

@@ -30,6 +30,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from treadle.analysis.queries import blocks_in
 from treadle.ir import Function, Op, Value
@@ -56,8 +57,13 @@ def _between_mfmas(first: str, timing: Timing) -> int:
     return timing.mfma_cycles(first) // _CYCLES_PER_WAIT_STATE + _BEYOND_PASSES
 
 
-def _too_soon(start: BasicBlock, position: int, wait_states: int, conflicts: _Conflict) -> Iterator[tuple[int, int]]:
-    """On each path from this instruction, the first that conflicts too soon: its line, and the wait states it lacks."""
+def _too_soon(
+    start: BasicBlock, position: int, wait_states: int, conflicts: _Conflict, replaces: Callable[[str], bool]
+) -> Iterator[tuple[int, int]]:
+    """On each path from this instruction, the first that conflicts too soon: its line, and the wait states it lacks.
+
+    A path ends at an instruction that `replaces` the result, since what follows reads that one's.
+    """
     paths = [(start, position + 1, wait_states)]
     while paths:
         block, index, left = paths.pop()
@@ -69,7 +75,7 @@ def _too_soon(start: BasicBlock, position: int, wait_states: int, conflicts: _Co
             yield line, left
             continue
         left -= _wait_states_of(text)
-        if left > 0:
+        if left > 0 and not replaces(text):
             paths.append((block, index + 1, left))
 
 
@@ -92,7 +98,7 @@ def reads_sums_too_soon(assembly: str, timing: Timing) -> bool:
     for block, position, text in _instructions(assembly):
         if text.startswith("v_mfma"):
             wait_states = _between_mfmas(text, timing)
-            if any(_too_soon(block, position, wait_states, _takes_sums_of(text))):
+            if any(_too_soon(block, position, wait_states, _takes_sums_of(text), partial(_has_same_sums, text))):
                 return True
     return False
 
@@ -105,6 +111,10 @@ def _takes_sums_of(mfma: str) -> _Conflict:
         return opcode.startswith("v_mfma") and opcode != writer and operands[3] == sums
 
     return conflicts
+
+
+def _has_same_sums(mfma: str, other: str) -> bool:
+    return other.startswith("v_mfma") and parts_of(other)[1][0] == parts_of(mfma)[1][0]
 
 
 def wait_before_chains(threads: Function, timing: Timing) -> None:
@@ -135,7 +145,7 @@ def with_waits_around_statements(assembly: str) -> str:
         if text.startswith("v_") and " " in text:
             wait_states = _AFTER_ANY_MFMA if text.startswith("v_mfma") else _AFTER_VECTOR_ALU
             conflicts = _needs_result_of(text, block.lines[position], inline)
-            for number, missing in _too_soon(block, position, wait_states, conflicts):
+            for number, missing in _too_soon(block, position, wait_states, conflicts, lambda _: False):
                 waits[number] = max(waits.get(number, 0), missing)
     for number, missing in waits.items():
         nops = "".join(f"\ts_nop {operand}\n" for operand in nop_operands(missing))
