@@ -13,7 +13,6 @@ import torch
 from torch._inductor import config
 from torch._inductor.codegen import common
 from torch._inductor.codegen.cpp_wrapper_gpu import CppWrapperGpu
-from torch._inductor.codegen.cuda.device_op_overrides import CUDADeviceOpOverrides
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._inductor.virtualized import V
@@ -95,7 +94,9 @@ class PretendedGpu:
     type = "pretended"
 
 
-class Overrides(CUDADeviceOpOverrides):
+class Overrides(
+    type(common.get_device_op_overrides("cuda"))
+):  # importing it would keep torch 2.9 from loading the CPU's
     def kernel_driver(self):
         text = DRIVER.replace("CALLBACK", str(Wrapper.callback)) + super().kernel_driver() + AFTER_THE_DRIVER
         if LAZY_COMPILING.exists() and not V.graph.aot_mode:  # a wrapper for CUDA includes it
@@ -119,6 +120,7 @@ def cpp_for_a_gpu():
         config.patch(cpu_backend="triton", compile_threads=1, fx_graph_cache=False),
         mock.patch("torch.utils._triton.has_triton_tensor_descriptor_host_tma", lambda: True),
         knobs.runtime.scope(),
+        mock.patch.object(common.get_device_op_overrides("cpu"), "device_guard", lambda _: "torch.no_grad()"),
         mock.patch.object(Wrapper, "callback", ctypes.cast(driver.callback, ctypes.c_void_p).value),
         mock.patch.object(common.device_codegens["cpu"], "cpp_wrapper_codegen", Wrapper),
         mock.patch.object(GraphLowering, "validate_can_generate_cpp_wrapper", lambda _: None),
