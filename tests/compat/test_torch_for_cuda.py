@@ -22,7 +22,10 @@ pytestmark = [
     pytest.mark.skipif(not torch.version.cuda or torch.cuda.is_available(), reason="needs torch for CUDA, and no GPU"),
 ]
 
-since_2_10 = pytest.mark.skipif(torch.__version__ < "2.10", reason="torch 2.9 lacks it, or needs a real GPU for it")
+
+def since(release):
+    return pytest.mark.skipif(torch.__version__ < release, reason="this torch needs a real GPU for it, or cannot do it")
+
 
 H100 = SimpleNamespace(
     name="NVIDIA H100",
@@ -98,7 +101,7 @@ def layer(x, weight, bias):
     return F.layer_norm(F.gelu(x @ weight + bias), (1024,)).cumsum(1)
 
 
-@pytest.mark.parametrize("uses_tma", [False, pytest.param(True, marks=since_2_10)])
+@pytest.mark.parametrize("uses_tma", [False, pytest.param(True, marks=since("2.11"))])
 @pytest.mark.parametrize("is_saved", [False, True])
 def test_a_layer_with_a_matmul_from_a_template(compile_for_an_h100, uses_tma, is_saved):
     settings = {"triton.store_cubin": is_saved, "triton.enable_persistent_tma_matmul": uses_tma}
@@ -109,7 +112,7 @@ def test_a_layer_with_a_matmul_from_a_template(compile_for_an_h100, uses_tma, is
     assert all(kernel.is_pinned == is_saved and kernel.binary.image for kernel in kernels)
 
 
-@since_2_10
+@since("2.10")
 def test_a_convolution_from_a_template(compile_for_an_h100):
     kernels = compile_for_an_h100(lambda x, w: F.conv2d(x, w).relu(), (8, 64, 32, 32), (64, 64, 3, 3), **TEMPLATES)
     assert any("mma" in kernel.asm["ptx"] for kernel in kernels)
@@ -122,7 +125,7 @@ def test_the_static_launcher_stands_aside_even_if_it_is_asked_for(compile_for_an
 
 @pytest.mark.parametrize(
     "setting",
-    ["triton.cooperative_reductions", "triton.use_block_ptr", pytest.param("triton.enable_pdl", marks=since_2_10)],
+    ["triton.cooperative_reductions", "triton.use_block_ptr", pytest.param("triton.enable_pdl", marks=since("2.11"))],
 )
 def test_other_ways_to_reduce(compile_for_an_h100, setting):
     assert compile_for_an_h100(lambda x: x.var(1), (4, 1 << 20), **{setting: True})
