@@ -108,7 +108,10 @@ def _compile(symbol: str, linkage: Linkage) -> str:
     compile = nvvm.compile_apart if linkage.libraries else nvvm.compile_here
     compiled, text = compile(libnvvm, modules, "compute_80")
     if not compiled and linkage.libraries:  # libnvvm reads IR that is newer than LLVM 7's only for Blackwell
+        as_llvm_7 = text
         compiled, text = compile(libnvvm, modules, "compute_100")
+        if not compiled and "unsupported option" in text:
+            text = f"{as_llvm_7.strip()}\nThis libnvvm reads only LLVM 7's IR; for newer, install CUDA 12.9's or later."
     if not compiled:
         files = "".join(f" with {library.path}" for library in linkage.libraries)
         raise TreadleError(f"libnvvm cannot compile {symbol}{files}: {text.strip()}")
