@@ -109,6 +109,8 @@ def main():
     parser.add_argument("--exact", action="store_true")
     parser.add_argument("--save-to", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if "serving" in options.parts and len(options.parts) > 1:
+        parser.error("run `serving` alone: it has modules of the same names as the other parts")
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TREADLE_CACHE_DIR"] = folder

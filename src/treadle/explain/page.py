@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import count, groupby
 
-import jinja2
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from treadle.errors import TreadleError
 from treadle.explain import wording
 from treadle.explain.model import Kernel, Line, Place, Source, Strip
 from treadle.explain.timeline import timeline
+from treadle.support import pages
 
-_TITLE = re.compile(rb"\A\s*<!doctype html>[^\0]{,200}<title>[^<]* treadle explain</title>", re.IGNORECASE)
+replacing = partial(pages.replacing, "explain")
 
 
 def render(kernels: Sequence[Kernel]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("treadle.explain", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = pages.templates_in("treadle.explain")
     numbers: dict[Place | None, int] = defaultdict(count().__next__)
     environment.filters["at"] = lambda at: Markup(' data-at="{}"').format(numbers[at]) if at else ""
     environment.filters["percent"] = lambda share: f"{share * 100:.3f}%"
@@ -41,13 +34,6 @@ def render(kernels: Sequence[Kernel]) -> str:
         same_runs=wording.runs_of,
     )
     return page.encode(errors="replace").decode()  # a path may have bytes that are no UTF-8
-
-
-def replacing(page: str, old: bytes) -> bytes:
-    """The content of a file that holds `old`, once `page` is saved in it."""
-    if old.strip() and not _TITLE.search(old):
-        raise TreadleError("it is no page of `treadle explain`: name another file, or delete this one")
-    return page.encode()
 
 
 def _highlighted(source: Source) -> list[tuple[Place, Markup]]:
