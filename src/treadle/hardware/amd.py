@@ -10,7 +10,6 @@ from treadle.ir.types import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, f64
 
 LANES = 64
 SIMDS, MAX_WAVES = 4, 8  # of a compute unit, and on each of those
-MAX_WAVES_IN_BLOCK = 16
 REGISTERS_PER_SIMD, MAX_VECTOR_REGISTERS = 512, 256  # for each lane; the rest of a wave's can only accumulate
 LDS_BANKS = {"gfx90a": 32, "gfx942": 32, "gfx950": 64}
 OWN_FP8 = {"gfx90a": (), "gfx942": (e4m3fnuz, e5m2fnuz), "gfx950": (e4m3, e5m2)}

@@ -45,6 +45,11 @@ class Machine:
         return self.max_roles > 1
 
     @property
+    def max_warps(self) -> int:
+        """Of a block."""
+        return self.max_threads // self.lanes
+
+    @property
     def shared_overhead(self) -> int:
         """The bytes that the system takes of an SM's for each block."""
         return self.shared_per_sm - self.shared_per_block

@@ -49,7 +49,7 @@ class Strategy:
 def allowed(problem: Problem) -> Strategy:
     """Every mechanism that the chip has, and that the launch's options leave on."""
     machine, options = problem.facts.machine, problem.options
-    has_room = (problem.facts.warps + machine.warpgroup) * machine.lanes <= machine.max_threads
+    has_room = problem.facts.warps + machine.warpgroup <= machine.max_warps
     may_add_warps = has_room and OWN_LAUNCHER not in problem.facts.waived
     synchronised = options.launch_cooperative_grid or options.launch_pdl
     return Strategy(

@@ -29,7 +29,7 @@ def choose_warps(
     Safe because only inline assembly can tell how many warps there are, and a kernel with such keeps `num_warps`.
     """
     asked, notes = options.num_warps, []
-    warps = min(asked, machine.max_threads // machine.lanes)
+    warps = min(asked, machine.max_warps)
     function = lay_out(warps)
     if warps < asked:
         if asked > _MOST_ON_ANY_CHIP or not may_change or counts_computing_warps(function):

@@ -32,7 +32,7 @@ def _faults_of_roles(plan: Plan[OpId], facts: KernelFacts) -> Iterator[str]:
             rule = "each role has a power of two of warps, starts at a multiple of that, and follows the last"
             yield f"has {role.warps} warps in the role {role.name}, but {rule}"
         first_warp += role.reserved
-    if plan.warps * machine.lanes > machine.max_threads:
+    if plan.warps > machine.max_warps:
         yield f"has {plan.warps} warps, but a block cannot have so many"
 
 

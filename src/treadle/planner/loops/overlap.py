@@ -65,12 +65,11 @@ def may_reorder_dots(schedule: LoopSchedule) -> bool:
 def dots_in_a_turn(schedule: LoopSchedule) -> tuple[Op, ...]:
     """For ping-pong, in which one warpgroup's arithmetic hides behind the other's dots: a turn's first and last dot.
 
-    Those are both of an overlapped pair, or a scaled dot alone, or else the dots that wait for others.
+    Those are both of an overlapped pair, or else the dots that wait for others. A scaled dot takes no turns: its
+    warps have more to issue than the tensor cores have to do, so a barrier only delays them.
     """
     if pair := overlapped_dots(schedule):
         return pair
-    if scaled := scaled_dot(schedule):
-        return scaled[0], scaled[0]
     depths = starts_by_depth(schedule)
     later = [start for start, depth in depths.items() if depth]
     if len(depths) < 3 or not later or not _only_computes(schedule) or not may_reorder_dots(schedule):

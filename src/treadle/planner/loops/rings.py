@@ -127,7 +127,7 @@ def _place_scaled(schedule: LoopSchedule, stage: int, lead: int, start: Op, upda
     starting, adding, ahead, finishing = (schedule.cluster_at_back() for _ in range(4))
     for wait in schedule.of_kind("ring_wait") if lead else ():  # see `_place_overlapped`
         schedule.insert(wait, stage - lead, ahead)
-    for op in (start, *schedule.of_kind("turn_take", "turn_give")):
+    for op in (start, *schedule.of_kind("turn_take", "turn_give")):  # a schedule file may ask for turns
         schedule.insert(op, stage, starting)
     schedule.insert_dependencies(start, stage, starting)
     for read in schedule.of_kind("from_shared"):  # of the scales

@@ -19,7 +19,7 @@ class AmdTarget(Target):
         # The waves that must fit on a SIMD together. The compiler may raise `num_warps`. Safe because it never does so
         # beyond one for each SIMD (`has_room_to_double`), and the launch and the block size that LLVM is told both
         # follow the plan's warps (test_added_warps_count_once).
-        of_block = min(options.num_warps, chips.MAX_WAVES_IN_BLOCK) // chips.SIMDS
+        of_block = min(options.num_warps, chips.machine_of(chip).max_warps) // chips.SIMDS
         asked = options.waves_per_eu if options.waves_per_eu <= chips.MAX_WAVES else 0  # LLVM too ignores more
         self.waves = max(of_block, asked, 1)
         side = 32 if options.matrix_instr_nonkdim == 32 else 16
