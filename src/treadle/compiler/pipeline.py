@@ -18,6 +18,7 @@ from treadle.layout.movement import plan_conversions
 from treadle.passes.asynchronous_dots import split_asynchronous_dots
 from treadle.passes.atomics import weaken_unused_atomics
 from treadle.passes.coarsening import Coarsening, coarsen
+from treadle.passes.comparisons import decide_comparisons, narrow_equalities
 from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.fusion import fuse_products, keep_sums_wide
 from treadle.passes.induction import count_loops
@@ -40,6 +41,8 @@ def preparation(options: Options) -> list[Pass]:
     """What holds for every target and every launch."""
     return [
         simplify,
+        decide_comparisons,
+        narrow_equalities,
         count_loops,
         simplify,
         partial(fuse_products, multiplies=options.enable_fp_fusion),

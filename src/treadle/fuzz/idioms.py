@@ -104,6 +104,23 @@ def loop_with_signed_step(b: Builder) -> None:
     b.emit_lines(text, law, result)
 
 
+def one_hot_sweep(b: Builder) -> None:
+    """As a cross entropy has it: wide labels meet narrow columns, under a mask that the loop may or may not decide."""
+    rows, side, trips = b.pick(1, 2, 8), b.pick(32, 256), b.pick(1, 3)
+    length, shift = trips * side - b.pick(0, 0, 1, 16), b.pick(0, 0, -5)
+    given = tuple(b.random.randrange(-8, length) + b.pick(0, 0, 1 << 32, -1 << 32) for _ in range(rows))
+    table = b.argument("x", Buffer("int64", rows, 0, contents=given))
+    labels, total, start, columns = (b.name("t") for _ in range(4))
+    is_label = f"({columns} + {shift}).to({b.pick('tl.int32', 'tl.uint32')}) {b.pick('==', '!=')} {labels}"
+    text = f"""
+        {labels}, {total} = tl.load({table} + tl.arange(0, {rows}))[:, None], tl.zeros(({rows}, {side}), tl.float32)
+        for {start} in range(0, {length}, {side}):
+            {columns} = {start} + tl.arange(0, {side})[None, :]
+            {total} += tl.where({columns} < {length}, tl.where({is_label}, 1, 2), 0)
+    """
+    b.emit_lines(text, result_store(b, total, (rows, side), Buffer("float32", 0, 0)))
+
+
 def long_row(b: Builder) -> None:
     """A row that is too long for the registers of a few warps."""
     side = 8192 * b.warps
