@@ -56,6 +56,8 @@ def _text(opcode: str, dtype: DType, source: DType, count: int) -> str:
         return _pack(source.bits, count)
     if opcode == "select" and dtype is i1:
         return "{ .reg .pred yes, no; and.pred yes, $1, $2; and.pred no, !$1, $3; or.pred $0, yes, no; }"
+    if opcode == "select" and dtype is f32:
+        return "selp.f32 $0, $2, $3, $1;"
     if opcode == "select":
         return f"selp.b{register_bits(dtype)} $0, $2, $3, $1;"
     name = _mnemonic(opcode, dtype, source)
