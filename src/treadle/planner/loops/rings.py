@@ -28,7 +28,7 @@ def overlapping(loop: Op, strategy: Strategy, aliasing: AliasAnalysis) -> LoopSc
         if pair := overlapped_dots(schedule):
             _place_overlapped(schedule, stage, lead, *pair)
         elif pair := scaled_dot(schedule):
-            _place_scaled(schedule, stage, lead, *pair)
+            _place_scaled(schedule, stage, *pair)
         else:
             _start_independent_dots_first(schedule, stage)
             _place_in_one_stage(schedule, stage)
@@ -122,11 +122,9 @@ def _place_overlapped(schedule: LoopSchedule, stage: int, lead: int, first: Op, 
     _place_releases(schedule)
 
 
-def _place_scaled(schedule: LoopSchedule, stage: int, lead: int, start: Op, update: Op) -> None:
-    """Each scaled product is added an iteration late, while the next dot runs. Tiles are waited for `lead` early."""
-    starting, adding, ahead, finishing = (schedule.cluster_at_back() for _ in range(4))
-    for wait in schedule.of_kind("ring_wait") if lead else ():  # see `_place_overlapped`
-        schedule.insert(wait, stage - lead, ahead)
+def _place_scaled(schedule: LoopSchedule, stage: int, start: Op, update: Op) -> None:
+    """Each scaled product is added an iteration late, while the next dot runs."""
+    starting, adding, finishing = (schedule.cluster_at_back() for _ in range(3))
     for op in (start, *schedule.of_kind("turn_take", "turn_give")):  # a schedule file may ask for turns
         schedule.insert(op, stage, starting)
     schedule.insert_dependencies(start, stage, starting)
