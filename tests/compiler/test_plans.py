@@ -97,6 +97,46 @@ def test_a_sweep_along_a_row_holds_no_prefetch_in_registers(step, choice):
     assert built.run(binary)[1] == (x * 2).tobytes()
 
 
+@treadle.jit
+def weighted_rows(x, weights, out, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    for row in range(n):
+        tl.store(out + row * BLOCK + at, tl.load(x + row * BLOCK + at) * tl.load(weights + at))
+
+
+@pytest.mark.parametrize(("block", "early"), [(1024, 2), (2048, 0)])
+def test_a_loop_prefetches_all_of_its_loads_or_none(block, early):
+    x, weights = whole_numbers(3, block), whole_numbers(block)
+    built = Built(weighted_rows, x, weights, x, 3, BLOCK=block)
+    binary = built.binary()
+    assert sum("in registers" in choice for choice in choices(binary, "prefetch")) == early
+    assert built.run(binary)[2] == (x * weights).tobytes()
+
+
+@pytest.mark.parametrize("stored", [np.float16, np.float32])
+def test_tiles_are_loaded_as_their_stores_want_them(stored):
+    x, out = whole_numbers(1, 1024, dtype=np.float16), whole_numbers(1, 1024, dtype=stored)
+    built = Built(rows, x, out, 1, STEP=1, BLOCK=1024)
+    binary = built.binary()
+    assert ("ld.global.v4" in binary.assembly) == (stored is np.float16) and "st.global.v4" in binary.assembly
+    assert not choices(binary, "conversion") and built.run(binary)[1] == (x * 2).astype(stored).tobytes()
+
+
+@treadle.jit
+def odd_rows(x, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * n + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at, tl.arange(0, BLOCK) < n) * 2, tl.arange(0, BLOCK) < n)
+
+
+@pytest.mark.parametrize(("block", "is_shifted"), [(256, False), (2048, True)])
+def test_only_a_long_row_is_shifted_when_it_is_stored_unaligned(block, is_shifted):
+    x = whole_numbers(block - 1, dtype=np.float16)
+    built = Built(odd_rows, x, x, block - 1, BLOCK=block)
+    binary = built.binary()
+    assert any("shifted" in choice for choice in choices(binary, "width")) == is_shifted
+    assert built.run(binary)[1] == (x * 2).tobytes()
+
+
 def test_a_load_that_may_not_pass_a_store_is_still_hinted_to_the_cache():
     x = whole_numbers(3, 512)
     built = Built(rows, x, x, 3, STEP=1, BLOCK=512)

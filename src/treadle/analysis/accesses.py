@@ -21,9 +21,9 @@ from treadle.analysis.integers.alignment import Alignment, Claim, is_pointer_fro
 from treadle.analysis.integers.strides import Facts
 from treadle.analysis.queries import ACCESSES, index_tiles, reduces_floats
 from treadle.ir import Effect, Function, Op, Value, effect_of
-from treadle.ir.records import VECTOR_BYTES, Access
+from treadle.ir.records import VECTOR_BYTES, WORD_BYTES, Access
 
-_WORD_BYTES = 4
+_LONG_ROW = 1024  # elements
 
 
 def tile_accesses(function: Function) -> list[Op]:
@@ -94,7 +94,16 @@ class _Readings:
             promised = _widened(op, narrowest, self.promised)
             if promised.width == contiguity or (promised.width > proved.width and not self._can_realign(op, proved)):
                 return promised._replace(aligned=promised.width)
-        return proved._replace(realigned=self._can_realign(op, proved), hoped=self._may_be_aligned(op, proved))
+        realigned = self._can_realign(op, proved) and not self._is_short_and_stored_narrowly(op, proved)
+        return proved._replace(realigned=realigned, hoped=self._may_be_aligned(op, proved))
+
+    def _is_short_and_stored_narrowly(self, load: Op, access: Access) -> bool:
+        """Such a store needs another layout than shifted vectors have. Only a long row repays the conversion."""
+        shape, axis = load.operands[0].shape, access.axis
+        if access.aligned == access.contiguity or shape[axis] >= _LONG_ROW:
+            return False
+        stores = [op for op in self.analysis.ops if op.opcode == "store" and op.operands[0].shape == shape]
+        return any(self.proved[store.operands[0]].aligned_run(axis) == 1 for store in stores)
 
     def _may_be_aligned(self, op: Op, access: Access) -> bool:
         """Safe because only the alignment is hoped for, and the kernel tests that of each vector."""
@@ -140,7 +149,7 @@ def _distinct(facts: Facts, repeats: Sequence[int]) -> Facts:
 
 def _widened(op: Op, access: Access, alignment: Alignment) -> Access:
     pointer, mask = (_distinct(alignment[value], access.repeats) for value in op.operands[:2])
-    word = max(_WORD_BYTES // _element_bytes(op), 1)
+    word = max(WORD_BYTES // _element_bytes(op), 1)
 
     def rounded(length: int, most: int) -> int:
         """Steps between a whole vector and one word would gain little, and each would cost a variant."""

@@ -8,6 +8,7 @@ from treadle.ir.layouts import Columns, SharedLayout
 from treadle.ir.types import Shape, Space
 
 VECTOR_BYTES = 16  # the most that one thread moves with one instruction
+WORD_BYTES = 4  # of a register
 LONGEST_BOX_SIDE, MAX_BOX_AXES = 256, 5  # TMA's limits
 
 Formula = tuple[tuple[int, tuple[int, ...]], ...]

@@ -16,6 +16,7 @@ from treadle.hardware.machine import Machine
 from treadle.ir import Block, Op, Shape, Value
 from treadle.ir.layouts import Layout, axis_bits, coalesced, log2, rank
 from treadle.ir.opcodes import CONTROL
+from treadle.ir.records import VECTOR_BYTES
 from treadle.layout import banks
 from treadle.layout.operands import loaded
 from treadle.layout.rules import operand_layout, result_layout
@@ -34,6 +35,10 @@ def access_operands(op: Op) -> list[Value]:
 
 def _vector(op: Op) -> int:
     return op.attrs["access"].vector
+
+
+def _is_full_store(op: Op) -> bool:
+    return op.opcode == "store" and _vector(op) * op.operands[2].dtype.bytes == VECTOR_BYTES
 
 
 def _least_vector(op: Op) -> int:
@@ -181,12 +186,16 @@ class Assignment:
         return only_for_dots and any(map(self.in_registers, access_operands(op)))
 
     def _own_choice(self, op: Op) -> Layout:
-        """Loaded tiles may meet in arithmetic and so should agree. They take the longest vector among their like."""
+        """Loaded tiles may meet in arithmetic and so should agree. They take the longest vector among their like.
+
+        It is no longer than one that fills a store's instruction: that store would write each sector in two halves.
+        """
         shape, axis = op.operands[0].shape, op.attrs["access"].axis
         alike = [
             other for other in self.accesses if (other.operands[0].shape, other.attrs["access"].axis) == (shape, axis)
         ]
-        common = self._coalesced(shape, axis, max(map(_vector, alike)))
+        full = [_vector(other) for other in alike if _is_full_store(other)]
+        common = self._coalesced(shape, axis, min([max(map(_vector, alike)), *full]))
         best = self._coalesced(shape, axis, _vector(op), _least_vector(op))
         return common if op.opcode == "load" and _access_cost(op, common) <= 2 * _access_cost(op, best) else best
 

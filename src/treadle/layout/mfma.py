@@ -9,10 +9,8 @@ from treadle.analysis.queries import feeding_dots
 from treadle.hardware.machine import Machine
 from treadle.ir import Function, Op
 from treadle.ir.layouts import axis_bits, log2
-from treadle.ir.records import VECTOR_BYTES
+from treadle.ir.records import VECTOR_BYTES, WORD_BYTES
 from treadle.layout.operands import loaded
-
-_WORD_BYTES = 4  # wider elements are not transposed on their way
 
 
 def order_k_for_reads(function: Function, machine: Machine, kpack: int) -> None:
@@ -74,8 +72,9 @@ def order_n_for_writes(function: Function, machine: Machine) -> None:
 
 
 def _n_order(dot: Op) -> tuple[int, ...]:
+    """Elements of a word or more are not transposed on their way."""
     plan, b = dot.attrs["dot"], dot.operands[1]
-    if plan.scalar or "live_n" in dot.attrs or b.dtype.bytes >= _WORD_BYTES or not loaded(b):
+    if plan.scalar or "live_n" in dot.attrs or b.dtype.bytes >= WORD_BYTES or not loaded(b):
         return ()
     along_n = axis_bits(b.shape)[-1]
     in_vector = [bit for origin in origins_of(b) for bit in bits_within(origin, VECTOR_BYTES)]

@@ -15,9 +15,8 @@ from treadle.hardware.machine import Machine
 from treadle.ir import Op, Value
 from treadle.ir.layouts import Columns, axis_bits, log2, swizzled
 from treadle.ir.matrix import DotPlan
+from treadle.ir.records import WORD_BYTES
 from treadle.layout.movement import plan_transfer
-
-_WORD_BYTES = 4
 
 
 def loaded(value: Value) -> Op | None:
@@ -53,7 +52,7 @@ def runs_across_k(dot: Op, position: int) -> bool:
 def k_in_a_word(dot: Op, position: int) -> int:
     """How many adjacent k of the operand come from one word of memory."""
     origin, count = _origin(dot.operands[position]), 1
-    in_word = bits_within(origin, _WORD_BYTES) if origin else ()
+    in_word = bits_within(origin, WORD_BYTES) if origin else ()
     for bit in _k_bits(dot, position):
         if bit not in in_word:
             break

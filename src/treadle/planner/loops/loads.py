@@ -73,8 +73,13 @@ def prefetched(schedule: LoopSchedule, aliasing: AliasAnalysis) -> list[Op]:
     """The loads that wait in registers for their iteration, the last first."""
     early = (load for load in _repeated_loads(schedule) if not obstacle_to_loading_early(schedule, load, aliasing))
     # Shifting a realigned load into place waits for it, so starting it early would gain nothing.
-    plain = (load for load in early if not ("access" in load.attrs and load.attrs["access"].realigned))
-    return within_budget(plain, 0 if sweeps_a_row(schedule.loop) else _MAX_PREFETCHED_REGISTERS)
+    plain = [load for load in early if not ("access" in load.attrs and load.attrs["access"].realigned)]
+    chosen = within_budget(plain, 0 if sweeps_a_row(schedule.loop) else _MAX_PREFETCHED_REGISTERS)
+    if chosen == plain or holds_dot(schedule.loop) or sweeps_a_row(schedule.loop):
+        return chosen
+    # A trip waits for the loads that are left, and then for the early ones too. Only addresses are worth that.
+    needed = {source for load in plain for source in schedule.upstream(load) if source is not load}
+    return [load for load in chosen if load in needed]
 
 
 def hinted_to_cache(schedule: LoopSchedule, aliasing: AliasAnalysis) -> list[Op]:

@@ -47,7 +47,7 @@ def _why_not_early(load: Op, schedule: LoopSchedule, strategy: Strategy) -> str:
         return "the loop sweeps a row, and the programs of other rows hide its wait"
     if load.attrs["access"].realigned:
         return "shifting it into place would wait for it"
-    return f"it could, but would hold {registers_of(load.result)} more registers of each thread"
+    return f"it would hold {registers_of(load.result)} more registers of each thread, and the loop's loads are too many"
 
 
 def _how_to_free(load: Op, loop: Op, aliasing: AliasAnalysis) -> str:
