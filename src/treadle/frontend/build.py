@@ -18,6 +18,7 @@ from treadle.language.source import KernelSource
 from treadle.language.trace import ACTIVE, Backend
 from treadle.language.values import rebuild, tensor, unwrap
 from treadle.language.windows import make_tensor_descriptor
+from treadle.support.switches import is_on
 
 
 class DescriptorArgument(NamedTuple):
@@ -107,7 +108,7 @@ def _build(trace: Inliner, arguments: Mapping[str, object]) -> ir.Function:
         trace.run(source, scope)
         trace.op("yield")
     except Exception as error:
-        if os.environ.get("TREADLE_TRACEBACK"):
+        if is_on(os.environ.get("TREADLE_TRACEBACK")):
             raise
         innermost = trace.stack[-1] if trace.stack else source
         raise located(error, innermost, trace.span) from cause_of(error)

@@ -1,4 +1,4 @@
-"""Checks that a function is well formed for its level. With TREADLE_VERIFY set, that is done after every pass."""
+"""Checks that a function is well formed for its level. With TREADLE_VERIFY=1, that is done after every pass."""
 
 from __future__ import annotations
 

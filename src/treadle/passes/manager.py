@@ -1,6 +1,6 @@
 """Runs a list of passes. A pass is a function that changes the IR in place.
 
-With TREADLE_VERIFY set, the IR is verified after each. With TREADLE_DUMP naming a folder, it is written there after
+With TREADLE_VERIFY=1, the IR is verified after each. With TREADLE_DUMP naming a folder, it is written there after
 each, in the form that `ir/parser.py` reads.
 """
 
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from treadle.ir import Function, format_function, verify
 from treadle.ir.verifier import InvalidIR
+from treadle.support.switches import is_on
 
 Pass = Callable[[Function], None]
 
@@ -32,7 +33,7 @@ def run_passes(function: Function, passes: Iterable[Pass]) -> None:
 
 def observe(function: Function, step: str) -> None:
     dump(function.name, f"{step}.ir", lambda: format_function(function))
-    if os.environ.get("TREADLE_VERIFY"):
+    if is_on(os.environ.get("TREADLE_VERIFY")):
         try:
             verify(function)
         except InvalidIR as error:

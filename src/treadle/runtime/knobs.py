@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from treadle.runtime.errors import ArgumentError
+from treadle.support.switches import is_on
 
 T = TypeVar("T")
 Hook = Callable[..., object]
@@ -54,10 +55,6 @@ def _amount(text: str, default: float) -> float:
 def _worker_count(text: str) -> int:
     cores = os.cpu_count() or 1
     return int(_amount(text, default=min(cores, 16)))
-
-
-def _switch(text: str) -> bool:
-    return text.lower() in ("1", "true", "on", "yes", "y")
 
 
 def _cache_folder(text: str) -> str:
@@ -139,7 +136,7 @@ class Runtime(Group):
     without = Variable("TREADLE_WITHOUT", str)
     schedule = Variable("TREADLE_SCHEDULE", os.path.expanduser)
     simulate = True  # if not, a launch on the CPU is compiled for the named GPU, and then interpreted
-    debug = Variable("TRITON_DEBUG", _switch)
+    debug = Variable("TRITON_DEBUG", is_on)
     interpret = False  # where the arguments live decides that
     launch_enter_hook: Hook | None = HookChain()
     launch_exit_hook: Hook | None = HookChain(reversed=True)
@@ -157,7 +154,7 @@ class Cache(Group):
 
 
 class Compilation(Group):
-    always_compile = Variable("TRITON_ALWAYS_COMPILE", _switch)
+    always_compile = Variable("TRITON_ALWAYS_COMPILE", is_on)
     instrumentation_mode = Refused("", "treadle does not instrument code, but its simulator checks it")
     fpsan_homomorphic_casts = Refused(False, "treadle does not have fpsan's arithmetic")
     listener: Hook | None = None  # after each variant is compiled or read from the disk
@@ -165,14 +162,14 @@ class Compilation(Group):
 
 
 class Autotuning(Group):
-    print = Variable("TRITON_PRINT_AUTOTUNING", _switch)
-    cache = Variable("TRITON_CACHE_AUTOTUNING", _switch)
+    print = Variable("TRITON_PRINT_AUTOTUNING", is_on)
+    cache = Variable("TRITON_CACHE_AUTOTUNING", is_on)
 
 
 class Language(Group):
     fp32_default = Variable("TRITON_F32_DEFAULT", lambda text: text or None)
-    default_fp_fusion = Variable("TRITON_DEFAULT_FP_FUSION", lambda text: _switch(text or "1"))
-    force_disable_fp_fusion = Variable("TRITON_FORCE_DISABLE_FP_FUSION", _switch)
+    default_fp_fusion = Variable("TRITON_DEFAULT_FP_FUSION", lambda text: is_on(text or "1"))
+    force_disable_fp_fusion = Variable("TRITON_FORCE_DISABLE_FP_FUSION", is_on)
 
 
 class Vendor(Group):
