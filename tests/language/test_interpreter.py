@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from snippets import kernel
 
+import treadle
+import treadle.language as tl
 from treadle.errors import KernelFault
 
 
@@ -120,3 +122,19 @@ def test_an_interrupt_ends_every_program(first, request):
 
 def test_a_fault_ends_the_programs_that_wait():
     assert "outside" in fault(BARRIERS, np.zeros(17, "i4"), 2**20, grid=(4,))[1]
+
+
+@pytest.mark.parametrize("rows", [2, 16, 32, 128])
+def test_a_rows_dot_does_not_depend_on_the_rows_around_it(rows):
+    @treadle.jit
+    def multiply(a, b, c, ROWS: tl.constexpr):
+        m, n, k = tl.arange(0, ROWS), tl.arange(0, 16), tl.arange(0, 256)
+        product = tl.dot(tl.load(a + m[:, None] * 256 + k), tl.load(b + k[:, None] * 16 + n))
+        tl.store(c + m[:, None] * 16 + n, product)
+
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal(shape).astype(np.float16) for shape in [(rows, 256), (256, 16)])
+    alone, among_others = np.zeros((1, 16), np.float32), np.zeros((rows, 16), np.float32)
+    multiply[(1,)](a[-1:], b, alone, 1)
+    multiply[(1,)](a, b, among_others, rows)
+    assert (among_others[-1] == alone[0]).all()

@@ -79,10 +79,10 @@ def _dot(op: Op) -> Kernel:
     operand, result = op.operands[0].dtype, numpy_type(op.result.dtype)
     if operand.is_integer:  # sums of int8 products are exact in float64, where the product is fast
         return lambda a, b, acc: (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64).astype(result) + acc
-    wide = np.float64 if operand is types.f64 else np.float32
     truncates = operand is types.f32 and op.attrs.get("precision") == "tf32"
 
     def read(x: Array) -> Array:
-        return np.ascontiguousarray(numerics.truncate_tf32(x) if truncates else x, wide)
+        """In float32, BLAS would round a row's sum by its place in the tile, which no GPU does."""
+        return np.ascontiguousarray(numerics.truncate_tf32(x) if truncates else x, np.float64)
 
     return lambda a, b, acc: (read(a) @ read(b) + acc).astype(result, copy=False)
