@@ -242,3 +242,14 @@ def test_objects_that_give_only_an_address_and_a_type(target, monkeypatch):
     assert whole.tolist() == [0, 0, 0, 0, 0, 1, 2, 3]
     with pytest.raises(treadle.TreadleError, match="`target`"):
         copy[(1,)](SimpleNamespace(dtype=source.dtype, data_ptr=source.data_ptr), keeps_a_tensor, 8)
+
+
+def test_the_grids_function_may_move_a_tensor_by_resizing_it():
+    source, target = torch.zeros(1), torch.zeros(4096)
+
+    def grid(meta):
+        meta["source"].resize_(4096).fill_(3)
+        return (1,)
+
+    copy[grid](source, target, 4096, BLOCK=4096)
+    assert target.eq(3).all()

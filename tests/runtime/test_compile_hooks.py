@@ -1,7 +1,7 @@
 """The hooks around compiling, `preload`, `AsyncCompileMode`, and chains of launch hooks."""
 
 import json
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -76,6 +76,15 @@ def test_what_is_preloaded_is_not_compiled_again(fill, heard, keywords):
     again = fill.preload(heard[0]["compile"]["specialization_data"])
     assert again is not first and again.hash == first.hash
     assert fill[(1,)](x, 1500, **keywords) is again and x.sum() == 1500 and len(heard) == 2
+
+
+def test_caches_that_a_tool_puts_in_start_empty(fill):
+    x = np.zeros(2048, np.float32)
+    fill[(1,)](x, 1)
+    fill.device_caches = defaultdict(fill.create_binder)
+    assert not fill.device_caches[0][0]
+    kernel = fill[(1,)](x, 1500)
+    assert list(fill.device_caches[0][0].values()) == [kernel]
 
 
 def test_data_that_cannot_be_preloaded_is_refused(fill, heard):

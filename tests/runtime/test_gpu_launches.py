@@ -552,3 +552,17 @@ def test_with_two_vendors_the_driver_is_torchs(hip, vendor, is_imported, monkeyp
         monkeypatch.syspath_prepend(tmp_path)
         monkeypatch.delitem(sys.modules, "torch")
     assert drivers._opened.__wrapped__()[0] == vendor
+
+
+def test_the_driver_gets_the_arguments_as_the_grids_function_leaves_them(gpu, kernel):
+    first, second = floats(), floats()
+
+    def grid(meta):
+        meta["x"], meta["n"], meta["BLOCK"] = second, 48, 2
+        return (1,)
+
+    for _ in range(2):
+        compiled = kernel[grid](first, first, 64)
+        assert gpu.launches.pop().values == [second.data_ptr(), first.data_ptr(), 48, 1]
+    assert gpu.general == 1
+    assert compiled is kernel[(1,)](second, first, 48)  # a constexpr stays as it was passed

@@ -88,7 +88,7 @@ class Watcher:
         kinds = source.kinds_of(values)
         call = _call(source, kinds, values, options)
         specialization, _ = source._specialized(kinds, options, targets.target_for(call.device))
-        grid = grids.grid_of(grid, source.arg_names, values)
+        grid = grids.grid_of(grid)
         return self._watch(call, specialization.function, grid, partial(proceed, source, grid, stream, options, values))
 
     def direct_launch(
@@ -104,7 +104,7 @@ class Watcher:
         call = _call(kernel.src.fn, specialization.kinds, values, launching.keywords_of(specialization.options))
         if specialization not in kernel.src.fn._known():  # it is from `compile`, and not from a launch or a warm-up
             call.declared = kernel.src
-        grid = grids.grid_of(grid, (), ())
+        grid = grids.grid_of(grid)
         return self._watch(call, specialization.function, grid, partial(proceed, kernel, grid, stream, options, values))
 
     def _watch(self, call: Call, function: Function, grid: Grid, launch: Callable[[], Outcome]) -> Outcome:

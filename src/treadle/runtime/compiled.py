@@ -324,7 +324,7 @@ class CompiledKernel:
     def launch(self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object]) -> Outcome:
         specialization = self.specialization
         leaves = arguments.all_leaves(values, specialization.kinds)
-        grid = grids.grid_of(grid, (), ())
+        grid = grids.grid_of(grid)
         widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
         is_chosen = self.is_pinned or (widths == self.widths and not self.failed)
         kernel = self if is_chosen else variant(specialization, self.src, widths)
@@ -335,7 +335,7 @@ class CompiledKernel:
     def run(self) -> Callable[..., None]:
         kinds, names = self.specialization.kinds, self.specialization.names
         unused = [at for at, kind in enumerate(kinds) if isinstance(kind, Constant)]
-        dispatcher = Dispatcher(self, self.name, names, unused=unused)
+        dispatcher = Dispatcher(self, self.name, unused=unused)
         count = len(names)
 
         def run(x: int, y: int, z: int, stream: int | None, *rest: Any) -> None:
@@ -358,5 +358,5 @@ class CompiledKernel:
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         self._init_handles()
-        sizes = grids.grid_of(grid, (), ())
+        sizes = grids.grid_of(grid)
         return lambda *values, stream=None: self.run(*sizes, stream, None, None, None, None, None, *values)

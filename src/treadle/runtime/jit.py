@@ -137,9 +137,17 @@ class JITFunction(KernelSource, KernelInterface):
         self.hash = None
         self._dispatcher.clear()
 
-    @cached_property
-    def device_caches(self) -> DeviceCaches:
-        return DeviceCaches(self.create_binder, drivers.current_device())
+    @property
+    def device_caches(self) -> Any:
+        if "device_caches" not in vars(self):
+            vars(self)["device_caches"] = DeviceCaches(self.create_binder, drivers.current_device())
+        return vars(self)["device_caches"]
+
+    @device_caches.setter
+    def device_caches(self, caches: Any) -> None:
+        """A tool that puts in caches of its own expects them to start empty."""
+        self.forget()
+        vars(self)["device_caches"] = caches
 
     def create_binder(self) -> tuple[Any, ...]:
         """An entry of `device_caches`. Under Triton's name, `compat` adds the rest of what Triton has there."""
@@ -154,7 +162,7 @@ class JITFunction(KernelSource, KernelInterface):
 
     @cached_property
     def _dispatcher(self) -> Dispatcher:
-        return Dispatcher(self, self.__name__, self.arg_names, self.constexprs)
+        return Dispatcher(self, self.__name__, self.constexprs)
 
     @cached_property
     def _launch(self) -> Callable[..., Any]:
@@ -198,7 +206,7 @@ class JITFunction(KernelSource, KernelInterface):
         specialization, src = self._specialized(kinds, options, targets.target_for(device))
         if warmup:
             return Outcome(_warm_up(specialization, src, leaves))
-        grid = grids.grid_of(grid, self.arg_names, values)
+        grid = grids.grid_of(grid)
         divisors, numbers = arguments.divisors_of(leaves), arguments.values_of(leaves)
         kernel = variant(specialization, src, specialization.widths(divisors, numbers, grid))
         return kernel.start(grid, stream, values, leaves, device)

@@ -59,7 +59,7 @@ def _launch(
 ) -> Outcome:
     kinds = source.kinds_of(values)
     kernel = TritonsKernel(Call(source, kinds, (), options, None))
-    kernel.start(None if warmup else grids.grid_of(grid, source.arg_names, values), stream, values)
+    kernel.start(None if warmup else grids.grid_of(grid), stream, values)
     return Outcome(kernel)
 
 
@@ -121,7 +121,7 @@ class TritonsKernel:
         self.start((x, y, z), stream, with_constexprs(self._call.source, rest[5:]))
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
-        sizes = grids.grid_of(grid, (), ())
+        sizes = grids.grid_of(grid)
         return lambda *values, stream=None: self.run(*sizes, stream, None, None, None, None, None, *values)
 
     def _init_handles(self) -> None:

@@ -3,6 +3,10 @@
 For `add(x, n, BLOCK: tl.constexpr = 64)`, the entry that `add[grid]` calls is:
 
     def add(__grid, x, n, BLOCK=__default2, *, num_warps=None, num_stages=None, num_ctas=None, **__options):
+        if __callable(__grid):
+            __grid = __grid(__named := {"x": x, "n": n, "BLOCK": BLOCK})
+            x = __named["x"]
+            n = __named["n"]
         try: return __dispatcher[(x.__class__, n.__class__, BLOCK.__class__)](
             __grid, None, (num_warps, num_stages, num_ctas), __options, x, n, BLOCK)
         except ...
@@ -25,7 +29,18 @@ def make_entry(source: KernelSource, dispatcher: Dispatcher) -> Callable[..., An
     classes = "".join(f"{name}.__class__, " for name in source.arg_names)
     usual = ", ".join("None" if name in source.arg_names else name for name in USUAL_OPTIONS)
     call = f"__dispatcher[({classes})](__grid, None, ({usual}), __options, {', '.join(source.arg_names)})"
-    return _with_parameters_of(source, ["__grid"], call, {"__dispatcher": dispatcher})
+    scope = {"__dispatcher": dispatcher, "__callable": callable}
+    return _with_parameters_of(source, ["__grid"], call, scope, _calling_the_grid(source, dispatcher.constant))
+
+
+def _calling_the_grid(source: KernelSource, constant: Sequence[int]) -> list[str]:
+    """Before any argument is read: as in Triton, a grid's function may resize a tensor, or put another in its place."""
+    named = ", ".join(f"{name!r}: {name}" for name in source.arg_names)
+    return [
+        "if __callable(__grid):",
+        f"    __grid = __grid(__named := {{{named}}})",
+        *(f"    {name} = __named[{name!r}]" for at, name in enumerate(source.arg_names) if at not in constant),
+    ]
 
 
 def make_binder(source: KernelSource) -> Callable[..., Any]:
@@ -39,7 +54,7 @@ def _usual_options(source: KernelSource) -> list[str]:
 
 
 def _with_parameters_of(
-    source: KernelSource, leading: Sequence[str], result: str, scope: dict[str, Any]
+    source: KernelSource, leading: Sequence[str], result: str, scope: dict[str, Any], first: Sequence[str] = ()
 ) -> Callable[..., Any]:
     positional, starred = list(leading), "*"
     keywords_only: list[str] = []
@@ -61,6 +76,7 @@ def _with_parameters_of(
     if after_positional == ["*"]:  # Python refuses a bare star with no name after it
         after_positional = []
     body = [
+        *first,
         f"try: return {result}",
         "except __Declined: return None",
         "except __Error as __error: raise __error.with_traceback(None)",

@@ -66,15 +66,8 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
     The arguments at the positions `constant` are constexprs, and those at `unused` are not looked at.
     """
 
-    def __init__(
-        self,
-        owner: Launchable,
-        name: str,
-        names: Sequence[str],
-        constant: Sequence[int] = (),
-        unused: Sequence[int] = (),
-    ) -> None:
-        self.owner, self.name, self.names = owner, name, names
+    def __init__(self, owner: Launchable, name: str, constant: Sequence[int] = (), unused: Sequence[int] = ()) -> None:
+        self.owner, self.name = owner, name
         self.constant, self.unused = constant, unused
         self._is_unchanged: list[Callable[[], bool]] = [lambda: True]  # a list, which the generated functions share
         _dispatchers[id(self)] = self
@@ -135,7 +128,6 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
 
     def _body(self, parameters: Sequence[str], reading: _Reading) -> list[str]:
         call, key, slots = ", ".join(parameters), ", ".join(reading.key), ", ".join(reading.slots)
-        named = ", ".join(f"{name!r}: a{at}" for at, name in enumerate(self.names))
         return [
             f"if not is_unchanged[0](): return general({call})",
             "device = current_device()",
@@ -148,12 +140,11 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             "    launcher = find(key)",
             "except Exception: key = launcher = None",  # the general path says what is wrong, if anything is
             f"if launcher is None: return learn(key, {call})",
-            f"if callable(grid): grid = grid({{{named}}})",
             "match grid:",
             "    case (g0,): g1 = g2 = 1",
             "    case (g0, g1): g2 = 1",
             "    case (g0, g1, g2): pass",
-            "    case _: g0, g1, g2 = grid_of(grid, (), ())",
+            "    case _: g0, g1, g2 = grid_of(grid)",
             f"return launcher(g0, g1, g2, current_stream(device) if stream is None else stream, {slots})",
         ]
 

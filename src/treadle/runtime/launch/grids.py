@@ -11,8 +11,7 @@ from treadle.runtime.errors import ArgumentError
 from treadle.runtime.targets import family_of
 
 
-def grid_of(grid: Any, names: Sequence[str], arguments: Sequence[object]) -> Grid:
-    sizes = grid(dict(zip(names, arguments, strict=True))) if callable(grid) else grid
+def grid_of(sizes: Any) -> Grid:
     try:
         x, *rest = map(operator.index, sizes)
         missing = [1] * (2 - len(rest))
