@@ -104,12 +104,12 @@ def weighted_rows(x, weights, out, n, BLOCK: tl.constexpr):
         tl.store(out + row * BLOCK + at, tl.load(x + row * BLOCK + at) * tl.load(weights + at))
 
 
-@pytest.mark.parametrize(("block", "early"), [(1024, 2), (2048, 0)])
-def test_a_loop_prefetches_all_of_its_loads_or_none(block, early):
+@pytest.mark.parametrize("block", [1024, 2048])
+def test_a_load_from_one_place_is_neither_prefetched_nor_hinted(block):
     x, weights = whole_numbers(3, block), whole_numbers(block)
     built = Built(weighted_rows, x, weights, x, 3, BLOCK=block)
     binary = built.binary()
-    assert sum("in registers" in choice for choice in choices(binary, "prefetch")) == early
+    assert sorted(choices(binary, "prefetch")) == ["1 iteration ahead, in registers", "none"]
     assert built.run(binary)[2] == (x * weights).tobytes()
 
 

@@ -62,24 +62,26 @@ def division_to_repeat(schedule: LoopSchedule, load: Op) -> Op | None:
     return next((op for op in divisions if op.operands[1].constant is None), None)
 
 
+def reads_one_place(schedule: LoopSchedule, load: Op) -> bool:
+    """Whether every trip has the same addresses. The first-level cache has those, and hints would go past it."""
+    inputs = {value for op in (load, *schedule.upstream(load)) for value in op.inputs()}
+    return inputs.isdisjoint(schedule.body.args)
+
+
 def _repeated_loads(schedule: LoopSchedule) -> list[Op]:
     """The loads of an innermost loop that runs often enough to look ahead, the last first."""
     if not is_innermost_loop(schedule.loop) or 0 < (fixed_trips(schedule.loop) or 0) < MIN_TRIPS_TO_PREFETCH:
         return []
-    return [load for load in reversed(schedule.of_kind("load")) if not division_to_repeat(schedule, load)]
+    moving = (load for load in reversed(schedule.of_kind("load")) if not reads_one_place(schedule, load))
+    return [load for load in moving if not division_to_repeat(schedule, load)]
 
 
 def prefetched(schedule: LoopSchedule, aliasing: AliasAnalysis) -> list[Op]:
     """The loads that wait in registers for their iteration, the last first."""
     early = (load for load in _repeated_loads(schedule) if not obstacle_to_loading_early(schedule, load, aliasing))
     # Shifting a realigned load into place waits for it, so starting it early would gain nothing.
-    plain = [load for load in early if not ("access" in load.attrs and load.attrs["access"].realigned)]
-    chosen = within_budget(plain, 0 if sweeps_a_row(schedule.loop) else _MAX_PREFETCHED_REGISTERS)
-    if chosen == plain or holds_dot(schedule.loop) or sweeps_a_row(schedule.loop):
-        return chosen
-    # A trip waits for the loads that are left, and then for the early ones too. Only addresses are worth that.
-    needed = {source for load in plain for source in schedule.upstream(load) if source is not load}
-    return [load for load in chosen if load in needed]
+    plain = (load for load in early if not ("access" in load.attrs and load.attrs["access"].realigned))
+    return within_budget(plain, 0 if sweeps_a_row(schedule.loop) else _MAX_PREFETCHED_REGISTERS)
 
 
 def hinted_to_cache(schedule: LoopSchedule, aliasing: AliasAnalysis) -> list[Op]:

@@ -8,7 +8,7 @@ from treadle.analysis.aliasing import AliasAnalysis
 from treadle.analysis.liveness import registers_of
 from treadle.analysis.trips import fixed_trips
 from treadle.ir import Effect, Op, effect_of
-from treadle.planner.loops.loads import MIN_TRIPS_TO_PREFETCH, division_to_repeat, sweeps_a_row
+from treadle.planner.loops.loads import MIN_TRIPS_TO_PREFETCH, division_to_repeat, reads_one_place, sweeps_a_row
 from treadle.planner.problem import Notes
 from treadle.planner.strategy import Strategy
 from treadle.schedule.early_loads import obstacle_to_loading_early
@@ -41,13 +41,15 @@ def _why_not_early(load: Op, schedule: LoopSchedule, strategy: Strategy) -> str:
         return "the plan has no prefetch"
     if (trips := fixed_trips(loop)) and trips < MIN_TRIPS_TO_PREFETCH:
         return f"the loop runs at most {trips} times"
+    if reads_one_place(schedule, load):
+        return "every trip reads the same addresses"
     if division := division_to_repeat(schedule, load):
         return f"the loop may be short, and the division at {division.span} would be made for a trip that never comes"
     if sweeps_a_row(loop):
         return "the loop sweeps a row, and the programs of other rows hide its wait"
     if load.attrs["access"].realigned:
         return "shifting it into place would wait for it"
-    return f"it would hold {registers_of(load.result)} more registers of each thread, and the loop's loads are too many"
+    return f"it could, but would hold {registers_of(load.result)} more registers of each thread"
 
 
 def _how_to_free(load: Op, loop: Op, aliasing: AliasAnalysis) -> str:
