@@ -16,6 +16,7 @@ from pathlib import Path
 from amd_beside_triton import HUGE, LARGE, SQUARE, compiled
 
 from treadle.abi.hints import HINTS
+from treadle.abi.options import Options
 from treadle.targets.amd.ordering import groups, recipes, solver
 from treadle.targets.amd.timing import TIMINGS
 
@@ -85,7 +86,7 @@ def time_solver():
     prefetch = recipes.local_prefetch(1000, [recipes.Operand(100, 100, 0, 1, 400)], ready=1000)
     for name, pipeline in ("local-prefetch", prefetch), ("small-gemm", recipes.small_gemm(1000)):
         start = time.process_time()
-        cost = solver.solve(solver.Problem(predecessors, classes, [pipeline]), cutoff=0).cost
+        cost = solver.solve(solver.Problem(predecessors, classes, [pipeline]), Options(solver_cutoff=0)).cost
         seconds = time.process_time() - start
         print(f"{name}: {len(classes)} instructions, {len(pipeline)} groups, cost {cost}, {seconds:.2f} s")
 

@@ -5,12 +5,15 @@ import random
 
 import pytest
 
+from treadle.abi.options import Options
 from treadle.targets.amd.ordering import groups
 from treadle.targets.amd.ordering.graph import linearised
 from treadle.targets.amd.ordering.groups import ALU, DS, DS_READ, DS_WRITE, MFMA, TRANS, VALU, VMEM_READ, Group, covered
 from treadle.targets.amd.ordering.recipes import Operand, local_prefetch, small_gemm
 from treadle.targets.amd.ordering.solver import LEFT_OUT, Problem, solve
 from treadle.targets.amd.timing import TIMINGS
+
+GREEDY = Options(solver_cutoff=0)
 
 
 def spelt(pipeline):
@@ -59,9 +62,9 @@ def test_masks_and_the_small_gemm_strategy():
 
 def test_the_solvers_worked_example():
     classes, pipeline = [DS_READ, DS_READ, MFMA, MFMA], [Group(DS_READ, 1), Group(MFMA, 1)] * 2
-    apart = solve(Problem([[], [], [0], [1]], classes, [pipeline]))
+    apart = solve(Problem([[], [], [0], [1]], classes, [pipeline]), Options())
     assert (apart.cost, linearised(apart.ancestors, [])) == (0, [0, 2, 1, 3])
-    shared = solve(Problem([[], [], [0, 1], [1]], classes, [pipeline]), cutoff=0)
+    shared = solve(Problem([[], [], [0, 1], [1]], classes, [pipeline]), GREEDY)
     assert (shared.cost, shared.groups) == (1, [[0, 2, 3, 1]])
 
 
@@ -128,7 +131,7 @@ def test_greedy_takes_the_cheapest_group_and_the_earliest_of_equals():
         for _, _, fits in candidates(problem):
             costs = [(cost, group) for group in fits if (cost := cost_of(problem, [*expected, group])) is not None]
             expected.append(min(costs)[1] if costs else LEFT_OUT)
-        greedy = solve(problem, cutoff=0)
+        greedy = solve(problem, GREEDY)
         assert (choices_of(problem, greedy), greedy.cost) == (expected, cost_of(problem, expected))
 
 
@@ -138,7 +141,8 @@ def test_exact_equals_brute_force_and_is_never_worse_than_greedy():
         problem = random_problem(generator, 6)
         every = itertools.product(*([*fits, LEFT_OUT] for _, _, fits in candidates(problem)))
         least = min(cost for choices in every if (cost := cost_of(problem, choices)) is not None)
-        greedy, exact = solve(problem, cutoff=0), solve(problem, max_branches=None, cheapest_first=bool(trial % 2))
+        unlimited = Options(solver_max_branches=0, solver_cheapest_first=bool(trial % 2))
+        greedy, exact = solve(problem, GREEDY), solve(problem, unlimited)
         assert exact.proven and exact.cost == least == cost_of(problem, choices_of(problem, exact)) <= greedy.cost
         gains += exact.cost < greedy.cost
         order = linearised(exact.ancestors, [])
@@ -151,7 +155,7 @@ def test_any_anchors_give_a_legal_order():
     for _ in range(200):
         problem = random_problem(generator, 9)
         nodes = list(range(len(problem.classes)))
-        order = linearised(solve(problem, cutoff=0).ancestors, generator.sample(nodes, len(nodes)))
+        order = linearised(solve(problem, GREEDY).ancestors, generator.sample(nodes, len(nodes)))
         assert sorted(order) == nodes
         assert all(order.index(s) < order.index(n) for n, sources in enumerate(problem.predecessors) for s in sources)
 
@@ -160,7 +164,8 @@ def test_any_anchors_give_a_legal_order():
 def test_leaving_an_instruction_out_can_be_cheapest(cheapest_first):
     """Five reads depend on the MFMA that is asked to follow them."""
     problem = Problem([[], *[[0]] * 5], [MFMA, *[DS_READ] * 5], [[Group(DS_READ, 5), Group(MFMA, 1)]])
-    exact = solve(problem, cheapest_first=cheapest_first)
-    assert (solve(problem, cutoff=0).cost, exact.cost, exact.groups[0][0]) == (5, 4, LEFT_OUT)
-    for stopped in solve(problem, max_branches=2, cheapest_first=cheapest_first), solve(problem, cutoff=5):
+    exact = solve(problem, Options(solver_cheapest_first=cheapest_first))
+    assert (solve(problem, GREEDY).cost, exact.cost, exact.groups[0][0]) == (5, 4, LEFT_OUT)
+    for limit in {"solver_max_branches": 2}, {"solver_cutoff": 5}:
+        stopped = solve(problem, Options(solver_cheapest_first=cheapest_first, **limit))
         assert (stopped.cost, stopped.proven) == (5, False)

@@ -132,7 +132,22 @@ def test_an_authors_groups_take_effect():
 
 def test_groups_that_cannot_be_met_are_reported():
     order = order_of(multiplied(direct=impossible))
-    assert "at a cost of" in order.advice and not order.choice.endswith("(100%)") and "achieved: read" in order.reason
+    assert "in the way" in order.advice and not order.choice.endswith("(100%)") and "achieved: read" in order.reason
+
+
+@pytest.mark.parametrize(
+    ("options", "found", "advice"),
+    [
+        ({"solver_cutoff": 0}, "too many for the exact solver", "solver_cutoff"),
+        ({"solver_max_branches": 3}, "the best of 3 branches", "solver_max_branches"),
+        ({"solver_max_branches": 3, "solver_cheapest_first": False}, "the best of 3 branches", "solver_max_branches"),
+    ],
+)
+def test_the_solver_gives_both_costs_and_the_limit_that_it_met(options, found, advice):
+    kernel = multiplied(direct=impossible, **options)
+    order = order_of(kernel)
+    assert "the greedy order costs" in order.reason and found in order.reason and advice in order.advice
+    assert found in kernel.asm["order"]
 
 
 def test_the_small_gemm_strategy_is_a_hint_and_a_directive():
@@ -173,7 +188,8 @@ def test_hints_by_their_other_names():
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"schedule_hint": "fast"}, "auto, none, local-prefetch, attention, small-gemm"), ({"kpack": 3}, "1, 2, 4"),
-     ({"matrix_instr_nonkdim": "16"}, "an integer"), ({"waves_per_eu": -1}, "waves_per_eu")],
+     ({"matrix_instr_nonkdim": "16"}, "an integer"), ({"waves_per_eu": -1}, "waves_per_eu"),
+     ({"solver_cutoff": -1}, "solver_cutoff")],
 )  # fmt: skip
 def test_wrong_options_list_the_right_ones(options, message):
     with pytest.raises(TreadleError, match=message):

@@ -22,7 +22,7 @@ def parse_hints(text: object) -> tuple[str, ...]:
 def check_options(options: Options) -> None:
     if options.kpack not in (0, 1, 2, 4):
         raise TreadleError(f"kpack must be one of 1, 2, 4, or 0 to leave it to the compiler, not {options.kpack!r}")
-    for name in "matrix_instr_nonkdim", "waves_per_eu":
+    for name in "matrix_instr_nonkdim", "waves_per_eu", "solver_cutoff", "solver_max_branches":
         value = getattr(options, name)
         if not isinstance(value, int) or value < 0:
             raise TreadleError(f"{name} must be an integer from 0 up, not {value!r}")

@@ -36,5 +36,8 @@ class Options:
     matrix_instr_nonkdim: int = 0
     waves_per_eu: int = 0
     kpack: int = 0
+    solver_cutoff: int = 32  # the most candidates for which the exact solver follows the greedy one
+    solver_max_branches: int = 2000  # the choices that it may try; 0 for any number
+    solver_cheapest_first: bool = True  # or else it tries groups in their order
     without: tuple[str, ...] = ()  # the MECHANISMS that are switched off; none of them changes a result
     schedule: tuple[Wishes, ...] = ()  # the entries of a schedule file; a specialisation keeps those that are for it

@@ -15,7 +15,8 @@ from treadle.runtime.launch.extern_libs import libraries_named
 OURS = tuple(field.name for field in dataclasses.fields(Options))
 
 # A constexpr with the name of one of Triton's options is that option too.
-ALSO_AS_CONSTEXPR = frozenset(OURS) - {"without", "schedule"}
+_ONLY_OURS = ("without", "schedule", "solver_cutoff", "solver_max_branches", "solver_cheapest_first")
+ALSO_AS_CONSTEXPR = frozenset(OURS).difference(_ONLY_OURS)
 
 # Triton's options that ask for nothing which a result depends on. Clusters (`num_ctas`) only split a program's work.
 IGNORED = (

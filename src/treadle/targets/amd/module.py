@@ -52,7 +52,7 @@ class AmdModule:
         self.timing = TIMINGS[machine.name]
         self.builder = AmdBuilder(Block(kernel.function.params), library.ocml_path(kernel.options.extern_libs))
         self.threads = lower_kernel(_KernelLowering(self.builder, machine, kernel))
-        self.requests = order_instructions(self.threads, self.builder.is_uniform, self.timing)
+        self.requests = order_instructions(self.threads, self.builder.is_uniform, self.timing, kernel.options)
         if with_waits:
             hazards.wait_before_chains(self.threads, self.timing)
         observe(self.threads, "order_instructions")

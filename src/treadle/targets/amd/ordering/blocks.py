@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from treadle.abi.options import Options
 from treadle.ir import Block, Function, Op, Span, Value
 from treadle.targets.amd.codegen.instructions import call
 from treadle.targets.amd.ordering.graph import Graph, linearised
@@ -29,10 +30,12 @@ class Request(NamedTuple):
     label: str  # of its loop in the LLVM IR, if it is one
     classes: int  # those that `asked` lists
     asked: list[int]
-    cost: int  # the solver's
+    solution: Solution
 
 
-def order_instructions(function: Function, is_uniform: Callable[[Value], bool], timing: Timing) -> list[Request]:
+def order_instructions(
+    function: Function, is_uniform: Callable[[Value], bool], timing: Timing, options: Options
+) -> list[Request]:
     requests: list[Request] = []
     for owner, block in list(_blocks_with_owners(function)):
         recipe, span = _recipe_for(block, owner)
@@ -43,7 +46,7 @@ def order_instructions(function: Function, is_uniform: Callable[[Value], bool], 
             label = owner.attrs["label"] = f"ordered{len(requests)}"
         graph = Graph(block, is_uniform)
         problem = problem_of(graph, recipe, timing)
-        solution = solve(problem)
+        solution = solve(problem, options)
         # Safe because the solver only adds edges, and none that closes a cycle, and `linearised` puts each op after its
         # ancestors whatever the anchors ask (test_any_anchors_give_a_legal_order). LLVM counts the waits afterwards.
         order = linearised(solution.ancestors, _anchors(graph, problem, solution))
@@ -51,7 +54,7 @@ def order_instructions(function: Function, is_uniform: Callable[[Value], bool], 
         classes = _counted_classes(problem)
         wished = [graph.classes[node] for node in _wished_order(order, solution)]
         asked = [kind for kind in wished if kind & classes]
-        requests.append(Request(span, recipe, label, classes, asked, solution.cost))
+        requests.append(Request(span, recipe, label, classes, asked, solution))
     return requests
 
 

@@ -10,6 +10,7 @@ from treadle.ir import Decision
 from treadle.targets.amd.listing.loops import innermost_loops
 from treadle.targets.amd.ordering.blocks import Request
 from treadle.targets.amd.ordering.groups import DS_READ, DS_WRITE, MFMA, TRANS, VMEM_READ, VMEM_WRITE, describe
+from treadle.targets.amd.ordering.solver import Solution
 
 _PATTERNS = {
     MFMA: re.compile("v_mfma"),
@@ -50,14 +51,35 @@ class Outcome(NamedTuple):
         reason = f"asked: {describe(request.asked)}" if request.asked else "it names no class that can be counted"
         if request.asked and self.achieved not in (None, request.asked):
             reason += f"; achieved: {describe(self.achieved or ())}"
-        advice = f"dependences or full groups stood in the way, at a cost of {request.cost}" if request.cost else ""
-        return Decision(request.span, "order", self.summary, reason, advice)
+        if request.solution.greedy_cost:
+            reason += f"; {_costs(request.solution)}"
+        return Decision(request.span, "order", self.summary, reason, _advice(request.solution))
 
     def __str__(self) -> str:
         lines = [f"{self.request.span}: {self.summary}", f"  asked:    {describe(self.request.asked)}"]
         if self.achieved is not None:
             lines.append(f"  achieved: {describe(self.achieved)}")
+        if self.request.solution.greedy_cost:
+            lines.append(f"  solver:   {_costs(self.request.solution)}")
         return "\n".join(lines)
+
+
+def _costs(solution: Solution) -> str:
+    greedy = f"the greedy order costs {solution.greedy_cost}"
+    if solution.branches is None:
+        return f"{greedy}, and {solution.candidates} candidates are too many for the exact solver"
+    if solution.proven:
+        return f"{greedy}, and the best one {solution.cost}"
+    return f"{greedy}, and the best of {solution.branches} branches {solution.cost}"
+
+
+def _advice(solution: Solution) -> str:
+    if not solution.cost:
+        return ""
+    if solution.proven:
+        return "dependences or full groups stand in the way of any order"
+    option = "solver_cutoff" if solution.branches is None else "solver_max_branches"
+    return f"dependences or full groups stood in the way: a larger `{option}` may find a cheaper order"
 
 
 def read_back(assembly: str, requests: Sequence[Request]) -> list[Outcome]:

@@ -24,14 +24,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle.abi.options import Options
 from treadle.targets.amd.ordering.groups import Group, covered
 from treadle.targets.amd.ordering.node_sets import NodeSet, ancestors_of, without
 
 Flags = NDArray[np.bool_]  # one for each instruction, or for each group
 Row = NDArray[np.uint64]  # a bit for each instruction
 LEFT_OUT = -1
-EXACT_CUTOFF = 32  # candidates
-MAX_BRANCHES = 2000  # choices that the exact search tries
 
 
 class Problem(NamedTuple):
@@ -46,6 +45,9 @@ class Solution(NamedTuple):
     groups: list[list[int]]  # for each pipeline and each instruction, its group or LEFT_OUT
     ancestors: list[NodeSet]  # of each instruction, with the added edges
     proven: bool  # that no other costs less
+    greedy_cost: int
+    candidates: int
+    branches: int | None  # that the exact search tried, if there was one
 
 
 class _Candidate(NamedTuple):
@@ -223,8 +225,8 @@ class _Solver:
             choices.sort(key=self._cost)
         return iter(choices)
 
-    def exact(self, best: _State, max_branches: int | None, cheapest_first: bool) -> tuple[_State, bool]:
-        """Branch and bound, from the cost of `best`. Also says whether the search came to its end."""
+    def exact(self, best: _State, max_branches: int, cheapest_first: bool) -> tuple[_State, bool, int]:
+        """Branch and bound, from the cost of `best`. Also says whether it came to its end, and after how many."""
         # Entry i is the state before candidate i, and the choices for it that are still to be tried.
         path = [(self.start, self._choices(self.start, self.candidates[0], cheapest_first))]
         branches = 0
@@ -237,8 +239,8 @@ class _Solver:
             else:
                 path.pop()
                 continue
-            if branches == max_branches:
-                return best, False
+            if max_branches and branches == max_branches:
+                return best, False, branches
             branches += 1
             state = parent.copy()
             self._apply(state, self.candidates[depth], choice)
@@ -246,18 +248,16 @@ class _Solver:
                 best = state
             else:
                 path.append((state, self._choices(state, self.candidates[depth + 1], cheapest_first)))
-        return best, True
+        return best, True, branches
 
 
-def solve(
-    problem: Problem, cutoff: int = EXACT_CUTOFF, max_branches: int | None = MAX_BRANCHES, cheapest_first: bool = True
-) -> Solution:
-    """Greedily; and then exactly, if that has a cost and there are at most `cutoff` candidates."""
+def solve(problem: Problem, options: Options) -> Solution:
+    """Greedily; and then exactly, if that has a cost and the candidates are few enough."""
     solver = _Solver(problem)
-    best = solver.greedy()
-    proven = best.cost == 0
-    if not proven and len(solver.candidates) <= cutoff:
-        best, proven = solver.exact(best, max_branches, cheapest_first)
+    best = greedy = solver.greedy()
+    proven, branches = greedy.cost == 0, None
+    if not proven and len(solver.candidates) <= options.solver_cutoff:
+        best, proven, branches = solver.exact(greedy, options.solver_max_branches, options.solver_cheapest_first)
     rows = [int.from_bytes(row.tobytes(), "little") for row in best.reach]
     ancestors = [without(row, node) for node, row in enumerate(rows)]
-    return Solution(best.cost, best.groups.tolist(), ancestors, proven)
+    return Solution(best.cost, best.groups.tolist(), ancestors, proven, greedy.cost, len(solver.candidates), branches)
