@@ -1,21 +1,13 @@
-"""A pytest plugin with which FlagGems' own tests run its kernels for NVIDIA on CPU tensors.
-
-    PYTHONPATH=benchmarks/stack treadle run -m pytest -p gems_on_cpu --quick --cases 2 FlagGems/tests
-
-It changes only what FlagGems is told of the device.
-"""
+"""A pytest plugin with which, with no GPU, FlagGems runs its kernels for NVIDIA on CPU tensors."""
 
 import os
 import sys
-from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from pretence import describe_a_hopper
-
-pytest_plugins = ["pretence"]
+from pretence import HAS_GPU, pretend_cuda
 
 
 class PhiloxState:
@@ -35,9 +27,9 @@ def pretend():
     os.environ["GEMS_VENDOR"] = "nvidia"
     sys.path.append(str(Path(find_spec("flag_gems").origin).parent / "runtime/backend"))
     import_module("_nvidia").vendor_info.device_name = "cpu"
-    for module in torch.cpu, torch.cuda:
-        describe_a_hopper(module)
-    torch.cpu.device, torch.cpu.default_generators = nullcontext, [PhiloxState()]
+    pretend_cuda(("flag_gems", "tests"))
+    torch.cpu.default_generators = [PhiloxState()]
 
 
-pretend()
+if not HAS_GPU:
+    pretend()
