@@ -1,7 +1,7 @@
 """Confirms the layout of each MFMA that treadle emits, by running Triton's assembly for it in the simulator.
 
 Triton lays the operands out by its own tables, so an exact product means that the simulator's layout is Triton's; and
-treadle's dots are tested in that simulator. Needs Triton, and no GPU: `python benchmarks/amd_triton_dots.py gfx950`.
+treadle's dots are tested there. Needs Triton 3.9, and no GPU: `python benchmarks/amd_triton_dots.py gfx950`.
 """
 
 import re
@@ -15,10 +15,12 @@ import triton
 import triton.language as tl
 
 from treadle.hardware.amd import machine_of
+from treadle.ir.matrix import scale_group
+from treadle.support.numerics import microscaled
 
 TYPES = {
     "f16": (torch.float16, "fp16"), "bf16": (torch.bfloat16, "bf16"), "i8": (torch.int8, "i8"),
-    "f32": (torch.float32, "fp32"), "f64": (torch.float64, "fp64"),
+    "f32": (torch.float32, "fp32"), "f64": (torch.float64, "fp64"), "u8": (torch.uint8, "u8"),
     "e4m3": (torch.float8_e4m3fn, "fp8e4nv"), "e5m2": (torch.float8_e5m2, "fp8e5"),
     "e4m3fnuz": (torch.float8_e4m3fnuz, "fp8e4b8"), "e5m2fnuz": (torch.float8_e5m2fnuz, "fp8e5b16"),
 }  # fmt: skip
@@ -32,25 +34,59 @@ def multiply(a, b, c, SIDE: tl.constexpr, K: tl.constexpr, PRECISION: tl.constex
     tl.store(c + across[:, None] * SIDE + across[None, :], tl.dot(left, right, input_precision=PRECISION))
 
 
+def launched(kernel, chip, *arguments, **options):
+    """Runs it, and gives its MFMAs."""
+    with mock.patch.object(simulator_on_triton, "simulate", wraps=simulator_on_triton.simulate) as simulate:
+        simulator_on_triton.launch(kernel, chip, (1,), *arguments, **options)
+    return set(re.findall(r"v_mfma\w+", simulate.call_args.args[0].assembly))
+
+
 def tritons_mfmas(chip, instruction, left, right):
     """Those that Triton uses for a dot of the instruction's own shape, whose product must be exact."""
     side, k, generator = instruction.m, instruction.k, torch.Generator().manual_seed(0)
     a = torch.randint(-4, 5, (side, k), generator=generator).to(TYPES[left.name][0])
     b = torch.randint(-4, 5, (k, side), generator=generator).to(TYPES[right.name][0])
     c, precision = torch.zeros(side, side), "tf32" if instruction.rounds_inputs else "ieee"
-    with mock.patch.object(simulator_on_triton, "simulate", wraps=simulator_on_triton.simulate) as simulate:
-        simulator_on_triton.launch(multiply, chip, (1,), a, b, c, side, k, precision, num_warps=1)
+    used = launched(multiply, chip, a, b, c, side, k, precision, num_warps=1)
     assert torch.equal(c, a.float() @ b.float()), (instruction.name, left, right)
-    return set(re.findall(r"v_mfma\w+", simulate.call_args.args[0].assembly))
+    return used
+
+
+@triton.jit
+def multiply_scaled(a, b, scales, c, SIDE: tl.constexpr, K: tl.constexpr, A: tl.constexpr, B: tl.constexpr):
+    GROUPS: tl.constexpr = K // (16 if A == "e2m1" else 32)
+    across, along = tl.arange(0, SIDE), tl.arange(0, K)
+    left = tl.load(a + across[:, None] * K + along[None, :])
+    right = tl.load(b + along[:, None] + across[None, :] * K)
+    of_rows = scales + across[:, None] * GROUPS + tl.arange(0, GROUPS)[None, :]
+    total = tl.dot_scaled(left, tl.load(of_rows), A, right, tl.load(of_rows + SIDE * GROUPS), B)
+    tl.store(c + across[:, None] * SIDE + across[None, :], total)
+
+
+def tritons_scaled_mfmas(chip, instruction, *types):
+    """The same, with scales that differ from group to group. K is for two instructions, which may share a register."""
+    side, k, generator = instruction.m, 2 * instruction.k, torch.Generator().manual_seed(0)
+    is_packed = types[0].is_integer
+    scales = torch.randint(125, 130, (2, side, k // scale_group(types[0])), generator=generator, dtype=torch.uint8)
+    stored, numbers = [], []
+    for type, exponents in zip(types, scales, strict=True):
+        drawn = torch.randint(*((0, 256) if is_packed else (-4, 5)), (side, k), generator=generator)
+        stored.append(drawn.to(TYPES[type.name][0]))
+        numbers.append(microscaled((stored[-1] if is_packed else drawn).numpy(), exponents.numpy()))
+    c, formats = torch.zeros(side, side), ["e2m1" if is_packed else type.name for type in types]
+    options = {"num_warps": 2, "matrix_instr_nonkdim": side}  # in one wave, Triton decodes in software
+    used = launched(multiply_scaled, chip, *stored, scales, c, side, k, *formats, **options)
+    assert (c.numpy() == numbers[0] @ numbers[1].T).all(), (instruction.name, *types)
+    return used
 
 
 def main(chip):
     simulator_on_triton.TYPES |= dict(TYPES.values())
     unconfirmed = 0
     for instruction in machine_of(chip, 32).matrix_instructions:
-        shape = f"_{instruction.m}x{instruction.n}x{instruction.k}"
+        shape = "_" + re.search(r"\d+x\d+x\d+", instruction.name)[0]
         for left, right in product(instruction.inputs, repeat=2):
-            used = tritons_mfmas(chip, instruction, left, right)
+            used = (tritons_scaled_mfmas if instruction.a_scales else tritons_mfmas)(chip, instruction, left, right)
             confirmed = len(used) == 1 and re.search(rf"{shape}(?!\d)", *used)
             unconfirmed += not confirmed
             print(f"{instruction.name}, {left} by {right}: {'exact' if confirmed else 'UNCONFIRMED'} with", *used)

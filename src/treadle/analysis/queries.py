@@ -69,6 +69,11 @@ def releases(op: Op) -> bool:
     return op.attrs.get("sem") in ("release", "acq_rel")
 
 
+def scales_of(dot: Op) -> list[Value]:
+    """Those of a and of b, or none."""
+    return dot.operands[3:]
+
+
 def holds_dot(op: Op) -> bool:
     return any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
 

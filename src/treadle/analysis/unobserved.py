@@ -45,7 +45,7 @@ class AxisFlow:
             return self._through_control_flow(op, position, axis, found)
         if opcode in ("dot", "dot_start"):
             contracted = position < 2 and axis == len(shape) - 1 - position
-            return None if contracted else [(op.result, axis)]
+            return None if contracted or position > 2 else [(op.result, axis)]
         if opcode == "permute":
             return [(op.result, op.attrs["order"].index(axis))]
         if opcode == "reshape":

@@ -28,6 +28,7 @@ _IDIOMS = (
     idioms.matmul_with_moved_rows,
     idioms.matmul_with_moved_rows,
     idioms.loop_with_signed_step,
+    idioms.microscaled_matmul,
     idioms.one_hot_sweep,
     idioms.padded_head,
     *[matmul_of_small_tiles] * 3,

@@ -121,6 +121,32 @@ def one_hot_sweep(b: Builder) -> None:
     b.emit_lines(text, result_store(b, total, (rows, side), Buffer("float32", 0, 0)))
 
 
+def microscaled_matmul(b: Builder) -> None:
+    """All numbers are halves up to 6, and all scales are near 1, so every sum is exact."""
+    (m, n), k, trips = (b.pick(16, 32, 64) for _ in range(2)), b.pick(64, 128, 256), b.pick(1, 3)
+    total, trip = b.name("t"), b.name("t")
+
+    def rows(buffer: Buffer, count: int, step: int) -> str:
+        array = b.argument("x", buffer._replace(size=count * step * trips))
+        starts = f"tl.arange(0, {count})[:, None] * {step * trips} + {trip} * {step}"
+        return f"tl.load({array} + {starts} + tl.arange(0, {step}))"
+
+    def operand(count: int, view: str) -> str:
+        format = b.pick("e2m1", "e2m1", "e4m3")
+        codes = range(256) if format == "e2m1" else (0x00, 0x30, 0x38, 0x44, 0xB8, 0xC0, 0xCC)
+        stored = Buffer("uint8", 0, 0, contents=tuple(b.random.choices(codes, k=61)))
+        exponents = Buffer("uint8", 0, 0, contents=tuple(b.random.choices((126, 127, 128), k=13)))
+        scales = rows(exponents, count, k // 32) if b.chance(0.8) else None
+        return f"{rows(stored, count, k // 2 if format == 'e2m1' else k)}{view}, {scales}, '{format}'"
+
+    text = f"""
+        {total} = tl.zeros(({m}, {n}), tl.float32)
+        for {trip} in range({b.number(trips)}):
+            {total} = tl.dot_scaled({operand(m, "")}, {operand(n, ".T")}, {total})
+    """
+    b.emit_lines(text, result_store(b, total, (m, n), Buffer("float32", 0, 0)))
+
+
 def long_row(b: Builder) -> None:
     """A row that is too long for the registers of a few warps."""
     side = 8192 * b.warps

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from treadle.hardware.machine import Machine
 from treadle.ir import DType
 from treadle.ir.layouts import log2
-from treadle.ir.matrix import Bit, Fragment, MatrixInstruction
-from treadle.ir.types import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, f64, i8, i32
+from treadle.ir.matrix import Bit, Fragment, MatrixInstruction, scale_group
+from treadle.ir.types import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, f64, i8, i32, u8
 
 LANES = 64
 SIMDS, MAX_WAVES = 4, 8  # of a compute unit, and on each of those
@@ -26,6 +28,11 @@ _MFMAS: dict[str, list[_Row]] = {
         ((i8,), i32, 32, ".i8"), (OWN_FP8["gfx950"], f32, 128, ".f8f6f4"), (OWN_FP8["gfx950"], f32, 32, ""), *_WIDE,
     ],
 }  # fmt: skip
+# With a scale for each 32 numbers. K counts bytes, which for u8 hold two numbers of 4 bits.
+SCALED_MFMAS: dict[str, list[_Row]] = {
+    "gfx950": [(OWN_FP8["gfx950"], f32, 128, ".f8f6f4"), ((u8,), f32, 64, ".f8f6f4")]
+}
+_LONGEST_RUN = 4  # bits: a lane holds at most 16 neighbours along k, and any more lie beyond those of all lanes
 
 
 def _bits(axis: str, positions: range | tuple[int, ...]) -> tuple[Bit, ...]:
@@ -41,18 +48,32 @@ def _mfma(row: _Row, side: int) -> MatrixInstruction:
     # gives exact products too (benchmarks/amd_triton_dots.py).
     inputs, result, k, ending = row
     k = k * 16 // side
-    own, across = log2(k * side // LANES), range(log2(side))
-    a, b = (Fragment(_bits("k", range(own)), _bits(axis, across) + _bits("k", range(own, log2(k)))) for axis in "mn")
+    run, across = min(log2(k * side // LANES), _LONGEST_RUN), range(log2(side))
+    by_lane = range(run, run + log2(LANES // side))
+    own = tuple(position for position in range(log2(k)) if position not in by_lane)
+    a, b = (Fragment(_bits("k", own), _bits(axis, across) + _bits("k", by_lane)) for axis in "mn")
     registers, lanes = ((2, 3), (0, 1)) if result is f64 else ((0, 1), (2, 3)) if side == 16 else ((0, 1, 3, 4), (2,))
     c = Fragment(_bits("n", registers), _bits("m", across) + _bits("n", lanes))
     name = f"mfma.{result}.{side}x{side}x{k}{ending}"
     return MatrixInstruction(name, inputs, result, side, side, k, a, b, c, rounds_inputs=ending == ".xf32")
 
 
+def _scaled_mfma(row: _Row, side: int) -> MatrixInstruction:
+    plain = _mfma(row, side)
+    group = scale_group(plain.inputs[0])
+    groups = _bits("k", range(log2(group), log2(plain.k)))
+    a, b = (Fragment((), _bits(axis, range(log2(side))) + groups) for axis in "mn")
+    name = f"mfma.scale.f32.{side}x{side}x{plain.k * 32 // group}.f8f6f4"
+    return replace(plain, name=name, a_scales=a, b_scales=b)
+
+
 def machine_of(chip: str, side: int = 16, waves: int = 1) -> Machine:
     """`side` is the preferred m and n of an MFMA: 16 or 32. So many `waves` must fit on a SIMD together."""
     rows = _MFMAS[chip]
     larger = [_mfma(row, side) for row in rows if side == 32 and row[1] is not f64]
+    scaled = [
+        _scaled_mfma(row, each) for each in sorted({side, 16}, reverse=True) for row in SCALED_MFMAS.get(chip, ())
+    ]
     shared, registers = (160 if chip == "gfx950" else 64) * 1024, REGISTERS_PER_SIMD // waves
     packed_dots = [(f16, f32, 2), (i8, i32, 4)]
     if chip == "gfx950":
@@ -64,7 +85,7 @@ def machine_of(chip: str, side: int = 16, waves: int = 1) -> Machine:
         shared_per_sm=shared,
         registers_per_sm=SIMDS * LANES * REGISTERS_PER_SIMD,
         max_registers=REGISTERS_PER_SIMD,
-        matrix_instructions=(*larger, *(_mfma(row, 16) for row in rows)),
+        matrix_instructions=(*larger, *(_mfma(row, 16) for row in rows), *scaled),
         packed_dots=tuple(packed_dots),
         banks=LDS_BANKS[chip],
         stages_operands=True,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from treadle.analysis.queries import scales_of
 from treadle.interpreter.machine import Kernel, computes
 from treadle.ir import Op, Shape, types
 from treadle.support import numerics
@@ -74,9 +75,17 @@ def _histogram(op: Op) -> Kernel:
     return lambda x, mask: np.bincount(x[mask & (x >= 0) & (x < bins)].astype(np.intp), minlength=bins).astype(np.int32)
 
 
+def _scaled_dot(a: Array, b: Array, acc: Array, a_scales: Array, b_scales: Array) -> Array:
+    rows, columns = numerics.microscaled(a, a_scales), numerics.microscaled(b.swapaxes(-1, -2), b_scales)
+    total: Array = rows @ columns.swapaxes(-1, -2) + acc
+    return total.astype(acc.dtype)
+
+
 @computes("dot")
 def _dot(op: Op) -> Kernel:
     operand, result = op.operands[0].dtype, numpy_type(op.result.dtype)
+    if scales_of(op):
+        return _scaled_dot
     if operand.is_integer:  # sums of int8 products are exact in float64, where the product is fast
         return lambda a, b, acc: (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64).astype(result) + acc
     truncates = operand is types.f32 and op.attrs.get("precision") == "tf32"

@@ -18,7 +18,13 @@ from treadle.ir.types import DType
 Bit = tuple[str, int]
 """One bit of an index of a matrix product: ("m", 3) is the 8 in a row number. The axes are b(atch), m, n and k."""
 
-_AXES = {"a": "bmk", "b": "bkn", "c": "bmn"}
+OPERANDS = ("a", "b", "c", "a_scales", "b_scales")  # of a dot, in order
+_AXES = dict(zip(OPERANDS, ("bmk", "bkn", "bmn", "bmk", "bnk"), strict=True))
+
+
+def scale_group(operand: DType) -> int:
+    """The elements along k that share a scale. That is 32 numbers, of which an integer holds two."""
+    return 16 if operand.is_integer else 32
 
 
 def transposed_bits(bits: tuple[Bit, ...]) -> tuple[Bit, ...]:
@@ -64,6 +70,9 @@ class MatrixInstruction:
     asynchronous: bool = False
     rounds_inputs: bool = False  # tf32
     swapped: bool = False  # it is run as `c.T += b.T @ a.T`, and its fragments are already named for that
+    # If it takes scales: one in each lane, for the group of k that the lane's bits pick.
+    a_scales: Fragment | None = None
+    b_scales: Fragment | None = None
 
     def transposed(self) -> MatrixInstruction:
         a, b, c = self.b.transposed(), self.a.transposed(), self.c.transposed()
@@ -92,14 +101,15 @@ class DotPlan:
         return self.extents["bmnk".index(axis)]
 
     def column(self, operand: str, bit: Bit) -> int:
-        """The index bit of operand "a", "b" or "c" for `bit`; 0 if it has no such axis, or the tile is too small."""
+        """The index bit of one of the OPERANDS for `bit`; 0 if it has no such axis, or the tile is too small."""
         axis, position = bit
         axes = _AXES[operand]
         if axis not in axes or 1 << position >= self.extent(axis):
             return 0
         bits = axis_bits(tuple(map(self.extent, axes)))[axes.index(axis)]
         order = {"m": self.m_order, "n": self.n_order, "k": self.k_order}.get(axis)
-        return bits[order[position] if order else position]
+        column = bits[order[position] if order else position]
+        return column // scale_group(self.instruction.inputs[0]) if operand.endswith("scales") else column
 
     def columns(self, operand: str, bits: tuple[Bit, ...]) -> Columns:
         return tuple(self.column(operand, bit) for bit in bits)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from treadle.ir.attributes import Attributes
 from treadle.ir.core import Op
+from treadle.ir.matrix import scale_group
 from treadle.ir.types import Level, Space, Type, i1, i32, tile
 
 Rule = Callable[[Sequence[Type], Attributes], Sequence[Type]]
@@ -87,9 +88,12 @@ def _permute(types: Sequence[Type], attrs: Attributes) -> Sequence[Type]:
 
 
 def _dot(types: Sequence[Type], _: Attributes) -> Sequence[Type]:
-    a, b, acc = (type.shape for type in types)
+    a, b, acc, *scales = (type.shape for type in types)
     if a[-1] != b[-2] or a[:-2] != b[:-2] or acc != (*a[:-1], b[-1]):
         raise TypeError(f"not a matrix product: {types}")
+    groups = a[-1] // scale_group(types[0].dtype)
+    if scales not in ([], [(*a[:-1], groups), (*a[:-2], b[-1], groups)]):
+        raise TypeError(f"not the scales of this product: {types}")
     return [types[2]]
 
 
@@ -217,7 +221,8 @@ _ON_TILES: dict[str, Opcode] = {
     # (a, b, acc), 2-D or with a leading batch. The {precision} "tf32" or "ieee" only matters for f32. {imprecise} is
     # how many fp8 products may be added coarsely, and {level} counts the dots in a row that feed a or b.
     # It stands for {merged} dots, one after the other along k. From {live_k} on, a and b are zero, and from the column
-    # {live_n} on, the result may be anything.
+    # {live_n} on, the result may be anything. Two more operands are scales: for each row of a and each column of b,
+    # an e8m0 exponent for every 32 numbers along k. With those, a and b are fp8, or u8 that hold two e2m1 each.
     **_rows("dot", _dot, _OF_DOTS),
     # (pointer, mask, other) and (pointer, mask, value)
     **_rows("load", _access, f"{_OF_ACCESSES} operand?", Effect.READ),

@@ -39,7 +39,7 @@ from treadle.language.dtypes import (
 )
 from treadle.language.foreign import extern_elementwise, inline_asm_elementwise
 from treadle.language.hints import assume, condition, max_constancy, max_contiguous, multiple_of, range, static_range
-from treadle.language.matmul import dot, dot_scaled
+from treadle.language.matmul import dot
 from treadle.language.memory import (
     atomic_add,
     atomic_and,
@@ -53,6 +53,7 @@ from treadle.language.memory import (
     load,
     store,
 )
+from treadle.language.microscaling import dot_scaled
 from treadle.language.overflow import add, mul, sub
 from treadle.language.shapes import (
     arange,

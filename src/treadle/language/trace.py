@@ -30,6 +30,7 @@ class Backend(NamedTuple):
     arch: int | str = "cpu"
     warp_size: int = 32
     dot_precision: str = "ieee"  # of an f32 dot that names none
+    has_scaled_dots: bool = False  # whether its matrix instructions take a scale for each 32 numbers along k
 
 
 class Trace(ir.Builder, ABC):

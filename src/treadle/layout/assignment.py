@@ -15,6 +15,7 @@ from treadle.analysis.queries import ACCESSES, carried_values, index_tiles, user
 from treadle.hardware.machine import Machine
 from treadle.ir import Block, Op, Shape, Value
 from treadle.ir.layouts import Layout, axis_bits, coalesced, log2, rank
+from treadle.ir.matrix import OPERANDS
 from treadle.ir.opcodes import CONTROL
 from treadle.ir.records import VECTOR_BYTES
 from treadle.layout import banks
@@ -118,7 +119,8 @@ class Assignment:
             plan = op.attrs["dot"]
             left = plan.instruction.left
             if not plan.instruction.asynchronous and not plan.scalar:
-                self._spread([(op.operands[0], plan.layout("a")), (op.operands[1], plan.layout("b"))])
+                factors = (pair for pair in zip(op.operands, OPERANDS, strict=False) if pair[1] != "c")
+                self._spread([(value, plan.layout(name)) for value, name in factors])
             elif plan.instruction.asynchronous and (plan.transposes_left or not loaded(op.operands[left])):
                 self._spread([(op.operands[left], plan.layout("ab"[left]))])
 

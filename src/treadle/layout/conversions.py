@@ -13,7 +13,7 @@ from treadle.analysis.queries import behind, is_arithmetic
 from treadle.hardware.machine import Machine
 from treadle.ir import Attributes, Block, Builder, Function, Level, Op, Shape, Type, Value, tile
 from treadle.ir.layouts import Layout, SharedLayout, axis_bits, coalesced, swizzled
-from treadle.ir.matrix import DotPlan
+from treadle.ir.matrix import OPERANDS, DotPlan
 from treadle.ir.opcodes import CONTROL
 from treadle.layout.assignment import Assignment, access_operands
 from treadle.layout.movement import stays_in_thread
@@ -148,7 +148,8 @@ class _Converter:
 
     def _convert_dot(self, op: Op) -> None:
         plan = op.attrs["dot"]
-        op.operands[2] = self._as(op.operands[2], plan.layout("c"))
+        for position in range(2, len(op.operands)):  # the sums, and any scales
+            op.operands[position] = self._as(op.operands[position], plan.layout(OPERANDS[position]))
         size = sum(value.type.bytes for value in op.operands[:2])
         # Whole rows and columns would not fit in a thread, so plain multiply-adds read theirs as they go.
         streams = plan.scalar and 2 * size <= self.assignment.machine.shared_per_block

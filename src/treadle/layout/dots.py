@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.analysis.flow import Flow
-from treadle.analysis.queries import blocks_in
+from treadle.analysis.queries import blocks_in, scales_of
 from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, DType, Function, Op, Value
 from treadle.ir.layouts import log2
@@ -51,7 +51,7 @@ def _planned(builder: Builder, op: Op, plan: DotPlan) -> Value:
         product = builder.emit("dot", a, b, builder.const(0, total.dtype, total.shape), **attrs)
         total = builder.emit("add", total, product)
     else:
-        total = builder.emit("dot", a, b, total, **attrs)
+        total = builder.emit("dot", a, b, total, *scales_of(op), **attrs)
     return builder.cast(total, op.result.dtype)
 
 
@@ -91,7 +91,7 @@ class _Chooser:
 
     def choose(self, dot: Op) -> _Choice:
         """The first instruction that takes the dot's types and sizes; or else plain multiply-adds."""
-        (a, b, _), extents, result = dot.operands, _extents(dot), _sum_type(dot)
+        (a, b), extents, result = dot.operands[:2], _extents(dot), _sum_type(dot)
         reason, advice, passed_over = f"no matrix instruction multiplies {a.dtype} by {b.dtype}", "", ""
         for instruction in self._instructions_for(dot):
             if instruction.rounds_inputs and a.dtype is f32 and dot.attrs.get("precision") != "tf32":
@@ -116,14 +116,15 @@ class _Chooser:
         return _Choice(_scalar_plan(source, result, extents, self.machine, self.warps), reason, advice)
 
     def _instructions_for(self, dot: Op) -> Iterator[MatrixInstruction]:
-        a, b, _ = dot.operands
+        a, b = dot.operands[:2]
         k, choices = a.shape[-1], [{a.dtype, b.dtype}]
         if a.dtype.is_float and a.dtype.bits == 8:
             # f16 holds every fp8 number. The instructions for fp8 add with few bits, which the author must allow.
             choices = [*choices, {f16}] if dot.attrs.get("imprecise", k) >= k else [{f16}]
         for types in choices:
             for instruction in self.machine.matrix_instructions:
-                if instruction.result is _sum_type(dot) and types <= set(instruction.inputs):
+                scales_alike = bool(instruction.a_scales) == bool(scales_of(dot))
+                if scales_alike and instruction.result is _sum_type(dot) and types <= set(instruction.inputs):
                     yield instruction
 
     def _obstacle_to_asynchrony(self, instruction: MatrixInstruction, extents: tuple[int, ...]) -> str:
@@ -165,7 +166,9 @@ class _Chooser:
         return plan
 
     def _plan(self, dot: Op, instruction: MatrixInstruction) -> DotPlan:
-        (a, b, _), extents = dot.operands, _extents(dot)
+        (a, b), extents = dot.operands[:2], _extents(dot)
+        if instruction.a_scales:  # k keeps its order, since the instruction knows which numbers share a scale
+            return _spread(instruction, extents, self.warps, first="m" if dot in self.chained else "")
         if dot in self.chained:  # if its rows stay in one warp, its reductions and its next dot need no other
             plan = _spread(instruction, extents, self.warps, first="m")
             return operands.with_k_as_in_result(plan) if dot in self.fed and a.dtype is f32 else plan

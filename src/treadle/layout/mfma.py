@@ -26,6 +26,9 @@ def order_k_for_reads(function: Function, machine: Machine, kpack: int) -> None:
     for op in ops:
         if op.opcode != "dot" or (plan := op.attrs["dot"]).scalar:
             continue
+        if plan.instruction.a_scales:
+            op.attrs["dot"] = replace(plan, by_slabs=True)
+            continue
         sources = [other for other in ops if other in feeding.get(op.operands[0], ())]
         lanes, places = plan.instruction.a.in_lanes("k"), _places_of_lanes(op, sources, kpack)
         bits = range(len(plan.k_order))

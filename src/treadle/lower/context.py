@@ -82,6 +82,12 @@ class Lowering(ABC):
     def multiply(self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value]) -> list[Value]:
         """One matrix instruction or packed dot, on elements in the order of its fragments."""
 
+    def multiply_scaled(
+        self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value], scales: list[Value]
+    ) -> list[Value]:
+        """The same with this lane's scale of a and of b, if the machine has such instructions."""
+        raise NotImplementedError
+
     def move_matrices(self, transfer: Transfer, address: Value, words: Sequence[Value] = ()) -> list[Value]:
         """Store `words`, or with none load some. Only for machines with matrix moves."""
         raise NotImplementedError

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from treadle.ir import Op
 from treadle.ir.layouts import apply, span
+from treadle.ir.matrix import OPERANDS
 from treadle.lower.context import Handler, Lowering
 
 
@@ -15,18 +16,22 @@ def live_extents(dot: Op) -> dict[str, int]:
 def _dot(lowering: Lowering, op: Op) -> None:
     plan = op.attrs["dot"]
     instruction, builder = plan.instruction, lowering.builder
-    a, b, c = (lowering.reader(value, plan.layout(name)) for value, name in zip(op.operands, "abc", strict=True))
+    names = OPERANDS[: len(op.operands)]
+    a, b, c, *scales = map(lowering.reader, op.operands, map(plan.layout, names))
     total = {offset: c(offset) for offset in plan.layout("c").offsets}
     repeats, live = plan.steps, live_extents(op)
-    steps = [plan.columns(name, repeats) for name in "abc"]
+    steps = [plan.columns(name, repeats) for name in names]
     in_a, in_b, in_c = (span(plan.columns(name, getattr(instruction, name).registers)) for name in "abc")
     for step in range(1 << len(repeats)):
         if plan.is_padding(repeats, step, live):
             continue
-        at_a, at_b, at_c = (apply(columns, step) for columns in steps)
+        at_a, at_b, at_c, *at_scales = (apply(columns, step) for columns in steps)
         left, right = [a(at_a | offset) for offset in in_a], [b(at_b | offset) for offset in in_b]
         sums = [total[at_c | offset] for offset in in_c]
-        if not plan.scalar or instruction.k > 1:
+        if scales:
+            exponents = [read(at) for read, at in zip(scales, at_scales, strict=True)]
+            sums = lowering.multiply_scaled(instruction, left, right, sums, exponents)
+        elif not plan.scalar or instruction.k > 1:
             sums = lowering.multiply(instruction, left, right, sums)
         elif instruction.result.is_float:
             sums = [builder.emit("fma", *left, *right, *sums)]

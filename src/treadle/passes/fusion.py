@@ -56,7 +56,8 @@ def _fuse_dot(op: Op, side: int) -> bool:
     source = dot.operands[0].dtype
     if source.is_float and source.bits == 8:  # tensor cores add these coarsely: the author asked for a real sum
         return False
-    op.opcode, op.operands, op.attrs, op.span = "dot", [*dot.operands[:2], op.operands[1 - side]], dot.attrs, dot.span
+    a, b, _, *scales = dot.operands
+    op.opcode, op.operands, op.attrs, op.span = "dot", [a, b, op.operands[1 - side], *scales], dot.attrs, dot.span
     return True
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from treadle.analysis.padding import Padding
+from treadle.analysis.queries import scales_of
 from treadle.analysis.unobserved import AxisFlow
 from treadle.ir import Function
 
@@ -11,7 +12,7 @@ def skip_padding(function: Function) -> None:
     """Safe because the products that are left out have two factors of zero, so that not even an infinity is lost; and
     the columns that are left out reach nothing but stores, whose masks drop them.
     """
-    dots = [op for op in function.walk() if op.opcode == "dot"]
+    dots = [op for op in function.walk() if op.opcode == "dot" and not scales_of(op)]  # a scale may be NaN
     if not dots:
         return
     padding, flow = Padding(function.body), AxisFlow(function.body)

@@ -14,6 +14,7 @@ from treadle.abi.contract import Guards, guards_on
 from treadle.abi.options import Options
 from treadle.compiler import PreparedKernel, Variants, Widths
 from treadle.frontend import Backend, KernelSource, build_function
+from treadle.hardware.amd import SCALED_MFMAS
 from treadle.ir import Function, format_function
 from treadle.ir.parser import parse_function
 from treadle.runtime import knobs
@@ -164,4 +165,4 @@ class Specialization:
 
 def _backend(target: str, options: Options) -> Backend:
     precision = options.default_dot_input_precision or knobs.language.fp32_default or family_of(target).fp32_default
-    return Backend(*GPUTarget.named(target), precision)
+    return Backend(*GPUTarget.named(target), precision, has_scaled_dots=target in SCALED_MFMAS)

@@ -14,7 +14,7 @@ from itertools import count
 from typing import NamedTuple
 
 from treadle.abi.plan import LoopPlan
-from treadle.analysis.queries import feeding_dots, is_arithmetic, is_innermost_loop, users_in
+from treadle.analysis.queries import feeding_dots, is_arithmetic, is_innermost_loop, scales_of, users_in
 from treadle.ir import Block, Builder, Effect, Function, Op, OpId, Value, effect_of
 from treadle.ir.layouts import Layout, axis_bits, log2
 from treadle.layout import banks
@@ -41,8 +41,9 @@ def dot_levels(ops: Sequence[Op]) -> dict[Op, int]:
     """For each dot among `ops`, the number of dots in a row that feed its a or b."""
     feeding, levels = feeding_dots(ops), dict[Op, int]()
     for dot in (op for op in ops if op.opcode == "dot"):
-        a, b, total = (feeding.get(value, frozenset()) for value in dot.operands)
-        levels[dot] = max([0, *(levels[other] + 1 for other in a | b), *(levels[other] for other in total)])
+        a, b, total, *scales = (feeding.get(value, frozenset()) for value in dot.operands)
+        factors = a.union(b, *scales)
+        levels[dot] = max([0, *(levels[other] + 1 for other in factors), *(levels[other] for other in total)])
     return levels
 
 
@@ -51,8 +52,8 @@ def operand_loads(body: Block) -> dict[Op, dict[Value, Need]]:
     feeding, own = feeding_dots(body.ops), set(body.ops)
     wanted: dict[Op, dict[Value, Need]] = {}
     for dot, level in dot_levels(body.ops).items():
-        for index, operand in enumerate(dot.operands[:2]):
-            for load, value, bit in _loads_behind(operand, _second_half(dot, index), own, feeding):
+        for operand, marker in _factors(dot):
+            for load, value, bit in _loads_behind(operand, marker, own, feeding):
                 if effect_of(load) is Effect.READ:
                     wanted.setdefault(load, {}).setdefault(value, Need(level, bit))
     return wanted
@@ -148,11 +149,15 @@ def mark_speculative(body: Block, loads: Sequence[OpId]) -> None:
             op.attrs["speculative"] = True
 
 
-def _second_half(dot: Op, operand: int) -> Layout:
-    """The index bit of the second half of k, if that has reads of its own. As a layout, it can pass through ops."""
-    plan, shape = dot.attrs["dot"], dot.operands[operand].shape
+def _factors(dot: Op) -> Iterator[tuple[Value, Layout]]:
+    """The operands but for the sums, each with the index bit of the second half of k, if that has reads of its own.
+
+    As a layout, that bit can pass through ops.
+    """
+    plan, (a, b), scales = dot.attrs["dot"], dot.operands[:2], scales_of(dot)
     splits = plan.by_slabs and plan.slab < plan.extent("k")
-    return Layout(axis_bits(shape)[len(shape) - 1 - operand][-1:] if splits else (), (), ())
+    for operand, k_axis in (a, -1), (b, -2), *((each, -1) for each in scales):
+        yield operand, Layout(axis_bits(operand.shape)[k_axis][-1:] if splits else (), (), ())
 
 
 def _loads_behind(

@@ -146,6 +146,19 @@ def fma(a: Array, b: Array, c: Array, dtype: DType) -> Array:
     return result[()]
 
 
+def from_e2m1(packed: Array) -> Array:
+    """The two numbers in each byte, low half first, along the last axis."""
+    halves = np.stack([packed & 0xF, packed >> 4], axis=-1).reshape(*packed.shape[:-1], -1)
+    return halves.view(ml_dtypes.float4_e2m1fn).astype(np.float64)
+
+
+def microscaled(stored: Array, exponents: Array) -> Array:
+    """Each e8m0 exponent scales 32 numbers along the last axis. Bytes stand for pairs of e2m1."""
+    numbers = from_e2m1(stored) if stored.dtype == np.uint8 else stored.astype(np.float64)
+    scaled: Array = numbers * exponents.view(ml_dtypes.float8_e8m0fnu).astype(np.float64).repeat(32, axis=-1)
+    return scaled
+
+
 def multiply_high(a: Array, b: Array) -> Array:
     """The high half of the product of two integers that are read as unsigned."""
     x, y = bits_of(a).astype(np.uint64), bits_of(b).astype(np.uint64)

@@ -14,19 +14,26 @@ from treadle.simulator.amdgcn.registers import LANES, Registers, rows
 from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.warp import Run, Warp
+from treadle.support.numerics import from_e2m1, microscaled
 
-_BYTES = {"f64": 8, "f32": 4, "i32": 4, "xf32": 4, "f16": 2, "bf16": 2, "i8": 1, "fp8": 1, "bf8": 1}
+_BITS = {"f64": 64, "f32": 32, "i32": 32, "xf32": 32, "f16": 16, "bf16": 16, "i8": 8, "fp8": 8, "bf8": 8, "fp4": 4}
+_FORMATS = {0: "fp8", 1: "bf8", 4: "fp4"}  # of the `f8f6f4` MFMAs, which name them by `cbsz` and `blgp`
+_INPUTS = r"f8f6f4|xf32|bf16|[fi]\d+|fp8|bf8"
+_LONGEST_RUN = 128  # bits
+
+_Matrix = Callable[[Registers], Array]
 
 
 @cache
-def input_places(side: int, depth: int, blocks: int) -> tuple[Array, Array]:
+def input_places(side: int, depth: int, blocks: int, element_bits: int) -> tuple[Array, Array]:
     """The lane, and the element within that lane's registers, of A[block, i, k]; and so of B[block, k, i].
 
-    A lane holds a run of neighbours along K. Lanes count rows first, then blocks, then runs.
+    A lane holds a run of neighbours along K. Lanes count rows first, then blocks, then runs. If those runs do not
+    cover K, each lane has a second.
     """
     block, i, k = np.indices((blocks, side, depth))
-    run = side * depth * blocks // LANES
-    return (k // run * blocks + block) * side + i, k % run
+    run, runs = min(side * depth * blocks // LANES, _LONGEST_RUN // element_bits), LANES // (side * blocks)
+    return (k // run % runs * blocks + block) * side + i, k // (run * runs) * run + k % run
 
 
 @cache
@@ -41,6 +48,8 @@ def result_places(side: int, blocks: int, element_bytes: int) -> tuple[Array, Ar
 
 def _values(d: Decoding, type: str) -> Callable[[Array], Array]:
     """From each lane's bytes to its elements, exactly."""
+    if type == "fp4":
+        return from_e2m1
     if type in ("fp8", "bf8"):
         return eight_bit_format(d.chip, type).widen
     if type in ("f16", "bf16"):
@@ -48,34 +57,61 @@ def _values(d: Decoding, type: str) -> Callable[[Array], Array]:
         return lambda data: widen(data.view(np.uint16))
     if type == "xf32":
         return lambda data: (data.view(np.uint32) & 0xFFFFE000).view(np.float32).astype(np.float64)
-    return lambda data: data.view(f"{type[0]}{_BYTES[type]}").astype(np.float64)
+    return lambda data: data.view(f"{type[0]}{_BITS[type] // 8}").astype(np.float64)
 
 
-def _matrix(d: Decoding, text: str, type: str, places: tuple[Array, Array]) -> Callable[[Registers], Array]:
+def _matrix(d: Decoding, text: str, type: str, places: tuple[Array, Array]) -> _Matrix:
     values, lane, element = _values(d, type), *places
     if span_of(text) is None:
-        dtype = np.dtype(f"{type[0]}{_BYTES[type]}") if _BYTES[type] >= 4 and type != "xf32" else np.dtype(np.uint32)
+        dtype = np.dtype(f"{type[0]}{_BITS[type] // 8}" if type in ("f64", "f32", "i32") else np.uint32)
         bits = np.full(lane.size, d.constant(text, dtype), f"u{dtype.itemsize}")
         constant = values(bits.view(np.uint8))[: lane.size].reshape(lane.shape)
         return lambda registers: constant
-    span = d.source(text, lane.size * _BYTES[type] // (4 * LANES), vector=True)
+    span = d.source(text, lane.size * _BITS[type] // (32 * LANES), vector=True)
     index = lane * (lane.size // LANES) + element
     return lambda registers: values(rows(registers, span)).take(index)
 
 
-@family(r"v_mfma_(f32|f64|i32)_(\d+)x\2x(\d+)_?(?:\d+b_)?(f8f6f4|xf32|bf16|[fi]\d+|fp8|bf8)(?:_(fp8|bf8)|_1k)?")
-def _mfma(d: Decoding, result: str, side_text: str, depth: str, a_type: str, b_type: str | None) -> Run:
+def _format(d: Decoding, modifier: str) -> str:
+    if (number := d.number(modifier)) not in _FORMATS:
+        raise Unknown("the simulator knows no format of 6 bits")
+    return _FORMATS[number]
+
+
+def _with_scales(d: Decoding, numbers: _Matrix, text: str, byte: int, side: int) -> _Matrix:
+    """One byte of a register scales each lane's row, in the group of K that the lane's upper bits count."""
+    span = d.source(text, 1, vector=True)
+
+    def read(registers: Registers) -> Array:
+        exponents = rows(registers, span)[:, byte].reshape(-1, side).T
+        scaled: Array = microscaled(numbers(registers), exponents)
+        return scaled
+
+    return read
+
+
+def _factors(d: Decoding, types: list[str], shape: tuple[int, int, int]) -> list[_Matrix]:
+    """A and B. `shape` has the side, the depth and the blocks."""
+    factors = []
+    for text, type in zip(d.operands[1:3], types, strict=True):
+        factors.append(_matrix(d, text, type, input_places(*shape, _BITS[type])))
+    if len(d.operands) == 4:
+        return factors
+    scaled = zip(factors, d.operands[4:], d.numbers("op_sel"), d.numbers("op_sel_hi"), strict=False)
+    return [_with_scales(d, factor, text, low + 2 * high, shape[0]) for factor, text, low, high in scaled]
+
+
+@family(rf"v_mfma_(scale_)?(f32|f64|i32)_(\d+)x\3x(\d+)_?(?:\d+b_)?({_INPUTS})(?:_(fp8|bf8)|_1k)?")
+def _mfma(d: Decoding, scale: str | None, result: str, side_text: str, depth: str, *inputs: str) -> Run:
     """It takes no notice of EXEC. Sums are made in float64."""
-    destination, a, b, c = d.expect(4)
-    if a_type == "f8f6f4":
-        formats = d.number("cbsz"), d.number("blgp")
-        if max(formats) > 1:
-            raise Unknown("the simulator knows only its 8-bit formats")
-        a_type, b_type = (("fp8", "bf8")[format] for format in formats)
-    side, span, dtype = int(side_text), d.target(destination, vector=True), np.dtype(f"{result[0]}{_BYTES[result]}")
+    destination, _, _, c, *_ = d.expect(6 if scale else 4)
+    a_type, b_type = inputs
+    types = [_format(d, "cbsz"), _format(d, "blgp")] if a_type == "f8f6f4" else [a_type, b_type or a_type]
+    side, span = int(side_text), d.target(destination, vector=True)
+    dtype = np.dtype(f"{result[0]}{_BITS[result] // 8}")
     blocks = len(span) * 4 * LANES // (side * side * dtype.itemsize)
-    inputs, (lane, element) = input_places(side, int(depth), blocks), result_places(side, blocks, dtype.itemsize)
-    read_a, read_b = _matrix(d, a, a_type, inputs), _matrix(d, b, b_type or a_type, inputs)
+    read_a, read_b = _factors(d, types, (side, int(depth), blocks))
+    lane, element = result_places(side, blocks, dtype.itemsize)
     read_c, order = _matrix(d, c, result, (lane, element)), (lane * lane.size + element).ravel().argsort()
 
     def run(warp: Warp, _: Mask) -> None:

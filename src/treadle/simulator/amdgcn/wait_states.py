@@ -11,6 +11,12 @@ _MIN_WAIT_STATES = 5  # after an MFMA of four passes, the fewest that any with 1
 _NEVER_FALL_THROUGH = ("s_branch", "s_endpgm", "s_setpc_b64")
 
 
+def _kind(mfma: Statement) -> tuple[str, bool]:
+    """An `f8f6f4` MFMA is twice as fast if both of its formats are under 8 bits."""
+    modifiers = dict(mfma.modifiers)
+    return mfma.opcode, all(int(modifiers.get(name, "0")) > 1 for name in ("cbsz", "blgp"))
+
+
 def check_accumulators(statements: Sequence[Statement]) -> None:
     """Along straight lines of code. It follows no branch."""
     now = 0
@@ -18,7 +24,7 @@ def check_accumulators(statements: Sequence[Statement]) -> None:
     for statement in statements:
         if statement.opcode.startswith("v_mfma"):
             earlier, then = written.get(statement.operands[3], (statement, 0))
-            if earlier.opcode != statement.opcode and now - then < _MIN_WAIT_STATES:
+            if _kind(earlier) != _kind(statement) and now - then < _MIN_WAIT_STATES:
                 sides = {"the reader": statement, "the writer": earlier}
                 sites = [Site(role, side.span, side.text, side.line) for role, side in sides.items()]
                 message = f"an MFMA reads the sums of another kind after {now - then} of {_MIN_WAIT_STATES} wait states"

@@ -161,7 +161,7 @@ def _step(text: str, timing: Timing, sharers: int) -> _Step:
     """`sharers` is the number of SIMDs that use the CU's memory pipes."""
     opcode, _, operands = text.partition(" ")
     if opcode.startswith("v_"):
-        return _vector_step(opcode, timing)
+        return _vector_step(text, timing)
     if opcode.startswith(("ds_", "s_load", "s_buffer_load")) or _MEMORY.match(opcode):
         return _memory_step(opcode, timing, sharers)
     issue = timing.issue
@@ -178,13 +178,13 @@ def _step(text: str, timing: Timing, sharers: int) -> _Step:
     return _Step(issue, (("scalar ALU", issue),))
 
 
-def _vector_step(opcode: str, timing: Timing) -> _Step:
-    if opcode.startswith("v_mfma"):
-        cycles = timing.mfma_cycles(opcode)
-        inputs, _, _ = parse_mfma(opcode)
+def _vector_step(text: str, timing: Timing) -> _Step:
+    if text.startswith("v_mfma"):
+        cycles = timing.mfma_cycles(text)
+        inputs, _, _ = parse_mfma(text)
         busy = cycles if inputs in timing.exclusive else timing.mfma_issue
         return _Step(timing.mfma_issue, (("matrix core", cycles), ("vector ALU", busy)))
-    cycles = timing.transcendental if _TRANSCENDENTAL.match(opcode) else timing.issue
+    cycles = timing.transcendental if _TRANSCENDENTAL.match(text) else timing.issue
     return _Step(cycles, (("vector ALU", cycles),))
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from treadle.hardware.amd import LDS_BANKS
 
 _MFMA = re.compile(r"mfma[._](?:scale[._])?[fi]\d+[._](\d+)x\d+x(\d+)[._]?(f8f6f4|xf32|bf16|[bf][fp]8|f\d\d|i8)")
+_NARROW = re.compile(r"cbsz:[234] blgp:[234]|v4i32\.v4i32")  # both formats of an `f8f6f4` MFMA are under 8 bits
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Timing:
     memory_latency: int = 320
 
     def mfma_cycles(self, name: str) -> int:
-        """How long an MFMA holds the matrix core. `name` is its mnemonic, or its LLVM intrinsic."""
+        """How long an MFMA holds the matrix core. `name` is its assembly, or its LLVM intrinsic."""
         inputs, side, k = parse_mfma(name)
         return self.mfmas[inputs][side, k]
 
@@ -56,6 +57,8 @@ def parse_mfma(name: str) -> tuple[str, int, int]:
     side, k, inputs = found.groups()
     if inputs == "bf8":
         inputs = "fp8"
+    if inputs == "f8f6f4" and _NARROW.search(name):
+        inputs = "f6f4"
     return inputs, int(side), int(k)
 
 
@@ -94,7 +97,8 @@ CDNA4 = Timing(
         "f16": _pair(16, 16) | _pair(32, 16),
         "bf16": _pair(16, 16) | _pair(32, 16),
         "fp8": _pair(32, 16),
-        "f8f6f4": _pair(128, 32),  # with 8-bit inputs; narrower ones take half as long
+        "f8f6f4": _pair(128, 32),
+        "f6f4": _pair(128, 16),
         "i8": _pair(32, 16) | _pair(64, 16),
         "f32": _pair(4, 32),
         "f64": {(16, 4): 64},

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from treadle.hardware.amd import OWN_FP8
 from treadle.ir import Attributes, DType, Value
 from treadle.ir.matrix import MatrixInstruction
-from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i32, integer, u32
+from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i32, integer, u8, u32
 from treadle.lower.arithmetic import MINIFLOATS, portable
 from treadle.lower.context import Lowering
 from treadle.targets.amd.codegen import elementary, fp8, library
@@ -16,6 +16,7 @@ from treadle.targets.amd.codegen.elementary import Number
 from treadle.targets.amd.codegen.instructions import SCOPES, call, hole, type_of
 
 _QUIET_NAN = 0x7FC00000  # as f32
+_WIDE_FORMATS = {e4m3: 0, e5m2: 1, u8: 4}  # as `f8f6f4` MFMAs number them; a u8 holds two e2m1
 _PACKED_DOTS = {f16: ("fdot2", "<2 x half>"), bf16: ("fdot2.f32.bf16", "<2 x bfloat>"), i8: ("sdot4", "i32")}
 # Selectors of `v_perm`, which move bytes 0 and 1, or 2 and 3, each to the top of a half, above zeros.
 _BYTES_TO_HALVES = (0x010C000C, 0x030C020C)
@@ -171,22 +172,34 @@ class AmdLowering(Lowering):
         if instruction.m == 1:
             return [self._packed_dot(instruction.result, a, b, c)]
         name, source = instruction.name, a[0].dtype
-        first, second = b, a  # the instruction takes the transposed product's operands
-        controls = [0, 0, 0]
+        if name.endswith("f8f6f4"):  # LLVM knows only its scaled form, and takes constant scales of 0 for none
+            return self._wide_mfma(name.replace("mfma", "mfma.scale"), a, b, c, [self.builder.const(0, u32)] * 2)
         if source.bits == 8 and source.is_float:
-            formats = [fp8.name_of(values[0].dtype) for values in (first, second)]
-            if name.endswith("f8f6f4"):  # LLVM knows only its scaled form, and takes scales of 0 for none
-                name = name.replace("mfma", "mfma.scale") + ".v8i32.v8i32"
-                controls = [*map(("fp8", "bf8").index, formats), 0, 0, 0, 0]
-            else:
-                name = ".".join([name, *formats])
-        operand = hole(_mfma_operand_type(instruction, a))
-        gives = f"<{len(c)} x {type_of(instruction.result)}>"
-        text = call(gives, f"amdgcn.{name}", operand, operand, hole(gives), *(f"i32 {bits}" for bits in controls))
-        if source.bits < 32:
-            first, second = self.builder.to_words(first), self.builder.to_words(second)
+            name = ".".join([name, fp8.name_of(b[0].dtype), fp8.name_of(source)])
+        return self._mfma(name, a, b, c, ["i32 0"] * 3)
+
+    def multiply_scaled(
+        self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value], scales: list[Value]
+    ) -> list[Value]:
+        # Only the low byte counts. With a bit above it, none is ever an inline constant, or a 0 that means no scale.
+        words = [self.builder.apply("or", self.builder.cast(scale, u32), 1 << 8) for scale in scales]
+        return self._wide_mfma(instruction.name, a, b, c, words)
+
+    def _wide_mfma(self, name: str, a: list[Value], b: list[Value], c: list[Value], scales: list[Value]) -> list[Value]:
+        formats = [_WIDE_FORMATS[values[0].dtype] for values in (b, a)]
+        controls = [*(f"i32 {format}" for format in formats), *["i32 0", "{i32}"] * 2]
+        return self._mfma(name + f".v{len(a) // 4}i32" * 2, a, b, c, controls, scales[::-1])
+
+    def _mfma(
+        self, name: str, a: list[Value], b: list[Value], c: list[Value], controls: list[str], last: Sequence[Value] = ()
+    ) -> list[Value]:
+        """The instruction takes the transposed product's operands, so b comes first."""
+        operand, gives = hole(_mfma_operand_type(name, a)), f"<{len(c)} x {type_of(c[0].dtype)}>"
+        text = call(gives, f"amdgcn.{name}", operand, operand, hole(gives), *controls)
+        if a[0].dtype.bits < 32:
+            b, a = self.builder.to_words(b), self.builder.to_words(a)
         types = [value.type for value in c]
-        return self.builder.op("native_read", [*first, *second, *c], types, gives=gives, text=text, mfma=name).results
+        return self.builder.op("native_read", [*b, *a, *c, *last], types, gives=gives, text=text, mfma=name).results
 
     def _packed_dot(self, result: DType, a: list[Value], b: list[Value], c: list[Value]) -> Value:
         """The vector ALU's product of two words, for a K that is too short for an MFMA."""
@@ -217,12 +230,12 @@ class AmdLowering(Lowering):
         return word
 
 
-def _mfma_operand_type(instruction: MatrixInstruction, elements: list[Value]) -> str:
+def _mfma_operand_type(name: str, elements: list[Value]) -> str:
     """As LLVM's intrinsic takes them."""
     source, count = elements[0].dtype, len(elements)
     if source.bits == 8:
         return f"<{count // 4} x i32>" if count > 8 else f"i{8 * count}"
-    element = "i16" if instruction.name.endswith(".1k") else type_of(source)
+    element = "i16" if name.endswith(".1k") else type_of(source)
     return f"<{count} x {element}>" if count > 1 else element
 
 

@@ -35,7 +35,7 @@ from functools import partial
 from treadle.analysis.queries import blocks_in
 from treadle.ir import Function, Op, Value
 from treadle.targets.amd.listing.blocks import BasicBlock, basic_blocks, parts_of, registers_in
-from treadle.targets.amd.timing import Timing
+from treadle.targets.amd.timing import Timing, parse_mfma
 
 _CYCLES_PER_WAIT_STATE = 4
 # In wait states.
@@ -93,7 +93,7 @@ def _instructions(assembly: str) -> Iterator[tuple[BasicBlock, int, str]]:
 def reads_sums_too_soon(assembly: str, timing: Timing) -> bool:
     """Whether, on any path, an MFMA takes the accumulator of another kind of MFMA before that is written."""
     assembly = re.sub(r"(?s);;#ASMSTART.*?;;#ASMEND", "", assembly)
-    if len(set(re.findall(r"v_mfma\w+", assembly))) < 2:
+    if len(set(map(_kind_of, re.findall(r"v_mfma.*", assembly)))) < 2:
         return False
     for block, position, text in _instructions(assembly):
         if text.startswith("v_mfma"):
@@ -103,12 +103,17 @@ def reads_sums_too_soon(assembly: str, timing: Timing) -> bool:
     return False
 
 
+def _kind_of(mfma: str) -> object:
+    """One mnemonic stands for MFMAs of two speeds, if its formats have two widths."""
+    return parts_of(mfma)[0], parse_mfma(mfma)
+
+
 def _takes_sums_of(mfma: str) -> _Conflict:
-    writer, (sums, *_) = parts_of(mfma)
+    _, (sums, *_) = parts_of(mfma)
 
     def conflicts(text: str, _: int) -> bool:
         opcode, operands = parts_of(text)
-        return opcode.startswith("v_mfma") and opcode != writer and operands[3] == sums
+        return opcode.startswith("v_mfma") and _kind_of(text) != _kind_of(mfma) and operands[3] == sums
 
     return conflicts
 
@@ -123,13 +128,19 @@ def wait_before_chains(threads: Function, timing: Timing) -> None:
     for block in list(blocks_in(threads.body)):
         ops = []
         for op in block.ops:
-            sums = op.operands[len(op.operands) - len(op.results) :]
-            if "mfma" in op.attrs and not all(_is_ready_for(op, value) for value in sums):
+            sums = op.operands[_place_of_sums(op)] if "mfma" in op.attrs else []
+            if not all(_is_ready_for(op, value) for value in sums):
                 wait = Op("native_effect", sums, [value.type for value in sums], {"wait": wait_states}, span=op.span)
-                op.operands[-len(sums) :] = wait.results
+                op.operands[_place_of_sums(op)] = wait.results
                 ops.append(wait)
             ops.append(op)
         block.ops = ops
+
+
+def _place_of_sums(mfma: Op) -> slice:
+    """They are its last operands, but for two scales."""
+    end = len(mfma.operands) - (2 if ".scale." in mfma.attrs["mfma"] else 0)
+    return slice(end - len(mfma.results), end)
 
 
 def _is_ready_for(mfma: Op, value: Value) -> bool:
