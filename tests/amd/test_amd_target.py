@@ -89,6 +89,21 @@ def test_dots_too_short_for_an_mfma(chip, kind, result, k, instruction, monkeypa
     assert bool(re.search(r"amdgcn\.[fs]dot", texts["llir"])) == instruction.startswith("v_dot")
 
 
+def test_a_loop_of_one_stage_shares_its_tiles_through_the_lds():
+    @treadle.jit
+    def one_stage(a, b, out, trips):
+        at, total = tl.arange(0, 4096).reshape(64, 64), tl.zeros((64, 64), tl.float32)
+        for trip in tl.range(trips, num_stages=1):
+            total = tl.dot(tl.load(a + trip * 4096 + at), tl.load(b + trip * 4096 + at), total)
+        tl.store(out + at, total)
+
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 3, 64, 64)).astype(np.float16)
+    out = np.zeros((64, 64), np.float32)
+    kernel = one_stage[(1,)](a, b, out, 3)
+    assert set(letters(kernel)) == set("LwrM") and letters(kernel).startswith("L")
+    np.testing.assert_array_equal(out, (a.astype(np.float32) @ b).sum(0))
+
+
 def letters(kernel):
     (loop,) = innermost_loops(kernel.asm["amdgcn"])
     names = {"v_mfma": "M", "ds_write": "w", "ds_read": "r", "buffer_load": "L"}

@@ -189,7 +189,7 @@ def _loop_header(b: Builder, trips: int, has_dots: bool) -> tuple[str, Index]:
     staged = ["staged"] * (1 if has_dots else 3)
     match b.pick(*["plain"] * 5, *staged, "strided", "downward", "while", "cursor"):
         case "staged":
-            return f"for {name} in tl.range({count}, num_stages={b.pick(2, 3, 4)}):", Index(name, trips)
+            return f"for {name} in tl.range({count}, num_stages={b.pick(1, 2, 3, 4)}):", Index(name, trips)
         case "strided":
             return f"for {name} in range(0, {count} * {step}, {b.number(step)}):", Index(f"({name} // {step})", trips)
         case "downward":

@@ -106,9 +106,8 @@ def loop_depth(loop: Op, strategy: Strategy) -> int:
 def _staged(facts: KernelFacts, strategy: Strategy) -> tuple[OpId, ...]:
     """Each operand that is a matrix with an element for every thread, and that no address depends on."""
     staged = []
-    for loop in staging.loops_with_dots(facts.function) if facts.machine.stages_operands else ():
-        if loop_depth(loop, strategy) < 2:
-            continue
+    is_staging = facts.machine.stages_operands and strategy.depth > 1
+    for loop in staging.loops_with_dots(facts.function) if is_staging else ():
         (body,) = loop.blocks
         addresses = facts.flow.upstream(value for op in body.walk() if op.opcode == "load" for value in op.operands)
         for load in staging.operand_loads(body):

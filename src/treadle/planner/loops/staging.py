@@ -54,11 +54,11 @@ def _recipe(schedule: LoopSchedule, hints: Sequence[str], strategy: Strategy) ->
     if schedule.of_kind("directive"):
         return "none", "the loop has directives of its own"
     recipe, reason = _hinted_recipe(schedule.of_kind("dot"), hints, strategy.overlap)
-    if recipe not in ("local-prefetch", "attention") or staged_reads(schedule.body):
+    if recipe not in ("local-prefetch", "attention"):
         return recipe, reason
     if loop_depth(schedule.loop, strategy) < 2:
         return "none", "the loop has only one stage"
-    return "none", "no operand is staged in the LDS"
+    return (recipe, reason) if staged_reads(schedule.body) else ("none", "no operand is staged in the LDS")
 
 
 def _hinted_recipe(dots: Sequence[Op], hints: Sequence[str], overlap: bool) -> tuple[str, str]:
