@@ -89,19 +89,53 @@ def test_dots_too_short_for_an_mfma(chip, kind, result, k, instruction, monkeypa
     assert bool(re.search(r"amdgcn\.[fs]dot", texts["llir"])) == instruction.startswith("v_dot")
 
 
-def test_a_loop_of_one_stage_shares_its_tiles_through_the_lds():
-    @treadle.jit
-    def one_stage(a, b, out, trips):
-        at, total = tl.arange(0, 4096).reshape(64, 64), tl.zeros((64, 64), tl.float32)
-        for trip in tl.range(trips, num_stages=1):
-            total = tl.dot(tl.load(a + trip * 4096 + at), tl.load(b + trip * 4096 + at), total)
-        tl.store(out + at, total)
+@treadle.jit
+def by_rows(a, b, out, trips, STAGES: tl.constexpr):
+    at, total = tl.arange(0, 4096).reshape(64, 64), tl.zeros((64, 64), out.dtype.element_ty)
+    for trip in tl.range(trips, num_stages=STAGES):
+        total += tl.dot(tl.load(a + trip * 4096 + at), tl.load(b + trip * 4096 + at))
+    tl.store(out + at, total)
 
+
+def test_a_loop_of_one_stage_shares_its_tiles_through_the_lds():
     a, b = np.random.default_rng(0).integers(-3, 4, (2, 3, 64, 64)).astype(np.float16)
     out = np.zeros((64, 64), np.float32)
-    kernel = one_stage[(1,)](a, b, out, 3)
+    kernel = by_rows[(1,)](a, b, out, 3, 1)
     assert set(letters(kernel)) == set("LwrM") and letters(kernel).startswith("L")
     np.testing.assert_array_equal(out, (a.astype(np.float32) @ b).sum(0))
+
+
+@pytest.mark.parametrize("side", [16, 32])
+@pytest.mark.parametrize(("kind", "result", "read"), [(f16, f32, "tr_b16"), (e4m3, f32, "tr_b8"), (i8, i32, "tr_b8")])
+def test_gfx950_transposes_as_it_reads_the_lds(kind, result, read, side, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", "gfx950")
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 3, 64, 64)).astype(kind)
+    out = np.zeros((64, 64), result)
+    (loop,) = innermost_loops(by_rows[(1,)](a, b, out, 3, 2, matrix_instr_nonkdim=side).asm["amdgcn"])
+    np.testing.assert_array_equal(out, (a.astype(f64) @ b.astype(f64)).sum(0))
+    opcodes = {text.split()[0] for text in loop.instructions}
+    assert f"ds_read_b64_{read}" in opcodes and "v_perm_b32" not in opcodes
+
+
+@treadle.jit
+def two_dots(q, k, v, out, trips, ROWS: tl.constexpr):
+    rows, keys, dims = tl.arange(0, ROWS)[:, None], tl.arange(0, 64), tl.arange(0, 128)
+    queries, total = tl.load(q + rows * 128 + dims), tl.zeros((ROWS, 128), tl.float32)
+    for start in range(0, trips * 64, 64):
+        scores = tl.dot(queries, tl.load(k + (start + keys) * 128 + dims[:, None]))
+        peak = tl.max(scores, 1)[:, None]
+        values = tl.load(v + (start + keys)[:, None] * 128 + dims)
+        total = tl.dot(tl.exp2(scores - peak).to(tl.float16), values, total * tl.exp2(-tl.abs(peak)))
+    tl.store(out + rows * 128 + dims, total)
+
+
+@pytest.mark.parametrize(("rows", "asked", "side"), [(128, 0, 32), (64, 0, 16), (128, 16, 16)])
+def test_dots_that_feed_each_other_take_the_largest_mfma_that_a_wave_has_rows_for(rows, asked, side, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", "gfx950")
+    x = np.zeros((128, 128), np.float16)
+    kernel = two_dots.warmup(x, x, x, x.astype(np.float32), 2, rows, matrix_instr_nonkdim=asked, grid=(1,))
+    assert set(re.findall(r"v_mfma_f32_(\d+)", kernel.asm["amdgcn"])) == {str(side)}
+    assert kernel.binary.registers <= 256 and not kernel.binary.spills
 
 
 def letters(kernel):

@@ -67,13 +67,14 @@ def _scaled_mfma(row: _Row, side: int) -> MatrixInstruction:
     return replace(plain, name=name, a_scales=a, b_scales=b)
 
 
-def machine_of(chip: str, side: int = 16, waves: int = 1) -> Machine:
-    """`side` is the preferred m and n of an MFMA: 16 or 32. So many `waves` must fit on a SIMD together."""
-    rows = _MFMAS[chip]
-    larger = [_mfma(row, side) for row in rows if side == 32 and row[1] is not f64]
-    scaled = [
-        _scaled_mfma(row, each) for each in sorted({side, 16}, reverse=True) for row in SCALED_MFMAS.get(chip, ())
-    ]
+def _mfmas_of(chip: str, side: int) -> tuple[MatrixInstruction, ...]:
+    plain = (_mfma(row, side) for row in _MFMAS[chip] if side == 16 or row[1] is not f64)
+    return (*plain, *(_scaled_mfma(row, side) for row in SCALED_MFMAS.get(chip, ())))
+
+
+def machine_of(chip: str, side: int = 0, waves: int = 1) -> Machine:
+    """`side` is the preferred m and n of an MFMA, if it is 16 or 32. So many `waves` must fit on a SIMD together."""
+    small, large = _mfmas_of(chip, 16), _mfmas_of(chip, 32)
     shared, registers = (160 if chip == "gfx950" else 64) * 1024, REGISTERS_PER_SIMD // waves
     packed_dots = [(f16, f32, 2), (i8, i32, 4)]
     if chip == "gfx950":
@@ -85,9 +86,11 @@ def machine_of(chip: str, side: int = 16, waves: int = 1) -> Machine:
         shared_per_sm=shared,
         registers_per_sm=SIMDS * LANES * REGISTERS_PER_SIMD,
         max_registers=REGISTERS_PER_SIMD,
-        matrix_instructions=(*larger, *(_mfma(row, 16) for row in rows), *scaled),
+        matrix_instructions=large + small if side == 32 else small,
+        instructions_for_chains=() if side == 16 else large,
         packed_dots=tuple(packed_dots),
         banks=LDS_BANKS[chip],
+        has_transposing_reads=chip == "gfx950",
         stages_operands=True,
         vector_registers=min(registers, MAX_VECTOR_REGISTERS),
         has_accumulator_file=registers > MAX_VECTOR_REGISTERS,

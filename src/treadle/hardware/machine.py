@@ -19,6 +19,8 @@ class Machine:
     registers_per_sm: int  # of 32 bits, over all threads
     max_registers: int  # of one thread
     matrix_instructions: tuple[MatrixInstruction, ...]  # the best first
+    # Larger ones, which leave more of the issue slots to the arithmetic between dots that feed each other.
+    instructions_for_chains: tuple[MatrixInstruction, ...] = ()
     # (input, result) -> the elements of k that one scalar instruction takes. Other pairs are widened, and take 1.
     packed_dots: tuple[tuple[DType, DType, int], ...] = ()
     max_threads: int = 1024
@@ -30,6 +32,7 @@ class Machine:
     swaps_operands: bool = False  # whether its lowering takes a transposed instruction
     matrix_loads: bool = False  # whether a warp can move 8x8 matrices from shared memory
     matrix_stores: bool = False
+    has_transposing_reads: bool = False  # whether 16 lanes can each read 8 bytes of shared memory, and get a column
     has_cache_hints: bool = False  # whether a thread can ask for memory to be cached, without waiting
     has_async_copies: bool = False  # into shared memory, with barriers to wait for them on
     has_tma: bool = False  # copies of whole boxes

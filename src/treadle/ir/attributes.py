@@ -93,6 +93,7 @@ class Attributes(TypedDict, total=False):
     role: int
     rolled: bool
     partial: bool
+    transposes: int
     store: int
     offset: int
     packed: DType

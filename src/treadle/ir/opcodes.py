@@ -291,8 +291,9 @@ _OF_ONE_THREAD: dict[str, Opcode] = {
     # (predicate, address, *values). {packed} is the type of a u32's two halves, and {unused} says that nothing reads
     # the result.
     **_rows("atomic_global", lambda types, _: [types[2]], "kind sem scope packed? unused", Effect.READ | Effect.WRITE),
-    # (address); (predicate, address, *words); (predicate, address, addend)
-    **_rows("load_shared", None, _OF_WORDS, Effect.READ),
+    # (address); (predicate, address, *words); (predicate, address, addend). A load that {transposes} elements of so
+    # many bytes gives each lane a column of what 16 lanes have read.
+    **_rows("load_shared", None, f"transposes? {_OF_WORDS}", Effect.READ),
     **_rows("store_shared add_shared", _nothing, _OF_WORDS, Effect.LOCAL),
     **_rows("warp_sync", _nothing, "", Effect.LOCAL),
     # A mutable i32, known by its name.

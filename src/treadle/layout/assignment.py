@@ -175,8 +175,7 @@ class Assignment:
             return []
         layout = self._cheapest(op, offered) if offered else self._own_choice(op)
         if offered and layout != offered and self._is_gathered_for_staging(op):
-            access, tile = op.attrs["access"], op.result
-            layout = banks.loading_layout(tile.shape, access.axis, access.vector, tile.dtype.bytes, offered)
+            layout = banks.loading_layout(op, offered, self.machine)
         op.attrs["layout"] = layout
         return [(value, layout) for value in (*op.results, *access_operands(op))]
 

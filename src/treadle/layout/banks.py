@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import combinations, takewhile
 
-from treadle.ir import Shape
+from treadle.hardware.machine import Machine
+from treadle.ir import Op
 from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, axis_bits, coalesced, log2, rank
 from treadle.ir.records import VECTOR_BYTES
 
 _BANK_BYTES, _DOUBLE_WORD = 4, 8
+_LANES_THAT_TRANSPOSE = 4  # bits of the lane number
 # The lanes that the LDS serves together are a subspace: mostly neighbours, but for reads of 16 bytes, by the number
 # of banks, those that these span. With 32 banks, lanes 0 to 3 go with lanes 20 to 23.
 _WIDE_READ_PHASE = {32: (1, 2, 20), 64: (1, 2, 12, 20)}
@@ -22,16 +24,41 @@ def phase(width: int, banks: int, writes: bool) -> Columns:
     return tuple(1 << bit for bit in range(log2(banks * _BANK_BYTES // max(width, _BANK_BYTES))))
 
 
-def loading_layout(shape: Shape, axis: int, vector: int, size: int, reader: Layout) -> Layout:
-    """A layout for loading a tile of `size`-byte elements, `vector` at a time along `axis`, that `reader` will need.
+def before_transposing(reader: Layout, size: int) -> Layout | None:
+    """The layout in which the lanes of a transposing read fetch their 8 bytes, if one could give `reader`.
 
-    If the reader's vectors run across that axis, each thread takes a small block, and transposes it as it writes.
-    Whole words are better read one by one than moved between registers.
+    What 16 lanes fetch is a matrix with 16 columns, and each gets one of those. With 16-bit elements:
+
+        fetched   n0 n1 / n2 n3 k0 k1 ...          (registers / lanes)
+        given     k0 k1 / n0 n1 n2 n3 ...
     """
+    count = log2(max(_DOUBLE_WORD // size, 1))
+    rows, columns = reader.registers[:count], reader.lanes[:_LANES_THAT_TRANSPOSE]
+    if size >= _BANK_BYTES or len(rows) < count or not all(columns[:count]):
+        return None
+    lanes = (*columns[count:], *rows, *reader.lanes[_LANES_THAT_TRANSPOSE:])
+    return Layout((*columns[:count], *reader.registers[count:]), lanes, reader.warps)
+
+
+def _as_fetched(writer: Layout, reader: Layout, size: int, machine: Machine) -> Layout | None:
+    """That layout, if the chip has such reads and they would fetch what the writer has in a row."""
+    fetched = before_transposing(reader, size) if machine.has_transposing_reads else None
+    count = log2(max(_DOUBLE_WORD // size, 1))
+    return fetched if fetched and fetched.registers[:count] == writer.registers[:count] else None
+
+
+def loading_layout(load: Op, reader: Layout, machine: Machine) -> Layout:
+    """A layout for loading a tile that `reader` will need.
+
+    If the reader's vectors run across the loaded ones, and no read can transpose, each thread takes a small block and
+    transposes it as it writes. Whole words are better read one by one than moved between registers.
+    """
+    shape, size = load.result.shape, load.result.dtype.bytes
+    axis, vector = load.attrs["access"].axis, load.attrs["access"].vector
     plain = coalesced(shape, axis, vector, 1 << len(reader.lanes), 1 << len(reader.warps))
     along, held = axis_bits(shape)[axis], len(plain.registers)
     across = tuple(takewhile(lambda bit: bit not in along, reader.registers[: log2(VECTOR_BYTES // size)]))
-    if not across or not held or size >= _BANK_BYTES:
+    if not across or not held or size >= _BANK_BYTES or _as_fetched(plain, reader, size, machine):
         return plain
     least = log2(max(_DOUBLE_WORD // size, 1))
     own = min(log2(vector), len(along), held, max(held - min(len(across), least), least))
@@ -51,15 +78,17 @@ def _extended(basis: Iterable[int], candidates: Iterable[int], length: int) -> l
     return found
 
 
-def conflict_free(writer: Layout, reader: Layout, count: int, size: int, banks: int) -> SharedLayout:
+def conflict_free(writer: Layout, reader: Layout, count: int, size: int, machine: Machine) -> SharedLayout:
     """For a tile of 2**`count` elements of `size` bytes.
 
     The low offsets go to a vector that both sides hold. What is left of the tile's index space has two subspaces, the
     elements of one phase on each side. Elements may share a bank if they differ by a vector of a third, which meets
     neither of those; it gets the high offsets.
     """
-    bits = [1 << bit for bit in range(count)]
-    wanted = reader.registers[: log2(VECTOR_BYTES // size)]
+    bits, banks = [1 << bit for bit in range(count)], machine.banks
+    fetched = _as_fetched(writer, reader, size, machine)
+    wanted = (writer if fetched else reader).registers[: log2(VECTOR_BYTES // size)]
+    reader = fetched or reader
     row = list(takewhile(writer.registers.__contains__, wanted))
     if size << len(row) < _BANK_BYTES:  # then the writer scatters
         row = list(wanted)
@@ -68,7 +97,8 @@ def conflict_free(writer: Layout, reader: Layout, count: int, size: int, banks: 
 
     def one_phase(side: Layout) -> list[int]:
         """The elements that `side` accesses together, filled up to as many as the banks hold."""
-        lanes = (apply(side.lanes, lane) for lane in phase(width, banks, side is writer))
+        own_width = _DOUBLE_WORD if side is fetched else width
+        lanes = (apply(side.lanes, lane) for lane in phase(own_width, banks, side is writer))
         return _extended(row, (*lanes, *bits), low)
 
     written, read = one_phase(writer), one_phase(reader)

@@ -88,6 +88,12 @@ class _Chooser:
             sources = flow.upstream(dot.operands)
             if feeding := [other for other in dots if other.result in sources and other is not dot]:
                 self.linked.update([dot, *feeding])
+        self.for_chains = tuple(filter(self._suits_every_chained_dot, machine.instructions_for_chains))
+
+    def _suits_every_chained_dot(self, instruction: MatrixInstruction) -> bool:
+        """Whether each warp has all the rows of one such instruction, and no other's."""
+        shapes = (dot.result.shape[-2:] for dot in self.chained)
+        return all(rows >= instruction.m * self.warps and columns >= instruction.n for rows, columns in shapes)
 
     def choose(self, dot: Op) -> _Choice:
         """The first instruction that takes the dot's types and sizes; or else plain multiply-adds."""
@@ -121,8 +127,9 @@ class _Chooser:
         if a.dtype.is_float and a.dtype.bits == 8:
             # f16 holds every fp8 number. The instructions for fp8 add with few bits, which the author must allow.
             choices = [*choices, {f16}] if dot.attrs.get("imprecise", k) >= k else [{f16}]
+        preferred = self.for_chains if dot in self.chained else ()
         for types in choices:
-            for instruction in self.machine.matrix_instructions:
+            for instruction in preferred + self.machine.matrix_instructions:
                 scales_alike = bool(instruction.a_scales) == bool(scales_of(dot))
                 if scales_alike and instruction.result is _sum_type(dot) and types <= set(instruction.inputs):
                     yield instruction

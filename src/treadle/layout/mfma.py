@@ -58,9 +58,9 @@ def order_n_for_writes(function: Function, machine: Machine) -> None:
 
     The lanes that write b to the LDS and those that read it then differ in the same bits of n. Otherwise one side's
     registers stand for the other's lanes, the swizzle takes in those bits, and each of them doubles the addresses that
-    a lane must keep. Safe because each column is still the same sum.
+    a lane must keep. Safe because each column is still the same sum. A transposing read needs the columns in order.
     """
-    if not machine.stages_operands:
+    if not machine.stages_operands or machine.has_transposing_reads:
         return
     ops = list(function.walk())
     dots, feeding = [op for op in ops if op.opcode == "dot"], feeding_dots(ops)

@@ -6,11 +6,13 @@ assembler warn is taken. If there is none, the one that spills least is.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.abi.plan import Plan
 from treadle.abi.wishes import Settings
 from treadle.analysis.queries import is_coarsened
+from treadle.hardware.occupancy import blocks_by_registers
 from treadle.ir import Decision, OpId
 from treadle.planner.depth import choose_depth
 from treadle.planner.draft import Draft, with_loops
@@ -26,6 +28,7 @@ from treadle.schedule.placement import Placement
 _HARMLESS_SPILL_BYTES = 64  # cheaper than any mechanism that would have to go to avoid them
 _HOPELESS_SPILL_BYTES = 1024  # only the last strategy is then worth the time to assemble
 _SPILL_BYTES_FOR_A_BLOCK = 16
+_REGISTERS_OF_OVERLAP = 64  # about the most that giving it up frees
 
 
 class Choice(NamedTuple):
@@ -77,6 +80,7 @@ def _best(problem: Problem, notes: Notes) -> _Candidate:
     for draft, build in tried[: tried.index(best)]:
         reason = build.code.warning or f"it spills {build.code.spills} bytes"
         notes.add(problem.facts.function, "plan", f"gave up on {_describe(draft.strategy)}", reason)
+    best = _with_a_second_wave(problem, best, notes)
     return _Candidate(best.draft, _with_fewer_registers(problem, best, notes))
 
 
@@ -126,6 +130,22 @@ def _has_registers_to_spare(problem: Problem, build: Build) -> bool:
     machine = problem.facts.machine
     available = min(machine.registers_per_sm // (build.plan.warps * machine.lanes), machine.max_registers)
     return not build.plan.registers.limit and build.code.registers + 8 < available
+
+
+def _with_a_second_wave(problem: Problem, candidate: _Candidate, notes: Notes) -> _Candidate:
+    """A wave that reaches into the accumulator file is alone on its SIMD. A second hides as much as overlap does."""
+    machine, registers = problem.facts.machine, candidate.build.code.registers
+    if not machine.has_accumulator_file or not 0 < registers - machine.vector_registers <= _REGISTERS_OF_OVERLAP:
+        return candidate
+    draft = choose_depth(problem, as_wished(problem, replace(candidate.draft.strategy, overlap=False)))
+    if draft is None or draft.plan.blocks_per_sm <= blocks_by_registers(machine, registers, draft.plan.warps):
+        return candidate
+    leaner = problem.compiler.build(draft.plan)
+    if leaner.code.spills or leaner.code.registers > machine.vector_registers:
+        return candidate
+    reason = f"more blocks then share a compute unit than with {registers} registers"
+    notes.add(problem.facts.function, "plan", "no overlap", reason)
+    return _Candidate(draft, leaner)
 
 
 def _with_fewer_registers(problem: Problem, candidate: _Candidate, notes: Notes) -> Build:

@@ -69,7 +69,10 @@ def with_fallbacks(problem: Problem, best: Strategy) -> list[Strategy]:
     alone = replace(best, max_blocks=1)
     strategies = [best, alone]
     if any(map(holds_dot, problem.facts.function.body.ops)):
-        strategies += [replace(alone, ping_pong=False), replace(alone, overlap=False, prefetch=False)]
+        strategies.append(replace(alone, ping_pong=False))
+        if problem.facts.machine.stages_operands:
+            strategies.append(replace(alone, overlap=False))
+        strategies.append(replace(alone, overlap=False, prefetch=False))
     strategies.append(replace(alone, producer=False, overlap=False, prefetch=False))
     if problem.facts.machine.stages_operands and problem.options.num_stages < 2:  # staging takes registers too
         strategies.append(replace(strategies[-1], depth=1))

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from treadle.abi.plan import LoopPlan
 from treadle.analysis.queries import feeding_dots, is_arithmetic, is_innermost_loop, scales_of, users_in
+from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, Effect, Function, Op, OpId, Value, effect_of
 from treadle.ir.layouts import Layout, axis_bits, log2
 from treadle.layout import banks
@@ -79,7 +80,7 @@ def stage_operands(function: Function, scheduling: Scheduling) -> None:
 
 class _Stager:
     def __init__(self, scheduling: Scheduling) -> None:
-        self.banks, self.shares_copies = scheduling.facts.machine.banks, scheduling.plan.minimal_scratch
+        self.machine, self.shares_copies = scheduling.facts.machine, scheduling.plan.minimal_scratch
         self.buffers = count()
 
     def stage(self, body: Block, load: Op, needs: dict[Value, Need], users: list[Op]) -> None:
@@ -89,7 +90,8 @@ class _Stager:
         if len(converts) < len(users):
             needs.setdefault(old, Need(0, 0))
         if all(value.layout is None for value in load.operands):
-            loaded.layout = load.attrs["layout"] = _loading_layout(load, [value.register_layout for value in needs])
+            readers = [value.register_layout for value in needs]
+            loaded.layout = load.attrs["layout"] = _loading_layout(load, readers, self.machine)
         builder = Builder(Block(), load.span)
         replaced = self._read_for_each(builder, loaded, needs)
         if any(op.opcode == "from_shared" for op in builder.block.ops):
@@ -111,7 +113,7 @@ class _Stager:
                     name = f"operand {next(self.buffers)}"
                     view = builder.emit("to_shared", loaded, layout=held, buffer=name, level=need.level)
                     view.layout = banks.conflict_free(
-                        held, wanted, log2(value.type.size), value.dtype.bytes, self.banks
+                        held, wanted, log2(value.type.size), value.dtype.bytes, self.machine
                     )
                 second_half = need.second_half if need.second_half in wanted.registers else 0
                 replaced[value] = builder.emit("from_shared", view, second_half=second_half)
@@ -119,11 +121,10 @@ class _Stager:
         return replaced
 
 
-def _loading_layout(load: Op, readers: Sequence[Layout]) -> Layout:
+def _loading_layout(load: Op, readers: Sequence[Layout], machine: Machine) -> Layout:
     """One that transposes is preferred, since it serves a reader that does not, too."""
-    access, shape, size = load.attrs["access"], load.result.shape, load.result.dtype.bytes
-    along = axis_bits(shape)[access.axis]
-    choices = (banks.loading_layout(shape, access.axis, access.vector, size, reader) for reader in readers)
+    along = axis_bits(load.result.shape)[load.attrs["access"].axis]
+    choices = (banks.loading_layout(load, reader, machine) for reader in readers)
     return min(choices, key=lambda choice: sum(bit for bit in choice.registers if bit not in along))
 
 

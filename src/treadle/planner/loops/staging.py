@@ -53,7 +53,7 @@ def plan_staged_loop(
 def _recipe(schedule: LoopSchedule, hints: Sequence[str], strategy: Strategy) -> tuple[str, str]:
     if schedule.of_kind("directive"):
         return "none", "the loop has directives of its own"
-    recipe, reason = _hinted_recipe(schedule.of_kind("dot"), hints, strategy.overlap)
+    recipe, reason = _hinted_recipe(schedule.of_kind("dot"), hints, strategy)
     if recipe not in ("local-prefetch", "attention"):
         return recipe, reason
     if loop_depth(schedule.loop, strategy) < 2:
@@ -61,15 +61,17 @@ def _recipe(schedule: LoopSchedule, hints: Sequence[str], strategy: Strategy) ->
     return (recipe, reason) if staged_reads(schedule.body) else ("none", "no operand is staged in the LDS")
 
 
-def _hinted_recipe(dots: Sequence[Op], hints: Sequence[str], overlap: bool) -> tuple[str, str]:
+def _hinted_recipe(dots: Sequence[Op], hints: Sequence[str], strategy: Strategy) -> tuple[str, str]:
     if all(dot.attrs["dot"].scalar for dot in dots):
         return "none", "the loop has no MFMA"
     chained = any(dot.attrs["level"] for dot in dots)
     for hint in hints:
-        if hint == "auto" and not overlap:
-            return "none", "overlap is switched off, or there are no registers for it"
+        if hint == "auto" and chained and (strategy.overlap or strategy.prefetch):
+            return "attention", "one dot feeds another"
+        if hint == "auto" and strategy.overlap:
+            return "local-prefetch", "no dot feeds another"
         if hint == "auto":
-            return ("attention", "one dot feeds another") if chained else ("local-prefetch", "no dot feeds another")
+            return "none", "overlap is switched off, or there are no registers for it"
         if hint != "attention" or chained:
             return hint, "schedule_hint asks for it"
     return "none", "`attention` is for loops in which one dot feeds another"

@@ -22,8 +22,7 @@ class AmdTarget(Target):
         of_block = min(options.num_warps, chips.machine_of(chip).max_warps) // chips.SIMDS
         asked = options.waves_per_eu if options.waves_per_eu <= chips.MAX_WAVES else 0  # LLVM too ignores more
         self.waves = max(of_block, asked, 1)
-        side = 32 if options.matrix_instr_nonkdim == 32 else 16
-        super().__init__(chips.machine_of(chip, side, self.waves))
+        super().__init__(chips.machine_of(chip, options.matrix_instr_nonkdim, self.waves))
 
     def configured(self, options: Options) -> Target:
         return AmdTarget(self.machine.name, options)

@@ -21,6 +21,10 @@ _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their great
 _PARTIAL = 1  # the discriminator of accesses that take bytes beside the wanted ones, which the simulator must allow
 _FIRST_UNIFORM = 1 << 19  # from here on, it says which threads must agree, above a bit that is set for a float
 _FIRST_STORE = 1 << 20  # from here on, a discriminator tells the simulator which instructions make up one store
+_TRANSPOSING_READS = {  # by the bytes of an element
+    1: ("<2 x i32>", "amdgcn.ds.read.tr8.b64.v2i32"),
+    2: ("<4 x i16>", "amdgcn.ds.read.tr16.b64.v4i16"),
+}
 _MODULE_FLAGS = {"Debug Info Version": 3, "Dwarf Version": 4, "amdhsa_code_object_version": 500}
 _STORES = ("store_global", "store_shared", "add_shared")
 _Incoming = tuple[str, list[str]]  # a block's label, and what it passes on
@@ -276,8 +280,13 @@ class Printer(Emitter):
         self.scatter(name, type, op.results)
 
     def print_load_shared(self, op: Op) -> None:
-        name = self._load(op, op.operands[0], _LDS)
-        self.scatter(name, vector_of(op.results), op.results)
+        type = vector_of(op.results)
+        if "transposes" in op.attrs:
+            type, function = _TRANSPOSING_READS[op.attrs["transposes"]]
+            name = self.let(call(type, function, self.pointer(op.operands[0], _LDS)))
+        else:
+            name = self._load(op, op.operands[0], _LDS)
+        self.scatter(name, type, op.results)
 
     def print_store_global(self, op: Op, space: str = _GLOBAL) -> None:
         _, address, *values = op.operands
