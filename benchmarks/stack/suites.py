@@ -117,8 +117,9 @@ def forget_unfinished(outcomes):
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=lambda name: Path(name).resolve())
-    for suite in SUITES:
-        parser.add_argument(f"--{suite}", type=Path, metavar="FOLDER")
+    parser.add_argument("--flaggems", type=Path, metavar="FOLDER", help="its checkout")
+    parser.add_argument("--vllm", type=Path, metavar="FOLDER", help="its checkout, or its source distribution")
+    parser.add_argument("--sglang", type=Path, metavar="FOLDER", help="in which its wheel is installed")
     parser.add_argument("--cases", type=int, default=1, help="of each test function")
     parser.add_argument("--seed", default="0", help="of the sample")
     parser.add_argument("--test-seconds", type=float, default=10, help="the limit of one test")
