@@ -41,7 +41,6 @@ def preparation(options: Options) -> list[Pass]:
     """What holds for every target and every launch."""
     return [
         simplify,
-        decide_comparisons,
         narrow_equalities,
         count_loops,
         simplify,
@@ -100,6 +99,7 @@ def pipelining(scheduling: Scheduling) -> list[Pass]:
     """The plan's loops and scratch. Buffers are then allocated, and barriers follow from those."""
     return [
         partial(pipeline_loops, scheduling=scheduling),
+        decide_comparisons,  # no earlier, or selects that a schedule file has rows for would be gone
         remove_dead_code,
         partial(plan_conversions, machine=scheduling.facts.machine, minimal_scratch=scheduling.plan.minimal_scratch),
     ]

@@ -24,6 +24,11 @@ def phase(width: int, banks: int, writes: bool) -> Columns:
     return tuple(1 << bit for bit in range(log2(banks * _BANK_BYTES // max(width, _BANK_BYTES))))
 
 
+def bits_in_double_word(size: int) -> int:
+    """How many index bits count through 8 bytes of such elements."""
+    return log2(max(_DOUBLE_WORD // size, 1))
+
+
 def before_transposing(reader: Layout, size: int) -> Layout | None:
     """The layout in which the lanes of a transposing read fetch their 8 bytes, if one could give `reader`.
 
@@ -32,7 +37,7 @@ def before_transposing(reader: Layout, size: int) -> Layout | None:
         fetched   n0 n1 / n2 n3 k0 k1 ...          (registers / lanes)
         given     k0 k1 / n0 n1 n2 n3 ...
     """
-    count = log2(max(_DOUBLE_WORD // size, 1))
+    count = bits_in_double_word(size)
     rows, columns = reader.registers[:count], reader.lanes[:_LANES_THAT_TRANSPOSE]
     if size >= _BANK_BYTES or len(rows) < count or not all(columns[:count]):
         return None
@@ -43,7 +48,7 @@ def before_transposing(reader: Layout, size: int) -> Layout | None:
 def _as_fetched(writer: Layout, reader: Layout, size: int, machine: Machine) -> Layout | None:
     """That layout, if the chip has such reads and they would fetch what the writer has in a row."""
     fetched = before_transposing(reader, size) if machine.has_transposing_reads else None
-    count = log2(max(_DOUBLE_WORD // size, 1))
+    count = bits_in_double_word(size)
     return fetched if fetched and fetched.registers[:count] == writer.registers[:count] else None
 
 
@@ -60,7 +65,7 @@ def loading_layout(load: Op, reader: Layout, machine: Machine) -> Layout:
     across = tuple(takewhile(lambda bit: bit not in along, reader.registers[: log2(VECTOR_BYTES // size)]))
     if not across or not held or size >= _BANK_BYTES or _as_fetched(plain, reader, size, machine):
         return plain
-    least = log2(max(_DOUBLE_WORD // size, 1))
+    least = bits_in_double_word(size)
     own = min(log2(vector), len(along), held, max(held - min(len(across), least), least))
     taken = (*along[:own], *across[: held - own])
     rest = [bit for bit in (*plain.registers[: log2(vector)], *plain.threads, *plain.registers) if bit not in taken]

@@ -8,11 +8,9 @@ from functools import partial
 from treadle.ir import DType, Op, Type, Value
 from treadle.ir.layouts import Columns, Layout, SharedLayout, axis_bits, log2, span, union
 from treadle.ir.types import i32, integer, u32
-from treadle.layout.banks import before_transposing
+from treadle.layout.banks import before_transposing, bits_in_double_word
 from treadle.layout.movement import Transfer, plan_transfer, without
 from treadle.lower.context import Handler, Lowering, Reader, Tile
-
-_TRANSPOSED_BYTES = 8
 
 
 def word_types(size: int) -> list[Type]:
@@ -72,11 +70,11 @@ def write(
 
 
 def read(lowering: Lowering, dtype: DType, layout: Layout, shared: SharedLayout, base: Value) -> Tile:
+    if transposed := _read_transposing(lowering, dtype, layout, shared, base):
+        return transposed
     builder = lowering.builder
     tile: Tile = {}
     plan = plan_transfer(layout, shared, dtype.bytes, lowering.machine.matrix_loads)
-    if transposed := _read_transposing(lowering, dtype, layout, shared, base):
-        return transposed
     for address, offsets in _accesses(lowering, layout, shared, base, plan):
         if plan.matrix:
             words = lowering.move_matrices(plan, address)
@@ -91,13 +89,13 @@ def _read_transposing(lowering: Lowering, dtype: DType, layout: Layout, shared: 
     fetched = before_transposing(layout, dtype.bytes) if lowering.machine.has_transposing_reads else None
     if fetched is None:
         return {}
-    count = log2(_TRANSPOSED_BYTES // dtype.bytes)
+    count = bits_in_double_word(dtype.bytes)
     if plan_transfer(fetched, shared, dtype.bytes, False).vector[:count] != fetched.registers[:count]:
         return {}
     builder, address = lowering.builder, addresses(lowering, base, shared, fetched.threads)
     tile: Tile = {}
     for start in span(layout.registers[count:]):
-        words = builder.op("load_shared", [address(start)], word_types(_TRANSPOSED_BYTES), transposes=dtype.bytes)
+        words = builder.op("load_shared", [address(start)], word_types(dtype.bytes << count), transposes=dtype.bytes)
         offsets = [start | offset for offset in span(layout.registers[:count])]
         tile.update(zip(offsets, builder.from_words(words.results, dtype), strict=True))
     return tile

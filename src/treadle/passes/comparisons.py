@@ -1,6 +1,6 @@
 """Makes comparisons of integers cheaper.
 
-One that has the same outcome in every launch becomes that outcome, and the masks and selects behind it fold away:
+One that has the same outcome in every launch becomes that outcome, and lowering then drops the masks and selects:
 
     for start in range(0, 4096, 512):
         mask = start + arange(0, 512) < 4096        ->        mask = True

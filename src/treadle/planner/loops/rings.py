@@ -125,8 +125,7 @@ def _place_overlapped(schedule: LoopSchedule, stage: int, lead: int, first: Op, 
 def _place_scaled(schedule: LoopSchedule, stage: int, start: Op, update: Op) -> None:
     """Each scaled product is added an iteration late, while the next dot runs."""
     starting, adding, finishing = (schedule.cluster_at_back() for _ in range(3))
-    for op in (start, *schedule.of_kind("turn_take", "turn_give")):  # a schedule file may ask for turns
-        schedule.insert(op, stage, starting)
+    schedule.insert(start, stage, starting)
     schedule.insert_dependencies(start, stage, starting)
     for read in schedule.of_kind("from_shared"):  # of the scales
         schedule.insert_if_absent(read, stage, starting)
