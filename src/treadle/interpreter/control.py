@@ -29,6 +29,7 @@ def _grid_query(op: Op) -> Step:
 @handles("for")
 def _for(op: Op) -> Step:
     body, number = compile_block(op.blocks[0]), numpy_type(op.operands[0].dtype).type
+    breaks = op.attrs.get("breaks")
 
     def step(frame: Frame) -> None:
         lower, upper, stride, *carried = [frame[x] for x in op.operands]
@@ -36,6 +37,8 @@ def _for(op: Op) -> Step:
             raise KernelFault("the step is 0, so this loop never ends", op.span)
         for index in range(int(lower), int(upper), int(stride) or 1):
             carried = body(frame, (number(index), *carried))
+            if breaks and carried[-1]:
+                break
         frame.update(zip(op.results, carried, strict=True))
 
     return step
@@ -104,16 +107,19 @@ def _over_arrays(block: Block) -> Callable[[Frame, Sequence[Any]], list[Any]]:
 
 @handles("reduce")
 def _reduce(op: Op) -> Step:
-    """Combines neighbours, level by level: (a b) (c d)."""
+    """Combines neighbours, level by level: (a b) (c d). The last of an odd number waits for the next level."""
     combine = _over_arrays(op.blocks[0])
     before = (slice(None),) * op.attrs["axis"]
-    left, right = (*before, slice(0, None, 2)), (*before, slice(1, None, 2))
-    levels = op.operands[0].shape[len(before)].bit_length() - 1
+    left, right, last = ((*before, part) for part in (slice(0, -1, 2), slice(1, None, 2), slice(-1, None)))
+    axis = len(before)
 
     def step(frame: Frame) -> None:
         tiles = [frame[x] for x in op.operands]
-        for _ in range(levels):
-            tiles = combine(frame, [x[left] for x in tiles] + [x[right] for x in tiles])
+        while (count := tiles[0].shape[axis]) > 1:
+            pairs = combine(frame, [x[left] for x in tiles] + [x[right] for x in tiles])
+            if count % 2:
+                pairs = [np.concatenate([both, x[last]], axis) for both, x in zip(pairs, tiles, strict=True)]
+            tiles = pairs
         frame.update(zip(op.results, [x[(*before, 0)] for x in tiles], strict=True))
 
     return step
@@ -124,7 +130,7 @@ def _scan(op: Op) -> Step:
     """Each element is combined with the one 1 before it, then 2, then 4, and so on."""
     combine, axis = _over_arrays(op.blocks[0]), op.attrs["axis"]
     direction = slice(None, None, -1 if op.attrs.get("reverse") else 1)
-    distances = [1 << level for level in range(op.operands[0].shape[axis].bit_length() - 1)]
+    distances = [1 << level for level in range((op.operands[0].shape[axis] - 1).bit_length())]
 
     def step(frame: Frame) -> None:
         tiles = [frame[x].swapaxes(0, axis)[direction] for x in op.operands]

@@ -51,6 +51,13 @@ def _permute(op: Op) -> Kernel:
     return lambda x: x.transpose(op.attrs["order"])
 
 
+@computes("slice")
+def _slice(op: Op) -> Kernel:
+    axis = op.attrs["axis"]
+    positions = op.attrs["start"] + op.attrs["step"] * np.arange(op.result.shape[axis])
+    return lambda x: x.take(positions, axis)
+
+
 @computes("join")
 def _join(op: Op) -> Kernel:
     return lambda a, b: np.stack([a, b], -1)

@@ -50,6 +50,8 @@ class Attributes(TypedDict, total=False):
     threads: int
     message: str
     num_stages: int
+    breaks: bool
+    skips: bool
 
     # From the passes that come before any plan.
     step: int

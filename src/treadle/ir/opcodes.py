@@ -1,7 +1,8 @@
 """The table of opcodes: each one's typing rule and effect, with its meaning beside it.
 
-The IR has no implicit conversion or broadcasting: the front end makes both explicit. Every extent of a tile
-is a power of two. Integer arithmetic wraps. Floats round to nearest even unless a row says otherwise.
+The IR has no implicit conversion or broadcasting: the front end makes both explicit. Once a kernel is prepared,
+every extent of a tile is a power of two. Integer arithmetic wraps. Floats round to nearest even unless a row says
+otherwise.
 
 A row lists its ops' attributes, whose types are in `attributes.py`. One with `?` is optional, and one with `!` is
 needed by an op on tiles once those have layouts.
@@ -170,15 +171,16 @@ _AT_EVERY_LEVEL: dict[str, Opcode] = {
     # (lower, upper, step, *initial) with the block (index, *carried), run as Python's `range`. The step may be signed
     # where the index is not. A loop that counts its trips keeps the size of the author's constant {step}, and
     # the {max_trips} that the author's bounds allow. One trip of it may be so many of the author's, {merged}.
+    # One that {breaks} ends as soon as its last carried value is true. Only the front end makes those.
     **_rows(
         "for",
         lambda types, _: list(types[3:]),
-        "num_stages? step? max_trips? merged? id? over_programs? recipe? rolled? label?",
+        "num_stages? breaks? step? max_trips? merged? id? over_programs? recipe? rolled? label?",
     ),
     # (*initial) with two blocks over the carried values: one yields the condition, the other the next values.
     **_rows("while", _each, "rolled?"),
-    # (condition) with a block for each arm.
-    **_rows("if", None),
+    # (condition) with a block for each arm. One that {skips} has the rest of a loop's body in its second arm.
+    **_rows("if", None, "skips?"),
     **_rows("yield", _nothing),
     # A barrier among the warps of a role. Asynchronous readers then see what was written to the spaces {fences}.
     **_rows("sync", _nothing, "fences role? threads?", Effect.LOCAL),
@@ -208,6 +210,8 @@ _ON_TILES: dict[str, Opcode] = {
     **_rows("permute", _permute, "order"),
     # Every {step}-th element of a tile that follows from its coordinates.
     **_rows("sample", None, "axis step"),
+    # The elements {start}, {start} + {step} and so on, as many as the result has. Only the front end makes it.
+    **_rows("slice", None, "axis start step"),
     # `join` stacks two tiles on a new last axis, and `split` undoes that.
     **_rows("join", lambda types, _: [tile(_alike(types).dtype, (*types[0].shape, 2))]),
     **_rows("split", lambda types, _: [tile(types[0].dtype, types[0].shape[:-1])] * 2, "layout!"),
