@@ -40,10 +40,23 @@ def agrees_with_python(text):
         "for i in range(3):\n  if (a := a + b) > 4: b -= 1\nreturn a * 10 + b",
         "n: tl.constexpr\nn, c = 2, 3\nfor i in tl.static_range(n): a += b * c\nreturn a",
         "c = [a * k for k in (1, 2, 3) if k != 2]\nfor x in c: b += x\nreturn min(b, *c)",
+        "for i in range(9):\n  if i == a: continue\n  if i > b + 3: break\n  b += i & 1\nreturn b",
+        "for i in range(a):\n  for j in range(b):\n    if i * j == 2: return a * 0 + i * 10 + j\nreturn -a",
+        "for i in range(a):\n  b += 7\n  break\nreturn b",
+        "for i in range(a): return b\nreturn a",
+        "while True:\n  a += 2\n  if a > b: break\nreturn a",
+        "while True:\n  a += 2\n  if a > b: return a",
+        "for i in tl.static_range(5):\n  if i == 1: continue\n  if i == 3: break\n  a += b * i\nreturn a + i",
+        "for i in tl.static_range(4):\n  if a == i: break\n  c = b + i\n  b = c * 2\nreturn b * 10 + i",
+        "for i in range(4):\n  if a == i: continue\n  else: c = b\n  b += c\nreturn b",
+        "for i in range(4):\n  c = a\n  if b == i: continue\n  c = (c, i)\n  a += c[1]\nreturn a",
     ],
 )
 def test_by_hand(body):
     agrees_with_python("def f(a, b):\n  " + body.replace("\n", "\n  "))
+
+
+LOOPS = ("for", "unroll", "while")
 
 
 def random_block(rng, depth, in_loop):
@@ -52,7 +65,7 @@ def random_block(rng, depth, in_loop):
 
     for _ in range(rng.randint(1, 3)):
         kind = rng.choice(["assign", "assign", "swap"] + ["if", "if", "else", "for", "unroll", "while"] * (depth > 0))
-        inner = [] if kind in ("assign", "swap") else random_block(rng, depth - 1, in_loop or kind in ("for", "while"))
+        inner = [] if kind in ("assign", "swap") else random_block(rng, depth - 1, in_loop or kind in LOOPS)
         inner = [f"  {line}" for line in inner]
         if kind == "assign":
             yield f"{name()} = ({name()} * 3 + {name()} + {rng.randint(0, 5)}) & 63"
@@ -68,8 +81,8 @@ def random_block(rng, depth, in_loop):
             bounds = rng.choice([f"range({name()} & 3)", f"range(3, {name()} & 3, -1)"])
             yield from [f"for {kind[0]} in {bounds if kind == 'for' else 'tl.static_range(2)'}:", f"  c += {kind[0]}"]
             yield from inner
-    if not in_loop and rng.random() < 0.3:
-        yield f"return {name()} + {rng.randint(1, 9)}00"
+    if rng.random() < 0.4:
+        yield rng.choice([f"return {name()} + {rng.randint(1, 9)}00", *["break", "continue"] * 2 * in_loop])
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -17,8 +17,10 @@ from treadle.layout.mfma import order_k_for_reads, order_n_for_writes
 from treadle.layout.movement import plan_conversions
 from treadle.passes.asynchronous_dots import split_asynchronous_dots
 from treadle.passes.atomics import weaken_unused_atomics
+from treadle.passes.breaks import remove_breaks
 from treadle.passes.coarsening import Coarsening, coarsen
 from treadle.passes.comparisons import decide_comparisons, narrow_equalities
+from treadle.passes.continues import drop_skipped_trips
 from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.fusion import fuse_products, keep_sums_wide
 from treadle.passes.induction import count_loops
@@ -40,10 +42,12 @@ from treadle.schedule.tma import store_by_tma
 def preparation(options: Options) -> list[Pass]:
     """What holds for every target and every launch."""
     return [
+        remove_breaks,
         simplify,
         narrow_equalities,
         count_loops,
         simplify,
+        drop_skipped_trips,
         partial(fuse_products, multiplies=options.enable_fp_fusion),
         keep_sums_wide,
         weaken_unused_atomics,

@@ -1,4 +1,4 @@
-"""Turns a run-time `if`, and a `return` under one, into the IR's structured `if`.
+"""Turns a run-time `if`, and a `return`, `break` or `continue` under one, into the IR's structured `if`.
 
 Each arm is built in a block and a scope of its own. The two scopes are then compared, name by name:
 
@@ -16,6 +16,8 @@ function has ended. The statements that follow then become the other arm of a se
     if c:                       v = if c: yield a + 1, else: yield 0       # nothing reads the 0
         return a + 1            result = if c: yield v, else: yield a * 2
     return a * 2
+
+A `break` or a `continue` is an exit too. It skips the rest of its loop's body, and hands back the variables.
 """
 
 from __future__ import annotations
@@ -33,15 +35,20 @@ from treadle.language.source import MISSING
 from treadle.language.trace import Trace
 from treadle.language.values import map_tensors, tensor, tensors_in
 
+Flag = bool | tensor
+
 THEN, ELSE = 0, 1
 END_OF_FUNCTION = ast.Pass()  # follows a function's last statement, and stands for the result of getting there
 
 
 class Exit(NamedTuple):
-    """A `return` was reached: for certain, or only if `when` holds."""
+    """A jump was reached: for certain, or only if `when` holds. The other fields say what it does if it is taken."""
 
-    value: Any
+    value: Any = None  # that it returns
     when: tensor | None = None
+    returns: Flag = True
+    ends_loop: Flag = True  # as all but a `continue` do
+    variables: Scope | None = None  # as they were at a `break` or a `continue`
 
 
 Arm = Callable[[], Exit | None]  # runs an arm's statements
@@ -97,34 +104,52 @@ class Branch:
             self.trace.block.ops.append(self.op)
 
 
-def build_if(frame: Frame, node: ast.stmt, condition: tensor, then: Arm, otherwise: Arm) -> Exit | None:
-    """Append an `if` with these arms, and leave the frame's variables as they are after it."""
+def build_if(
+    frame: Frame, node: ast.stmt, condition: tensor, then: Arm, otherwise: Arm, skips: bool = False
+) -> Exit | None:
+    """Append an `if` with these arms, and leave the frame's variables as they are after it.
+
+    It `skips` if its first arm stands for a `continue`.
+    """
     branch = Branch(frame.trace, condition)
-    exits = []
+    if skips:
+        branch.op.attrs["skips"] = True
+    exits: dict[int, Exit] = {}
     continuing: dict[int, Scope] = {}  # the scope at the end of each arm that may go on to the next statement
     for arm, run_arm in ((THEN, then), (ELSE, otherwise)):
         with frame.inner_scope() as scope, frame.trace.inside(branch.arms[arm]):
             exit = run_arm()
-        exits.append(exit)
+        if exit is not None:
+            exits[arm] = exit
         if exit is None or exit.when is not None:
             continuing[arm] = scope
     frame.at(node)
-    _merge_scopes(branch, frame.scope, continuing)
-    merged_exit = _merge_exits(branch, exits[THEN], exits[ELSE])
+    after = _merge_scopes(branch, frame.scope, continuing, strict=True)
+    merged_exit = _merge_exits(branch, frame.scope, exits) if exits else None
+    frame.scope.update(after)
     branch.close()
     return merged_exit
 
 
-def _merge_scopes(branch: Branch, outer: Scope, continuing: dict[int, Scope]) -> None:
-    names = dict.fromkeys(name for scope in continuing.values() for name in scope)
-    for name in names:
+def return_after_loop(value: Any, returns: Flag) -> Exit | None:
+    """The exit of a whole loop, which has ended by a `return` if that flag holds."""
+    if isinstance(returns, tensor):
+        return Exit(value, returns)
+    return Exit(value) if returns else None
+
+
+def _merge_scopes(branch: Branch, outer: Scope, scopes: dict[int, Scope], strict: bool) -> Scope:
+    """Unless it is `strict`, tensors of two types are an error only if their variable is read later."""
+    merged = {}
+    for name in dict.fromkeys(name for scope in scopes.values() for name in scope):
         before = outer.get(name, MISSING)
-        values = {arm: scope.get(name, MISSING) for arm, scope in continuing.items()}
-        if any(value is not before for value in values.values()):
-            outer[name] = _merge_variable(branch, name, values)
+        values = {arm: scope.get(name, MISSING) for arm, scope in scopes.items()}
+        is_changed = any(value is not before for value in values.values())
+        merged[name] = _merge_variable(branch, name, values, strict) if is_changed else before
+    return merged
 
 
-def _merge_variable(branch: Branch, name: str, values: dict[int, Any]) -> Any:
+def _merge_variable(branch: Branch, name: str, values: dict[int, Any], strict: bool) -> Any:
     """What `name` holds after the `if`, given what it holds at the end of each arm that goes on."""
     span = branch.trace.span
     for value in values.values():
@@ -138,40 +163,48 @@ def _merge_variable(branch: Branch, name: str, values: dict[int, Any]) -> Any:
     try:
         return branch.merge(values[THEN], values[ELSE], name)
     except Mismatch as error:
-        if tensors_in(values[THEN]) and tensors_in(values[ELSE]):
+        if strict and tensors_in(values[THEN]) and tensors_in(values[ELSE]):
             raise CompilationError(f"Mismatched type for {name}: the arms leave it as {error.message}") from None
         # A constexpr is local to its arm, unless it is read later.
         return Unbound(f"the arms of the `if` at {span} leave it as {error.message}")
 
 
-def _merge_exits(branch: Branch, first: Exit | None, second: Exit | None) -> Exit | None:
+def _merge_exits(branch: Branch, outer: Scope, exits: dict[int, Exit]) -> Exit:
     """The exit of the whole `if`, given those of its arms."""
-    if first is not None and second is not None:
-        value = _merge_returned_values(branch, first.value, second.value)
-    elif first is not None:
-        value = branch.export(THEN, first.value)
-        if first.when is None:
-            return Exit(value, branch.condition)
-    elif second is not None:
-        value = branch.export(ELSE, second.value)
-        if second.when is None:
-            return Exit(value, ~branch.condition)
-    else:
+    returned = {arm: exit.value for arm, exit in exits.items() if exit.returns is not False}
+    scopes = {arm: exit.variables for arm, exit in exits.items() if exit.variables is not None}
+    return Exit(
+        value=_merge_returned_values(branch, returned),
+        when=_merge_conditions(branch, exits),
+        returns=_merge_flags(branch, {arm: exit.returns for arm, exit in exits.items()}),
+        ends_loop=_merge_flags(branch, {arm: exit.ends_loop for arm, exit in exits.items()}),
+        variables=_merge_scopes(branch, outer, scopes, strict=False) if scopes else None,
+    )
+
+
+def _merge_returned_values(branch: Branch, values: dict[int, Any]) -> Any:
+    if not values:
         return None
-    when = branch.merge(_has_returned(first), _has_returned(second))
-    return Exit(value) if when is True else Exit(value, when)
-
-
-def _merge_returned_values(branch: Branch, first: Any, second: Any) -> Any:
-    if second is END_OF_FUNCTION:
-        return branch.export(THEN, first)
+    if len(values) == 1 or values[ELSE] is END_OF_FUNCTION:
+        arm = min(values)
+        return branch.export(arm, values[arm])
     try:
-        return branch.merge(first, second)
+        return branch.merge(values[THEN], values[ELSE])
     except Mismatch as error:
         raise CompilationError(f"Inconsistent return types: {error.message}") from None
 
 
-def _has_returned(exit: Exit | None) -> bool | tensor:
-    if exit is None:
-        return False
-    return True if exit.when is None else exit.when
+def _merge_conditions(branch: Branch, exits: dict[int, Exit]) -> tensor | None:
+    is_taken: dict[int, Flag] = {THEN: False, ELSE: False}
+    is_taken |= {arm: True if exit.when is None else exit.when for arm, exit in exits.items()}
+    when = _merge_flags(branch, is_taken)
+    return when if isinstance(when, tensor) else None
+
+
+def _merge_flags(branch: Branch, flags: dict[int, Flag]) -> Flag:
+    if flags.get(THEN) is True and flags.get(ELSE) is False:
+        return branch.condition
+    if flags.get(THEN) is False and flags.get(ELSE) is True:
+        return ~branch.condition
+    merged: Flag = branch.export(*flags.popitem()) if len(flags) == 1 else branch.merge(flags[THEN], flags[ELSE])
+    return merged

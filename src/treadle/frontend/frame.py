@@ -30,7 +30,6 @@ class Frame:
     source: KernelSource  # this function
     caller: Span | None
     scope: Scope
-    loop_depth: int = 0  # of run-time loops around the current statement
     declared_constant: set[str] = field(default_factory=set)  # by `name: tl.constexpr`, ahead of the assignment
 
     def at(self, node: ast.AST) -> None:
@@ -43,6 +42,12 @@ class Frame:
     def unsupported(self, node: ast.AST, message: str = "") -> CompilationError:
         message = message or f"Python's {type(node).__name__} is not part of the tile language"
         return UnsupportedLanguageConstruct(message, self.source.span(node, self.caller))
+
+    def resume_with(self, variables: Scope | None) -> None:
+        """Go on with the variables that a `break` or a `continue` left. A `return` leaves none."""
+        if variables is not None:
+            self.scope.clear()
+            self.scope.update(variables)
 
     @contextmanager
     def inner_scope(self) -> Iterator[Scope]:

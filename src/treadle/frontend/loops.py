@@ -12,6 +12,8 @@ again, and its uses read the value from before the loop. `x` had no value before
 
 The body is thus built once, unless it changes a constant, such as an argument that was specialised to 1. That must
 become a tensor before the loop, and the body is then built again.
+
+A loop that may end early also carries whether it has returned and what, and last of all whether it has ended.
 """
 
 from __future__ import annotations
@@ -24,17 +26,18 @@ from typing import Any, NamedTuple
 from treadle import ir
 from treadle.errors import CompilationError
 from treadle.frontend import names
+from treadle.frontend.branches import Exit, return_after_loop
 from treadle.frontend.expressions import evaluate
 from treadle.frontend.frame import Frame, Scope, Unbound
 from treadle.frontend.merging import Mismatch, check_alike, is_number, same_constant, truth, zip_leaves
 from treadle.language import checks, hints
-from treadle.language.conversion import as_tensor, convert, promote_integers
+from treadle.language.conversion import as_tensor, constant, convert, promote_integers
 from treadle.language.debug import device_assert
 from treadle.language.dtypes import dtype, int32, int64
 from treadle.language.shapes import item
 from treadle.language.values import map_tensors, tensor, tensors_in
 
-RunBody = Callable[[], object]  # runs the statements of a loop's body
+RunBody = Callable[[], Exit]  # runs the statements of a loop's body
 
 # The fields of a node that hold the targets of assignments, or statements that may have some.
 _BINDING_FIELDS = ("target", "targets", "elts", "items", "optional_vars", "body", "orelse")
@@ -52,23 +55,27 @@ class _Body(NamedTuple):
     block: ir.Block
     entry: Scope  # the variables that the body may assign, made of the block's arguments
     end: Scope  # every variable, after the body
+    exit: Exit  # how the body ends
 
 
-def build_for(frame: Frame, node: ast.For, loop: hints.range, run_body: RunBody) -> None:
+def build_for(frame: Frame, node: ast.For, loop: hints.range, run_body: RunBody) -> Exit | None:
     frame.at(node.iter)
     lower, upper, step = _bounds(frame, loop)
     counter = ir.Value(lower.dtype.ir.scalar)
 
-    def bind_counter_and_run() -> None:
+    def bind_counter_and_run() -> Exit:
         frame.at(node.iter)
         names.bind(frame, node.target, tensor(counter, lower.dtype))
-        run_body()
+        return run_body()
 
     attrs: ir.Attributes = {} if loop.num_stages is None else {"num_stages": loop.num_stages}
     op = ir.Op("for", [lower.handle, upper.handle, step.handle], (), attrs)
-    _complete(frame, node, op, [counter], bind_counter_and_run)
+    exit = _complete(frame, node, op, [counter], bind_counter_and_run)
+    if exit.ends_loop is not False:
+        op.attrs["breaks"] = True
     for name in _assigned([node.target]):
         frame.scope[name] = Unbound(f"it is the index of the loop at {op.span}, which has ended")
+    return return_after_loop(exit.value, exit.returns)
 
 
 def _bounds(frame: Frame, loop: hints.range) -> tuple[tensor, tensor, tensor]:
@@ -98,12 +105,12 @@ def _counter_type(lower: tensor, upper: tensor, step: tensor) -> dtype:
     return int32 if type.primitive_bitwidth < 32 else type
 
 
-def build_while(frame: Frame, node: ast.While, run_body: RunBody) -> None:
+def build_while(frame: Frame, node: ast.While, run_body: RunBody) -> Exit | None:
     if _walrus_targets(frame, node.test):
         raise frame.unsupported(node.test, "the condition of a `while` cannot assign")
     test = ir.Block()
 
-    def test_and_run() -> None:
+    def test_and_run() -> Exit:
         test.ops.clear()  # the loop may be built more than once
         with frame.trace.inside(test):
             condition = evaluate(frame, node.test)
@@ -112,20 +119,35 @@ def build_while(frame: Frame, node: ast.While, run_body: RunBody) -> None:
                 condition = condition.arg1
             holds = truth(as_tensor(condition))
             frame.trace.op("yield", [holds.handle])
-        run_body()
+        return run_body()
 
     op = ir.Op("while", blocks=[test])
-    _complete(frame, node, op, [], test_and_run)
-    if test.yielded[0].constant:
+    exit = _complete(frame, node, op, [], test_and_run)
+    carried = op.blocks[1].args
+    if exit.ends_loop is not False:
+        _skip_test_if(carried[-1], test, op.span)
+    elif test.yielded[0].constant:
         raise frame.error(node.test, "this condition is a true constant, so the loop would never end")
     # The test was built on the arguments of the body's block, and needs its own.
-    carried = op.blocks[1].args
     test.args = [value.like() for value in carried]
     test.substitute(dict(zip(carried, test.args, strict=True)))
+    return return_after_loop(exit.value, exit.returns)
 
 
-def _complete(frame: Frame, node: ast.For | ast.While, op: ir.Op, counters: list[ir.Value], run_body: RunBody) -> None:
-    """Give `op` its body and what that carries, append it, and leave the frame's variables as they are after it."""
+def _skip_test_if(has_ended: ir.Value, test: ir.Block, span: ir.Span | None) -> None:
+    """After a `break`, the test might read memory that the loop must not."""
+    ended, running = ir.Builder(span=span), ir.Block(ops=test.ops)
+    ended.op("yield", [ended.const(0, has_ended.dtype)])
+    test.ops = []
+    builder = ir.Builder(test, span)
+    builder.op("yield", builder.op("if", [has_ended], [has_ended.type], [ended.block, running]).results)
+
+
+def _complete(frame: Frame, node: ast.For | ast.While, op: ir.Op, counters: list[ir.Value], run_body: RunBody) -> Exit:
+    """Give `op` its body and what that carries, append it, and leave the frame's variables as they are after it.
+
+    Returns how the last trip has ended.
+    """
     variables = _variables_to_carry(frame, node)
     slots = None
     while slots is None:
@@ -133,13 +155,33 @@ def _complete(frame: Frame, node: ast.For | ast.While, op: ir.Op, counters: list
         frame.at(node)
         slots = _match_ends(frame, node, body)
     op.span = frame.trace.span
+    outcome = _carry_outcome(frame, body, slots)
     after = _attach_body(op, body.block, slots)
     frame.trace.block.ops.append(op)
+
+    def after_loop(value: Any) -> Any:
+        return map_tensors(lambda leaf: tensor(after[leaf.handle], leaf.dtype), value)
+
     for name in body.end:
         if name in body.entry:
-            frame.scope[name] = map_tensors(lambda leaf: tensor(after[leaf.handle], leaf.dtype), body.entry[name])
+            frame.scope[name] = after_loop(body.entry[name])
         elif name not in frame.scope:
             frame.scope[name] = Unbound(f"it is first bound inside the loop at {op.span}")
+    value, returns, ends_loop = after_loop(outcome)
+    return Exit(value, returns=returns, ends_loop=ends_loop)
+
+
+def _carry_outcome(frame: Frame, body: _Body, slots: list[_Slot]) -> Any:
+    """Add slots for the body's exit, which start at zero. Gives its value and its two flags, as their arguments."""
+
+    def carry(leaf: tensor) -> tensor:
+        argument = ir.Value(leaf.handle.type)
+        slots.append(_Slot(constant(0, leaf.dtype, leaf.shape).handle, argument, leaf.handle))
+        return tensor(argument, leaf.dtype)
+
+    with frame.trace.inside(body.block):  # even a certain jump is not taken in a loop of no trips
+        flags = [as_tensor(flag) if flag is True else flag for flag in (body.exit.returns, body.exit.ends_loop)]
+    return map_tensors(carry, (body.exit.value, *flags))
 
 
 def _variables_to_carry(frame: Frame, node: ast.For | ast.While) -> list[str]:
@@ -157,10 +199,8 @@ def _build_body(frame: Frame, variables: list[str], counters: list[ir.Value], ru
     block = ir.Block(counters)
     with frame.inner_scope() as scope, frame.trace.inside(block):
         scope.update(entry)
-        frame.loop_depth += 1
-        run_body()
-        frame.loop_depth -= 1
-    return _Body(block, entry, scope)
+        exit = run_body()
+    return _Body(block, entry, scope, exit)
 
 
 def _as_arguments(name: str, value: Any) -> Any:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from treadle.frontend import loops, names
-from treadle.frontend.branches import END_OF_FUNCTION, Exit, build_if
+from treadle.frontend.branches import END_OF_FUNCTION, Exit, build_if, return_after_loop
 from treadle.frontend.expressions import call, evaluate, evaluate_optional, iterate, member, operate
 from treadle.frontend.frame import Frame
 from treadle.language import hints
@@ -25,7 +25,7 @@ def run_function(frame: Frame) -> Any:
 
 
 def run(frame: Frame, statements: Iterable[ast.stmt]) -> Exit | None:
-    """Run statements until one returns."""
+    """Run statements until one jumps."""
     remaining = iter(statements)
     for statement in remaining:
         frame.trace.grow()
@@ -37,8 +37,9 @@ def run(frame: Frame, statements: Iterable[ast.stmt]) -> Exit | None:
             continue
         if exit.when is None:
             return exit
-        # What follows a conditional return becomes the other arm of a test of whether it was taken.
-        return build_if(frame, statement, exit.when, partial(Exit, exit.value), lambda: run(frame, remaining))
+        # What follows a conditional jump becomes the other arm of a test of whether it was taken.
+        jump, rest = partial(exit._replace, when=None), partial(run, frame, remaining)
+        return build_if(frame, statement, exit.when, jump, rest, skips=exit.ends_loop is not True)
     return None
 
 
@@ -75,13 +76,11 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
 
 
 def _return(frame: Frame, node: ast.Return) -> Exit:
-    if frame.loop_depth:
-        raise frame.unsupported(node, "Cannot have `return` statements inside `while` or `for` statements")
     return Exit(evaluate_optional(frame, node.value))
 
 
-def _break_or_continue(frame: Frame, node: ast.Break | ast.Continue) -> None:
-    raise frame.unsupported(node, "`break` and `continue` are not part of the tile language: use `if` or `while`")
+def _break_or_continue(frame: Frame, node: ast.Break | ast.Continue) -> Exit:
+    return Exit(returns=False, ends_loop=isinstance(node, ast.Break), variables=dict(frame.scope))
 
 
 # Assignments
@@ -129,22 +128,60 @@ def _if(frame: Frame, node: ast.If) -> Exit | None:
 def _for(frame: Frame, node: ast.For) -> Exit | None:
     _refuse_else(frame, node)
     iterable = evaluate(frame, node.iter)
-    if not isinstance(iterable, hints.range):
-        return run(frame, _unrolled(frame, node, iterable))
-    loops.build_for(frame, node, iterable, lambda: run(frame, node.body))
-    return None
+    if isinstance(iterable, hints.range):
+        return loops.build_for(frame, node, iterable, partial(_run_trip, frame, node))
+    items = iterate(frame, node.iter, iterable)
+    if not _breaks_or_continues(node.body):
+        return run(frame, _unrolled(frame, node, items))
+    exit = _run_trips(frame, node, items)
+    assert exit is not None
+    frame.resume_with(exit.variables)
+    return return_after_loop(exit.value, exit.returns)
 
 
-def _unrolled(frame: Frame, node: ast.For, iterable: Any) -> Iterator[ast.stmt]:
+def _unrolled(frame: Frame, node: ast.For, items: Iterator[Any]) -> Iterator[ast.stmt]:
     """The body's statements, once for each item. The index is bound when the first statement of a copy is asked for."""
-    for item in iterate(frame, node.iter, iterable):
+    for item in items:
         names.bind(frame, node.target, item)
         yield from node.body
 
 
-def _while(frame: Frame, node: ast.While) -> None:
+def _breaks_or_continues(statements: Iterable[ast.stmt]) -> bool:
+    """Those of inner loops do not count."""
+    for statement in statements:
+        if isinstance(statement, ast.Break | ast.Continue):
+            return True
+        if isinstance(statement, ast.If) and _breaks_or_continues([*statement.body, *statement.orelse]):
+            return True
+        if isinstance(statement, ast.With) and _breaks_or_continues(statement.body):
+            return True
+    return False
+
+
+def _run_trip(frame: Frame, node: ast.For | ast.While) -> Exit:
+    """Run a loop's body once. Its end counts as a `continue`, so all ways through it meet in one exit."""
+    exit = run(frame, [*node.body, ast.Continue()])
+    assert exit is not None
+    frame.resume_with(exit.variables)
+    return exit
+
+
+def _run_trips(frame: Frame, node: ast.For, items: Iterator[Any]) -> Exit | None:
+    """Unroll a loop that may end early. The trips after a conditional `break` become the other arm of its test."""
+    for item in items:
+        names.bind(frame, node.target, item)
+        exit = _run_trip(frame, node)
+        if exit.ends_loop is True:
+            return exit
+        if isinstance(exit.ends_loop, tensor):
+            leave, go_on = partial(exit._replace, ends_loop=True), partial(_run_trips, frame, node, items)
+            return build_if(frame, node, exit.ends_loop, leave, go_on)
+    return _break_or_continue(frame, ast.Break())
+
+
+def _while(frame: Frame, node: ast.While) -> Exit | None:
     _refuse_else(frame, node)
-    loops.build_while(frame, node, lambda: run(frame, node.body))
+    return loops.build_while(frame, node, partial(_run_trip, frame, node))
 
 
 def _refuse_else(frame: Frame, node: ast.For | ast.While) -> None:
@@ -163,7 +200,7 @@ def _with(frame: Frame, node: ast.With) -> None:
         if item.optional_vars:
             names.bind(frame, item.optional_vars, entered)
     if run(frame, node.body) is not None:
-        raise frame.unsupported(node, "the body of a `with` cannot return")
+        raise frame.unsupported(node, "the body of a `with` cannot return, break or continue")
     frame.at(node)
     for exit_method in reversed(exit_methods):
         frame.trace.call(exit_method, [None, None, None], {})

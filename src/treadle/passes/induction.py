@@ -35,7 +35,7 @@ def _note_max_trips(function: Function) -> None:
         loop.attrs["max_trips"] = bounds.max_trips(*limits)
 
 
-def _trips(builder: Builder, lower: Value, upper: Value, step: Value) -> Value:
+def count_trips(builder: Builder, lower: Value, upper: Value, step: Value) -> Value:
     """The length of `range(lower, upper, step)`, which only an unsigned number can always hold."""
     unsigned = integer(lower.dtype.bits)
     one, zero = builder.const(1, unsigned), builder.const(0, step.dtype)
@@ -74,7 +74,7 @@ class _CountedLoop:
 
     def __init__(self, builder: Builder, loop: Op) -> None:
         self.builder, self.loop, self.body = builder, loop, loop.blocks[0]
-        self.trips = _trips(builder, *loop.operands[:3])
+        self.trips = count_trips(builder, *loop.operands[:3])
         self.counter = Value(self.trips.type, name="trip")
         # What is added at the start of the body, at its end, and behind the loop.
         self.head, self.tail, self.after = (Builder(Block(), loop.span) for _ in range(3))
