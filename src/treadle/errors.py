@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 import linecache
 import unicodedata
+import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from treadle.ir import Span
 
 _CALLS_SHOWN = 12
+_issued: dict[str, dict[Any, Any]] = {}  # by file, what `warnings` remembers of a module
 
 
 def _blank(text: str) -> str:
@@ -93,6 +96,30 @@ class InterpreterError(SourceError):
 
 class KernelFault(InterpreterError, RuntimeError):
     """A running kernel failed an assertion, or made an access that a GPU would trap or get wrong."""
+
+
+class KernelWarning(UserWarning):
+    """A run on the CPU has found what is probably a mistake in a kernel."""
+
+
+class RaceWarning(KernelWarning):
+    """Two programs touch one element, one of them changes it, and nothing orders the two."""
+
+
+class NaNWarning(KernelWarning):
+    """A kernel stores a NaN that its own arithmetic has made."""
+
+
+class Finding(NamedTuple):
+    """A warning, and the line that it is about."""
+
+    warning: KernelWarning
+    span: Span | None
+
+    def issue(self) -> None:
+        """As Python does, show each text once for its line, unless a filter says otherwise."""
+        file, line = self.span[:2] if self.span else ("<kernel>", 0)
+        warnings.warn_explicit(self.warning, type(self.warning), file, line, registry=_issued.setdefault(file, {}))
 
 
 class PTXASError(TreadleError):

@@ -24,7 +24,7 @@ def test_an_access_outside_the_storage_is_reported_at_its_line():
     x = np.zeros(10, "f4")
     assert fault("i = tl.program_id(0) * 8 + tl.arange(0, 8)\ntl.store(p + i, 1, i < n)", x, 11, grid=(2,)) == (
         2,
-        "this store is outside the storage of every argument: it would be element 10 of `p`, which has 10 "
+        "this store is outside the storage of `p`: it would be element 10 of `p`, which has 10 "
         "(in program (1, 0, 0), at index [2] of the tile)",
     )
     assert x.tolist() == [1] * 8 + [0] * 2

@@ -2,6 +2,6 @@
 
 # Importing these fills the table of handlers.
 from treadle.interpreter import assembly, control, elementwise, library, memory, output, scheduled, tiles  # noqa: F401
-from treadle.interpreter.launch import interpret
+from treadle.interpreter.launch import Interpreter, Settings, interpret
 
-__all__ = ["interpret"]
+__all__ = ["Interpreter", "Settings", "interpret"]

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from treadle.errors import InterpreterError
 from treadle.interpreter.lifetimes import last_uses
+from treadle.interpreter.races import Races
 from treadle.ir import Block, Op, Value
 from treadle.ir.records import Ring
 from treadle.support.regions import RegionMap
@@ -22,7 +23,11 @@ class Launch(Protocol):
     grid: tuple[int, ...]
     warps: int
     memory: RegionMap
+    homes: dict[Value, RegionMap | None]  # by the pointer of an access, the storage that it must not leave
     has_large_arguments: bool  # whether one is beyond the reach of a 32-bit offset
+    races: Races | None
+    observer: Observer | None
+    is_silent: bool  # whether what the kernel prints is dropped
 
     def give_way(self) -> None:
         """Let other programs run for a while."""
@@ -38,6 +43,7 @@ class Frame(dict[Value | Ring, Any]):
 Step = Callable[[Frame], None]
 Handler = Callable[[Op], Step]
 Kernel = Callable[..., Any]
+Observer = Callable[[Op, Frame], None]  # is called after each op, while its operands are still there
 
 HANDLERS: dict[str, Handler] = {}
 
@@ -89,17 +95,27 @@ def compile_block(block: Block, on_arrays: bool = False) -> Callable[[Frame, Seq
     *ops, end = block.ops
     if unknown := next((op for op in ops if op.opcode not in HANDLERS), None):
         raise InterpreterError(f"the interpreter cannot run `{unknown.opcode}`", unknown.span)
-    dead, steps = last_uses(block, on_arrays), []
+    dead = last_uses(block, on_arrays)
+    steps: list[Step] = []
+    performed: list[Op | None] = []  # by each step
     for op in ops:
         steps.append(HANDLERS[op.opcode](op))
+        performed.append(op)
         if op in dead:
             steps.append(_freeing(dead[op]))
+            performed.append(None)
     parameters, yielded, dead_at_end = block.args, end.operands, dead.get(end, ())
 
     def run(frame: Frame, arguments: Sequence[Any]) -> list[Any]:
         frame.update(zip(parameters, arguments, strict=True))
-        for step in steps:
-            step(frame)
+        if observer := frame.launch.observer:
+            for step, op in zip(steps, performed, strict=True):
+                step(frame)
+                if op:
+                    observer(op, frame)
+        else:
+            for step in steps:
+                step(frame)
         results = [frame[value] for value in yielded]
         for value in dead_at_end:
             frame.pop(value, None)

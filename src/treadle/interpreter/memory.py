@@ -1,4 +1,4 @@
-"""Loads, stores and atomics, each checked against the arguments' storage."""
+"""Loads, stores and atomics, each checked against the storage of the argument that its pointer comes from."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from treadle.errors import KernelFault
-from treadle.interpreter.machine import Frame, Kernel, Step, handles
+from treadle.interpreter.machine import Frame, Kernel, Launch, Step, handles
 from treadle.interpreter.overflow import find_overflow
 from treadle.ir import Op
 from treadle.support.numerics import Array, bits_of, numpy_type
-from treadle.support.regions import BadAddress, RegionMap
+from treadle.support.regions import BadAddress, Piece, gathered
 
 _UPDATES: dict[str, Kernel] = {
     "add": operator.add,
@@ -28,13 +28,13 @@ _UPDATES: dict[str, Kernel] = {
 
 
 def _access(op: Op, perform: Callable[..., Any]) -> Step:
-    """A step that calls `perform(memory, addresses, mask, *values)`, and explains what goes wrong in it."""
+    """A step that calls `perform(launch, addresses, mask, *values)`, and explains what goes wrong in it."""
 
     def step(frame: Frame) -> None:
         try:
             if frame.launch.has_large_arguments:  # only there can a wrapped offset land inside an argument
                 _refuse_overflow(op, frame)
-            result = perform(frame.launch.memory, *[np.asarray(frame[x]) for x in op.operands])
+            result = perform(frame.launch, *[np.asarray(frame[x]) for x in op.operands])
         except BadAddress as error:
             _refuse_overflow(op, frame)
             at = np.argwhere((frame[op.operands[0]] == error.address) & frame[op.operands[1]])[0].tolist()
@@ -55,15 +55,33 @@ def _refuse_overflow(op: Op, frame: Frame) -> None:
         raise KernelFault(message, culprit.span) from None
 
 
+def _locate(launch: Launch, op: Op, addresses: Array, type: np.dtype[Any]) -> list[Piece]:
+    return launch.memory.locate(addresses, type, launch.homes.get(op.operands[0]))
+
+
+def _write(launch: Launch, op: Op, pieces: list[Piece], values: Array) -> None:
+    for piece in pieces:
+        if launch.races:
+            launch.races.write(op, piece, values[piece.lanes])
+        piece.view[piece.indices] = values[piece.lanes]
+
+
 @handles("load")
 def _load(op: Op) -> Step:
     type = numpy_type(op.result.dtype)
 
-    def load(memory: RegionMap, addresses: Array, mask: Array, other: Array) -> Array:
+    def read(launch: Launch, addresses: Array) -> Array:
+        pieces = _locate(launch, op, addresses, type)
+        if launch.races:
+            for piece in pieces:
+                launch.races.read(op, piece)
+        return gathered(pieces, addresses.shape, type)
+
+    def load(launch: Launch, addresses: Array, mask: Array, other: Array) -> Array:
         if mask.all():
-            return memory.gather(addresses, type)
+            return read(launch, addresses)
         values = other.copy()
-        values[mask] = memory.gather(addresses[mask], type)
+        values[mask] = read(launch, addresses[mask])
         return values
 
     return _access(op, load)
@@ -71,9 +89,9 @@ def _load(op: Op) -> Step:
 
 @handles("store")
 def _store(op: Op) -> Step:
-    def store(memory: RegionMap, addresses: Array, mask: Array, values: Array) -> None:
+    def store(launch: Launch, addresses: Array, mask: Array, values: Array) -> None:
         lanes = ... if mask.all() else mask
-        memory.scatter(addresses[lanes], values[lanes])
+        _write(launch, op, _locate(launch, op, addresses[lanes], values.dtype), values[lanes])
 
     return _access(op, store)
 
@@ -95,12 +113,13 @@ def _rounds(addresses: Array) -> list[Array]:
 def _atomic(op: Op) -> Step:
     update, type = _UPDATES[op.attrs["kind"]], numpy_type(op.result.dtype)
 
-    def atomic(memory: RegionMap, addresses: Array, mask: Array, *values: Array) -> Array:
+    def atomic(launch: Launch, addresses: Array, mask: Array, *values: Array) -> Array:
         addresses, operands = addresses[mask], [x[mask] for x in values]
         old, result = np.zeros(addresses.shape, type), np.zeros(mask.shape, type)
         for lanes in _rounds(addresses):
-            old[lanes] = memory.gather(addresses[lanes], type)
-            memory.scatter(addresses[lanes], update(old[lanes], *(x[lanes] for x in operands)))
+            pieces = _locate(launch, op, addresses[lanes], type)
+            old[lanes] = gathered(pieces, lanes.shape, type)
+            _write(launch, op, pieces, update(old[lanes], *(x[lanes] for x in operands)))
         result[mask] = old
         return result
 

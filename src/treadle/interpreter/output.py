@@ -22,6 +22,8 @@ def _print(op: Op) -> Step:
     prefix, threads = op.attrs["prefix"], op.attrs["threads"]
 
     def step(frame: Frame) -> None:
+        if frame.launch.is_silent:
+            return
         lines = [] if op.operands else [f"pid {frame.program}{prefix}"] * threads
         for number, value in enumerate(op.operands):
             label = f"(operand {number}) " if len(op.operands) > 1 else ""

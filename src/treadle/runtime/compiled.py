@@ -23,10 +23,10 @@ from treadle.runtime.launch.arguments import Constant, Kind, Leaf
 from treadle.runtime.launch.arrays import Array, storage_of
 from treadle.runtime.launch.dispatch import Dispatcher, Outcome
 from treadle.runtime.launch.launcher import Launcher, make_chooser, make_launcher
+from treadle.runtime.on_cpu import OnCpu
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
 from treadle.runtime.tuning import trials
-from treadle.support.regions import Region, reachable_regions, writable_memory
 from treadle.targets.nvidia.assembler import how_to_install
 
 
@@ -246,21 +246,9 @@ class CompiledKernel:
         return self.fallback(failed)._fitting(leaves, grid) if failed else self
 
     def _run_on_cpu(self, grid: Grid, leaves: Sequence[Leaf]) -> Any:
-        function, values = self.specialization.function, arguments.values_of(leaves)
-        regions = [
-            Region(parameter.name, leaf.start, leaf.end - leaf.start)
-            for parameter, leaf in zip(function.params, leaves, strict=True)
-            if isinstance(leaf, Array) and leaf.has_known_storage
-        ]
-        if any(array.owner is not None and not array.has_known_storage for array in arguments.arrays_of(leaves)):
-            regions += writable_memory()  # an object has told only its address
-        if self.binary is None or not knobs.runtime.simulate:
-            from treadle.interpreter import interpret
-
-            return interpret(function, grid, values, regions, self.specialization.options.num_warps)
-        from treadle.simulator import simulate
-
-        return simulate(self.binary, grid, values, reachable_regions(function, regions))
+        if "cpu" not in self._loaded:
+            self._loaded["cpu"] = OnCpu(self.specialization.function, self.specialization.options, self.binary)
+        return self._loaded["cpu"].run(grid, leaves)
 
     def handle(self, device: Device) -> int:
         if self.binary is None:

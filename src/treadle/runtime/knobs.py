@@ -138,6 +138,8 @@ class Runtime(Group):
     simulate = True  # if not, a launch on the CPU is compiled for the named GPU, and then interpreted
     debug = Variable("TRITON_DEBUG", is_on)
     interpret = False  # where the arguments live decides that
+    as_python = Variable("TRITON_INTERPRET", is_on)  # whether the interpreter has `print`, `assert` and `breakpoint`
+    check_races = Variable("TREADLE_CHECK_RACES", lambda text: is_on(text or "1"))
     launch_enter_hook: Hook | None = HookChain()
     launch_exit_hook: Hook | None = HookChain(reversed=True)
     kernel_load_start_hook: Hook | None = HookChain()

@@ -13,6 +13,7 @@ import numpy as np
 
 from treadle.abi.binary import Binary
 from treadle.abi.contract import Grid, TensorMap
+from treadle.analysis.homes import Lines
 from treadle.errors import TreadleError
 from treadle.ir.types import dtype_named
 from treadle.simulator.block import Launch
@@ -20,7 +21,7 @@ from treadle.simulator.code import Kernel
 from treadle.simulator.counters import Counters, Report, Traffic
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.global_races import GlobalRaces
-from treadle.simulator.memory import GlobalMemory, Pointer, host_buffer
+from treadle.simulator.memory import GlobalMemory, Pointer, StrayAccess, host_buffer
 from treadle.simulator.scheduler import run_launch
 from treadle.simulator.settings import Settings
 from treadle.support.numerics import bits_of, convert
@@ -36,10 +37,12 @@ def simulate(
     grid: Sequence[int],
     arguments: Sequence[float | TensorMap],
     regions: Iterable[Region],
+    lines: Lines | None = None,
     **settings: int,
 ) -> Report:
     """Launch `binary` over `grid` programs. Pointers are host addresses, and may touch only `regions`.
 
+    `lines` says which of those, by their names, the accesses of each source line may touch.
     The keywords are the fields of `Settings`. Raises `SimulationError` at the first fault.
     """
     chosen = Settings.from_environment(**settings)
@@ -48,7 +51,7 @@ def simulate(
     blocks = binary.contract.blocks_to_launch((x, y, z), chosen.multiprocessors)
     parameters, _storage = host_buffer("parameters", kernel.pack(_entry_arguments(binary, (x, y, z), arguments)))
     own_regions = [parameters, *(region for region, _ in kernel.variables)]
-    memory = GlobalMemory([*regions, *own_regions], _pointers(binary, arguments))
+    memory = GlobalMemory(list(regions), _pointers(binary, arguments), own_regions, lines)
     report = Report(binary.name)
     if x * y * z:
         launch = Launch(
@@ -63,8 +66,12 @@ def simulate(
             programs=(x, y, z),
             races=GlobalRaces(memory) if chosen.checks and chosen.between_programs else None,
         )
-        with np.errstate(all="ignore"):
-            run_launch(launch)
+        try:
+            with np.errstate(all="ignore"):
+                run_launch(launch)
+        except StrayAccess as stray:
+            memory.blame(stray)
+            raise
     return report
 
 

@@ -31,7 +31,7 @@ class Accessor(Actor, Protocol):
 
 
 class GlobalRaces:
-    """Each access is `size` bytes at each address, each by one of `lanes`, and has been found to be in bounds.
+    """Each access is `size` bytes at each address, each by one of `lanes`, and has been found to be in some region.
 
     One that a warp issues to an asynchronous agent comes with that agent's `stamp`.
     """
@@ -56,7 +56,7 @@ class GlobalRaces:
         self, warp: Accessor, lanes: Array, addresses: Array, data: Array, order: Order = PLAIN, stamp: int = 0
     ) -> None:
         """Call this before the data are stored."""
-        changed = self.memory.load(addresses, data.shape[1]) != data
+        changed = self.memory.load(addresses, data.shape[1], writes=True) != data
         record = _record(warp, "written", order, lanes, addresses, data.shape[1], stamp)
         if order.strong:
             self._write_strongly(warp, record)
@@ -81,6 +81,8 @@ class GlobalRaces:
         """`changed` marks the bytes that a plain store changes. It takes the `step` only at cells that have one."""
         if not len(record.addresses):
             return
+        writes = record.access != "read"
+        self.memory.require_at_home(warp.instruction.span, record.addresses, record.size, writes, record.partial)
         alignment = int(np.bitwise_or.reduce(record.addresses)) | record.size
         for cells, rows in self.shadow.split(record.addresses):
             cells.refine(alignment & -alignment)

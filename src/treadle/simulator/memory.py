@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from treadle.analysis.homes import Lines
+from treadle.ir import Span
 from treadle.simulator.clocks import GENERIC, Actor, Agent, Timeline
 from treadle.simulator.code import Array
 from treadle.simulator.faults import SimulationError, Site
@@ -53,33 +55,71 @@ class Pointer(NamedTuple):
     element_bytes: int
 
 
+class StrayAccess(SimulationError):
+    """`size` bytes at a global address are not where they may be. `home` has what its pointer comes from, if known."""
+
+    def __init__(self, address: int, size: int, writes: bool, memory: RegionMap, home: RegionMap | None = None) -> None:
+        near = (home or memory).nearest(address)
+        relative = f"byte {address - near.address} of `{near.name}`, which has {near.size}"
+        place = f"global address {address % 2**64:#x} ({relative})"
+        if address % size:
+            super().__init__("misaligned", f"{place} is not a multiple of {size}")
+        else:
+            where = f"outside the storage of {home.names()}" if home else "in no argument"
+            super().__init__("out of bounds", f"{size} bytes at {place} are {where}")
+        self.address, self.size, self.writes = address, size, writes
+
+
 class GlobalMemory:
-    """The process's own memory, of which a kernel may touch only the regions that it was given."""
+    """The process's own memory, of which a kernel may touch only the regions that it was given.
 
-    def __init__(self, regions: Sequence[Region], pointers: Iterable[Pointer] = ()) -> None:
-        self.map = RegionMap(regions)
-        self.regions, self.pointers = regions, list(pointers)
+    With `lines`, the accesses of a source line may touch only the arguments that its pointers come from, and the
+    regions that are the simulator's `own`.
+    """
 
-    def load(self, addresses: Array, size: int) -> Array:
+    def __init__(
+        self,
+        regions: Sequence[Region],
+        pointers: Iterable[Pointer] = (),
+        own: Sequence[Region] = (),
+        lines: Lines | None = None,
+    ) -> None:
+        self.map, self._own = RegionMap([*regions, *own]), RegionMap(own)
+        self.regions, self.pointers, self._lines = regions, list(pointers), lines or {}
+
+    def _home(self, span: Span | None, writes: bool) -> RegionMap | None:
+        return self.map.home(self._lines.get((span.file, span.line, writes))) if span else None
+
+    def require_at_home(self, span: Span | None, addresses: Array, size: int, writes: bool, partly: bool) -> None:
+        """Of an access that is in some region. One that is made `partly` needs only a byte at home."""
+        if home := self._home(span, writes):
+            if partly:
+                inside = home.holds(addresses[:, None] + np.arange(size), 1).any(axis=1)
+            else:
+                inside = home.holds(addresses, size)
+            if not inside.all() and not (inside := inside | self._own.holds(addresses, 1)).all():
+                raise StrayAccess(int(addresses[inside.argmin()]), 1 if partly else size, writes, self.map, home)
+
+    def blame(self, stray: StrayAccess) -> None:
+        """Now that the access's line is known, describe it by the argument that it has left."""
+        span = stray.sites[0].span if stray.sites else None
+        if home := self._home(span, stray.writes) or self._home(span, True):  # a bulk store is first checked as a read
+            stray.message = StrayAccess(stray.address, stray.size, stray.writes, self.map, home).message
+
+    def load(self, addresses: Array, size: int, writes: bool = False) -> Array:
+        """With `writes`, it is the first step of a write, and a fault is that write's."""
         try:
             return self.map.gather(addresses, _cell(size)).view(np.uint8).reshape(-1, size)
         except BadAddress as error:
-            raise self._stray(error.address, size) from None
-
-    def _holds(self, addresses: Array) -> Array:
-        """Which of these bytes are in an argument."""
-        inside: Array = np.any(
-            [(addresses >= at) & (addresses < at + size) for _, at, size in self.map.regions], axis=0
-        )
-        return inside
+            raise StrayAccess(error.address, size, writes, self.map) from None
 
     def load_partly(self, addresses: Array, size: int) -> Array:
         """For aligned vectors that may reach past an argument, which no GPU faults on. Each must have a byte in one."""
         require_aligned(addresses, size, "global")
         each = addresses[:, None] + np.arange(size)
-        inside = self._holds(each)
+        inside = self.map.holds(each, 1)
         if not (touches := inside.any(axis=1)).all():
-            raise self._stray(int(addresses[touches.argmin()]), size)
+            raise StrayAccess(int(addresses[touches.argmin()]), size, False, self.map)
         data = np.full(each.shape, POISON, np.uint8)
         data[inside] = self.load(each[inside], 1)[:, 0]
         return data
@@ -90,12 +130,12 @@ class GlobalMemory:
         try:
             self.map.scatter(addresses, data.view(_cell(data.shape[1]))[:, 0])
         except BadAddress as error:
-            raise self._stray(error.address, data.shape[1]) from None
+            raise StrayAccess(error.address, data.shape[1], True, self.map) from None
 
     def store_partly(self, addresses: Array, data: Array) -> None:
         """The counterpart of `load_partly`: bytes outside the arguments are dropped."""
         each = addresses[:, None] + np.arange(data.shape[1])
-        inside = self._holds(each)
+        inside = self.map.holds(each, 1)
         self.store(each[inside], data[inside][:, None])
 
     def string(self, address: int) -> bytes:
@@ -126,14 +166,6 @@ class GlobalMemory:
             if region := next((each for each in unclaimed if each.address <= pointer.address <= each.end), None):
                 unclaimed.remove(region)
                 yield pointer, region
-
-    def _stray(self, address: int, size: int) -> SimulationError:
-        near = min(self.map.regions, key=lambda region: max(region.address - address, address + 1 - region.end))
-        relative = f"byte {address - near.address} of `{near.name}`, which has {near.size}"
-        place = f"global address {address % 2**64:#x} ({relative})"
-        if address % size:
-            return SimulationError("misaligned", f"{place} is not a multiple of {size}")
-        return SimulationError("out of bounds", f"{size} bytes at {place} are in no argument")
 
 
 class SharedMemory:
