@@ -7,6 +7,7 @@ import numpy as np
 
 from treadle.abi.binary import Binary
 from treadle.abi.contract import Contract, TensorMapRecipe
+from treadle.hardware.nvidia import own_architecture
 from treadle.simulator import simulate
 from treadle.support.regions import Region
 from treadle.targets.nvidia.assembler import assemble
@@ -33,7 +34,7 @@ class Probe:
         parameters = [f".param .u64 p_{name}" for name in self.arrays]
         parameters += [f".param .align 64 .b8 map{at}[128]" for at in maps]
         lines = [
-            f".version 8.4\n.target {'sm_90a' if self.target == 'sm90' else 'sm_80'}\n.address_size 64",
+            f".version 8.4\n.target {own_architecture(int(self.target[2:]))}\n.address_size 64",
             '.file 1 "probe"\n.extern .shared .align 1024 .b8 memory[];',
             self.module,
             f".visible .entry probe({', '.join(parameters)}) .reqntid {self.threads} {{",

@@ -79,7 +79,7 @@ class Shadow:
                 at = np.unravel_index(np.where(unordered, stamps, 0).argmax(), stamps.shape)
                 other = other or ("updated" if at[0] in self.update_rows else "read")
                 address = int(addresses[at[-2]] + at[-1] * self.granule)
-                self._report(access, other, int(stamps[at]), address, warp.clock, agent.proxy)
+                self.report(access, other, int(stamps[at]), address, warp.clock, agent.proxy)
 
         last = writes.take(cells, axis=0)
         require_before(last, "written")
@@ -93,7 +93,7 @@ class Shadow:
         if np.count_nonzero(last) != last.size:
             cell, part = np.argwhere(last == 0)[0]
             address = addresses[cell] + part * self.granule
-            raise SimulationError("uninitialised", f"shared address {address:#x} is {access} before anything wrote it")
+            raise SimulationError("uninitialised", f"{self.place(address)} is {access} before anything wrote it")
         if access == "updated":
             read_rows = [other for other in self.rows.values() if other not in self.update_rows]
             require_before(uses.take(cells, axis=1)[read_rows], "read")
@@ -111,9 +111,12 @@ class Shadow:
                 self.update_rows.append(row)
         return row
 
-    def _report(self, access: Access, other: Access, stamp: int, address: int, clock: Clock, proxy: int) -> NoReturn:
+    def place(self, address: int) -> str:
+        return f"shared address {address:#x}"
+
+    def report(self, access: Access, other: Access, stamp: int, address: int, clock: Clock, proxy: int) -> NoReturn:
         author, sites = self.timeline.author(stamp), [self.timeline.site(stamp, other)]
-        what = f"shared address {address:#x} is {access}"
+        what = f"{self.place(address)} is {access}"
         if stamp <= clock.stamps[proxy, author.index]:
             message = f"{what}, with no warp barrier since it was {other} for another lane"
             raise SimulationError("race", message, sites)

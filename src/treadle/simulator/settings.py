@@ -15,6 +15,7 @@ class Settings:
     seed: int = 0  # draws the order of the warps, and how early asynchronous operations land
     checks: bool = True  # off, only deadlocks, stray accesses and the step limit stop a kernel
     between_programs: bool = True  # off, races between programs are let through, and all else is checked
+    tensor_fences: bool = True  # off, barriers order tensor memory without `tcgen05.fence`, as Triton's code assumes
     step_limit: int = 10_000_000  # instructions per program, over all its warps
     multiprocessors: int = 2  # few, so that each block of a persistent kernel runs several programs
 
@@ -30,8 +31,10 @@ class Settings:
             field.name: _whole_number(field.name) for field in fields(cls) if os.environ.get(variable(field.name))
         }
         values |= overrides
-        checks, between_programs = (bool(values.pop(name, True)) for name in ("checks", "between_programs"))
-        return cls(checks=checks, between_programs=between_programs, **values)
+        checks, between, fences = (
+            bool(values.pop(name, 1)) for name in ("checks", "between_programs", "tensor_fences")
+        )
+        return cls(checks=checks, between_programs=between, tensor_fences=fences, **values)
 
 
 def variable(name: str) -> str:

@@ -23,6 +23,7 @@ from treadle.simulator.ptx import (  # noqa: F401
     integers,
     matrices,
     remarks,
+    tcgen05,
     warpwide,
     wgmma,
 )

@@ -23,13 +23,16 @@ REGISTER_FILE = 65536
 _CONVERSION = re.compile(rb"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z)?([a-zA-Z%])")
 
 
-@decodes("bra")
-def _branch(d: Decoding) -> Run:
-    uniform, label = d.flag("uni"), plain(d.expect(1)[0]).name
+def _position(d: Decoding, label: str) -> int:
     position = d.statement.scope.label(label)
     if position is None:
         raise Unknown(f"there is no label {label}")
-    target = d.symbols.starts[d.function] + position
+    return d.symbols.starts[d.function] + position
+
+
+@decodes("bra")
+def _branch(d: Decoding) -> Run:
+    uniform, target = d.flag("uni"), _position(d, plain(d.expect(1)[0]).name)
     if not uniform or d.statement.guard is None:
         return lambda warp, mask: warp.jump(target, mask)
     condition_of = d.uniform(d.statement.guard, "pred")
@@ -38,6 +41,23 @@ def _branch(d: Decoding) -> Run:
         if warp.block.checks:
             condition_of(warp, warp.mask)  # of all the lanes that have come here, and not only those that would jump
         warp.jump(target, mask)
+
+    return run
+
+
+@decodes("brx")
+def _branch_by_index(d: Decoding) -> Run:
+    """Only for an index on which the lanes agree."""
+    d.need("idx")
+    d.flag("uni")
+    index, labels = d.expect(2)
+    index_of = d.uniform(index, "u32")
+    targets = [_position(d, label) for label in d.function.scope.branch_targets[plain(labels).name]]
+
+    def run(warp: Warp, mask: Mask) -> None:
+        if (chosen := index_of(warp, mask)) >= len(targets):
+            raise SimulationError("undefined", f"a branch takes target {chosen} of {len(targets)}")
+        warp.jump(targets[chosen], mask)
 
     return run
 

@@ -119,15 +119,21 @@ def _arithmetic(d: Decoding) -> Run:
     format, flushes, clamp = format_of(type), d.flag("ftz"), clamping(d)
     rounding = d.take("rn", "rz", "rm", "rp", "approx", "full") or "rn"
     direction, operands = DIRECTIONS.get(rounding, "even"), [type] * _OPERANDS.get(opcode, 1)
-    if format in (F32, F64) and rounding in ("rn", "full") and not flushes and not clamp:
+    if type == "f32" and opcode in ("add", "sub", "fma") and (narrow := d.take("f16", "bf16")):
+        operands[:-1] = [narrow] * (len(operands) - 1)
+    is_mixed = operands[0] != type
+    if type == "f32x2" or is_mixed:
+        d.require_architecture(100)
+    if format in (F32, F64) and rounding in ("rn", "full") and not (flushes or clamp or is_mixed):
         if opcode in _NEAREST:
-            return d.lanewise(_natively(_NEAREST[opcode], format, len(operands)), type, *operands)
+            return d.lanewise(packed(type, _natively(_NEAREST[opcode], format, len(operands))), type, *operands)
         if opcode == "fma" and format is F32:
-            return d.lanewise(_single_fma, type, *operands)
-    compute = _on_values(opcode, format, rounding, flushes)
+            return d.lanewise(packed(type, _single_fma), type, *operands)
+    compute, formats = _on_values(opcode, format, rounding, flushes), list(map(format_of, operands))
 
     def function(*bits: Array) -> Array:
-        values = compute(*[format.flush(format.widen(x)) if flushes else format.widen(x) for x in bits])
+        widened = [own.widen(x) for own, x in zip(formats, bits, strict=True)]
+        values = compute(*(map(format.flush, widened) if flushes else widened))
         if flushes and format is not F64 and direction != "even":
             # What counts as subnormal is decided at full precision, where less is rounded up to the least normal.
             doubled = format.widen(format.round(2 * values, direction))
@@ -213,6 +219,9 @@ def _extremum(d: Decoding) -> Run:
         result = choose(a & magnitude, b & magnitude)
         return np.asarray(np.where(result == magnitude, result, result | (a ^ b) & magnitude + 1))
 
+    if len(d.operands) == 4 and type == "f32" and not by_magnitude:
+        d.require_architecture(100)
+        return d.lanewise(lambda a, b, c: function(function(a, b), c), type, type, type, type)
     return d.lanewise(packed(type, function), type, type, type)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from treadle.simulator.code import Array, Mask
 from treadle.simulator.decoding import Unknown
+from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.accesses import shared_address, state_space
 from treadle.simulator.ptx.decoding import Decoding, decodes, integers, is_float, listed
 from treadle.simulator.ptx.floats import format_of
@@ -21,10 +22,20 @@ from treadle.simulator.ptx.integers import saturate32
 from treadle.simulator.ptx.symbols import LANES
 from treadle.simulator.ptx.syntax import Operand, width
 from treadle.simulator.ptx.warpwide import aligned
-from treadle.simulator.rounding import fma64
+from treadle.simulator.rounding import E4M3, fma64
 from treadle.simulator.warp import Run, Warp
 
 ROW_BYTES = 16
+
+_E2M1 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).ravel()
+_E2M1_PAIRS = np.stack([np.tile(_E2M1, 16), _E2M1.repeat(16)], axis=1)
+_SCALES = {"ue8m0": np.append(2.0 ** np.arange(-127, 128), np.nan), "ue4m3": E4M3.widen(np.arange(256) % 128)}
+# For each kind of block-scaled `mma`: its K, and the scales of each row that it can take with each type.
+_SCALED_KINDS = {
+    "kind::mxf8f6f4": (32, {("ue8m0", 1)}),
+    "kind::mxf4": (64, {("ue8m0", 2)}),
+    "kind::mxf4nvf4": (64, {("ue8m0", 2), ("ue8m0", 4), ("ue4m3", 4)}),
+}
 
 
 def take_shape(d: Decoding) -> tuple[int, int, int]:
@@ -40,10 +51,17 @@ def widener(type: str) -> Callable[[Array], Array]:
     """From an array of any type to the float64 values of the `type`s in its bytes."""
     if not is_float(type):
         return lambda raw: raw.view(integers(type)).astype(np.float64)
+    if type == "e2m1x2":  # the low half of a byte comes first
+        return lambda raw: _E2M1_PAIRS[raw.view(np.uint8)].reshape(*raw.shape[:-1], -1)
     format = format_of(type)
     if type == "tf32":  # the hardware ignores the low bits
         return lambda raw: format.widen(raw.view(np.uint32) & 0xFFFF_E000)
     return lambda raw: format.widen(raw.view(format.bits))
+
+
+def scaled(values: Array, codes: Array, scale_type: str) -> Array:
+    """Each row of `values` is cut into as many equal blocks as it has `codes`."""
+    return np.asarray(values * _SCALES[scale_type][codes].repeat(values.shape[1] // codes.shape[1], axis=1))
 
 
 @cache
@@ -63,7 +81,7 @@ class Fragment:
     """A matrix in registers. B is held transposed, as N by K."""
 
     def __init__(self, d: Decoding, operand: Operand, type: str, shape: tuple[int, int], role: str) -> None:
-        per_register = max(4 // width(type), 1)
+        per_register = 8 if type == "e2m1x2" else max(4 // width(type), 1)
         self.type, self.widen = type, widener(type)
         register = type if width(type) >= 4 else "b32"
         slot_of = d.target if role == "d" else d.source
@@ -99,6 +117,10 @@ def _multiply(d: Decoding) -> Run:
         raise Unknown("the simulator knows only .row.col, on whole warps")
     if types[1][0] == "e":
         d.require_architecture(89)
+    if kind := d.take(*_SCALED_KINDS):
+        return aligned(d, _multiply_scaled(d, kind, (m, n, k), types))
+    if "e2m1" in types:
+        raise Unknown("the simulator knows e2m1 only with block scales")
     shapes = (m, n), (m, k), (n, k), (m, n)
     result, a, b, c = (Fragment(d, *row) for row in zip(d.expect(4), types, shapes, "dabc", strict=True))
 
@@ -114,6 +136,45 @@ def _multiply(d: Decoding) -> Run:
         result.write(registers, total, saturate)
 
     return aligned(d, run)
+
+
+def _multiply_scaled(d: Decoding, kind: str, shape: tuple[int, int, int], types: list[str]) -> Run:
+    (m, n, k), (depth, scalings) = shape, _SCALED_KINDS[kind]
+    if d.symbols.module.architecture // 10 != 12:
+        raise Unknown("only sm_120 and sm_121 have it")
+    d.need("block_scale")
+    scale_type, count = d.need(*_SCALES), int(d.need("scale_vec::1X", "scale_vec::2X", "scale_vec::4X")[-2])
+    inputs = {"e4m3": "e4m3", "e5m2": "e5m2"} if k == 32 else {"e2m1": "e2m1x2"}
+    if shape != (16, 8, depth) or (scale_type, count) not in scalings or not set(types[1:3]) <= inputs.keys():
+        raise Unknown("its shape, its types and its scales do not go together, or are not simulated")
+    operands, held = d.expect(8), [inputs.get(type, type) for type in types]
+    shapes = (m, n), (m, k), (n, k), (m, n)
+    result, a, b, c = (Fragment(d, *row) for row in zip(operands[:4], held, shapes, "dabc", strict=True))
+    a_scales, b_scales = _scales(d, operands[4:6], m, count), _scales(d, operands[6:], n, count)
+
+    def run(warp: Warp, mask: Mask) -> None:
+        registers = warp.registers
+        left = scaled(a.read(registers), a_scales(warp), scale_type)
+        right = scaled(b.read(registers), b_scales(warp), scale_type)
+        result.write(registers, left.dot(right.T) + c.read(registers))
+
+    return run
+
+
+def _scales(d: Decoding, operands: Sequence[Operand], rows: int, count: int) -> Callable[[Warp], Array]:
+    """Of each four lanes, one has the scales of a row of the first eight, and the next one those of the other eight."""
+    data, selector = operands
+    words_of, (byte_of, thread_of) = d.value(data, "b32"), (d.uniform(item, "b16") for item in listed(selector))
+    row, givers = np.arange(rows), rows // 8
+
+    def read(warp: Warp) -> Array:
+        first, thread = byte_of(warp, None), thread_of(warp, None) * givers
+        if first not in range(0, 4, count) or thread >= 4:
+            raise SimulationError("undefined", f"there are no scales at byte {first} of thread {thread}")
+        words = words_of(warp)[row % 8 * 4 + thread + row // 8]
+        return np.asarray(words.view(np.uint8).reshape(rows, 4)[:, first : first + count])
+
+    return read
 
 
 def _transposed(tiles: Array) -> Array:

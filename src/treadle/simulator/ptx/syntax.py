@@ -33,7 +33,7 @@ _STATEMENT = re.compile(rf"(?:@\s*(!?)\s*({_NAME})\s+)?([a-z][\w.:]*)\s*(.*)", r
 _TOKEN = re.compile(r"[][{}(),|]|[^][{}(),|\s][^][{}(),|]*")
 _DECLARATOR = re.compile(rf"\s*({_NAME})\s*(?:<\s*(\d+)\s*>)?((?:\s*\[\s*\d*\s*\])*)\s*")
 _DIRECTIVE = re.compile(r"\s*\.(\w+)(?:\s+(\d+))?")
-_TYPE = re.compile(r"pred|[bsuf](?:8|16|32|64)|bf16|b?f16x2|tf32|e[45]m[23](?:x2)?")
+_TYPE = re.compile(r"pred|[bsuf](?:8|16|32|64)|bf16|b?f16x2|f32x2|tf32|e[45]m[23](?:x2)?|e2m1(?:x2)?")
 _SPACES = ("reg", "param", "local", "shared", "global", "const")
 
 
@@ -64,7 +64,7 @@ def is_type(word: str) -> bool:
 @cache
 def width(type: str) -> int:
     """In bytes."""
-    if type.endswith("x2"):
+    if type.endswith("x2") and type != "e2m1x2":
         return 2 * width(type[:-2])
     return 1 if type == "pred" or type[0] == "e" else int(type.lstrip("bsuft")) // 8
 
@@ -88,6 +88,7 @@ class Scope:
     variables: dict[str, Variable] = field(default_factory=dict)
     families: dict[str, Variable] = field(default_factory=dict)
     labels: dict[str, int] = field(default_factory=dict)  # to the position of the next statement in its function
+    branch_targets: dict[str, list[str]] = field(default_factory=dict)  # lists of labels, for `brx`
 
     def declare(self, variables: list[Variable]) -> None:
         for variable in variables:
@@ -197,6 +198,8 @@ class _Parser:
             self.function, self.location = self._header(text), None
         elif kind == "section" or not text or text.startswith(".pragma"):
             pass
+        elif text.startswith(".branchtargets") and self.scope.labels:  # the label before it names the list
+            self.scope.branch_targets[self.scope.labels.popitem()[0]] = re.findall(_NAME, text)[1:]
         elif kind == "statement" and text.startswith("."):
             variables = _declaration(text)
             self.scope.declare(variables)

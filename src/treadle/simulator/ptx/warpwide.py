@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
 from treadle.simulator.code import Array, Mask
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.ptx.decoding import Decoding, decodes, integers, listed, plain
+from treadle.simulator.ptx.floats import extremum
 from treadle.simulator.ptx.symbols import LANES
 from treadle.simulator.ptx.syntax import Operand
+from treadle.simulator.rounding import F32
 from treadle.simulator.warp import Run, Warp
 
 _LANE = np.arange(LANES, dtype=np.uint32)
@@ -98,7 +100,11 @@ def _vote(d: Decoding) -> Run:
 
 @decodes("redux")
 def _reduce(d: Decoding) -> Run:
-    operation, type = d.need("add", "min", "max", "and", "or", "xor"), d.need("s32", "u32", "b32")
+    operation, type = d.need("add", "min", "max", "and", "or", "xor"), d.need("s32", "u32", "b32", "f32")
+    if type == "f32" and operation in ("min", "max"):
+        d.require_architecture(100)
+        choose = extremum(F32, operation == "max", d.flag("NaN"))
+        return _collective(d, type, type, lambda a, lanes: reduce(choose, a[lanes, None]).repeat(LANES))
     function = getattr(np, {"add": "add", "min": "minimum", "max": "maximum"}.get(operation, f"bitwise_{operation}"))
     values = integers(type)
     return _collective(

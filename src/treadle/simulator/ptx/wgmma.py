@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 
 from treadle.simulator.clocks import ASYNC
-from treadle.simulator.code import Array, Instruction, Mask
+from treadle.simulator.code import Instruction, Mask
 from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
-from treadle.simulator.memory import SharedMemory
 from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
-from treadle.simulator.ptx.matrices import Fragment, take_shape, widener
+from treadle.simulator.ptx.descriptors import DEPTH_BYTES, operand_chunks, read_operand
+from treadle.simulator.ptx.matrices import Fragment, take_shape
 from treadle.simulator.ptx.syntax import Operand, width
-from treadle.simulator.ptx.tensor_maps import CHUNK, swizzle
+from treadle.simulator.ptx.tensor_maps import CHUNK
 from treadle.simulator.ptx.warpwide import aligned
 from treadle.simulator.queues import Operation, WarpQueue
 from treadle.simulator.uniformity import Claim
@@ -23,32 +22,6 @@ from treadle.simulator.warp import Run, Warp
 
 GROUP_THREADS = 128
 ROWS_PER_WARP = 16
-DEPTH_BYTES = 32  # of one instruction, along K
-
-
-@lru_cache(maxsize=1024)
-def operand_chunks(descriptor: int, rows: int, mn_major: bool) -> Array:
-    """The shared addresses of an operand of `rows` by K: by row and then along K, or if `mn_major` the other way.
-
-    A descriptor has a start and two strides, "leading" and "stride". Eight runs of one swizzle's width (with no
-    swizzle, of one chunk) follow each other in memory, and the strides lead from one such atom to the next.
-    """
-    start, leading, stride = ((descriptor >> at & 0x3FFF) << 4 for at in (0, 16, 32))
-    swizzle_bytes = (0, 128, 64, 32)[descriptor >> 62]
-    run = swizzle_bytes or CHUNK
-    if mn_major:
-        k, chunk = np.indices((16, rows // 8))
-        along_k, along_rows = (stride, leading) if swizzle_bytes else (leading, stride)
-        offsets = k % 8 * run + k // 8 * along_k + chunk * CHUNK % run + chunk * CHUNK // run * along_rows
-    else:
-        row, chunk = np.indices((rows, DEPTH_BYTES // CHUNK))
-        offsets = row % 8 * run + row // 8 * stride + chunk * (CHUNK if swizzle_bytes else leading)
-    return swizzle(start + offsets.ravel(), swizzle_bytes, descriptor >> 49 & 7)
-
-
-def _read_operand(shared: SharedMemory, chunks: Array, type: str, rows: int, mn_major: bool) -> Array:
-    values = widener(type)(shared.load(chunks, CHUNK))
-    return values.reshape(-1, rows).T if mn_major else values.reshape(rows, -1)
 
 
 def _queue(warp: Warp) -> WarpQueue:
@@ -62,7 +35,8 @@ def _fence(warp: Warp, mask: Mask) -> None:
 
 @decodes("wgmma")
 def _wgmma(d: Decoding) -> Run:
-    d.require_architecture(90)
+    if (architecture := d.symbols.module.architecture) != 90:
+        raise Unknown(f"it needs sm_90, and the module is for sm_{architecture}")
     action = d.need("fence", "commit_group", "wait_group", "mma_async")
     if action == "wait_group":
         leave = d.immediate(d.expect(1)[0])
@@ -105,18 +79,18 @@ def _multiply(d: Decoding) -> Run:
             raise SimulationError("undefined", "the warp is not in a whole warpgroup")
         if warp.block.checks:
             _require_ordered(warp, writes, reads)
-        b_chunks = chunks = operand_chunks(b_of(warp, mask), n, b_mn_major)
+        b_chunks = chunks = operand_chunks(b_of(warp, mask), n, b_mn_major, width(b_type))
         if a_of is not None:
-            a_chunks = operand_chunks(a_of(warp, mask), m, a_mn_major)
+            a_chunks = operand_chunks(a_of(warp, mask), m, a_mn_major, width(a_type))
             chunks = np.concatenate([a_chunks, b_chunks])
 
         def land() -> None:
             if fragment is None:
                 top = warp.index % 4 * ROWS_PER_WARP
-                left = _read_operand(shared, a_chunks, a_type, m, a_mn_major)[top : top + ROWS_PER_WARP]
+                left = read_operand(shared, a_chunks, a_type, m, a_mn_major)[top : top + ROWS_PER_WARP]
             else:
                 left = fragment.read(warp.registers)
-            product = (left * sign).dot(_read_operand(shared, b_chunks, b_type, n, b_mn_major).T)
+            product = (left * sign).dot(read_operand(shared, b_chunks, b_type, n, b_mn_major).T)
             total.write(warp.registers, product + total.read(warp.registers) if accumulates else product, saturate)
 
         queue.issue(Operation(shared.touch(warp, "read", chunks, CHUNK, queue.agent), land, reads, writes))
