@@ -1,8 +1,11 @@
 """Work that is left out because it is padding, and loads that start before their turn."""
 
+import re
+
 import pytest
 import torch
 from building import choices
+from snippets import kernel
 
 import treadle
 import treadle.language as tl
@@ -37,6 +40,35 @@ def test_a_padded_head_takes_fewer_instructions(head, target, instruction, monke
         counts.append(two_dots[(1,)](q, k, v, out, length, length, length).binary.assembly.count(instruction))
     expected = q[:, :head].float() @ k[:, :head].float().T @ v[:, :head].float()
     assert counts[1] < counts[0] and torch.equal(out[:, :head], expected) and (out[:, head:] == 7).all()
+
+
+ATTENTION = """
+rows, dims = tl.arange(0, 64), tl.arange(0, {width})[None, :]
+queries, acc = tl.load(q + rows[:, None] * 96 + dims{mask}), tl.zeros((64, {width}), tl.float32)
+total, peak = tl.zeros((64,), tl.float32), tl.full((64,), -1e30, tl.float32)
+for first in range(0, n, 64):
+    keys = (first + rows)[:, None] * 96 + dims
+    scores = tl.dot(queries, tl.load(k + keys{mask}).T) * 0.1
+    top = tl.maximum(peak, tl.max(scores, 1))
+    weights, fade = tl.exp(scores - top[:, None]), tl.exp(peak - top)
+    total, peak = total * fade + tl.sum(weights, 1), top
+    acc = tl.dot(weights.to(tl.float16), tl.load(v + keys{mask}), acc * fade[:, None])
+tl.store(out + rows[:, None] * 96 + dims, acc / total[:, None]{mask})
+"""
+
+
+@pytest.mark.parametrize("target", ["sm90", "sm80", "gfx942"])
+def test_a_head_of_96_has_the_instructions_of_its_masked_twin(target, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    (q, k, v), instructions = numbers(3, 128, 96), []
+    expected = (q[:64].float() @ k.float().T * 0.1).softmax(1) @ v.float()
+    for width, mask in (96, ""), (128, ", dims < 96"):
+        attention = kernel(["q", "k", "v", "out", "n"], ATTENTION.format(width=width, mask=mask))
+        out = torch.zeros(64, 96)
+        assembly = attention[(1,)](q, k, v, out, 128).binary.assembly
+        instructions.append(re.findall(r"^\s*([@a-z][^;\n]*)", assembly, re.M))
+        torch.testing.assert_close(out, expected, atol=2e-3, rtol=0)
+    assert instructions[0] == instructions[1] and len(instructions[0]) > 500
 
 
 def test_an_infinity_times_padding_is_still_nan(monkeypatch):

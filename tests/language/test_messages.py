@@ -44,10 +44,16 @@ def marked(error):
         ("tl.load(p, msk=True)", "tl.load(p, msk=True)", "unexpected keyword argument 'msk'"),
         ("tl.load(n)", "tl.load(n)", "must be a pointer or a tile of pointers, but is a run-time int32"),
         ("tl.load(p, other=0)", "tl.load(p, other=0)", "needs a mask"),
-        ("tl.arange(0, 24)", "tl.arange(0, 24)", "power of 2"),
+        ("tl.arange(4, 4)", "tl.arange(4, 4)", "must be positive"),
+        ("tl.sort(tl.arange(0, 24))", "tl.sort(tl.arange(0, 24))", "power of 2"),
+        ("tl.zeros((1025, 1000), tl.int8)", "tl.zeros((1025, 1000), tl.int8)", "held as [2048, 1024]"),
         ("tl.zeros((n,), tl.int8)", "tl.zeros((n,), tl.int8)", "must be a constexpr integer"),
         ("a = tl.zeros((4, 8), tl.float16)\ntl.dot(a, a)", "tl.dot(a, a)", "[4, 8] and [4, 8]"),
-        ("tl.arange(0, 4)[0]", "tl.arange(0, 4)[0]", "only takes `:` and None"),
+        ("tl.arange(0, 4)[n]", "tl.arange(0, 4)[n]", "tl.gather takes others"),
+        ("tl.arange(0, 4)[:n]", "tl.arange(0, 4)[:n]", "each bound of a slice must be a constexpr"),
+        ("tl.arange(0, 4)[4]", "tl.arange(0, 4)[4]", "out of range"),
+        ("tl.arange(0, 4)[3:1]", "tl.arange(0, 4)[3:1]", "no tile is empty"),
+        ("tl.arange(0, 4)[0, 0]", "tl.arange(0, 4)[0, 0]", "too many indices"),
         ("if tl.arange(0, 4) > 0: pass", "tl.arange(0, 4) > 0", "must be a scalar"),
         ("while 2 > 1: pass", "2 > 1", "never end"),
         ("a = tl.int8\nfor i in range(n):\n    n.to(a)\n    if i: a = tl.int16", "a", "the arms of the `if`"),
@@ -94,9 +100,9 @@ def test_the_chain_of_calls_is_shown_and_no_frame_of_the_compiler():
 
 
 def test_an_error_names_its_function_and_node():
-    helper = define("@jit\ndef helper(x):\n    return 1 + tl.arange(0, 3)\n")["helper"]
+    helper = define("@jit\ndef helper(x):\n    return 1 + tl.arange(0, 0)\n")["helper"]
     for error in (first := error_of("helper(n)", {"helper": helper})), pickle.loads(pickle.dumps(first)):
-        assert (error.src, ast.unparse(error.node), error.node.lineno) == (helper.src, "tl.arange(0, 3)", 2)
+        assert (error.src, ast.unparse(error.node), error.node.lineno) == (helper.src, "tl.arange(0, 0)", 2)
 
 
 def test_the_cause_is_what_a_call_raised():

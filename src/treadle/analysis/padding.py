@@ -24,26 +24,24 @@ class Padding:
         self._anywhere, self._indices = KnownBounds(), index_tiles(body)
         self._beyond = cache(self._bounds_beyond)
 
+    def is_false_from(self, mask: Value, axis: int, start: int) -> bool:
+        return self._beyond(mask, axis, start).constant == 0
+
     def false_from(self, mask: Value, axis: int) -> int:
         """An index along `axis` from which the mask keeps nothing; its extent if there is none."""
         start = mask.shape[axis]
-        while start > _STEP and self._beyond(mask, axis, start - _STEP).constant == 0:
+        while start > _STEP and self.is_false_from(mask, axis, start - _STEP):
             start -= _STEP
         return start
 
+    def is_zero_from(self, value: Value, axis: int, start: int) -> bool:
+        mask = _mask_of_nonzeros(value, axis)
+        return mask is not None and self.is_false_from(*mask, start)
+
     def zero_from(self, value: Value, axis: int) -> int:
         """An index along `axis` from which all elements are zero; its extent if there is none."""
-        op, extent = value.op, value.shape[axis]
-        if op is None:
-            return extent
-        if op.opcode in VIEWS:
-            source_axis = _same_axis(op, axis)
-            return extent if source_axis is None else self.zero_from(op.operands[0], source_axis)
-        if op.opcode == "cast":
-            return self.zero_from(op.operands[0], axis)
-        if op.opcode in ("load", "select") and op.operands[2].constant == 0:
-            return self.false_from(op.operands[1 if op.opcode == "load" else 0], axis)
-        return extent
+        mask = _mask_of_nonzeros(value, axis)
+        return value.shape[axis] if mask is None else self.false_from(*mask)
 
     def _bounds_beyond(self, value: Value, axis: int, start: int) -> Bounds:
         """Of the elements whose index along `axis` is at least `start`."""
@@ -57,6 +55,23 @@ class Padding:
             source_axis = _same_axis(op, axis)
             return self._anywhere[value] if source_axis is None else self._beyond(op.operands[0], source_axis, start)
         return bounds.transfer(op, [self._beyond(operand, axis, start) for operand in op.operands])
+
+
+def in_steps(length: int) -> int:
+    """`length`, rounded up to where padding may start."""
+    return length + -length % _STEP
+
+
+def _mask_of_nonzeros(value: Value, axis: int) -> tuple[Value, int] | None:
+    """A mask outside which `value` is zero, and its axis for `axis`."""
+    if op := value.made_by(*VIEWS):
+        source_axis = _same_axis(op, axis)
+        return None if source_axis is None else _mask_of_nonzeros(op.operands[0], source_axis)
+    if op := value.made_by("cast"):
+        return _mask_of_nonzeros(op.operands[0], axis)
+    if (op := value.made_by("load", "select")) and op.operands[2].constant == 0:
+        return op.operands[1 if op.opcode == "load" else 0], axis
+    return None
 
 
 def _joins_masks(op: Op) -> bool:

@@ -11,7 +11,7 @@ from treadle.ir.opcodes import LOOPS
 
 ACCESSES = ("load", "store", "atomic")
 VIEWS = ("broadcast", "reshape", "permute", "sample")
-_REARRANGING = frozenset(("const", "arange", *VIEWS))
+_REARRANGING = frozenset(("const", "arange", "slice", *VIEWS))
 _DEEPEST_CHAIN = 40  # longer chains (a random-number generator, say) are worth keeping in registers
 
 

@@ -22,12 +22,14 @@ from treadle.passes.coarsening import Coarsening, coarsen
 from treadle.passes.comparisons import decide_comparisons, narrow_equalities
 from treadle.passes.continues import drop_skipped_trips
 from treadle.passes.dead_code import remove_dead_code
+from treadle.passes.extents import pad_extents
 from treadle.passes.fusion import fuse_products, keep_sums_wide
 from treadle.passes.induction import count_loops
 from treadle.passes.manager import Pass
 from treadle.passes.naming import name_printing_programs, number_ops
 from treadle.passes.padding import skip_padding
 from treadle.passes.simplify import simplify
+from treadle.passes.slices import lower_slices
 from treadle.passes.widths import apply_row_lengths, apply_widths
 from treadle.schedule.grid import map_programs_to_blocks
 from treadle.schedule.hoisting import hoist_loads
@@ -46,6 +48,8 @@ def preparation(options: Options) -> list[Pass]:
         simplify,
         narrow_equalities,
         count_loops,
+        pad_extents,
+        lower_slices,  # after `count_loops`, by which advancing pointers are index tiles
         simplify,
         drop_skipped_trips,
         partial(fuse_products, multiplies=options.enable_fp_fusion),

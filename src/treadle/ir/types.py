@@ -85,6 +85,11 @@ def tile(dtype: DType, shape: Shape = (), space: Space = Space.REGISTERS) -> Typ
     return _TYPES.get(key) or _TYPES.setdefault(key, Type(dtype, shape, space))
 
 
+def padded(shape: Shape) -> Shape:
+    """With each extent rounded up to a power of two."""
+    return tuple(1 << (extent - 1).bit_length() for extent in shape)
+
+
 i1 = DType("i1", "bool", 1)
 i8, i16, i32, i64 = (DType(f"i{bits}", "int", bits) for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (DType(f"u{bits}", "uint", bits) for bits in (8, 16, 32, 64))

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from treadle.errors import CompilationError
 from treadle.ir import Shape
+from treadle.ir.types import padded
 from treadle.language.dtypes import dtype, void
 from treadle.language.values import describe, tensor
 
@@ -68,9 +69,17 @@ def axis(value: Any, rank: int, what: str = "axis") -> int:
 
 def shape(value: Any) -> Shape:
     extents = tuple(integer(extent, "each extent of a shape") for extent in sequence(value))
-    if any(extent <= 0 or extent & (extent - 1) for extent in extents):
-        raise CompilationError(f"each extent of a tile must be a power of 2, but the shape is {list(extents)}")
-    if math.prod(extents) > MAX_TILE_ELEMENTS or len(extents) > MAX_RANK:
+    if any(extent <= 0 for extent in extents):
+        raise CompilationError(f"each extent of a tile must be positive, but the shape is {list(extents)}")
+    if math.prod(padded(extents)) > MAX_TILE_ELEMENTS or len(extents) > MAX_RANK:
         limit = f"{MAX_TILE_ELEMENTS} elements and {MAX_RANK} axes"
-        raise CompilationError(f"a tile has at most {limit}, but the shape is {list(extents)}")
+        held = "" if padded(extents) == extents else f", which is held as {list(padded(extents))}"
+        raise CompilationError(f"a tile has at most {limit}, but the shape is {list(extents)}{held}")
     return extents
+
+
+def power_of_two(value: Any, what: str) -> int:
+    number = integer(value, what)
+    if number <= 0 or number & (number - 1):
+        raise expected(what, "a power of 2", value)
+    return number

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from treadle import ir
 from treadle.errors import CompilationError
 from treadle.ir import Attributes
+from treadle.ir.types import padded
 from treadle.language import checks
 from treadle.language.conversion import as_tensor, reshaped, together
 from treadle.language.dtypes import dtype
@@ -65,7 +66,11 @@ def reduce(input: Any, axis: int | None, combine_fn: Any, keep_dims: bool = Fals
     """Fold `axis`, or with None every axis, of a tile or a tuple of tiles with an associative function."""
     tiles = _operands(input)
     rank = len(tiles[0].shape)
-    if axis is None:
+    if axis is None and tiles[0].shape != padded(tiles[0].shape):  # to flatten such a tile would move its elements
+        axes, results = tuple(range(rank)), tiles
+        for each in reversed(axes):
+            results = _combine("reduce", results, combine_fn, axis=each)
+    elif axis is None:
         axes = tuple(range(rank))
         results = _combine("reduce", [reshaped(x, (x.numel,)) for x in tiles], combine_fn, axis=0)
     else:

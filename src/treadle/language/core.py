@@ -2,6 +2,7 @@
 
 from builtins import slice, tuple
 
+from treadle.language import subscripts as _subscripts  # noqa: F401  # it gives tiles their `[]`
 from treadle.language.aggregate import aggregate as _aggregate
 from treadle.language.aggregate import aggregate_replace
 from treadle.language.arithmetic import PropagateNan, clamp, maximum, minimum, where

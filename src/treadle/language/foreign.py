@@ -34,7 +34,7 @@ def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is
     """Run assembly on `pack` elements at a time. `$0`, `$1`... are the results and then the arguments."""
     tiles = together(checks.sequence(args))
     types = [checks.element_type(type) for type in checks.sequence(dtype)]
-    (pack,) = checks.shape(checks.integer(pack, "`pack`"))
+    (pack,) = checks.shape(checks.power_of_two(pack, "`pack`"))
     constraints = "".join(checks.text(constraints, "`constraints`").split())
     operands = operand_constraints(constraints)
     outputs = sum(each.startswith("=") for each in operands)

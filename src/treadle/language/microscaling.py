@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from treadle.errors import CompilationError
 from treadle.ir import Shape
+from treadle.ir.types import padded
 from treadle.language import checks
 from treadle.language.arithmetic import maximum, where
 from treadle.language.conversion import as_tensor, constant, convert, reinterpret, reshaped, stretched
@@ -94,6 +95,8 @@ def _groups_of(operand: _Operand) -> Shape:
 
 def _suits_an_instruction(operand: _Operand) -> bool:
     if operand.stored.dtype.primitive_bitwidth != 8 or operand.shape[-1] < _SHORTEST_K:
+        return False
+    if operand.shape != padded(operand.shape):
         return False
     scale = operand.scale
     return scale is None or (scale.dtype in (uint8, int8) and scale.shape == _groups_of(operand))

@@ -132,19 +132,6 @@ def squeeze(x: Any, dim: int) -> tensor:
     return reshape(x, shape[:axis] + shape[axis + 1 :])
 
 
-def _subscript(x: tensor, index: Any) -> tensor:
-    axes: list[int] = []
-    for position, entry in enumerate(checks.sequence(index)):
-        if entry is None:  # spare `:`s are let through, as in Triton
-            axes.append(min(position, len(x.shape) + len(axes)))
-        elif not (isinstance(entry, slice) and entry.start is entry.stop is entry.step is None):
-            raise CompilationError(f"unsupported tensor index {entry}: a tile only takes `:` and None")
-    return expand_dims(x, tuple(axes))
-
-
-tensor.__getitem__ = _subscript
-
-
 @method
 def permute(input: Any, *order: Any, dims: Any = None) -> tensor:
     """Axis i of the result is axis dims[i] of the input."""

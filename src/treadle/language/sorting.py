@@ -16,16 +16,22 @@ import math
 from typing import Any
 
 from treadle.errors import CompilationError
+from treadle.ir.types import padded
 from treadle.language import checks
 from treadle.language.arithmetic import compare, where
 from treadle.language.combining import reduce
 from treadle.language.conversion import along, as_tensor, at_least_32_bits, reinterpret, reshaped
 from treadle.language.dtypes import get_int_dtype
 from treadle.language.shapes import arange
+from treadle.language.subscripts import sliced
 from treadle.language.trace import method, operation
 from treadle.language.values import tensor
 
 xor_combine = operation(lambda a, b: a ^ b)
+
+
+def _axis(tile: tensor, dim: Any) -> int:
+    return checks.axis(-1 if dim is None else dim, len(tile.shape), "dim")
 
 
 class _Cube:
@@ -33,9 +39,9 @@ class _Cube:
 
     def __init__(self, x: Any, dim: Any) -> None:
         tile = as_tensor(x)
-        axis = checks.axis(-1 if dim is None else dim, len(tile.shape), "dim")
+        axis = _axis(tile, dim)
         self.before, self.after = tile.shape[:axis], tile.shape[axis + 1 :]
-        self.bits = tile.shape[axis].bit_length() - 1
+        self.bits = checks.power_of_two(tile.shape[axis], "the extent of an axis that is sorted").bit_length() - 1
         self.x = reshaped(tile, (math.prod(self.before), *[2] * self.bits, math.prod(self.after)))
 
     def tile(self) -> tensor:
@@ -93,7 +99,8 @@ def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> ten
     if count > 1 << cube.bits:
         raise CompilationError(f"an axis of extent {1 << cube.bits} has no top {count}")
     selects = count == 1 or count < 1 << cube.bits
-    top = cube.sort(count.bit_length() - 1, checks.flag(descending, "`descending`"))
+    enough = cube.sort((count - 1).bit_length(), checks.flag(descending, "`descending`"))
+    top = sliced(enough, len(cube.before), slice(count))
     return at_least_32_bits(top) if selects else top
 
 
@@ -108,7 +115,10 @@ def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> t
 @method
 def flip(x: Any, dim: int | None = None) -> tensor:
     """Reverse `dim`, which is the last axis by default."""
-    cube = _Cube(x, dim)
+    tile = as_tensor(x)
+    if tile.shape != padded(tile.shape):
+        return sliced(tile, _axis(tile, dim), slice(None, None, -1))
+    cube = _Cube(tile, dim)
     for bit in range(cube.bits):
         cube.x = cube.partners(bit)
     return cube.tile()

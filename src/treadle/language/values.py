@@ -145,6 +145,24 @@ class tensor:
         raise CompilationError(f"expected a tuple, but got {describe(self)}")
 
 
+class List(tuple[Any, ...]):
+    """A Python list. A change makes another, which then takes the name of this one (`frontend/lists.py`).
+
+    Its `origins` stand for the lists that it may be in Python: one, or after a run-time branch several.
+    """
+
+    origins: frozenset[object]
+
+    def __new__(cls, items: Iterable[Any] = (), origins: frozenset[object] = frozenset()) -> List:
+        made = super().__new__(cls, items)
+        made.origins = origins or frozenset([object()])
+        return made
+
+    def _make(self, items: Iterable[Any]) -> List:
+        """The same list with other items, by the name that a named tuple has for that."""
+        return List(items, self.origins)
+
+
 class Composite:
     """A value with named parts, which `if` and the loops carry part by part."""
 
@@ -208,6 +226,8 @@ def describe(value: Any) -> str:
         return f"the type {value}"
     if isinstance(value, Composite):
         return f"a {type(value).__name__}"
+    if isinstance(value, List):
+        return f"the list {list(value)!r:.80}"
     if isinstance(value, tuple):
         return f"the tuple {value!r:.80}"
     if isinstance(value, int | float | str):

@@ -26,6 +26,7 @@ def skip_padding(function: Function) -> None:
         sinks = flow.sinks(dot.result, last)
         stores = sinks.stores if sinks else []
         width = max((padding.false_from(store.operands[1], axis) for store, axis in stores), default=b.shape[-1])
+        width = min(width, dot.attrs.pop("live_n", width))  # the author's tile may have no more columns
         if width < b.shape[-1]:
             dot.attrs["live_n"] = width
             function.decide(dot, "padding", f"{width} of {b.shape[-1]} columns", "no store keeps the others")

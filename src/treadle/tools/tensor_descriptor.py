@@ -35,9 +35,8 @@ class TensorDescriptor:
         for stride in self.strides[:-1]:
             if stride * element_bytes % 16 or stride < 0:
                 raise self._refusal("strides must be 16-byte aligned, and not negative")
-        for extent in self.block_shape:
-            if extent < 1 or extent & (extent - 1):
-                raise self._refusal("each extent of block_shape must be a power of 2")
+        if min(self.block_shape) < 1:
+            raise self._refusal("block_shape must be positive")
         if self.padding != "zero" and (self.padding != "nan" or "float" not in str(self.base.dtype)):
             raise self._refusal('padding is "zero" or, for floating point tensors, "nan"')
 
