@@ -69,7 +69,8 @@ CASES = {
     "tl.gather(x, y, 1)": np.take_along_axis(X, Y, 1),
     "tl.histogram(y[0] % 5, 5)": np.bincount(Y[0] % 5).astype("i4"),
     "tl.sort(x[:, :32], 1)": np.sort(X[:, :32]),
-    "tl.topk(x[:, :32], 3)": np.sort(X[:, :32])[:, :-4:-1],
+    "tl.sort(x - 0.5, 0, descending=True)": np.sort(X.astype("f4") - 0.5, 0)[::-1],
+    "tl.topk(x - 20, 3)": np.sort(X - 20)[:, :-4:-1],
     "x[:, None, 3:6] * y[2, :5, None]": X[:, None, 3:6] * Y[2, :5, None],
 }
 
@@ -81,6 +82,11 @@ def test_padding_is_never_seen(expression, target):
 
 def test_a_maximum_of_nans_is_nan(target):
     assert np.isnan(evaluate("tl.max(x)", shape=(), x=np.full(5, np.nan, "f4")))
+
+
+def test_a_sort_loses_no_nan_to_its_padding(target):
+    x = np.array([np.inf, np.nan, 1, -0.0, np.nan, -np.inf], "f2")
+    check("tl.sort(x)", x[np.argsort(x)], x=x)
 
 
 def test_a_dot_of_loaded_tiles_and_of_one_with_infinite_padding(target):

@@ -45,7 +45,6 @@ def marked(error):
         ("tl.load(n)", "tl.load(n)", "must be a pointer or a tile of pointers, but is a run-time int32"),
         ("tl.load(p, other=0)", "tl.load(p, other=0)", "needs a mask"),
         ("tl.arange(4, 4)", "tl.arange(4, 4)", "must be positive"),
-        ("tl.sort(tl.arange(0, 24))", "tl.sort(tl.arange(0, 24))", "power of 2"),
         ("tl.zeros((1025, 1000), tl.int8)", "tl.zeros((1025, 1000), tl.int8)", "held as [2048, 1024]"),
         ("tl.zeros((n,), tl.int8)", "tl.zeros((n,), tl.int8)", "must be a constexpr integer"),
         ("a = tl.zeros((4, 8), tl.float16)\ntl.dot(a, a)", "tl.dot(a, a)", "[4, 8] and [4, 8]"),

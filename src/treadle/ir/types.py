@@ -85,6 +85,10 @@ def tile(dtype: DType, shape: Shape = (), space: Space = Space.REGISTERS) -> Typ
     return _TYPES.get(key) or _TYPES.setdefault(key, Type(dtype, shape, space))
 
 
+def is_power_of_two(number: int) -> bool:
+    return number > 0 and not number & (number - 1)
+
+
 def padded(shape: Shape) -> Shape:
     """With each extent rounded up to a power of two."""
     return tuple(1 << (extent - 1).bit_length() for extent in shape)

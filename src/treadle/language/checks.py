@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from treadle.errors import CompilationError
 from treadle.ir import Shape
-from treadle.ir.types import padded
+from treadle.ir.types import is_power_of_two, padded
 from treadle.language.dtypes import dtype, void
 from treadle.language.values import describe, tensor
 
@@ -80,6 +80,6 @@ def shape(value: Any) -> Shape:
 
 def power_of_two(value: Any, what: str) -> int:
     number = integer(value, what)
-    if number <= 0 or number & (number - 1):
+    if not is_power_of_two(number):
         raise expected(what, "a power of 2", value)
     return number

@@ -16,13 +16,13 @@ import math
 from typing import Any
 
 from treadle.errors import CompilationError
-from treadle.ir.types import padded
+from treadle.ir.types import is_power_of_two, padded
 from treadle.language import checks
-from treadle.language.arithmetic import compare, where
+from treadle.language.arithmetic import compare, minimum, where
 from treadle.language.combining import reduce
-from treadle.language.conversion import along, as_tensor, at_least_32_bits, reinterpret, reshaped
+from treadle.language.conversion import along, as_tensor, at_least_32_bits, constant, reinterpret, reshaped, stretched
 from treadle.language.dtypes import get_int_dtype
-from treadle.language.shapes import arange
+from treadle.language.shapes import arange, gather
 from treadle.language.subscripts import sliced
 from treadle.language.trace import method, operation
 from treadle.language.values import tensor
@@ -37,11 +37,9 @@ def _axis(tile: tensor, dim: Any) -> int:
 class _Cube:
     """A tile viewed as [outer, 2, ..., 2, inner]."""
 
-    def __init__(self, x: Any, dim: Any) -> None:
-        tile = as_tensor(x)
-        axis = _axis(tile, dim)
+    def __init__(self, tile: tensor, axis: int) -> None:
         self.before, self.after = tile.shape[:axis], tile.shape[axis + 1 :]
-        self.bits = checks.power_of_two(tile.shape[axis], "the extent of an axis that is sorted").bit_length() - 1
+        self.bits = tile.shape[axis].bit_length() - 1
         self.x = reshaped(tile, (math.prod(self.before), *[2] * self.bits, math.prod(self.after)))
 
     def tile(self) -> tensor:
@@ -84,30 +82,55 @@ class _Cube:
         return self.tile()
 
 
+def _sort_keys(x: tensor) -> tensor:
+    """Of floats, integers that are in the same order, with NaNs at the ends. Of those integers, the floats' bits."""
+    width = x.dtype.primitive_bitwidth
+    bits = reinterpret(x, get_int_dtype(width, True))
+    return where(bits < 0, bits ^ (2 ** (width - 1) - 1), bits)
+
+
+def _first_in_order(x: tensor, axis: int, count: int, descending: bool) -> tensor:
+    """An axis that is no power of two is filled up with what comes last. Among floats, only their keys have such."""
+    extent = x.shape[axis]
+    if is_power_of_two(extent):
+        return sliced(_Cube(x, axis).sort((count - 1).bit_length(), descending), axis, slice(count))
+    if x.dtype.is_floating():
+        return reinterpret(_sort_keys(_first_in_order(_sort_keys(x), axis, count, descending)), x.dtype)
+    shape = (*x.shape[:axis], *padded((extent,)), *x.shape[axis + 1 :])
+    positions = stretched(along(arange(0, shape[axis]), axis, len(shape)), shape)
+    least, greatest = x.dtype.ir.limits
+    filler = constant(least if descending else greatest, x.dtype)
+    filled = where(positions < extent, gather(x, minimum(positions, extent - 1), axis), filler)
+    return _first_in_order(filled, axis, count, descending)
+
+
 @method
 def sort(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
     """Sort along `dim`, which is the last axis by default."""
-    cube = _Cube(x, dim)
-    return cube.sort(cube.bits, checks.flag(descending, "`descending`"))
+    tile = as_tensor(x)
+    axis = _axis(tile, dim)
+    return _first_in_order(tile, axis, tile.shape[axis], checks.flag(descending, "`descending`"))
 
 
 @operation
 def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> tensor:
     """The `k` greatest elements along `dim`, in order; or the least, if not `descending`. It widens as `max` does."""
-    cube = _Cube(x, dim)
-    (count,) = checks.shape(checks.integer(k, "`k`"))
-    if count > 1 << cube.bits:
-        raise CompilationError(f"an axis of extent {1 << cube.bits} has no top {count}")
-    selects = count == 1 or count < 1 << cube.bits
-    enough = cube.sort((count - 1).bit_length(), checks.flag(descending, "`descending`"))
-    top = sliced(enough, len(cube.before), slice(count))
-    return at_least_32_bits(top) if selects else top
+    tile = as_tensor(x)
+    axis, (count,) = _axis(tile, dim), checks.shape(checks.integer(k, "`k`"))
+    if count > tile.shape[axis]:
+        raise CompilationError(f"an axis of extent {tile.shape[axis]} has no top {count}")
+    top = _first_in_order(tile, axis, count, checks.flag(descending, "`descending`"))
+    return at_least_32_bits(top) if count == 1 or count < tile.shape[axis] else top
 
 
 @operation
 def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
     """Sort an axis that already rises and then falls."""
-    cube = _Cube(x, dim)
+    tile = as_tensor(x)
+    axis = _axis(tile, dim)
+    if not is_power_of_two(tile.shape[axis]):
+        return sort(tile, axis, descending)
+    cube = _Cube(tile, axis)
     cube.merge(cube.bits, checks.flag(descending, "`descending`"))
     return cube.tile()
 
@@ -116,9 +139,10 @@ def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> t
 def flip(x: Any, dim: int | None = None) -> tensor:
     """Reverse `dim`, which is the last axis by default."""
     tile = as_tensor(x)
-    if tile.shape != padded(tile.shape):
-        return sliced(tile, _axis(tile, dim), slice(None, None, -1))
-    cube = _Cube(tile, dim)
+    axis = _axis(tile, dim)
+    if not is_power_of_two(tile.shape[axis]):
+        return sliced(tile, axis, slice(None, None, -1))
+    cube = _Cube(tile, axis)
     for bit in range(cube.bits):
         cube.x = cube.partners(bit)
     return cube.tile()

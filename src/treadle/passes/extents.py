@@ -21,7 +21,7 @@ from treadle.analysis.queries import ACCESSES, index_tiles
 from treadle.errors import CompilationError
 from treadle.ir import Block, Builder, DType, Function, Op, Shape, Value, tile
 from treadle.ir.opcodes import LOOPS
-from treadle.ir.types import i1, i32, padded
+from treadle.ir.types import i1, i32, is_power_of_two, padded
 from treadle.passes.dead_code import has_effect
 from treadle.passes.reindexing import Reindexer, along, arange
 from treadle.passes.rewriting import rewrite_in_order, stand_for
@@ -147,7 +147,7 @@ class _Padder:
 
 def _gaps(shape: Shape) -> list[int]:
     """After how many elements each run of padding starts, innermost last. Shapes that agree in this lie alike."""
-    return [math.prod(shape[axis:]) for axis, extent in enumerate(shape) if extent & (extent - 1)]
+    return [math.prod(shape[axis:]) for axis, extent in enumerate(shape) if not is_power_of_two(extent)]
 
 
 def _may_be_address(value: Value) -> bool:
