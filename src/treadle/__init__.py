@@ -13,7 +13,14 @@ if TYPE_CHECKING:
 
     from treadle import language, runtime, testing, tools
     from treadle.compat.alias import install
-    from treadle.errors import CompilationError, InterpreterError, OutOfResources, TreadleError, TritonError
+    from treadle.errors import (
+        CompilationError,
+        InterpreterError,
+        KernelWarning,
+        OutOfResources,
+        TreadleError,
+        TritonError,
+    )
     from treadle.language.core import _aggregate as aggregate
     from treadle.language.core import must_use_result
     from treadle.runtime import Config, JITFunction, KernelInterface, MockTensor, TensorWrapper, knobs, reinterpret
@@ -31,6 +38,7 @@ __all__ = [
     "InterpreterError",
     "JITFunction",
     "KernelInterface",
+    "KernelWarning",
     "MockTensor",
     "OutOfResources",
     "TensorWrapper",
@@ -65,7 +73,14 @@ _SUBMODULES = {
 }
 _NAMES_BY_MODULE = {
     "compat.alias": ("install",),
-    "errors": ("CompilationError", "InterpreterError", "OutOfResources", "TreadleError", "TritonError"),
+    "errors": (
+        "CompilationError",
+        "InterpreterError",
+        "KernelWarning",
+        "OutOfResources",
+        "TreadleError",
+        "TritonError",
+    ),
     "language.core": ("must_use_result",),
     "runtime.aot": ("ASTSource", "compile"),
     "runtime.autotuner": ("Config", "autotune", "heuristics"),

@@ -110,6 +110,10 @@ class NaNWarning(KernelWarning):
     """A kernel stores a NaN that its own arithmetic has made."""
 
 
+class ConfigWarning(KernelWarning):
+    """The configurations of an autotuned kernel give different results."""
+
+
 class Finding(NamedTuple):
     """A warning, and the line that it is about."""
 

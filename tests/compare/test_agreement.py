@@ -7,6 +7,7 @@ import torch
 
 import treadle
 import treadle.language as tl
+from treadle.analysis.tolerance import leeway_of
 from treadle.compare import agreement, page, report, terminal
 from treadle.compare.copies import Copies
 from treadle.compare.records import Case, Check, Log, Settings
@@ -24,7 +25,7 @@ def verdict(ours, theirs, before=None, through=tl.float32, tolerance=None):
     copies = Copies(function, [as_array(out), as_array(x)], 1 << 30)
     out.copy_(ours)
     copies.leaves[0].owner.copy_(theirs)
-    return agreement.agreement(copies, ["out", "x"], agreement.leeway_of(function), tolerance).verdict
+    return agreement.agreement(copies, ["out", "x"], leeway_of(function), tolerance).verdict
 
 
 def changed(values, at, value):

@@ -17,26 +17,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import treadle.language as tl
+from treadle.analysis.tolerance import Leeway, tolerance_of
 from treadle.compare.copies import Copies, Copy
 from treadle.compare.records import Verdict
 from treadle.compat.beside import tensors
-from treadle.ir import DType, Function
 
-# A few steps of each type's rounding; and for the wide ones, room for long sums and approximate functions.
-_TOLERANCES = {"f64": 1e-9, "f32": 1e-4, "f16": 4e-3, "bf16": 1.6e-2}
-_FP8_TOLERANCE = 0.25
 _MEAN_SHARE, _MIN_FOR_MEAN = 0.25, 64  # of the tolerance; and the elements that a mean needs
 _RUN = 256
 _CHUNK = 1 << 22  # elements that are judged at once
 _SENTINEL = 1e18  # a larger number marks a masked place, and says nothing of its neighbours' size
 _FLUSHED = 1e-33  # against this size, flushing a subnormal f32 to zero is within the tolerance
 _ROUNDED_SHARE = 0.01  # of the integers that are made from floats, so many may fall on the other side
-
-
-@dataclass(frozen=True)
-class Leeway:
-    tolerance: float
-    quantises: bool  # whether the kernel makes integers, or bytes, from floats
 
 
 @dataclass
@@ -46,39 +37,12 @@ class Agreement:
     detail: str = ""
 
 
-def _tolerance_of(dtype: DType) -> float:
-    return _TOLERANCES.get(dtype.name, _FP8_TOLERANCE)
-
-
-def leeway_of(function: Function) -> Leeway:
-    """By the coarsest type that the kernel rounds to and then computes on: each output may carry that error."""
-    stored = {op.operands[-1] for op in function.walk() if op.opcode == "store"}
-    reused = {operand for op in function.walk() if op.opcode != "store" for operand in op.operands}
-    tolerance, quantises = 0.0, False
-    for op in function.walk():
-        if op.opcode == "dot" and op.operands[0].dtype.name == "f32" and op.attrs.get("precision") != "ieee":
-            tolerance = max(tolerance, _TOLERANCES["f16"])  # tf32 has as many bits
-        if op.opcode == "dot" and op.operands[0].dtype.is_float and op.operands[0].dtype.bits == 8:
-            tolerance = max(tolerance, _TOLERANCES["f16"])  # tensor cores add such products coarsely
-        if op.opcode == "cast" and op.operands[0].dtype.is_float and op.result.dtype.bits <= 8:
-            quantises = True
-        if _rounds(op) and (op.result in reused or op.result not in stored):
-            tolerance = max(tolerance, _tolerance_of(op.result.dtype))
-    return Leeway(tolerance, quantises)
-
-
-def _rounds(op: Any) -> bool:
-    if op.opcode == "cast":
-        return bool(op.result.dtype.is_float and op.result.dtype.bits < op.operands[0].dtype.bits)
-    return op.opcode in ("add", "sub", "mul", "div", "fma", "dot") and op.result.dtype.is_float
-
-
 def agreement(copies: Copies, names: Sequence[str], leeway: Leeway, tolerance: float | None) -> Agreement:
     """Between the program's own memory and the spare copies. `tolerance` is the user's, if there is one."""
     result = Agreement("identical")
     for copy in copies.all:
         for at, dtype, start, end in _outputs(copy, copies.written):
-            allowed = max(leeway.tolerance, _tolerance_of(dtype.ir)) if tolerance is None else tolerance
+            allowed = max(leeway.tolerance, tolerance_of(dtype.ir)) if tolerance is None else tolerance
             parts = [tensors.typed(memory[start:end], dtype) for memory in (copy.own, copy.spare, copy.before)]
             first = (start + copy.storage.start - copy.storage.arrays[at].address) // dtype.ir.bytes
             found = _judge(parts, first, Leeway(allowed, leeway.quantises))

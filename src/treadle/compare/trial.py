@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from treadle.abi.contract import Grid
+from treadle.analysis.tolerance import leeway_of
 from treadle.compare import agreement, clock, rules
 from treadle.compare.agreement import Agreement
 from treadle.compare.copies import Copies
@@ -78,7 +79,7 @@ class Trial:
     def outputs(self) -> Agreement:
         self._wait()
         again = self._run_tritons()
-        leeway = agreement.leeway_of(self.function)
+        leeway = leeway_of(self.function)
         found = agreement.agreement(self.copies, self.call.leaf_names, leeway, self.settings.tolerance)
         if found.verdict != "differs":
             return found

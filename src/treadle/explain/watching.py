@@ -27,6 +27,6 @@ def watching(names: Collection[str] = ()) -> Iterator[list[CompiledKernel]]:
             launched.append(launch.kernel)
 
     with knobs.runtime.scope():
-        knobs.runtime.simulate = False
+        knobs.runtime.simulate, knobs.runtime.skips_meta = False, True
         knobs.runtime.launch_exit_hook = knobs.HookChain([note])
         yield launched

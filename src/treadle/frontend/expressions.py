@@ -8,18 +8,21 @@ from functools import reduce
 from types import ModuleType
 from typing import Any
 
+from treadle import language
 from treadle.errors import CompilationError
 from treadle.frontend import names
 from treadle.frontend.branches import Branch
-from treadle.frontend.frame import Frame
+from treadle.frontend.frame import Frame, Unbound
 from treadle.frontend.merging import Mismatch
 from treadle.frontend.operators import METHODS, OPERATORS
-from treadle.frontend.pybuiltins import attribute
+from treadle.frontend.pybuiltins import attribute, opens_debugger
 from treadle.language import checks, hints
 from treadle.language.aggregate import Aggregate
 from treadle.language.arithmetic import boolean, logical_and, logical_or
+from treadle.language.as_python import HOW_TO_DEBUG, Field, RunTimeText, python_breakpoint
+from treadle.language.extra import libdevice
 from treadle.language.source import MISSING, KernelSource
-from treadle.language.values import Composite, describe, tensor, unwrap
+from treadle.language.values import Composite, describe, tensor, tensors_in, unwrap
 
 
 class BoundMethod:
@@ -57,6 +60,8 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     if isinstance(owner, ModuleType):
         if not hasattr(owner, node.attr):
             close = names.suggestion(node.attr, dir(owner))
+            if owner.__name__.startswith(language.__name__) and node.attr in libdevice.__all__:
+                close = f"; it is `libdevice.{node.attr}`, after `from triton.language.extra import libdevice`"
             raise frame.error(node, f"`{ast.unparse(node.value)}` has no attribute `{node.attr}`{close}")
         return unwrap(getattr(owner, node.attr))
     frame.at(node)
@@ -102,6 +107,9 @@ def call(frame: Frame, node: ast.Call, function: Any) -> Any:
             raise frame.unsupported(keyword, "`**` arguments are not part of the tile language")
         kwargs[keyword.arg] = evaluate(frame, keyword.value)
     frame.at(node)
+    if opens_debugger(function):
+        variables = {name: value for name, value in frame.scope.items() if name.isidentifier()}
+        return python_breakpoint({name: value for name, value in variables.items() if not isinstance(value, Unbound)})
     return frame.trace.call(function, args, kwargs)
 
 
@@ -244,15 +252,19 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
 # f-strings
 
 
-def _f_string(frame: Frame, node: ast.JoinedStr) -> str:
-    return "".join([evaluate(frame, part) for part in node.values])
+def _f_string(frame: Frame, node: ast.JoinedStr) -> str | RunTimeText:
+    parts = [evaluate(frame, part) for part in node.values]
+    return "".join(parts) if all(isinstance(part, str) for part in parts) else RunTimeText(parts)
 
 
-def _formatted_value(frame: Frame, node: ast.FormattedValue) -> str:
+def _formatted_value(frame: Frame, node: ast.FormattedValue) -> str | Field:
     value = evaluate(frame, node.value)
-    if isinstance(value, tensor):
-        raise frame.error(node, f"an f-string is made at compile time, so it cannot show {describe(value)}")
     specification = evaluate_optional(frame, node.format_spec) or ""
+    if frame.trace.backend.as_python and (tensors_in(value) or isinstance(value, RunTimeText)):
+        return Field(value, chr(node.conversion) if node.conversion in _CONVERSIONS else "", specification)
+    if isinstance(value, tensor):
+        message = f"an f-string is made at compile time, so it cannot show {describe(value)}. To print one"
+        raise frame.error(node, f"{message}, {HOW_TO_DEBUG}")
     if node.conversion in _CONVERSIONS:
         value = _CONVERSIONS[node.conversion](value)
     return format(value, specification)

@@ -6,14 +6,16 @@ import builtins
 import math
 from collections.abc import Callable
 from functools import reduce
+from types import FunctionType, MethodType
 from typing import Any
 
 from treadle.errors import CompilationError
 from treadle.language import checks, hints
 from treadle.language.arithmetic import maximum, minimum
+from treadle.language.as_python import HOW_TO_DEBUG, python_print
 from treadle.language.conversion import as_tensor
 from treadle.language.debug import device_print
-from treadle.language.trace import operation
+from treadle.language.trace import current, operation
 from treadle.language.values import Composite, constexpr, describe, tensor, tensors_in, type_of
 
 
@@ -67,13 +69,36 @@ def _range(*bounds: Any) -> hints.range:
     return hints.range(*bounds)
 
 
+@operation
+def _print(*values: Any, **options: Any) -> None:
+    """Python's where the interpreter is asked for that, and else the device's."""
+    if current().backend.as_python and "hex" not in options:
+        python_print(*values, **options)
+    elif values and not isinstance(values[0], str):
+        raise CompilationError(
+            f"the first argument of a print must be a string, but is {describe(values[0])}. "
+            f"For Python's `print`, {HOW_TO_DEBUG}"
+        )
+    else:
+        device_print(*values, **options)
+
+
+def opens_debugger(function: Any) -> bool:
+    """Whether it is `breakpoint`, or the `set_trace` of pdb or of one of its kin."""
+    is_python = isinstance(function, FunctionType | MethodType)
+    return function is builtins.breakpoint or (is_python and function.__name__ == "set_trace")
+
+
 BUILTINS: dict[str, Any] = {
-    **{name: getattr(builtins, name) for name in ("bool", "float", "hasattr", "int", "len", "str", "tuple")},
+    **{
+        name: getattr(builtins, name)
+        for name in ("bool", "breakpoint", "float", "hasattr", "int", "len", "str", "tuple")
+    },
     "getattr": _getattr,
     "isinstance": _isinstance,
     "list": tuple,
     "max": _extreme(max, maximum),
     "min": _extreme(min, minimum),
-    "print": device_print,
+    "print": _print,
     "range": _range,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from treadle.frontend import loops, names
@@ -12,6 +13,7 @@ from treadle.frontend.branches import END_OF_FUNCTION, Exit, build_if, return_af
 from treadle.frontend.expressions import call, evaluate, evaluate_optional, iterate, member, operate
 from treadle.frontend.frame import Frame
 from treadle.language import hints
+from treadle.language.as_python import python_assert
 from treadle.language.debug import device_assert
 from treadle.language.values import constexpr, tensor
 
@@ -72,7 +74,18 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
     condition = evaluate(frame, node.test)
     message = evaluate(frame, node.msg) if node.msg else ast.unparse(node.test)
     frame.at(node)
-    device_assert(condition, message)
+    (python_assert if frame.trace.backend.as_python else device_assert)(condition, message)
+
+
+def _import(frame: Frame, node: ast.Import) -> None:
+    """For `import pdb; pdb.set_trace()`."""
+    if not frame.trace.backend.as_python:
+        raise frame.unsupported(node)
+    frame.at(node)
+    for alias in node.names:
+        name = alias.name if alias.asname else alias.name.partition(".")[0]
+        import_module(alias.name)
+        frame.scope[alias.asname or name] = import_module(name)
 
 
 def _return(frame: Frame, node: ast.Return) -> Exit:
@@ -210,6 +223,7 @@ _RUNNERS: dict[type[ast.stmt], Callable[[Frame, Any], Exit | None]] = {
     ast.Pass: _pass,
     ast.Expr: _expression,
     ast.Assert: _assert,
+    ast.Import: _import,
     ast.Return: _return,
     ast.Break: _break_or_continue,
     ast.Continue: _break_or_continue,

@@ -9,7 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from treadle.errors import InterpreterError
+import numpy as np
+
+from treadle.errors import InterpreterError, KernelFault
 from treadle.interpreter.lifetimes import last_uses
 from treadle.interpreter.races import Races
 from treadle.ir import Block, Op, Value
@@ -122,6 +124,12 @@ def compile_block(block: Block, on_arrays: bool = False) -> Callable[[Frame, Seq
         return results
 
     return run
+
+
+def require(holds: Any, assertion: str, op: Op, frame: Frame) -> None:
+    if not holds.all():
+        lane = f", at index {np.argwhere(~holds)[0].tolist()} of the tile" if holds.ndim else ""
+        raise KernelFault(f"{assertion} failed (in program {frame.program}{lane})", op.span)
 
 
 def _freeing(values: Sequence[Value]) -> Step:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from treadle.errors import KernelFault
-from treadle.interpreter.machine import Frame, Step, handles
+from treadle.interpreter.machine import Frame, Step, handles, require
+from treadle.interpreter.python import step_of
 from treadle.ir import DType, Op
 from treadle.support.numerics import Array, bits_of
 
@@ -20,6 +20,8 @@ def _format(element: Array, dtype: DType, hex: bool) -> str:
 @handles("print")
 def _print(op: Op) -> Step:
     prefix, threads = op.attrs["prefix"], op.attrs["threads"]
+    if not threads:
+        return step_of(op)
 
     def step(frame: Frame) -> None:
         if frame.launch.is_silent:
@@ -39,11 +41,5 @@ def _print(op: Op) -> Step:
 
 @handles("assert")
 def _assert(op: Op) -> Step:
-    def step(frame: Frame) -> None:
-        holds = frame[op.operands[0]]
-        if not holds.all():
-            lane = f", at index {np.argwhere(~holds)[0].tolist()} of the tile" if holds.ndim else ""
-            message = f"device-side assertion `{op.attrs['message']}` failed (in program {frame.program}{lane})"
-            raise KernelFault(message, op.span)
-
-    return step
+    assertion = f"device-side assertion `{op.attrs['message']}`"
+    return lambda frame: require(frame[op.operands[0]], assertion, op, frame)

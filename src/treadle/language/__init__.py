@@ -4,6 +4,13 @@ Each operation is a Python function that checks its arguments, applies the rules
 appends IR to the kernel that is being built (`trace`). Larger ones are written with the smaller ones.
 """
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # a kernel has the value itself, so for a type checker the annotation must allow whatever that does
+    from typing import Any
+
+    constexpr: Any
+
 from treadle.language import core, extra, math, random, standard, target_info
 from treadle.language.core import *  # noqa: F403
 from treadle.language.math import *  # noqa: F403

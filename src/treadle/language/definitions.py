@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import linecache
 import os
@@ -21,21 +22,44 @@ _DEF = re.compile(r"([ \t\f]*)def\s")
 _RECENT = time.time() - 600
 
 
-def find_definition(function: Any) -> tuple[list[str], int]:
-    """The lines of the function's file, and the index of its `def` among them. Raises ValueError if there is none."""
+def find_definition(function: Any) -> tuple[str, list[str], int]:
+    """The function's file, its lines, and the index of the `def` among them. Raises ValueError if there is none."""
     try:
         lines, first = inspect.findsource(function)
+        file: str = function.__code__.co_filename
     except (OSError, TypeError):
-        raise ValueError(f"the source of {function!r} cannot be read: define it in a file or a notebook cell") from None
+        file, lines, first = _in_magic_cell(function)
     code: CodeType = function.__code__
     if code.co_name == "<lambda>":
         raise ValueError(f"{function!r} must be defined with `def`")
-    if _may_have_been_edited(code.co_filename):
+    if _may_have_been_edited(file):
         first = _first_line(function, "".join(lines)) - 1
     start = next((index for index in range(first, len(lines)) if _DEF.match(lines[index])), None)
     if start is None:
         raise ValueError(f"{function!r} must be defined with `def`")
-    return lines, start
+    return file, lines, start
+
+
+def _in_magic_cell(function: Any) -> tuple[str, list[str], int]:
+    """A magic such as `%%time` compiles its cell and files the text nowhere, but it has that while the cell runs."""
+    code, frame = getattr(function, "__code__", None), inspect.currentframe()
+    while code and frame:
+        if str(frame.f_globals.get("__name__")).startswith("IPython.core.magics"):
+            for text in filter(None, map(frame.f_locals.get, ("expr", "cell"))):  # as Python, and as it was typed
+                starts = (other.co_firstlineno for other in _codes_in(text) if other.co_name == code.co_name)
+                # The magic may have dropped blank lines from the top.
+                if first := min((start for start in starts if start >= code.co_firstlineno), default=0):
+                    file = filed(text, "cell")
+                    return file, linecache.getlines(file), first - 1
+        frame = frame.f_back
+    raise ValueError(f"the source of {function!r} cannot be read: define it in a file or a notebook cell") from None
+
+
+def filed(text: str, name: str) -> str:
+    """A file name under which messages find a text that no file holds."""
+    file = f"<{name} {hashlib.sha256(text.encode()).hexdigest()[:8]}>"
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    return file
 
 
 def _may_have_been_edited(file: str) -> bool:

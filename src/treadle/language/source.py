@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import hashlib
 import inspect
-import linecache
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -14,7 +13,7 @@ from typing import Any
 
 from treadle.errors import CompilationError
 from treadle.ir import Span
-from treadle.language.definitions import find_definition
+from treadle.language.definitions import filed, find_definition
 from treadle.language.dtypes import dtype
 from treadle.language.values import constexpr, unwrap
 from treadle.support.signatures import signature_of
@@ -27,10 +26,9 @@ class KernelSource:
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         plain = inspect.unwrap(fn)
-        lines, start = find_definition(plain)
+        self.file, lines, start = find_definition(plain)
         self.fn, self.signature = fn, signature_of(fn)
         self.arg_names = list(self.signature.parameters)
-        self.file: str = plain.__code__.co_filename
         self.starting_line_number = start + 1  # of the `def`
         self._indent = lines[start][: lines[start].index("def")]
         self._file_lines = lines  # finding where the function ends takes a tokeniser, so it waits for the first use
@@ -49,8 +47,7 @@ class KernelSource:
 
     def _unsafe_update_src(self, new_src: str) -> None:
         """Replace the text. Messages then quote it as a file of its own, since no file holds it."""
-        self.file = f"<{self.__name__} {hashlib.sha256(new_src.encode()).hexdigest()[:8]}>"
-        linecache.cache[self.file] = (len(new_src), None, new_src.splitlines(keepends=True), self.file)
+        self.file = filed(new_src, self.__name__)
         self.src = self.replaced_src = new_src
         self.hash = None
         self.starting_line_number, self._indent = 1, ""

@@ -31,6 +31,7 @@ class Backend(NamedTuple):
     warp_size: int = 32
     dot_precision: str = "ieee"  # of an f32 dot that names none
     has_scaled_dots: bool = False  # whether its matrix instructions take a scale for each 32 numbers along k
+    as_python: bool = False  # whether `print`, `assert` and `breakpoint` are Python's: see `as_python.py`
 
 
 class Trace(ir.Builder, ABC):

@@ -31,6 +31,7 @@ def choose_warps(
     asked, notes = options.num_warps, []
     warps = min(asked, machine.max_warps)
     function = lay_out(warps)
+    _refuse_oversized_dots(function, machine)
     if warps < asked:
         if asked > _MOST_ON_ANY_CHIP or not may_change or counts_computing_warps(function):
             raise OutOfResources(asked * machine.lanes, machine.max_threads, "threads")
@@ -49,6 +50,16 @@ def choose_warps(
         function = lay_out(warps)
     function.decisions += notes
     return function, warps
+
+
+def _refuse_oversized_dots(function: Function, machine: Machine) -> None:
+    """Tiles that registers and shared memory together cannot hold would spill, after minutes in the assembler."""
+    room = 4 * machine.registers_per_sm + machine.shared_per_block
+    for dot in function.walk():
+        if dot.opcode == "dot" and (needed := sum(x.type.bytes for x in dot.operands[:3])) > room:
+            roles = "first operand", "second operand", "accumulator"
+            users = [(role, x.type.bytes, dot.span) for role, x in zip(roles, dot.operands, strict=False)]
+            raise OutOfResources(needed, room, "registers and shared memory", users)
 
 
 def has_room_to_double(machine: Machine, warps: int) -> bool:

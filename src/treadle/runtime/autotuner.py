@@ -8,6 +8,7 @@ import math
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from functools import cached_property, partial
@@ -24,9 +25,10 @@ from treadle.runtime.generated import Memo, define
 from treadle.runtime.hooks.deferral import deferring_to
 from treadle.runtime.jit import JITFunction, KernelInterface
 from treadle.runtime.launch import placement
-from treadle.runtime.launch.arrays import as_array
+from treadle.runtime.launch.arrays import Array, as_array
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.tuning import restoring, timing, trials
+from treadle.runtime.tuning.checking import Comparison
 from treadle.runtime.tuning.config import Config
 from treadle.runtime.tuning.progress import progress
 from treadle.runtime.tuning.snapshots import CannotRestore, Snapshot
@@ -148,7 +150,7 @@ class Autotuner(KernelInterface):
     @shown_plainly
     def _tune(self, key: Hashable, args: Sequence[object], kwargs: dict[str, Any]) -> Config:
         with _tuning, deferring_to(None):
-            device = _device_of([*args, *kwargs.values()])
+            device = _device_of(_arrays_in(args, kwargs))
             untimed_for = None if device or self._do_bench else targets.target_for(None)
             # Another thread may have been first. A choice that was not timed holds only where it was made.
             if key in self.cache and self._untimed.get(key, untimed_for) == untimed_for:
@@ -178,6 +180,8 @@ class Autotuner(KernelInterface):
         self.configs_timings: Timings = {}
         if len(configs) <= 1:  # as if there had been only one
             return configs[0]
+        if knobs.autotuning.check_configs and _runs_on_cpu(device, args, kwargs):
+            self._compare(configs, args, kwargs)
         if can_time:
             self.configs_timings = self._timings(key, device, configs, args, kwargs)
         best = _fastest(self.configs_timings) or self._first_that_fits(configs, args, kwargs)
@@ -270,7 +274,10 @@ class Autotuner(KernelInterface):
         # A fifth of what a benchmark takes is enough for a median, and the first step waits for all of it.
         return partial(timing.do_bench, warmup=self.num_warmups or 5, rep=self.num_reps or 20)
 
-    def _bench(self, *args: Any, config: Config, **meta: Any) -> Any:
+    def _trial(
+        self, config: Config, args: Sequence[object], meta: dict[str, Any], then: Callable[[], None] = lambda: None
+    ) -> Callable[[], None]:
+        """One run between its hooks. `then` sees the arguments as the kernel leaves them."""
         settings = {**meta, **config.all_kwargs()}
         named = {**self.nargs, **settings}
 
@@ -280,11 +287,35 @@ class Autotuner(KernelInterface):
             self.pre_hook(named)
             try:
                 self.fn.run(*args, **settings)
+                then()
             except BaseException as error:
                 self.post_hook(named, exception=error)
                 raise
             self.post_hook(named, exception=None)
 
+        return call
+
+    def _compare(self, configs: list[Config], args: Sequence[object], kwargs: dict[str, Any]) -> None:
+        name = self.base_fn.__name__
+        with Comparison() as comparison:
+            for config in configs:
+                try:
+                    self._trial(config, args, kwargs, partial(comparison.record, config))()
+                except CannotRestore as reason:
+                    message = f"the configurations of {name} are not compared, because {reason}"
+                    warnings.warn(message, trials.NotTuned, stacklevel=1)
+                    return
+                except UNFIT:
+                    pass
+                except TreadleError as error:
+                    error.add_note(f"That was {name} with {config}")
+                    raise
+                comparison.restore()
+        if finding := comparison.finding(name):
+            finding.issue()
+
+    def _bench(self, *args: Any, config: Config, **meta: Any) -> Any:
+        call, named = self._trial(config, args, meta), {**self.nargs, **meta, **config.all_kwargs()}
         try:
             with self._trials(named) as under_way:
                 return self.do_bench(timing.Prepared(under_way.restore, call), quantiles=(0.5, 0.2, 0.8))
@@ -331,9 +362,17 @@ def _fastest(timings: Timings) -> Config | None:
     return min(timed, key=lambda config: _median(timings[config]), default=None)
 
 
-def _device_of(values: Sequence[object]) -> Device | None:
-    arrays = map(as_array, restoring.arrays_in(tuple(values)))
-    return placement.device_for([array for array in arrays if array])
+def _arrays_in(args: Sequence[object], kwargs: dict[str, Any]) -> list[Array]:
+    return [array for array in map(as_array, restoring.arrays_in((*args, *kwargs.values()))) if array]
+
+
+def _device_of(arrays: Sequence[Array]) -> Device | None:
+    """Where the configurations can be timed."""
+    return None if placement.has_meta(arrays) else placement.device_for(arrays)
+
+
+def _runs_on_cpu(device: Device | None, args: Sequence[object], kwargs: dict[str, Any]) -> bool:
+    return not (device or kwargs["warmup"] or placement.has_meta(_arrays_in(args, kwargs)))
 
 
 def autotune(

@@ -28,6 +28,7 @@ from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
 from treadle.runtime.tuning import trials
 from treadle.targets.nvidia.assembler import how_to_install
+from treadle.targets.nvidia.disassembler import disassembled
 
 
 class KernelMetadata(NamedTuple):
@@ -85,9 +86,11 @@ class Assembly(dict[str, Any]):
             warnings.warn(f"the {name} of {self.specialization.function.name} {self.caveat}", NotPortable, stacklevel=2)
         return super().__getitem__(name)
 
-    def __missing__(self, name: str) -> str:
+    def __missing__(self, name: str) -> Any:
         if name == "cubin" and "ptx" in self:
             raise TreadleError(f"there is only PTX, because NVIDIA's ptxas is not installed: {how_to_install()}")
+        if name == "sass" and "ptx" in self:
+            return self.setdefault(name, disassembled(self.get("cubin") or self["cubin"]))
         if name not in ("tile", "ttir"):
             raise KeyError(f"no {name!r} for the target {self.specialization.target}, only {['tile', *self]}")
         return format_function(self.specialization.function)
@@ -207,6 +210,8 @@ class CompiledKernel:
         """Run on `device` or, if that is None, on the CPU. `leaves` are those of the arguments `values`."""
         arrays, hooks = arguments.arrays_of(leaves), knobs.runtime
         grids.check_limits(grid, self.specialization.target, self.binary.threads if self.binary else 0)
+        if placement.has_meta(arrays):
+            return self._pretend(grid, values, leaves)
         if any(array.read_only for array in arrays):
             self._refuse_writes(leaves)
         if stream is None:
@@ -225,6 +230,15 @@ class CompiledKernel:
             hooks.launch_exit_hook(launch)
         if device and _may_be_shortcut(arrays, device):
             return Outcome(launch.kernel, self.specialization.kinds, partial(self._repeater, device, leaves))
+        return Outcome(launch.kernel)
+
+    def _pretend(self, grid: Grid, values: Sequence[object], leaves: list[Leaf]) -> Outcome:
+        if not knobs.runtime.skips_meta:
+            advice = "`warmup` and `treadle explain` take them"
+            raise ArgumentError(f"{self.name} cannot run on tensors on the device meta, which have no memory: {advice}")
+        launch = Launch(self._fitting(leaves, grid), grid, 0, values)
+        if hook := knobs.runtime.launch_exit_hook:
+            hook(launch)
         return Outcome(launch.kernel)
 
     def _refuse_writes(self, leaves: Sequence[Leaf]) -> None:

@@ -13,7 +13,7 @@ from treadle.abi.options import Options
 from treadle.errors import CompilationError, TreadleError, render
 from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
 from treadle.ir import Span
-from treadle.runtime import drivers, interception, knobs, targets
+from treadle.runtime import drivers, interception, targets
 from treadle.runtime.aot import ASTSource
 from treadle.runtime.compiled import CompiledKernel, covering_variants, variant
 from treadle.runtime.errors import ArgumentError, Declined, shown_plainly
@@ -26,7 +26,7 @@ from treadle.runtime.launch.arrays import MockTensor, TensorWrapper, reinterpret
 from treadle.runtime.launch.dependencies import Dependencies
 from treadle.runtime.launch.dispatch import Dispatcher, Outcome
 from treadle.runtime.launch.options import ALSO_AS_CONSTEXPR, parse_options
-from treadle.runtime.specialization import Specialization
+from treadle.runtime.specialization import Specialization, backend_for
 
 __all__ = [
     "ConstexprFunction",
@@ -222,7 +222,7 @@ class JITFunction(KernelSource, KernelInterface):
             if name in ALSO_AS_CONSTEXPR and parameter.is_constexpr and isinstance(kind, Constant)
         }
         options = parse_options({"debug": self.debug, **keywords, **also_options}, tuple(self.arg_names))
-        key = (*kinds, options, target, knobs.language.fp32_default)
+        key = (*kinds, options, target, backend_for(target, options))
         if known := self._specializations.get(key):
             return known
         specialization = self.specialize(kinds, options, target)

@@ -136,9 +136,11 @@ class Runtime(Group):
     without = Variable("TREADLE_WITHOUT", str)
     schedule = Variable("TREADLE_SCHEDULE", os.path.expanduser)
     simulate = True  # if not, a launch on the CPU is compiled for the named GPU, and then interpreted
+    skips_meta = False  # whether a launch with meta tensors is compiled and left at that, and not refused
     debug = Variable("TRITON_DEBUG", is_on)
     interpret = False  # where the arguments live decides that
     as_python = Variable("TRITON_INTERPRET", is_on)  # whether the interpreter has `print`, `assert` and `breakpoint`
+    dots_as = Variable("TREADLE_DOTS_AS", str)  # the chip whose f32 dots the interpreter imitates
     check_races = Variable("TREADLE_CHECK_RACES", lambda text: is_on(text or "1"))
     launch_enter_hook: Hook | None = HookChain()
     launch_exit_hook: Hook | None = HookChain(reversed=True)
@@ -166,6 +168,7 @@ class Compilation(Group):
 class Autotuning(Group):
     print = Variable("TRITON_PRINT_AUTOTUNING", is_on)
     cache = Variable("TRITON_CACHE_AUTOTUNING", is_on)
+    check_configs = Variable("TREADLE_CHECK_CONFIGS", is_on)  # on the CPU, run every configuration and compare
 
 
 class Language(Group):

@@ -17,6 +17,7 @@ from treadle.runtime import knobs
 from treadle.runtime.launch import accesses, arguments
 from treadle.runtime.launch.arguments import Leaf
 from treadle.runtime.launch.arrays import Array
+from treadle.runtime.tuning import timing
 from treadle.runtime.tuning.snapshots import CannotRestore, Snapshot, snapshot_of
 from treadle.support.regions import Region, forges_pointers, reachable_regions, writable_memory
 
@@ -32,6 +33,7 @@ class OnCpu:
 
     def run(self, grid: Grid, leaves: Sequence[Leaf]) -> Any:
         """Gives the simulator's report, if that is what ran. Warnings come at the end, since one may raise."""
+        timing.note_launch_on_cpu()
         traces_nans = self.options.debug or knobs.runtime.as_python
         report, findings = None, []
         if self.binary is None or not knobs.runtime.simulate:

@@ -53,7 +53,7 @@ class Specialization:
         self.options, self.target = options, target
         self.bounds = [pair for kind, p in zip(kinds, parameters, strict=True) for pair in divisor_bounds(kind, p)]
         typed = {name: for_frontend(kind) for name, kind in zip(self.names, kinds, strict=True)}
-        self.function: Function = build_function(source, typed, options, _backend(target, options))
+        self.function: Function = build_function(source, typed, options, backend_for(target, options))
         self.facts = facts_of(parameters, kinds, options)
         if options.schedule:
             from treadle.schedule_file import chosen_for
@@ -163,6 +163,10 @@ class Specialization:
         return store.read(self.key(widths, failed), Binary)
 
 
-def _backend(target: str, options: Options) -> Backend:
-    precision = options.default_dot_input_precision or knobs.language.fp32_default or family_of(target).fp32_default
-    return Backend(*GPUTarget.named(target), precision, has_scaled_dots=target in SCALED_MFMAS)
+def backend_for(target: str, options: Options) -> Backend:
+    """With all the settings that the front end's output depends on."""
+    is_cpu = target == "cpu"
+    family = family_of((is_cpu and knobs.runtime.dots_as) or target)
+    precision = options.default_dot_input_precision or knobs.language.fp32_default or family.fp32_default
+    as_python = is_cpu and knobs.runtime.as_python
+    return Backend(*GPUTarget.named(target), precision, has_scaled_dots=target in SCALED_MFMAS, as_python=as_python)

@@ -18,13 +18,14 @@ from treadle.runtime.launch.type_names import element_type
 _PLAIN_TENSORS = {"torch", "torch.nn.parameter"}  # the modules of Tensor and Parameter
 _END_OF_MEMORY = 1 << 64
 _FIRST_PAGE = 4096  # bytes, in which no system puts data
+_META_STORAGES, _META_SPACING = 2**21 - 9, 1 << 41
 
 
 @dataclass(slots=True)
 class Array:
     address: int
     dtype: tl.dtype
-    place: str | None  # "cpu" or "gpu"; None for a bare address, which goes with either
+    place: str | None  # "cpu", "gpu" or "meta"; None for a bare address, which goes with any
     start: int = 0  # the storage that the array lies in: all of memory, unless more is known
     end: int = _END_OF_MEMORY
     owner: Any = None  # keeps the memory alive
@@ -167,6 +168,8 @@ def as_array(value: Any) -> Array | None:
 
 
 def _from_torch(tensor: Any) -> Array:
+    if tensor.is_meta:
+        return _from_meta(tensor)
     if not (tensor.is_cuda or tensor.is_cpu):
         raise ArgumentError(f"a kernel cannot reach a tensor on the device {tensor.device}")
     place = "gpu" if tensor.is_cuda else "cpu"
@@ -176,6 +179,14 @@ def _from_torch(tensor: Any) -> Array:
         raise ArgumentError(f"a kernel cannot take this {type(tensor).__name__}: {error}") from None
     dtype = element_type(tensor.dtype)
     return Array(address, dtype, place, start, end, tensor, from_torch=True, ordinal=tensor.get_device())
+
+
+def _from_meta(tensor: Any) -> Array:
+    """Its storage gets an address that is made up, aligned as torch's are, and terabytes from any other."""
+    storage = tensor.untyped_storage()
+    start = (1 + storage._cdata // 16 % _META_STORAGES) * _META_SPACING
+    address = start + tensor.storage_offset() * tensor.element_size()
+    return Array(address, element_type(tensor.dtype), "meta", start, start + storage.nbytes(), tensor, from_torch=True)
 
 
 def _span(address: int, shape: Any, strides: Any, element_bytes: int) -> tuple[int, int]:

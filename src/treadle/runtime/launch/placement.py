@@ -36,6 +36,11 @@ def device_for(arrays: Sequence[Array]) -> Device | None:
     return device
 
 
+def has_meta(arrays: Sequence[Array]) -> bool:
+    """Whether one has a shape but no memory, so that the kernel can be compiled for it, but cannot run."""
+    return any(array.place == "meta" for array in arrays)
+
+
 def _ordinal_of(array: Array) -> int:
     return array.ordinal if array.from_torch else drivers.gpu().ordinal_of(array.address)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +18,17 @@ Work = Callable[[], object]
 
 _MAX_RUNS_IN_A_GRAPH = 2000
 _STATISTICS: dict[str, Any] = {"min": np.min, "max": np.max, "mean": np.mean, "median": np.median, "all": np.asarray}
+
+
+_thread = threading.local()
+
+
+class TimedOnCpu(UserWarning):
+    """A benchmark's kernels have arguments in host memory."""
+
+
+def note_launch_on_cpu() -> None:
+    _thread.ran_on_cpu = True
 
 
 class Prepared(NamedTuple):
@@ -47,7 +60,11 @@ def do_bench(
     """
     summary = summary_for(quantiles, return_mode)
     work = _without_gradients(fn, grad_to_none)
+    _thread.ran_on_cpu = False
     work()  # compiles, and shows whether torch is using the GPU
+    if _thread.ran_on_cpu:
+        message = "do_bench is timing the interpreter or the simulator, which says nothing of the time on a GPU"
+        warnings.warn(f"{message}: `treadle explain` models that", TimedOnCpu, stacklevel=2)
     times = _event_times if drivers.torch_queries() else _clock_times
     start = time.perf_counter()
     times(work, 3)

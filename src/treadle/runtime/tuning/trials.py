@@ -10,6 +10,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Sequence
 from contextvars import ContextVar
+from typing import Self
 
 from treadle.abi.contract import overlap
 from treadle.ir import Function
@@ -43,7 +44,7 @@ class Trials:
         self._snapshots: dict[tuple[int, int], Snapshot] = {}
         self._seen: set[Function] = set()
 
-    def __enter__(self) -> Trials:
+    def __enter__(self) -> Self:
         self._token = current.set(self)
         waiting.add(self)
         forget_launches()  # only the general path of a launch comes to `before_launch`
