@@ -22,6 +22,7 @@ _GIVEN = 1  # as a source; 0 is for a number, and the larger ones count the orig
 _MOVES = ("broadcast", "reshape", "permute", "join", "split", "gather")
 _COMBINES = ("reduce", "scan", "dot")
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "div_rn": "/", "rem": "%"}
+_KEEPS_NANS = {*_SIGNS, "fma", "abs", "cast", "exp", "exp2", "log", "log2", "sqrt", "rsqrt"}
 
 
 class _Origin(NamedTuple):
@@ -47,7 +48,9 @@ class NaNs:
                 self._move(op, frame)
         elif op.opcode in _COMBINES or (OPCODES[op.opcode].elementwise and op.opcode not in ("bitcast", "hint")):
             for result in op.results:
-                if result.dtype.is_float and (is_nan := np.isnan(frame[result])).any():
+                # A block of scalars is run on whole arrays, and the op that owns it answers for it.
+                is_traced = result.dtype.is_float and frame[result].shape == result.shape
+                if is_traced and (is_nan := np.isnan(frame[result])).any() and not self._pass_on(op, frame, is_nan):
                     self._trace(op, frame, result, is_nan)
 
     def _sources(self, value: Value, frame: Frame) -> Array:
@@ -67,6 +70,15 @@ class NaNs:
         HANDLERS[op.opcode](op)(twins)
         for result in op.results:
             self._remember(frame[result], twins[result])
+
+    def _pass_on(self, op: Op, frame: Frame, is_nan: Array) -> bool:
+        """If the result has just the NaNs of one operand, as it mostly does, it shares that one's twin."""
+        count = np.count_nonzero(is_nan)
+        for operand in op.operands if op.opcode in _KEEPS_NANS else ():
+            if (known := self._twins.get(id(frame[operand]))) and np.count_nonzero(known[1]) == count:
+                self._remember(frame[op.result], known[1])
+                return True
+        return False
 
     def _trace(self, op: Op, frame: Frame, result: Value, is_nan: Array) -> None:
         if op.opcode == "select":
