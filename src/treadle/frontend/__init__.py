@@ -7,6 +7,7 @@ operations on it append IR. Each call has one `Frame`, and plain functions over 
     inliner          calls, each of which runs a body in a new frame
     statements       runs statements
     branches, loops  build the IR's `if`, `for` and `while`, and merge the variables that they assign
+    lists            changes lists, by giving their variables new ones
     expressions      evaluates expressions
     names            reads and binds names
 

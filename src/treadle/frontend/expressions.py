@@ -22,7 +22,7 @@ from treadle.language.arithmetic import boolean, logical_and, logical_or
 from treadle.language.as_python import HOW_TO_DEBUG, Field, RunTimeText, python_breakpoint
 from treadle.language.extra import libdevice
 from treadle.language.source import MISSING, KernelSource
-from treadle.language.values import Composite, describe, tensor, tensors_in, unwrap
+from treadle.language.values import Composite, List, describe, tensor, tensors_in, unwrap
 
 
 class BoundMethod:
@@ -56,7 +56,11 @@ def _named_expression(frame: Frame, node: ast.NamedExpr) -> Any:
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:
-    owner = evaluate(frame, node.value)
+    return attribute_of(frame, node, evaluate(frame, node.value))
+
+
+def attribute_of(frame: Frame, node: ast.Attribute, owner: Any) -> Any:
+    """`owner` is the value of `node.value`."""
     if isinstance(owner, ModuleType):
         if not hasattr(owner, node.attr):
             close = names.suggestion(node.attr, dir(owner))
@@ -88,10 +92,16 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Any:
     if not hasattr(owner, "__getitem__"):
         raise CompilationError(f"{describe(owner)} cannot be indexed")
     if isinstance(owner, tuple) and not isinstance(index, slice):
-        position = checks.integer(index, "an index into a tuple")
-        if not -len(owner) <= position < len(owner):
-            raise CompilationError(f"index {index} is out of range for a tuple of {len(owner)}")
+        index = position_in(owner, index)
     return unwrap(owner[index])
+
+
+def position_in(items: tuple[Any, ...], index: Any) -> int:
+    kind = "list" if isinstance(items, List) else "tuple"
+    position = checks.integer(index, f"an index into a {kind}")
+    if not -len(items) <= position < len(items):
+        raise CompilationError(f"index {index} is out of range for a {kind} of {len(items)}")
+    return position
 
 
 def _call(frame: Frame, node: ast.Call) -> Any:
@@ -143,12 +153,12 @@ def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
 
 
 def _tuple(frame: Frame, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
-    return tuple(_items(frame, node.elts))
+    return (List if isinstance(node, ast.List) else tuple)(_items(frame, node.elts))
 
 
 def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tuple[Any, ...]:
     with frame.inner_scope():
-        return tuple(_generate(frame, node.elt, node.generators))
+        return (List if isinstance(node, ast.ListComp) else tuple)(_generate(frame, node.elt, node.generators))
 
 
 def _generate(frame: Frame, element: ast.expr, loops: Sequence[ast.comprehension]) -> Iterator[Any]:

@@ -12,6 +12,7 @@ from treadle.errors import CompilationError, UnsupportedLanguageConstruct
 from treadle.ir import Span
 from treadle.language.source import KernelSource
 from treadle.language.trace import Trace
+from treadle.language.values import List
 
 Scope = dict[str, Any]
 
@@ -31,6 +32,7 @@ class Frame:
     caller: Span | None
     scope: Scope
     declared_constant: set[str] = field(default_factory=set)  # by `name: tl.constexpr`, ahead of the assignment
+    pinned: list[tuple[List, str]] = field(default_factory=list)  # the lists that must not change, each with why
 
     def at(self, node: ast.AST) -> None:
         """Attribute the ops and errors that follow to `node`."""

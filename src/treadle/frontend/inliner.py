@@ -13,7 +13,7 @@ from treadle.frontend.statements import run_function
 from treadle.language.aggregate import Aggregate
 from treadle.language.source import ConstexprFunction, KernelSource
 from treadle.language.trace import Backend, Trace
-from treadle.language.values import Composite, constexpr, describe, tensor, unwrap
+from treadle.language.values import Composite, List, constexpr, describe, tensor, unwrap
 from treadle.support.signatures import signature_of
 
 MAX_CALL_DEPTH = 48
@@ -33,7 +33,7 @@ def _bind(source: KernelSource, args: Sequence[Any], kwargs: dict[str, Any]) -> 
 
 def _wrapped(value: Any) -> Any:
     """`value` as a library's builtin expects it from Triton."""
-    if type(value) is tuple:
+    if type(value) in (tuple, List):
         return tuple(map(_wrapped, value))
     return value if isinstance(value, tensor | Composite | tuple) else constexpr(value)
 

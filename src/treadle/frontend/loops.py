@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 from treadle import ir
 from treadle.errors import CompilationError
-from treadle.frontend import names
+from treadle.frontend import lists, names
 from treadle.frontend.branches import Exit, return_after_loop
 from treadle.frontend.expressions import evaluate
 from treadle.frontend.frame import Frame, Scope, Unbound
@@ -162,9 +162,10 @@ def _complete(frame: Frame, node: ast.For | ast.While, op: ir.Op, counters: list
     def after_loop(value: Any) -> Any:
         return map_tensors(lambda leaf: tensor(after[leaf.handle], leaf.dtype), value)
 
+    carried = lists.after_trips(frame, node, body.entry, body.end)
     for name in body.end:
-        if name in body.entry:
-            frame.scope[name] = after_loop(body.entry[name])
+        if name in carried:
+            frame.scope[name] = after_loop(carried[name])
         elif name not in frame.scope:
             frame.scope[name] = Unbound(f"it is first bound inside the loop at {op.span}")
     value, returns, ends_loop = after_loop(outcome)
@@ -186,7 +187,7 @@ def _carry_outcome(frame: Frame, body: _Body, slots: list[_Slot]) -> Any:
 
 def _variables_to_carry(frame: Frame, node: ast.For | ast.While) -> list[str]:
     """Those that exist before the loop, and that its body may assign."""
-    assigned = _assigned([*node.body, *_walrus_targets(frame, node)])
+    assigned = _assigned([*node.body, *_walrus_targets(frame, node)]) + lists.changed_in(frame, node)
     indices = _assigned([node.target]) if isinstance(node, ast.For) else []
     return [name for name in dict.fromkeys(assigned) if name in frame.scope and name not in indices]
 

@@ -13,7 +13,7 @@ from treadle.errors import CompilationError
 from treadle.language import checks
 from treadle.language.conversion import convert, literal_type, reshaped
 from treadle.language.dtypes import dtype, int1
-from treadle.language.values import Composite, describe, parts_of, rebuild, tensor
+from treadle.language.values import Composite, List, describe, parts_of, rebuild, tensor
 
 
 class Mismatch(CompilationError):
@@ -52,7 +52,9 @@ def zip_leaves(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         raise _mismatch(a, b)
     if isinstance(a, Composite) and type(a) is not type(b):
         raise _mismatch(a, b)
-    return rebuild(a, [zip_leaves(function, x, y) for x, y in zip(left, right, strict=True)])
+    parts = [zip_leaves(function, x, y) for x, y in zip(left, right, strict=True)]
+    origins = frozenset[object]().union(*(each.origins for each in (a, b) if isinstance(each, List)))
+    return List(parts, origins) if origins and not hasattr(a, "_fields") else rebuild(a, parts)
 
 
 def check_alike(a: Any, b: Any) -> None:

@@ -63,12 +63,17 @@ def bind(frame: Frame, target: ast.expr, value: Any) -> None:
         if isinstance(value, tensor) and not value.handle.name:
             value.handle.name = target.id
     elif isinstance(target, ast.Tuple | ast.List):
-        if not isinstance(value, tuple) or len(value) != len(target.elts):
-            raise frame.error(target, f"expected a tuple of {len(target.elts)} to unpack, but got {describe(value)}")
-        for each, part in zip(target.elts, value, strict=True):
+        for each, part in unpacked(frame, target, value):
             bind(frame, each, part)
     else:
-        raise frame.unsupported(target, "only names can be assigned to: tiles and tuples never change")
+        raise frame.unsupported(target, "only a name can be assigned to here")
+
+
+def unpacked(frame: Frame, target: ast.Tuple | ast.List, value: Any) -> list[tuple[ast.expr, Any]]:
+    """Each part of `target`, with its part of `value`."""
+    if not isinstance(value, tuple) or len(value) != len(target.elts):
+        raise frame.error(target, f"expected a tuple of {len(target.elts)} to unpack, but got {describe(value)}")
+    return list(zip(target.elts, value, strict=True))
 
 
 def assign(frame: Frame, node: ast.AST, targets: Sequence[ast.expr], value: Any) -> None:

@@ -16,7 +16,7 @@ from treadle.language.as_python import HOW_TO_DEBUG, python_print
 from treadle.language.conversion import as_tensor
 from treadle.language.debug import device_print
 from treadle.language.trace import current, operation
-from treadle.language.values import Composite, constexpr, describe, tensor, tensors_in, type_of
+from treadle.language.values import Composite, List, constexpr, describe, tensor, tensors_in, type_of
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -31,7 +31,8 @@ def attribute(owner: Any, name: str) -> Any:
                 return owner
             if name == "type":
                 return type_of(owner)
-        raise CompilationError(f"{describe(owner)} has no attribute `{name}`") from None
+        advice = "; a list has `append` and `extend`, as statements" if isinstance(owner, tuple) else ""
+        raise CompilationError(f"{describe(owner)} has no attribute `{name}`{advice}") from None
 
 
 def _extreme(python: Callable[..., Any], elementwise: Callable[..., tensor]) -> Callable[..., Any]:
@@ -53,7 +54,7 @@ def _extreme(python: Callable[..., Any], elementwise: Callable[..., tensor]) -> 
 
 @operation
 def _isinstance(value: Any, kinds: Any) -> bool:
-    kinds = checks.sequence(kinds)
+    kinds = tuple(tuple if kind is List else kind for kind in checks.sequence(kinds))  # Triton has only tuples
     return isinstance(value, kinds) or (constexpr in kinds and not tensors_in(value))
 
 
@@ -96,7 +97,7 @@ BUILTINS: dict[str, Any] = {
     },
     "getattr": _getattr,
     "isinstance": _isinstance,
-    "list": tuple,
+    "list": List,
     "max": _extreme(max, maximum),
     "min": _extreme(min, minimum),
     "print": _print,

@@ -8,19 +8,20 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from treadle.frontend import loops, names
+from treadle.frontend import lists, loops, names
 from treadle.frontend.branches import END_OF_FUNCTION, Exit, build_if, return_after_loop
-from treadle.frontend.expressions import call, evaluate, evaluate_optional, iterate, member, operate
+from treadle.frontend.expressions import attribute_of, call, evaluate, evaluate_optional, iterate, member, operate
 from treadle.frontend.frame import Frame
 from treadle.language import hints
 from treadle.language.as_python import python_assert
 from treadle.language.debug import device_assert
-from treadle.language.values import constexpr, tensor
+from treadle.language.values import List, constexpr, tensor
 
 
 def run_function(frame: Frame) -> Any:
     """Run the frame's function, and give what it returns."""
-    exit = run(frame, [*frame.source.definition.body, END_OF_FUNCTION])
+    with lists.pinned(frame, tuple(frame.scope.values()), "it is the caller's"):
+        exit = run(frame, [*frame.source.definition.body, END_OF_FUNCTION])
     if exit is None or exit.value is END_OF_FUNCTION:
         return None
     return exit.value
@@ -60,7 +61,14 @@ def _expression(frame: Frame, node: ast.Expr) -> None:
 
 
 def _call_for_effect(frame: Frame, node: ast.Call) -> None:
-    function = evaluate(frame, node.func)
+    if isinstance(node.func, ast.Attribute):
+        owner = evaluate(frame, node.func.value)
+        if isinstance(owner, List) and lists.is_change(node):
+            lists.call_method(frame, node, node.func, owner)
+            return
+        function = attribute_of(frame, node.func, owner)
+    else:
+        function = evaluate(frame, node.func)
     advice = getattr(function, "_must_use_result", None)
     if advice is not None:
         raise frame.error(node, f"The result of {ast.unparse(node.func)} is not being used. {advice}".strip())
@@ -100,14 +108,14 @@ def _break_or_continue(frame: Frame, node: ast.Break | ast.Continue) -> Exit:
 
 
 def _assignment(frame: Frame, node: ast.Assign) -> None:
-    names.assign(frame, node, node.targets, evaluate(frame, node.value))
+    lists.assign(frame, node, node.targets, evaluate(frame, node.value))
 
 
 def _augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
     left = evaluate(frame, node.target)
     right = evaluate(frame, node.value)
     result = operate(frame, node, node.op, left, right)
-    names.assign(frame, node, [node.target], result)
+    lists.assign(frame, node, [node.target], result)
 
 
 def _annotated_assignment(frame: Frame, node: ast.AnnAssign) -> None:
@@ -143,7 +151,11 @@ def _for(frame: Frame, node: ast.For) -> Exit | None:
     iterable = evaluate(frame, node.iter)
     if isinstance(iterable, hints.range):
         return loops.build_for(frame, node, iterable, partial(_run_trip, frame, node))
-    items = iterate(frame, node.iter, iterable)
+    with lists.pinned(frame, iterable, "a loop runs over it"):
+        return _unroll(frame, node, iterate(frame, node.iter, iterable))
+
+
+def _unroll(frame: Frame, node: ast.For, items: Iterator[Any]) -> Exit | None:
     if not _breaks_or_continues(node.body):
         return run(frame, _unrolled(frame, node, items))
     exit = _run_trips(frame, node, items)

@@ -42,9 +42,9 @@ class Trace(ir.Builder, ABC):
         self.follows_36 = False  # whether types are Triton 3.6's, and not 3.9's: see `widening`
         self.releases_differ = False  # whether that may have mattered so far
 
-    def grow(self) -> None:
-        """Count one op, statement or turn of an unrolled loop, so that no kernel can exhaust time or memory."""
-        self.size += 1
+    def grow(self, count: int = 1) -> None:
+        """Count ops, statements, turns of unrolled loops and items, so that no kernel can exhaust time or memory."""
+        self.size += count
         if self.size > MAX_KERNEL_SIZE:
             raise CompilationError(
                 f"the kernel has more than {MAX_KERNEL_SIZE} statements and operations after unrolling and inlining: "

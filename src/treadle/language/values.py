@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, SupportsIndex
 
 from treadle import ir
 from treadle.errors import CompilationError
@@ -161,6 +161,18 @@ class List(tuple[Any, ...]):
     def _make(self, items: Iterable[Any]) -> List:
         """The same list with other items, by the name that a named tuple has for that."""
         return List(items, self.origins)
+
+    def __add__(self, other: tuple[Any, ...]) -> List:
+        return List(tuple(self) + other)
+
+    def __mul__(self, count: SupportsIndex) -> List:
+        return List(tuple(self) * count)
+
+    __rmul__ = __mul__
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return List(found) if isinstance(index, slice) else found
 
 
 class Composite:
