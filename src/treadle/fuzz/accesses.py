@@ -53,7 +53,7 @@ def load(b: Builder, shape: Shape, kind: Kind, bound: int | None = None, stream_
         text = f"{through}.load({where})" if where[0] == "[" else f"tl.load({through}, {where}, padding_option='zero')"
         return b.define(Value(text, kind, shape, bound))
     loop, step = b.scopes[-1].index, ""
-    if loop and loop.ascends and loop in moves and b.chance(0.4):
+    if loop and loop.ascends and not b.scopes[-1].skips and loop in moves and b.chance(0.4):
         pointers, step = _carried_pointers(b, window, loop, moves)
         mask = window.mask()
     else:

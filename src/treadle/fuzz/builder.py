@@ -63,6 +63,7 @@ class Scope:
     index: Index | None = None  # if this is the body of a loop
     statements: list[Statement] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
+    skips: bool = False  # whether a `continue` may skip some of its statements
 
 
 class Builder:
@@ -78,6 +79,7 @@ class Builder:
         self.mentioned: set[str] = set()
         self.workspaces: list[Workspace] = []
         self.features: set[Feature] = set()
+        self.is_extended = False  # whether to draw what Triton refuses
         self._spellings: dict[int, str] = {}
         self._numbers = itertools.count()
 
@@ -116,6 +118,13 @@ class Builder:
             case "difference":
                 return f"({self.argument('n', number + 5)} - {self.number(5)})"
         return f"tl.load({self.argument('x', Buffer('int32', 1, 0, contents=(number,)))})"
+
+    def extent(self, side: int) -> int:
+        """`side`; or in an extended kernel, perhaps less, but more than half of it."""
+        if not self.is_extended or side < 4 or self.chance(0.4):
+            return side
+        self.features.add(Feature.ODD_EXTENTS)
+        return self.pick(side // 4 * 3, side // 4 * 3, self.random.randrange(side // 2 + 1, side))
 
     def shape(self) -> Shape:
         sides = [self.pick(*self.sides) for _ in range(self.pick(1, 1, 2, 2, 2, 2, 2, 3))]

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from treadle.abi.options import MECHANISMS
-from treadle.fuzz import idioms, protocols, workspaces
+from treadle.fuzz import extensions, idioms, protocols, workspaces
 from treadle.fuzz.accesses import load, store
 from treadle.fuzz.builder import ARITHMETIC, Builder, Index, cast, numeric, tame
 from treadle.fuzz.extremes import extremes
-from treadle.fuzz.kernel import BF16, BOOL, F16, I32, Feature, Launch, RandomKernel, Statement, Value
+from treadle.fuzz.kernel import BF16, BOOL, F16, I32, Buffer, Feature, Launch, RandomKernel, Statement, Value
 from treadle.fuzz.operations import operand, operate
 from treadle.fuzz.products import FLAVOURS, can_chain, chain, product, result_shape
+from treadle.fuzz.twins import python_twin
 from treadle.fuzz.weights import matmul_of_small_tiles
 from treadle.fuzz.windows import own_part
 
@@ -46,10 +47,27 @@ def generate(seed: int) -> RandomKernel:
     _steps(b, b.pick(2, 3, 5, 8) if main in (_dot, _branch, operate) else b.pick(0, 1, 2, 3))
     _ending(b)
     _store_unused(b)
-    options = b.options | {"num_stages": b.pick(1, 2, 2, 3, 3, 3, 4, 5)}
-    options |= {name: b.pick(*values) for name, values in HINTS.items() if b.chance(0.3)}
-    launch = Launch(b.grid, options, b.arguments, _other_plan(b) if b.chance(0.25) else None)
+    b.options["num_stages"] = b.pick(1, 2, 2, 3, 3, 3, 4, 5)
+    b.options |= {name: b.pick(*values) for name, values in HINTS.items() if b.chance(0.3)}
+    other_plan = _other_plan(b) if b.chance(0.25) else None
+    _second_part(b)
+    launch = Launch(b.grid, b.options, b.arguments, other_plan)
     return RandomKernel(seed, tuple(b.scopes[0].statements), launch, frozenset(b.features))
+
+
+def _second_part(b: Builder) -> None:
+    """It is drawn last and shares no value with the first, so it changes nothing of that, and thins out no feature."""
+    if b.chance(0.04):
+        idioms.rows_wrapped_with_hint(b)
+    if b.chance(0.12):
+        python_twin(b)
+    if b.chance(0.4):
+        b.is_extended = True
+        b.scopes[0].values.clear()
+        b.sides = [b.extent(side) for side in b.sides]
+        b.pick(_dot_loop, _dot_loop, _loop, _loop, _dot, operate)(b)
+        _steps(b, b.pick(1, 2, 3))
+        _store_unused(b)
 
 
 def _opening(b: Builder) -> None:
@@ -149,11 +167,22 @@ def _carried(b: Builder, trips: int) -> tuple[Value, Update]:
     return variable, update
 
 
-def _body(b: Builder, variables: list[tuple[Value, Update]], steps: int) -> tuple[Statement, ...]:
+def _body(
+    b: Builder, variables: list[tuple[Value, Update]], steps: int, jumps: Sequence[str] = ()
+) -> tuple[Statement, ...]:
+    places = [(b.pick("first", "first", "middle", "last"), keyword) for keyword in jumps]
+
+    def jump_at(place: str) -> None:
+        for keyword in (keyword for own, keyword in places if own == place):
+            extensions.jump(b, keyword, _jump_condition(b))
+
+    jump_at("first")
     _steps(b, steps)
+    jump_at("middle")
     for variable, update in variables:
         b.emit(Statement(f"{variable} = {update()}"))
     _store_unused(b)
+    jump_at("last")
     return tuple(b.scopes[-1].statements)
 
 
@@ -171,13 +200,15 @@ def _loop(b: Builder, accumulators: int = 0) -> None:
     if b.loop_indices:
         b.features.add(Feature.NESTED)
     header, index = _loop_header(b, trips, has_dots=bool(accumulators))
+    jumps = extensions.draw_jumps(b)
     with b.nested(index) as scope:
+        scope.skips = "continue" in jumps
         if b.chance(0.2):
             scope.values.append(Value(index.text, I32, (), trips))
             b.mentioned.add(index.text)
         if not accumulators and len(b.scopes) < DEEPEST and b.chance(0.3):
             b.pick(_loop, _loop, _dot_loop)(b)
-        body = _body(b, variables, b.pick(0, 0, 0, 1, 2) if accumulators else b.pick(0, 1, 2, 4))
+        body = _body(b, variables, b.pick(0, 0, 0, 1, 2) if accumulators else b.pick(0, 1, 2, 4), jumps)
     b.emit(Statement(header, body=body))
     _outlive(b, variables)
 
@@ -217,6 +248,16 @@ def _condition(b: Builder) -> str:
     if indices and b.chance(0.7):
         return f"{b.pick(*indices).text} % 2 == {b.pick(0, 1)}"
     return str(cast(operand(b, (), I32), BOOL))
+
+
+def _jump_condition(b: Builder) -> str:
+    index = b.loop_indices[-1]
+    match b.pick("index", "index", "loaded", "loaded", "any"):
+        case "index":
+            return f"{index.text} + row == {b.number(b.random.randrange(index.extent + 1))}"
+        case "loaded":
+            return f"tl.load({b.argument('x', Buffer('int32', index.extent, 2))} + {index.text}) > 0"
+    return _condition(b)
 
 
 def _branch(b: Builder) -> None:

@@ -7,7 +7,7 @@ import math
 from treadle.fuzz import indices
 from treadle.fuzz.builder import Builder
 from treadle.fuzz.extremes import law_store, result_store
-from treadle.fuzz.kernel import BF16, F16, Buffer, Feature
+from treadle.fuzz.kernel import BF16, F16, F32, Buffer, Feature
 from treadle.fuzz.windows import Axis, own_part
 
 
@@ -38,6 +38,17 @@ def matmul_with_moved_rows(b: Builder) -> None:
     mask = f"{masked}[:, None] < {b.number(axis.extent)}"
     store = f"tl.store({result} + {stored}[:, None] * {n} + {columns}, {total}, mask={mask})"
     b.emit_lines(text, store)
+
+
+def rows_wrapped_with_hint(b: Builder) -> None:
+    """Inductor's hint, which is false where the columns wrap. Rows that are not aligned keep Triton from using it."""
+    b.features.add(Feature.HINTS)
+    kind, rows, axis = b.pick(F16, BF16, F32), b.pick(2, 8, 16), Axis(b.pick(32, 64, 128), [])
+    axis.extent = axis.side - b.pick(3, 5, 11)
+    array = b.argument("x", Buffer(kind.name, rows * axis.extent, 100))
+    starts = f"tl.arange(0, {rows})[:, None] * {b.number(axis.extent)}"
+    tile = f"tl.load({array} + {starts} + {indices.wrapped_with_hint(b, axis)}[None, :])"
+    b.emit_lines(result_store(b, tile, (rows, axis.side), Buffer(kind.name, 0, 0)))
 
 
 def head_in_two_parts(b: Builder) -> None:

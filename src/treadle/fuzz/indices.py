@@ -12,8 +12,8 @@ def remapped(b: Builder, window: Window, at: int) -> str:
     axis = window.axes[at]
     draws = [wrapped, clamped, _gathered, _repeated, _signed_quotient, _signed_remainder]
     if _tolerates_false_hint(window, at):
-        draws += [_wrapped_with_hint] * 2
-    if axis.extent % 16 == 0 and axis.side >= 16:
+        draws += [wrapped_with_hint] * 2
+    if axis.extent % 16 == 0 and axis.side % 16 == 0:
         draws += [_hidden_run] * (8 if abs(axis.stride) == 1 and at != window.order[0] else 1)
     return b.pick(*draws)(b, axis)
 
@@ -74,7 +74,7 @@ def _tolerates_false_hint(window: Window, at: int) -> bool:
     return is_innermost and (axis.extent % 16 == 0 or has_odd_rows)
 
 
-def _wrapped_with_hint(b: Builder, axis: Axis) -> str:
+def wrapped_with_hint(b: Builder, axis: Axis) -> str:
     """As Inductor's matmul has it."""
     b.features.add(Feature.HINTS)
     return f"tl.max_contiguous(tl.multiple_of({wrapped(b, axis)}, {axis.side}), {axis.side})"

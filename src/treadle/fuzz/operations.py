@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from treadle.fuzz import protocols, workspaces
+from treadle.fuzz import extensions, protocols, workspaces
 from treadle.fuzz.accesses import load
 from treadle.fuzz.builder import ARITHMETIC, STORAGE, Builder, along, cast, numeric, result, tame
 from treadle.fuzz.kernel import BOOL, F32, F64, I32, Kind, Value
@@ -127,13 +127,13 @@ def _permute(b: Builder, x: Value) -> Value:
 def _reshape(b: Builder, x: Value) -> Value:
     sides, left = [], x.size
     for _ in range(b.pick(0, 1, 1, 1, 2)):
-        sides.append(min(b.pick(2, *b.sides), left))
+        sides.append(math.gcd(b.pick(2, *b.sides), left))
         left //= sides[-1]
     return x._replace(text=f"tl.reshape({x}, {(*sides, left)})", shape=(*sides, left))
 
 
 def _join_or_split(b: Builder, x: Value) -> Value:
-    if x.shape[-1] > 1 and (b.chance(0.5) or 2 * x.size > b.most_elements):
+    if x.shape[-1] % 2 == 0 and (b.chance(0.5) or 2 * x.size > b.most_elements):
         shape = (*x.shape[:-1], x.shape[-1] // 2)
         return x._replace(text=f"tl.split(tl.reshape({x}, {(*shape, 2)}))[{b.pick(0, 1)}]", shape=shape)
     if 2 * x.size > b.most_elements:
@@ -152,6 +152,10 @@ def _rearrange(b: Builder, x: Value) -> Value:
     return x._replace(text=f"tl.gather({x}, {operand(b, x.shape, I32)} & {x.shape[at] - 1}, {at})")
 
 
+def _through_a_list(b: Builder, x: Value) -> Value:
+    return extensions.through_a_list(b, x, operand(b, x.shape, x.kind))
+
+
 Operation = Callable[[Builder, Value], Value]
 _ON_ANY: list[Operation] = [*[_arithmetic] * 4, _choice, _choice, _integer, _unary, _convert]
 _ON_TILES: list[Operation] = [*[_reduce] * 4, _scan, _scan, *[_permute] * 3, _reshape, _join_or_split, _rearrange]
@@ -160,7 +164,9 @@ _ON_TILES: list[Operation] = [*[_reduce] * 4, _scan, _scan, *[_permute] * 3, _re
 def operate(b: Builder) -> None:
     """Add one operation to the innermost block."""
     x = b.recent(b.visible) if b.visible and b.chance(0.9) else load(b, b.shape(), b.pick(*STORAGE))
-    if b.chance(0.14 if b.loop_indices else 0.06):
+    if b.is_extended and b.chance(0.3):
+        b.define(b.pick(_through_a_list, *[extensions.sliced] * 2 * bool(x.shape))(b, x))
+    elif b.chance(0.14 if b.loop_indices else 0.06):
         workspaces.exchange(b, x)
     elif b.chance(0.02):
         protocols.add_under_lock(b, x)

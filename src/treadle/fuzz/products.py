@@ -39,6 +39,7 @@ def result_shape(b: Builder, flavour: Flavour) -> Shape:
     most = b.most_elements // (4 if flavour.operands == F64 or "input_precision" in flavour.keywords else 1)
     m = b.pick(16, 32, 64, 64, 64, 128, 128) if b.warps >= 4 else b.pick(8, 16, 16, 32, 64)
     n = min(b.pick(8, 16, 32, 32, 64, 64, 128), most // m)
+    m, n = b.extent(m), b.extent(n)
     b.sides[:2] = m, n
     return m, n
 
@@ -48,7 +49,7 @@ def product(b: Builder, shape: Shape, flavour: Flavour, room: int, start: Value 
     (*batch, m, n), kind = shape, flavour.operands
     least = 32 if kind.bytes == 1 else 16
     most = min(b.most_elements // math.prod(batch) // max(m, n), 2 ** room.bit_length() // 8, 256 // kind.bytes)
-    k = max(min(b.pick(16, 32, 32, 64, 64, 128), most), least)
+    k = b.extent(max(min(b.pick(16, 32, 32, 64, 64, 128), most), least))
     limit = max(min(math.isqrt(room // k), kind.capacity, F16.capacity), 1)
     x = _factor(b, (*batch, m, k), kind, limit, len(shape) - 1, depth)
     y = _factor(b, (*batch, k, n), kind, limit, len(shape) - 2, depth + b.chance(0.8))

@@ -73,6 +73,7 @@ def features_of(binary: Binary) -> frozenset[Feature]:
         Feature.TENSOR_CORES: "matrix" in map(dialect_of(binary.target).kind_of, binary.assembly.split()),
         Feature.SWAPPED: any(decision.reason.startswith("with b first") for decision in binary.decisions),
         Feature.COARSENED: "coarsen" in topics,
+        Feature.SEARCHED: any(decision.choice.startswith("searched for") for decision in binary.decisions),
         Feature.CONVERSION: "conversion" in topics,
     }
     return frozenset(feature for feature, present in has.items() if present)
