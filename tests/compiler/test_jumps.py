@@ -1,10 +1,12 @@
 """`break`, `continue` and `return` in loops that load tiles. The reference is the same text, run by Python on NumPy."""
 
+import random
 import textwrap
+from collections import Counter
 
 import numpy as np
 import pytest
-from building import aligned, choices
+from building import Built, aligned, choices
 from snippets import kernel
 
 TRIPS = 70  # more than one search for skipped trips covers
@@ -42,9 +44,9 @@ left, right, total = tl.load(a + square), b + tile, tl.zeros((64, 32), tl.float3
 for i in range({bounds}):
 {textwrap.indent(body, "    ")}
 tl.store(out + square, total)"""
-    random = np.random.default_rng(0)
-    marks = np.where(np.arange(TRIPS) < used, random.integers(0, 3, TRIPS), -1).astype("i4")
-    a, b = (random.integers(-2, 3, (rows, 32)).astype("f2") for rows in (64, 32 * max(used, 1)))
+    rng = np.random.default_rng(0)
+    marks = np.where(np.arange(TRIPS) < used, rng.integers(0, 3, TRIPS), -1).astype("i4")
+    a, b = (rng.integers(-2, 3, (rows, 32)).astype("f2") for rows in (64, 32 * max(used, 1)))
     arrays = {"out": np.zeros((64, 32), "f4"), "a": a, "b": b, "marks": marks}
     numbers = {"n": TRIPS, "last": 2 * used - 1}
 
@@ -101,3 +103,39 @@ def test_a_while_does_not_test_after_its_break(target, monkeypatch):
     numbers = aligned(np.ones(4, "i4"))
     kernel(["p", "n"], text)[(1,)](numbers, 4)
     assert numbers[0] == 4
+
+
+def random_body(rng, depth, index="i"):
+    """Only `total` needs tiles, so most tests can be searched for."""
+    for _ in range(rng.randint(2, 4)):
+        test = rng.choice([f"({index} + row) % 3 == 0", "count % 4 == 1", f"tl.load(p + {index} + row) > 4", "row > 3"])
+        match rng.choice(["work", "work", "count", "jump", "jump", *["branch", "branch", "loop", "store"] * depth]):
+            case "work":
+                yield f"total = total * 3 + tl.load(p + {index} + tl.arange(0, 16))"
+            case "count":
+                yield f"count += {index}"
+            case "store":
+                yield f"tl.store(p + {index} + row + 1, count)"
+            case "jump":
+                yield f"if {rng.choice(['', 'not '])}{test}: {rng.choice(['break', 'continue', 'continue', 'return'])}"
+            case "loop":
+                yield "for j in range(row, 0, -2):"
+                yield from (f"    {line}" for line in random_body(rng, 0, "j"))
+            case "branch":
+                for header in [f"if {test}:", "else:"][: rng.randint(1, 2)]:
+                    last = rng.choice(["pass", "pass", "break", "continue"])
+                    yield from (header, *(f"    {line}" for line in (*random_body(rng, 0), last)))
+
+
+def test_random_loops_give_the_same_with_their_jumps_removed():
+    rewritten = Counter()
+    for seed in range(150):
+        body = textwrap.indent("\n".join(random_body(random.Random(seed), seed % 2)), "    ")
+        start = "row, count, total = tl.program_id(0), 0, tl.zeros((16,), tl.int32)"
+        end = "tl.store(out + row * 16 + tl.arange(0, 16), total + count)"
+        source = kernel(["out", "p", "n"], f"{start}\nfor i in range(n):\n{body}\n{end}")
+        built = Built(source, np.zeros(96, "i4"), np.random.default_rng(seed).integers(0, 7, 32, "i4"), 9)
+        prepared = built.program.function
+        assert built.run(prepared, (6, 1, 1)) == built.run(built.source, (6, 1, 1)), body
+        rewritten.update(each.topic for each in prepared.decisions if each.choice.startswith("searched"))
+    assert rewritten["break"] > 30 and rewritten["continue"] > 10

@@ -48,6 +48,7 @@ def agrees_with_python(text):
         "while True:\n  a += 2\n  if a > b: return a",
         "for i in tl.static_range(5):\n  if i == 1: continue\n  if i == 3: break\n  a += b * i\nreturn a + i",
         "for i in tl.static_range(4):\n  if a == i: break\n  c = b + i\n  b = c * 2\nreturn b * 10 + i",
+        "for i in tl.static_range(400):\n  if a * 90 == i: break\n  b += 1\nreturn b",
         "for i in range(4):\n  if a == i: continue\n  else: c = b\n  b += c\nreturn b",
         "for i in range(4):\n  c = a\n  if b == i: continue\n  c = (c, i)\n  a += c[1]\nreturn a",
     ],

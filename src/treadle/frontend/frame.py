@@ -45,12 +45,6 @@ class Frame:
         message = message or f"Python's {type(node).__name__} is not part of the tile language"
         return UnsupportedLanguageConstruct(message, self.source.span(node, self.caller))
 
-    def resume_with(self, variables: Scope | None) -> None:
-        """Go on with the variables that a `break` or a `continue` left. A `return` leaves none."""
-        if variables is not None:
-            self.scope.clear()
-            self.scope.update(variables)
-
     @contextmanager
     def inner_scope(self) -> Iterator[Scope]:
         """Bind names in a copy of the scope, and then go back to the original."""

@@ -158,10 +158,21 @@ def _for(frame: Frame, node: ast.For) -> Exit | None:
 def _unroll(frame: Frame, node: ast.For, items: Iterator[Any]) -> Exit | None:
     if not _breaks_or_continues(node.body):
         return run(frame, _unrolled(frame, node, items))
-    exit = _run_trips(frame, node, items)
-    assert exit is not None
-    frame.resume_with(exit.variables)
-    return return_after_loop(exit.value, exit.returns)
+
+    def run_next_trip(item: Any) -> Exit:
+        names.bind(frame, node.target, item)
+        return _run_trip(frame, node)
+
+    last = Exit(returns=False, ends_loop=False)
+    for item in items:
+        if isinstance(last.ends_loop, tensor):  # the trips follow each other, so that branches nest no deeper
+            ended = partial(last._replace, ends_loop=True)
+            last = _resumed(frame, build_if(frame, node, last.ends_loop, ended, partial(run_next_trip, item)))
+        else:
+            last = run_next_trip(item)
+        if last.ends_loop is True:
+            break
+    return return_after_loop(last.value, last.returns)
 
 
 def _unrolled(frame: Frame, node: ast.For, items: Iterator[Any]) -> Iterator[ast.stmt]:
@@ -185,23 +196,16 @@ def _breaks_or_continues(statements: Iterable[ast.stmt]) -> bool:
 
 def _run_trip(frame: Frame, node: ast.For | ast.While) -> Exit:
     """Run a loop's body once. Its end counts as a `continue`, so all ways through it meet in one exit."""
-    exit = run(frame, [*node.body, ast.Continue()])
-    assert exit is not None
-    frame.resume_with(exit.variables)
+    return _resumed(frame, run(frame, [*node.body, ast.Continue()]))
+
+
+def _resumed(frame: Frame, exit: Exit | None) -> Exit:
+    """Go on with the variables that a `break` or a `continue` has left. A `return` leaves none."""
+    assert exit is not None and exit.when is None
+    if exit.variables is not None:
+        frame.scope.clear()
+        frame.scope.update(exit.variables)
     return exit
-
-
-def _run_trips(frame: Frame, node: ast.For, items: Iterator[Any]) -> Exit | None:
-    """Unroll a loop that may end early. The trips after a conditional `break` become the other arm of its test."""
-    for item in items:
-        names.bind(frame, node.target, item)
-        exit = _run_trip(frame, node)
-        if exit.ends_loop is True:
-            return exit
-        if isinstance(exit.ends_loop, tensor):
-            leave, go_on = partial(exit._replace, ends_loop=True), partial(_run_trips, frame, node, items)
-            return build_if(frame, node, exit.ends_loop, leave, go_on)
-    return _break_or_continue(frame, ast.Break())
 
 
 def _while(frame: Frame, node: ast.While) -> Exit | None:
