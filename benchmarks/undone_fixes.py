@@ -96,6 +96,13 @@ FAULTS = {
     "lanes combine in their own order on AMD": Fault(
         "lower/reductions.py", "if _commutes(self.op.blocks[0]):", "if True:", "gfx942"
     ),
+    "a reduction takes in its tile's padding": Fault(
+        "passes/extents.py", "op.operands = [self._filled(builder, first, axes, identity)]", "pass"
+    ),
+    "a pipelined loop runs the trip that breaks": Fault("passes/breaks.py", "inclusive=False", "inclusive=True"),
+    "a continue ends its loop": Fault(
+        "frontend/statements.py", "isinstance(node, ast.Break)", 'hasattr(node, "lineno")'
+    ),
     "two kinds of MFMA follow too closely": Fault(
         "targets/amd/module.py", "if hazards.reads_sums_too_soon(code.assembly, self.timing):", "if False:", "gfx950"
     ),
