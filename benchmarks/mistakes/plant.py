@@ -50,12 +50,12 @@ def seconds_of(launch):
 
 
 def show_costs(timed):
-    print("\nThe interpreter's time with checks, over its time without")
-    for column, title in (1, "tensors and races"), (2, "and NaNs"):
+    print("\n| Time with checks, over that without | In all | At the median | At worst |\n|-|-|-|-|")
+    for column, title in (1, "Tensors and races, the default"), (2, "NaNs too"):
         total = sum(times[column] for _, times in timed) / sum(times[0] for _, times in timed)
         ratios = sorted((times[column] / times[0], launch.kernel.__name__) for launch, times in timed)
         (median, _), (worst, name) = ratios[len(ratios) // 2], ratios[-1]
-        print(f"  {title:18} {total:.2f} in all, {median:.2f} at the median, {worst:.2f} at worst ({name})")
+        print(f"| {title} | {total:.2f} | {median:.2f} | {worst:.2f}, for `{name}` |")
 
 
 def mistakes_of(launch):
@@ -131,8 +131,11 @@ def plant(hosts, count, seed):
                 line = kernel.starting_line_number + mistake.node.lineno - 1
                 print(f"{outcome}: {launch.case}, with `{mistake.replacement}` at {kernel.file}:{line}")
     print(f"\n{outcomes.total()} mistakes in {len(kernels)} kernels")
-    for (kind, outcome), number in sorted(outcomes.items()):
-        print(f"  {kind:18} {outcome:30} {number:4}")
+    print("| Mistake | Leaves its tensor, and is reported | Races, and is reported | Neither, and is not | Misjudged |")
+    print("|-|-|-|-|-|")
+    for kind in planting.KINDS:
+        misjudged = sum(n for (of, outcome), n in outcomes.items() if of == kind and outcome not in RIGHT)
+        print(f"| A {kind} |", *(f"{outcomes[kind, outcome]} |" for outcome in RIGHT), f"{misjudged} |")
     return all(outcome in RIGHT for _, outcome in outcomes)
 
 

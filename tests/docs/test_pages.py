@@ -55,10 +55,12 @@ def test_commands_run_and_print_what_is_shown(page, run, tmp_path):
     printed = run("sh", "-ec", "\n".join(programs + commands))
     assert [line for block in blocks for line in block.output if line not in printed] == []
     if page.stem == "tutorial":  # what its prose says that the edit does
-        before, after = (line for line in printed if line.startswith("  order"))
-        assert after.partition("M")[0].count("|") == before.partition("M")[0].count("|") + 1
+        before, after = (int(found[1]) for line in printed if (found := re.match(r"  order +(\d+) sync", line)))
+        assert after == before + 1
         assert "compute, 2 stages" in (tmp_path / "after.txt").read_text("utf-8")
         assert "<h2>Pipeline" in (tmp_path / "attention.html").read_text("utf-8")
+    if page.stem == "kernel-tutorial":
+        assert any(re.search(r"1\.[4-6]\d times as fast", line) for line in printed) and printed.count("wrong") == 3
 
 
 @every_page
@@ -88,12 +90,13 @@ def check_names(fragment):
 @every_page
 def test_every_command_is_well_formed(page):
     """Also those that are not run, and those in the prose."""
+    written = " ".join(re.findall(r"> (\S+\.py)$", page.read_text("utf-8"), re.M))  # by the page's own commands
     for block in blocks_of(page):
         folder = ROOT
         for program, *arguments in filter(None, map(words_of, block.commands)):
             if program == "cd":
                 folder /= arguments[0]
-            elif not any(word.endswith(".py") and word in block.excuse for word in arguments):
+            elif not any(word.endswith(".py") and word in block.excuse + written for word in arguments):
                 check_command(program, arguments, folder)
     for program, *arguments in map(words_of, inline_commands(page)):
         if arguments != ["-m"]:

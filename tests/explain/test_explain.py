@@ -137,9 +137,9 @@ def strided(x, out, MODE: tl.constexpr):
 def test_a_cause_is_said_once_and_namesakes_are_told_apart(tmp_path):
     kernel, (x, out) = module_of(tmp_path, STRIDED).strided, np.zeros((2, 1024), np.float32)
     plain, fancy = (kernel.warmup(x, out, mode, grid=(1,)) for mode in ("plain", "fancy"))
-    above, findings = str(explain(plain, plain)).split("2 findings")
+    above, findings, below = re.split("2 findings|Cost by line", str(explain(plain, plain)))
     assert findings.count("kernels.py:") == 2 and findings.count("try:") == 1
-    assert "MODE=plain num_warps=4" in above and "launched 2 times" in above and "twice, kernels.py" not in above
+    assert "MODE=plain num_warps=4" in above and "launched 2 times" in below and "twice, kernels.py" not in below
     assert "strided MODE=fancy 2" in Parsed(explain(plain, fancy).html()).text
 
 

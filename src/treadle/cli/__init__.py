@@ -88,6 +88,12 @@ kernel_option = click.option("--kernel", "-k", "names", multiple=True, metavar="
 @click.option("--json", "as_json", is_flag=True, help="Print JSON. The program's own output goes to stderr.")
 @click.option("--html", type=FILE, callback=_absolute, help="Also write one self-contained page.")
 @click.option("--save-schedule", type=FILE, callback=_absolute, help="Also save the schedules in this file.")
+@click.option(
+    "--diff",
+    "before",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Set the kernels beside an earlier version's: that program, or what --json printed for it.",
+)
 @schedule_option
 @kernel_option
 def explain(
@@ -97,16 +103,22 @@ def explain(
     as_json: bool,
     html: Path | None,
     save_schedule: Path | None,
+    before: Path | None,
     names: tuple[str, ...],
 ) -> None:
     """Run a program, and say what became of each kernel, line by line. It needs no GPU."""
-    from treadle.explain import Report
+    from treadle.cli.earlier import earlier_kernels
+    from treadle.explain.report import Diff, Report
     from treadle.explain.watching import default_target, watching
 
     outputs.check(program[0], save_schedule, html)
+    if before and as_json:
+        raise click.UsageError("--diff prints text, so it cannot go with --json")
+    target = target or default_target()
+    earlier = earlier_kernels(before, target, names, program[1:]) if before else None
     output = outputs.own_stdout(alone=as_json)
     with watching(names) as launched:
-        status = programs.run_here(target or default_target(), module, program)
+        status = programs.run_here(target, module, program)
     if not launched:
         named = f" named {names[0]}" if names else ""
         sys.exit(status or f"No kernel{named} was compiled for a GPU and launched.")
@@ -117,7 +129,7 @@ def explain(
     if as_json:
         outputs.print_to(output, lambda: print(report.json()))
     else:
-        outputs.print_to(output, report.print)
+        outputs.print_to(output, (report if earlier is None else Diff(earlier, report.kernels)).print)
     sys.exit(status)
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from treadle.explain.model import Line, Loop, Place
+from treadle.explain.model import Line, Place
 from treadle.targets.dialects import Dialect
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
@@ -56,30 +55,64 @@ def _unescaped(text: str) -> str:
     return os.fsdecode(text.encode().decode("unicode_escape").encode("latin-1"))
 
 
-def steady_loops(lines: Sequence[Line], loops: Sequence[Loop], dialect: Dialect) -> Iterator[tuple[Place, Cycle]]:
-    """The cycles that are loops of the source, each with that loop's place."""
+def source_loops(
+    lines: Sequence[Line], bodies: Mapping[Place, Collection[Place]], dialect: Dialect
+) -> Iterator[tuple[Place, Cycle]]:
+    """The cycles that are loops of the source, each with that loop's place. `bodies` has the places in each loop."""
     cycles = _cycles(lines, dialect)
-    places = {loop.at for loop in loops}
-    marked = {cycle: at for cycle in cycles if (at := lines[cycle.first].at) and at in places}
+    marked = {cycle: at for cycle in cycles if (at := lines[cycle.first].at) and at in bodies}
     for cycle in cycles:
         if cycle in marked:
             yield marked[cycle], cycle
             continue
         # Its label has lost its loop's line. If it is an innermost loop of its own, the lines of the loops' ops tell.
-        if any(map(cycle.holds, cycles)) or any(outer.holds(cycle) for outer in marked):
+        if _is_within_one_op(lines, cycle) or any(map(cycle.holds, cycles)):
             continue
         inside = {line.at for line in lines[cycle.first : cycle.last]}
-        if votes := Counter(loop.at for loop in loops for op in loop.ops if op.at in inside):
-            ((place, _),) = votes.most_common(1)
-            yield place, cycle
+        outer = {at for other, at in marked.items() if other.holds(cycle)}
+        shares = {at: len(inside.intersection(body)) / len(body) for at, body in bodies.items() if at not in outer}
+        if any(shares.values()):
+            yield max(shares, key=shares.__getitem__), cycle
+
+
+def _is_within_one_op(lines: Sequence[Line], cycle: Cycle) -> bool:
+    """As is the loop of a copy by threads, or of a function of the device library."""
+    return lines[cycle.first].at is not None and lines[cycle.first].at == lines[cycle.last].at
+
+
+def slow_paths(lines: Sequence[Line], loops: Sequence[Cycle], dialect: Dialect) -> Iterator[tuple[int, int]]:
+    """The stretches that a branch jumps over, and that have a loop which is not the source's, and is no mere wait.
+
+    They are for rare cases, such as a tile at an edge, or the sine of a huge number.
+    """
+    jumps = [(index, target) for index, target in _jumps(lines, dialect) if index < target]
+    for cycle in _cycles(lines, dialect):
+        kinds = {line.kind for line in lines[cycle.first : cycle.last]}
+        if cycle in loops or any(map(cycle.holds, loops)) or "sync" in kinds:
+            continue
+        around = [(index + 1, target) for index, target in jumps if index < cycle.first and cycle.last < target]
+        first, last = min(around, key=lambda jump: jump[1] - jump[0], default=(0, 0))
+        is_of_its_op = lines[first - 1].at == lines[cycle.last].at
+        if last and is_of_its_op and not any(first <= loop.first < last for loop in loops):
+            yield first, last
+
+
+def _jumps(lines: Sequence[Line], dialect: Dialect) -> Iterator[tuple[int, int]]:
+    """The index of each branch, and that of its label. In PTX, a label is known only within its braces."""
+    scopes, labels, branches = [-1], {}, []
+    for index, line in enumerate(lines):
+        if line.text.endswith(":"):
+            labels[scopes[-1], line.text[:-1]] = index
+        elif re.match(dialect.branch, line.mnemonic):
+            branches.append((index, line.text.partition(";")[0].rpartition(" ")[2], scopes[::-1]))
+        opened = line.text.count("{") - line.text.count("}")
+        scopes = scopes + [index] * opened if opened >= 0 else scopes[:opened] or [-1]
+    for index, label, around in branches:
+        if targets := [labels[scope, label] for scope in around if (scope, label) in labels]:
+            yield index, targets[0]
 
 
 def _cycles(lines: Sequence[Line], dialect: Dialect) -> list[Cycle]:
     """In the order of their labels."""
-    labels = {line.text[:-1]: index for index, line in enumerate(lines) if line.text.endswith(":")}
-    by_label = {}
-    for index, line in enumerate(lines):
-        _, _, label = line.text.rstrip(";").rpartition(" ")
-        if re.match(dialect.branch, line.mnemonic) and labels.get(label, index) < index:
-            by_label[label] = Cycle(label, labels[label], index)
-    return sorted(by_label.values(), key=lambda cycle: cycle.first)
+    lasts = {target: index for index, target in _jumps(lines, dialect) if target < index}
+    return [Cycle(lines[first].text[:-1], first, last) for first, last in sorted(lasts.items())]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from treadle.abi.binary import Binary
 from treadle.abi.summary import LoopSummary
-from treadle.explain import assembly
+from treadle.explain import assembly, edits
 from treadle.explain.model import Buffer, Kernel, Line, Loop, Note, Operation, Place, Role, Source, Stretch, Strip
 from treadle.ir import Decision, Function, Span
 from treadle.runtime.compiled import CompiledKernel
@@ -46,7 +46,11 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
         return round(first / (summary.length + 1), 4), round((last + 1) / (summary.length + 1), 4)
 
     dialect = dialect_of(binary.target)
-    lines = assembly.read_lines(binary.assembly, dialect)
+    model = edits.model_of(kernel) if kernel.sizes else None
+    cost = model.cost() if model else None
+    proposals = edits.proposals(kernel, model, cost) if model and cost and cost.lines else ()
+    gains = {note: proposal.gain for proposal in proposals for note in proposal.notes}
+    lines = model.lines if model else assembly.read_lines(binary.assembly, dialect)
     loops = [_loop(loop, home) for loop in summary.loops]
     strips = _strips(binary, sum(role.warps for role in summary.roles), lines, loops)
     buffers = [
@@ -70,7 +74,7 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
         spilled_bytes=binary.spills,
         shared_bytes=binary.shared_bytes,
         blocks=dict(summary.blocks),
-        notes=_notes(binary, home),
+        notes=_notes(binary, gains, home),
         loops=[loop for loop in loops if loop.ops],
         buffers=buffers,
         stretches=[Stretch(place(span), life(first, last)) for span, first, last in summary.stretches],
@@ -78,6 +82,7 @@ def gather(kernel: CompiledKernel, launches: int = 1) -> Kernel:
         sources=list(_sources(specialization.function)),
         dialect=dialect.name,
         assembly=lines,
+        cost=cost if cost and cost.lines else None,
     )
 
 
@@ -96,7 +101,7 @@ def _dedented(lines: Sequence[str]) -> list[str]:
     return [line.removeprefix(indent).rstrip().expandtabs(4) for line in lines]
 
 
-def _notes(binary: Binary, home: Span) -> list[Note]:
+def _notes(binary: Binary, gains: dict[Decision, float], home: Span) -> list[Note]:
     """In the order of the source. A function that is inlined twice is decided twice, but gets its notes once."""
     words = dialect_of(binary.target).words
 
@@ -106,7 +111,8 @@ def _notes(binary: Binary, home: Span) -> list[Note]:
         return span.file, span.line, span.column, rank, not decision.advice
 
     notes: dict[object, Note] = {}
-    for where, topic, choice, reason, advice in sorted(binary.decisions, key=order):
+    for decision in sorted([*binary.decisions, *gains], key=order):
+        where, topic, choice, reason, advice = decision
         if topic == "copy" and not reason:  # the way says as much
             continue
         span = (where or home)._replace(caller=None)
@@ -114,7 +120,8 @@ def _notes(binary: Binary, home: Span) -> list[Note]:
         reason = reason.replace(f" at {span.file}:", " at line ")
         one_obstacle = topic == "prefetch" and reason  # that two passes met, each of which made its own choice
         key = span, topic, reason, None if one_obstacle else choice
-        notes.setdefault(key, Note(_place(span), code, topic, words.get(choice, choice), reason, advice))
+        note = Note(_place(span), code, topic, words.get(choice, choice), reason, advice, gains.get(decision))
+        notes.setdefault(key, note)
     return list(notes.values())
 
 
@@ -133,7 +140,10 @@ def _strips(binary: Binary, warps: int, lines: list[Line], loops: list[Loop]) ->
     dialect = dialect_of(binary.target)
     modelled = dialect.cycles(binary.assembly, binary.target, warps)
     orders = orders_in(binary.listings.get("order", ""))
-    for at, cycle in assembly.steady_loops(lines, loops, dialect):
+    bodies: dict[Place, set[Place]] = {}
+    for loop in loops:
+        bodies.setdefault(loop.at, {loop.at}).update(op.at for op in loop.ops)
+    for at, cycle in assembly.source_loops(lines, bodies, dialect):
         found = Counter(line.kind for line in lines[cycle.first : cycle.last + 1])
         counts = {kind: found[kind] for kind in KINDS if found[kind]}
         cycles, matrix_cycles, stalls = modelled.get(cycle.label, (None, None, {}))

@@ -25,6 +25,28 @@ class Note:
     choice: str
     reason: str
     advice: str
+    gain: float | None = None  # of an edit that was tried: the share of the modelled time that it saves
+
+
+@dataclass
+class LineCost:
+    at: Place
+    microseconds: float  # its part of the kernel's
+    unit: str  # the one that most of that is for
+
+
+@dataclass
+class Cost:
+    """The modelled time of one launch."""
+
+    card: str  # whose peak rates are taken
+    processors: int
+    programs: int | None  # None if the grid is not known: the times are then those of one program
+    microseconds: float
+    limit: float  # the microseconds that its memory traffic or its dots take at least, whichever is longer
+    units: dict[str, float]  # the microseconds for which each is busy, the busiest first
+    lines: list[LineCost]
+    assumed: list[Place]  # the loops whose trips depend on what is in memory
 
 
 @dataclass
@@ -125,10 +147,24 @@ class Kernel:
     sources: list[Source]
     dialect: str
     assembly: list[Line]
+    cost: Cost | None = None  # None for a kernel that was compiled from types alone
 
     @property
     def findings(self) -> list[Note]:
-        return [note for note in self.notes if note.advice]
+        """Those with the most to gain come first. One that was not tried could gain all that its line costs."""
+
+        def stake(note: Note) -> float:
+            if note.topic == "spills":  # which cost something at every line, and are not in the model
+                return 1.0
+            return self.share_at(note.at) if note.gain is None else note.gain
+
+        return sorted((note for note in self.notes if note.advice), key=stake, reverse=True)
+
+    def share_at(self, at: Place) -> float:
+        """Of the modelled time."""
+        if self.cost is None:
+            return 0.0
+        return sum(line.microseconds / self.cost.microseconds for line in self.cost.lines if line.at == at)
 
     @property
     def findings_by_cause(self) -> list[list[Note]]:

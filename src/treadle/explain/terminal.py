@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -16,26 +15,25 @@ from rich.table import Table
 from rich.text import Text
 
 from treadle.explain import wording
-from treadle.explain.model import Kernel, Loop, Note, Place, Source, Strip
+from treadle.explain.model import Cost, Kernel, Loop, Note, Place, Source, Strip
 from treadle.targets.dialects import dialect_of
 
 _COLOURS = {
     "matrix": "magenta", "global": "blue", "shared": "cyan", "sync": "red", "special": "yellow", "float": "green",
     "other": "bright_black",
 }  # fmt: skip
-_LETTERS = {"matrix": "M", "global": "G", "shared": "S", "sync": "|", "special": "x", "float": "f", "other": "."}
-_BAR = 32  # characters, as are the next two
+_BAR = 32  # characters, as is the next
 _LONGEST_CODE = 48
-_LONGEST_REASON = 300
 _SHOWN_MNEMONICS = 3
+_LEAST_SHARE = 0.01  # of the time, for a line or a unit to be shown
 _PYTHON = Syntax("", "python", theme="ansi_dark", background_color="default")
 
 
-def _text(text: str, style: str = "") -> Text:
+def plain(text: str, style: str = "") -> Text:
     return Text("".join(c if c.isprintable() else "?" for c in text), style)
 
 
-def _columns(*options: dict[str, object]) -> Table:
+def columns(*options: dict[str, object]) -> Table:
     table = Table.grid(padding=(0, 2))
     for column in options:
         table.add_column(**{"overflow": "fold", **column})  # type: ignore[arg-type]
@@ -46,71 +44,99 @@ def _indented(part: RenderableType) -> Padding:
     return Padding(part, (0, 0, 0, 2), expand=False)
 
 
-def _section(title: str, *parts: RenderableType) -> Iterator[RenderableType]:
+def section(title: str, *parts: RenderableType) -> Iterator[RenderableType]:
     yield ""
-    yield _text(title, "bold")
+    yield plain(title, "bold")
     yield from map(_indented, parts)
 
 
 def render(kernel: Kernel) -> Iterator[RenderableType]:
     title = f"{kernel.name}  {kernel.target}  {wording.where(kernel.at)}"
-    yield Rule(_text(title, "bold"), align="left", style="dim")
-    yield _text(" ".join(wording.settings(kernel)), "dim")
-    figures = _columns({"style": "dim"}, {})
+    yield Rule(plain(title, "bold"), align="left", style="dim")
+    yield plain(" ".join(wording.settings(kernel)), "dim")
+    if kernel.cost:
+        first, *others = wording.verdict(kernel.cost)
+        yield Group("", plain(first, "bold"), *map(plain, others), _indented(_units(kernel.cost)))
+    title = wording.counted(len(kernel.findings), "finding") if kernel.findings else "No findings"
+    yield from section(title, *(_finding(kernel, notes) for notes in kernel.findings_by_cause))
+    if kernel.cost:
+        yield from section("Cost by line", _costs(kernel, kernel.cost))
+    figures = columns({"style": "dim"}, {})
     for name, figure, remark in wording.figures(kernel):
         figures.add_row(name, Text.assemble((figure, "bold"), "  ", (remark, "dim")))
     yield from ("", figures)
     instructions = wording.instructions_by_place(kernel)
     for source in kernel.sources:
         if (table := _source(kernel, source, instructions)).row_count:
-            yield from _section(f"{source.function}, {wording.where(source.at)}", table)
+            yield from section(f"{source.function}, {wording.where(source.at)}", table)
     for loop in kernel.loops:
-        yield from _section(f"Loop at {wording.where(loop.at)}: {wording.loop_title(loop)}", _grid(loop))
+        yield from section(f"Loop at {wording.where(loop.at)}: {wording.loop_title(loop)}", _grid(loop))
     if kernel.buffers:
-        yield from _section("Shared memory", _memory(kernel))
+        yield from section("Shared memory", _memory(kernel))
     for strip in kernel.strips:
         title = f"{kernel.dialect} of the loop at {wording.where(strip.at)}: {wording.strip_title(kernel, strip)}"
-        yield from _section(title, *_strip(kernel, strip))
-    title = wording.counted(len(kernel.findings), "finding") if kernel.findings else "No findings"
-    yield from _section(title, *(_finding(kernel, notes) for notes in kernel.findings_by_cause))
+        yield from section(title, *_strip(kernel, strip))
     yield ""
+
+
+def _units(cost: Cost) -> Table:
+    table = columns({"style": "dim"}, {"justify": "right"}, {"no_wrap": True})
+    for unit, time in cost.units.items():
+        if (share := time / cost.microseconds) >= _LEAST_SHARE:
+            table.add_row(unit, wording.time(time), _bar((0, share), "#", "cyan"))
+    return table
+
+
+def _costs(kernel: Kernel, cost: Cost) -> Table:
+    """The dearest first."""
+    right = {"justify": "right", "no_wrap": True}
+    table = columns({**right, "style": "bold"}, {"style": "dim", "no_wrap": True}, {**right, "style": "dim"}, {})
+    for line in sorted(cost.lines, key=lambda line: -line.microseconds):
+        if (share := line.microseconds / cost.microseconds) >= _LEAST_SHARE:
+            at = str(line.at.line) if line.at.file == kernel.at.file else wording.where(line.at)
+            table.add_row(f"{share:.0%}", line.unit, plain(at), _code(kernel.source_line(line.at)))
+    return table
+
+
+def _code(line: str) -> Text:
+    code = _PYTHON.highlight(plain(line.strip()).plain)
+    code.rstrip()
+    return code
 
 
 def _finding(kernel: Kernel, notes: Sequence[Note]) -> Group:
     note = notes[0]
     places = dict.fromkeys(each.at for each in notes)
     lines = (
-        Text.assemble(_text(wording.where(at), "bold yellow"), "  ", _text(kernel.source_line(at))) for at in places
+        Text.assemble(plain(wording.where(at), "bold yellow"), "  ", plain(kernel.source_line(at))) for at in places
     )
-    cause = _text(f"{note.topic}: {note.choice}, because {note.reason}", "yellow")
-    return Group(*lines, _indented(Group(cause, _text(f"try: {note.advice}", "green"))))
+    cause = plain(f"{note.topic}: {note.choice}{wording.cause(note)}", "yellow")
+    return Group(*lines, _indented(Group(cause, plain(f"try: {note.advice}", "green"))))
 
 
 def _source(kernel: Kernel, source: Source, instructions: dict[Place, Counter[str]]) -> Table:
     """The lines about which something was decided, each with its notes."""
-    table = _columns({"style": "dim", "justify": "right", "no_wrap": True}, {})
+    table = columns({"style": "dim", "justify": "right", "no_wrap": True}, {})
     for number, line in enumerate(source.lines, source.at.line):
         at = Place(source.at.file, number)
         if notes := [note for note in kernel.notes if note.at == at]:
-            code = _PYTHON.highlight(_text(line.strip()).plain)
-            code.rstrip()
-            table.add_row(str(number), code)
+            table.add_row(str(number), _code(line))
             table.add_row("", _indented(_notes(kernel, notes, instructions.get(at, Counter()))))
     return table
 
 
 def _notes(kernel: Kernel, notes: Sequence[Note], instructions: Counter[str]) -> Table:
-    table = _columns({"style": "dim", "min_width": 10, "no_wrap": True}, {})
+    table = columns({"style": "dim", "min_width": 10, "no_wrap": True}, {})
     several = len({note.code for note in notes}) > 1
     for code, group in groupby(notes, lambda note: note.code):
         if several:
-            table.add_row("in", _text(code if len(code) <= _LONGEST_CODE else f"{code[:_LONGEST_CODE]}...", "italic"))
+            table.add_row("in", plain(code if len(code) <= _LONGEST_CODE else f"{code[:_LONGEST_CODE]}...", "italic"))
         for note in group:
-            choice = _text(note.choice, "bold yellow" if note.advice else "bold")
-            reason = textwrap.shorten(f": {note.reason}", _LONGEST_REASON, placeholder=" ...") if note.reason else ""
-            table.add_row(note.topic, Text.assemble(choice, _text(reason, "dim")))
+            choice = plain(note.choice, "bold yellow" if note.advice else "bold")
+            reason = f": {wording.shortened(note.reason)}" if note.reason else ""
+            table.add_row(note.topic, Text.assemble(choice, plain(reason, "dim")))
             if note.advice:
-                table.add_row("", _text(f"try: {note.advice}", "green"))
+                table.add_row("", plain(f"try: {note.advice}", "green"))
     if notes[0].at != kernel.at:
         for index, text in enumerate(_memory_and_matrix_instructions(kernel, instructions)):
             table.add_row("" if index else kernel.dialect, text)
@@ -123,7 +149,7 @@ def _memory_and_matrix_instructions(kernel: Kernel, instructions: Counter[str]) 
     for mnemonic, count in instructions.most_common():
         kind = dialect_of(kernel.target).kind_of(mnemonic)
         if kind in ("matrix", "global", "shared"):
-            texts.append(_text(f"{count} x {mnemonic}", _COLOURS[kind]))
+            texts.append(plain(f"{count} x {mnemonic}", _COLOURS[kind]))
     return texts[:_SHOWN_MNEMONICS]
 
 
@@ -135,7 +161,7 @@ def _grid(loop: Loop) -> Table:
     for cluster, ops in groupby(loop.ops, lambda op: op.cluster):
         for index, op in enumerate(ops):
             word = Text(op.op, _COLOURS[wording.kind_of(op)])
-            cell = Text.assemble((f"{op.at.line} ", "dim"), word, _text(f" {op.value}".rstrip()))
+            cell = Text.assemble((f"{op.at.line} ", "dim"), word, plain(f" {op.value}".rstrip()))
             table.add_row("" if index else str(cluster), *(cell if stage == op.stage else "" for stage in stages))
     return table
 
@@ -148,34 +174,29 @@ def _bar(life: tuple[float, float], mark: str, style: str) -> Text:
 
 def _memory(kernel: Kernel) -> Table:
     right = {"justify": "right", "no_wrap": True}
-    table = _columns(right, right, {}, right, {"no_wrap": True})
+    table = columns(right, right, {}, right, {"no_wrap": True})
     table.add_row("offset", "size", "buffer", "line", "lifetime", style="dim")
     for buffer in kernel.buffers:
-        cells = str(buffer.offset), wording.size(buffer.bytes), _text(buffer.name), str(buffer.at.line)
+        cells = str(buffer.offset), wording.size(buffer.bytes), plain(buffer.name), str(buffer.at.line)
         table.add_row(*cells, _bar(buffer.life, "#", "cyan"))
     for stretch in kernel.stretches:
         table.add_row("", "", "(the loop)", str(stretch.at.line), _bar(stretch.life, "-", ""), style="dim")
     return table
 
 
-def _letters(kinds: Sequence[str]) -> Text:
-    """Long runs are written as a count."""
-    parts = []
-    for kind, count in wording.runs_of(kinds):
-        letter = _LETTERS[kind]
-        parts.append((f"{letter}{count}" if count > 3 else letter * count, _COLOURS[kind]))
-    return Text.assemble(*parts, overflow="fold")
+def _order(kinds: Sequence[str]) -> Text:
+    return Text.assemble(*((text, _COLOURS.get(kind, "dim")) for text, kind in wording.order_of(kinds)))
 
 
 def _strip(kernel: Kernel, strip: Strip) -> Iterator[RenderableType]:
-    counts = (Text(f"{n} {kind} ({_LETTERS[kind]})", _COLOURS[kind]) for kind, n in strip.counts.items())
+    counts = (Text(f"{n} {kind}", _COLOURS[kind]) for kind, n in strip.counts.items())
     yield Text(", ").join(counts)
-    table = _columns({"style": "dim", "no_wrap": True}, {})
+    table = columns({"style": "dim", "no_wrap": True}, {})
     kinds = [line.kind for line in kernel.assembly[strip.first : strip.last + 1] if line.kind]
-    table.add_row("order", _letters(kinds))
+    table.add_row("order", _order(kinds))
     if strip.asked:
-        table.add_row("asked", _letters(strip.asked))
-        table.add_row("achieved", _letters(strip.achieved))
+        table.add_row("asked", _order(strip.asked))
+        table.add_row("achieved", _order(strip.achieved))
     yield table
     if strip.cycles:
         yield Text(wording.modelled(strip))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from treadle.errors import InterpreterError, TreadleError
 from treadle.interpreter.machine import Frame, Step, handles
 from treadle.ir import Op, Value
+from treadle.ir.types import f32
 from treadle.language.foreign import elements_per_register, operand_constraints
 from treadle.support.numerics import Array, bits_of, numpy_type
 
 _REGISTERS = {"b": "bool", "c": "u1", "h": "u2", "r": "u4", "f": "u4"}
+_TANH = re.compile(r"\s*tanh\.approx\.f32\s+\$0\s*,\s*\$1\s*;\s*")
 
 
 def _register_type(value: Value, pack: int) -> np.dtype[np.unsignedinteger]:
@@ -31,8 +34,23 @@ def _special_registers(frame: Frame) -> dict[str, int]:
     return registers
 
 
+def _tanh(op: Op) -> Step:
+    """This is how kernels ask for a fast tanh, and NumPy is far quicker over it than the simulator is."""
+
+    def step(frame: Frame) -> None:
+        frame[op.result] = np.tanh(frame[op.operands[0]].astype(np.float64)).astype(np.float32)
+
+    return step
+
+
 @handles("inline_asm")
 def _inline_asm(op: Op) -> Step:
+    if (
+        _TANH.fullmatch(op.attrs["text"])
+        and [x.dtype for x in (*op.operands, *op.results)] == [f32, f32]
+        and op.attrs["pack"] == 1
+    ):
+        return _tanh(op)
     from treadle.simulator.ptx.snippet import run_inline_ptx  # large, and few kernels need it
 
     pack = op.attrs["pack"]

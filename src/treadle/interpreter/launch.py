@@ -62,7 +62,7 @@ class _Abandoned(BaseException):
     """Ends a waiting program, because another has failed."""
 
 
-def _scalar(parameter: Value, argument: Any) -> Any:
+def scalar_for(parameter: Value, argument: Any) -> Any:
     dtype = parameter.dtype
     if dtype.is_float:
         return convert(np.float64(argument), dtype)
@@ -85,7 +85,7 @@ class _Launch:
         self.homes = {pointer: self.memory.home(names) for pointer, names in kernel.homes.items()}
         self.has_large_arguments = any(region.size >= 2**31 for region in regions)
         self._body = kernel.body
-        self._arguments = [_scalar(*pair) for pair in zip(kernel.function.params, arguments, strict=True)]
+        self._arguments = [scalar_for(*pair) for pair in zip(kernel.function.params, arguments, strict=True)]
         self._started, self._count = 0, math.prod(self.grid)
         self.races = Races(kernel.accesses, self.memory) if settings.races and self._count > 1 else None
         self.nans = NaNs() if settings.nans else None

@@ -19,7 +19,8 @@ from treadle.ir import OPCODES, Op, Span, Value
 from treadle.support.numerics import Array
 
 _GIVEN = 1  # as a source; 0 is for a number, and the larger ones count the origins
-_MOVES = ("broadcast", "reshape", "permute", "join", "split", "gather")
+_MOVES = ("broadcast", "reshape", "permute", "join", "split", "gather", "slice")
+_MAKE_NONE = {"const", "load", "bitcast", "hint", "addptr", "and", "or", "lt", "le", "gt", "ge", "eq", "ne"}
 _COMBINES = ("reduce", "scan", "dot")
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "div_rn": "/", "rem": "%"}
 _KEEPS_NANS = {*_SIGNS, "fma", "abs", "cast", "exp", "exp2", "log", "log2", "sqrt", "rsqrt"}
@@ -41,16 +42,19 @@ class NaNs:
         self._twins: dict[int, tuple[object, Array]] = {}
 
     def observe(self, op: Op, frame: Frame) -> None:
+        if op.opcode in _MAKE_NONE:
+            return
         if op.opcode in ("store", "atomic"):
             self._check_store(op, frame)
         elif op.opcode in _MOVES:
             if self._twins and any(id(frame[x]) in self._twins for x in op.operands):
                 self._move(op, frame)
-        elif op.opcode in _COMBINES or (OPCODES[op.opcode].elementwise and op.opcode not in ("bitcast", "hint")):
+        elif op.opcode in _COMBINES or OPCODES[op.opcode].elementwise:
             for result in op.results:
                 # A block of scalars is run on whole arrays, and the op that owns it answers for it.
                 is_traced = result.dtype.is_float and frame[result].shape == result.shape
-                if is_traced and (is_nan := np.isnan(frame[result])).any() and not self._pass_on(op, frame, is_nan):
+                count = is_traced and np.count_nonzero(is_nan := np.isnan(frame[result]))
+                if count and not self._pass_on(op, frame, int(count)):
                     self._trace(op, frame, result, is_nan)
 
     def _sources(self, value: Value, frame: Frame) -> Array:
@@ -71,9 +75,8 @@ class NaNs:
         for result in op.results:
             self._remember(frame[result], twins[result])
 
-    def _pass_on(self, op: Op, frame: Frame, is_nan: Array) -> bool:
+    def _pass_on(self, op: Op, frame: Frame, count: int) -> bool:
         """If the result has just the NaNs of one operand, as it mostly does, it shares that one's twin."""
-        count = np.count_nonzero(is_nan)
         for operand in op.operands if op.opcode in _KEEPS_NANS else ():
             if (known := self._twins.get(id(frame[operand]))) and np.count_nonzero(known[1]) == count:
                 self._remember(frame[op.result], known[1])
@@ -81,7 +84,9 @@ class NaNs:
         return False
 
     def _trace(self, op: Op, frame: Frame, result: Value, is_nan: Array) -> None:
-        if op.opcode == "select":
+        if op.opcode == "select":  # which makes none
+            if not any(id(frame[x]) in self._twins for x in op.operands):
+                return
             sources = np.where(frame[op.operands[0]], *(self._sources(x, frame) for x in op.operands[1:]))
         else:
             sources = _inherited(op, [self._sources(x, frame) for x in op.operands]) * is_nan

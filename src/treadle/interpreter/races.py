@@ -21,7 +21,7 @@ import numpy as np
 from treadle.analysis.homes import Home
 from treadle.errors import Finding, RaceWarning, render
 from treadle.interpreter.ordering import Program, Releases
-from treadle.ir import Function, Op, Span, Value
+from treadle.ir import Function, Op, Value
 from treadle.support.numerics import Array, bits_of
 from treadle.support.regions import Piece, Region, RegionMap
 
@@ -111,7 +111,7 @@ class Races:
     """Of one launch. It is told of each access before that is made."""
 
     def __init__(self, accesses: Accesses, memory: RegionMap) -> None:
-        self.findings: dict[frozenset[Span | None], Finding] = {}  # one for each pair of places
+        self.findings: dict[frozenset[str], Finding] = {}  # one for each pair of lines
         self._accesses, self._memory = accesses, memory
         self._shadows: dict[Region, _Shadows | None] = {}
         self._orders = any(access.releases for access in accesses.values())
@@ -216,7 +216,7 @@ class Races:
             time = _NEWEST - mark
             theirs, program = self._ops[time], self._programs[time]
             assert ours and theirs and program
-            places = frozenset((ours.span, theirs.span))
+            places = frozenset((str(ours.span), str(theirs.span)))
             if places not in self.findings and not self._running.comes_after(program, time):
                 element = self._describe(self._accesses[ours], shadows.base + int(cells[at]) * shadows.width)
                 self.findings[places] = _race(element, ours, self._running, theirs, program)

@@ -23,6 +23,7 @@ from treadle.runtime.launch.arguments import Constant, Kind, Leaf
 from treadle.runtime.launch.arrays import Array, storage_of
 from treadle.runtime.launch.dispatch import Dispatcher, Outcome
 from treadle.runtime.launch.launcher import Launcher, make_chooser, make_launcher
+from treadle.runtime.launch.sizes import Sizes, sizes_of
 from treadle.runtime.on_cpu import OnCpu
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
@@ -171,6 +172,8 @@ def with_constexprs(source: Any, values: Sequence[object]) -> Sequence[object]:
 class CompiledKernel:
     """What a launch returns. Inductor pickles its `__dict__`, with `module`, `function` and `run` cleared."""
 
+    sizes: Sizes | None = None  # of the last launch or warm-up that took the general path
+
     def __init__(self, specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> None:
         self.specialization, self.src = specialization, src
         self.widths, self.failed = widths, failed  # `failed` are the guards that a fallback variant does without
@@ -226,6 +229,7 @@ class CompiledKernel:
         else:
             launch.kernel = self._fitting(leaves, grid)
             launch.report = launch.kernel._run_on_cpu(grid, leaves)
+        launch.kernel.sizes = sizes_of(grid, leaves)
         if hooks.launch_exit_hook:
             hooks.launch_exit_hook(launch)
         if device and _may_be_shortcut(arrays, device):
@@ -237,6 +241,7 @@ class CompiledKernel:
             advice = "`warmup` and `treadle explain` take them"
             raise ArgumentError(f"{self.name} cannot run on tensors on the device meta, which have no memory: {advice}")
         launch = Launch(self._fitting(leaves, grid), grid, 0, values)
+        launch.kernel.sizes = sizes_of(grid, leaves)
         if hook := knobs.runtime.launch_exit_hook:
             hook(launch)
         return Outcome(launch.kernel)

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from types import GenericAlias, MethodType, SimpleNamespace
 from typing import Any, overload
 
+from treadle.abi.contract import Grid
 from treadle.abi.options import Options
 from treadle.errors import CompilationError, TreadleError, render
 from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
@@ -26,6 +27,7 @@ from treadle.runtime.launch.arrays import MockTensor, TensorWrapper, reinterpret
 from treadle.runtime.launch.dependencies import Dependencies
 from treadle.runtime.launch.dispatch import Dispatcher, Outcome
 from treadle.runtime.launch.options import ALSO_AS_CONSTEXPR, parse_options
+from treadle.runtime.launch.sizes import sizes_of
 from treadle.runtime.specialization import Specialization, backend_for
 
 __all__ = [
@@ -205,11 +207,21 @@ class JITFunction(KernelSource, KernelInterface):
         device = placement.device_for(arguments.arrays_of(leaves))
         specialization, src = self._specialized(kinds, options, targets.target_for(device))
         if warmup:
-            return Outcome(_warm_up(specialization, src, leaves))
+            kernel = _warm_up(specialization, src, leaves)
+            if isinstance(kernel, CompiledKernel):
+                kernel.sizes = sizes_of(self._grid_of_warm_up(grid, values, leaves), leaves)
+            return Outcome(kernel)
         grid = grids.grid_of(grid)
         divisors, numbers = arguments.divisors_of(leaves), arguments.values_of(leaves)
         kernel = variant(specialization, src, specialization.widths(divisors, numbers, grid))
         return kernel.start(grid, stream, values, leaves, device)
+
+    def _grid_of_warm_up(self, grid: Any, values: Sequence[object], leaves: Sequence[Leaf]) -> Grid | None:
+        """It is often a dummy, and Triton never calls it. With meta tensors it is there to be explained."""
+        if callable(grid) and placement.has_meta(arguments.arrays_of(leaves)):
+            grid = grid(dict(zip(self.arg_names, values, strict=True)))
+        is_plain = type(grid) is tuple and 0 < len(grid) < 4 and all(type(n) is int and 0 < n < 2**31 for n in grid)
+        return grids.grid_of(grid) if is_plain else None
 
     def _specialized(
         self, kinds: list[Kind], keywords: dict[str, Any], target: str
