@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -67,6 +68,12 @@ def acquires(op: Op) -> bool:
 
 def releases(op: Op) -> bool:
     return op.attrs.get("sem") in ("release", "acq_rel")
+
+
+def fills_with_zeros(load: Op) -> bool:
+    """Whether all bits are zero in what its mask drops."""
+    _, mask, other = load.operands
+    return bool(mask.constant) or (other.constant == 0 and math.copysign(1, other.constant) > 0)
 
 
 def scales_of(dot: Op) -> list[Value]:

@@ -91,6 +91,7 @@ def machine_of(chip: str, side: int = 0, waves: int = 1) -> Machine:
         packed_dots=tuple(packed_dots),
         banks=LDS_BANKS[chip],
         has_transposing_reads=chip == "gfx950",
+        has_direct_loads=chip == "gfx950",  # the older chips move only a word for each lane, at a quarter of the rate
         stages_operands=True,
         vector_registers=min(registers, MAX_VECTOR_REGISTERS),
         has_accumulator_file=registers > MAX_VECTOR_REGISTERS,

@@ -33,6 +33,7 @@ class Machine:
     matrix_loads: bool = False  # whether a warp can move 8x8 matrices from shared memory
     matrix_stores: bool = False
     has_transposing_reads: bool = False  # whether 16 lanes can each read 8 bytes of shared memory, and get a column
+    has_direct_loads: bool = False  # whether a warp can load a vector for each lane into a stretch of shared memory
     has_cache_hints: bool = False  # whether a thread can ask for memory to be cached, without waiting
     has_async_copies: bool = False  # into shared memory, with barriers to wait for them on
     has_tma: bool = False  # copies of whole boxes

@@ -11,6 +11,8 @@ from treadle.errors import InterpreterError
 from treadle.interpreter.machine import HANDLERS, Frame, Kernel, Step, compile_block, computes, handles
 from treadle.ir import Op, Value
 
+_AT_ONCE = {"dot_start": "dot", "copy_in": "load", "copy_out": "store"}  # asynchronous ops, and the plain ones
+
 
 class _Slots:
     """A ring: the tiles that nobody has waited for, and the number of slots that are not yet released."""
@@ -38,7 +40,7 @@ def _sample(op: Op) -> Kernel:
     return lambda tile: tile[index]
 
 
-@computes("convert", "to_shared", "from_shared", "in_range")
+@computes("convert", "to_shared", "from_shared", "copy_wait", "in_range")
 def _unchanged(op: Op) -> Kernel:
     return lambda value, *_: value
 
@@ -59,9 +61,9 @@ def _one_block(op: Op) -> Kernel:
     return lambda: answer
 
 
-@handles("dot_start", "copy_out")
+@handles(*_AT_ONCE)
 def _at_once(op: Op) -> Step:
-    return _as("dot" if op.results else "store", op, op.results)
+    return _as(_AT_ONCE[op.opcode], op, op.results)
 
 
 @handles("ring_push")

@@ -82,6 +82,7 @@ class Attributes(TypedDict, total=False):
     fences: tuple[Space, ...]
     max_warps_per_sm: int
     speculative: bool
+    repeated: bool
     recipe: str
     level: int
     operand: int

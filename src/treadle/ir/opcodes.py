@@ -78,6 +78,10 @@ def _access(types: Sequence[Type], _: Attributes) -> Sequence[Type]:
     return [_alike([tile(pointer.dtype.pointee, _shaped(types)), *values])]
 
 
+def _copy_in(types: Sequence[Type], attrs: Attributes) -> Sequence[Type]:
+    return _in(Space.SHARED)(_access(types[:3], attrs), attrs)
+
+
 def _store(types: Sequence[Type], attrs: Attributes) -> Sequence[Type]:
     _access(types, attrs)
     return []
@@ -228,8 +232,8 @@ _ON_TILES: dict[str, Opcode] = {
     # {live_n} on, the result may be anything. Two more operands are scales: for each row of a and each column of b,
     # an e8m0 exponent for every 32 numbers along k. With those, a and b are fp8, or u8 that hold two e2m1 each.
     **_rows("dot", _dot, _OF_DOTS),
-    # (pointer, mask, other) and (pointer, mask, value)
-    **_rows("load", _access, f"{_OF_ACCESSES} operand?", Effect.READ),
+    # (pointer, mask, other) and (pointer, mask, value). A {repeated} load gives another's result in a second layout.
+    **_rows("load", _access, f"{_OF_ACCESSES} operand? repeated?", Effect.READ),
     **_rows("store", _store, _OF_ACCESSES, Effect.WRITE),
     # (pointer, mask, value), or (pointer, mask, expected, value) for the {kind} "cas". The other kinds are add, and,
     # or, xor, xchg, and min and max of integers. Gives the old value, or 0 where masked.
@@ -262,6 +266,10 @@ _FROM_A_PLAN: dict[str, Opcode] = {
     **_rows("ring_push", _nothing, f"ring slot box? fence? {_OF_ACCESSES}", Effect.READ | Effect.LOCAL),
     **_rows("ring_wait", None, "ring box? fence?", Effect.LOCAL),
     **_rows("ring_release", _nothing, "ring", Effect.LOCAL),
+    # (pointer, mask, other, trip): starts a load straight into one half of the {buffer}, by the trip's lowest bit.
+    # The tile that it gives may be read only through a `copy_wait`.
+    **_rows("copy_in", _copy_in, f"buffer operand {_OF_ACCESSES}", Effect.READ),
+    **_rows("copy_wait", _same, "level operand"),
     # (pointer, mask, value, *inputs): a store by TMA, of whose {pieces} each warp may have {staging} on their way.
     # It is {ordered} if it must wait for itself of the iteration before.
     **_rows("copy_out", _nothing, f"box pieces staging buffer ordered {_OF_ACCESSES}", Effect.WRITE),
@@ -292,6 +300,9 @@ _OF_ONE_THREAD: dict[str, Opcode] = {
     # ones. The parts of one tile's store share a {store} number. With a {base}, the address counts from that parameter.
     **_rows("load_global", lambda types, _: list(types[2:]), f"partial? {_OF_WORDS}", Effect.READ),
     **_rows("store_global", _nothing, f"store? {_OF_WORDS}", Effect.WRITE),
+    # (address, offset): each lane copies the vector at its offset from the {base}, or else zeros. The first lane's goes
+    # to that address of shared memory, and the others' follow it.
+    **_rows("copy_global", _nothing, _OF_WORDS, Effect.LOCAL),
     # (predicate, address, *values). {packed} is the type of a u32's two halves, and {unused} says that nothing reads
     # the result.
     **_rows("atomic_global", lambda types, _: [types[2]], "kind sem scope packed? unused", Effect.READ | Effect.WRITE),

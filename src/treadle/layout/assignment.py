@@ -18,7 +18,6 @@ from treadle.ir.layouts import Layout, axis_bits, coalesced, log2, rank
 from treadle.ir.matrix import OPERANDS
 from treadle.ir.opcodes import CONTROL
 from treadle.ir.records import VECTOR_BYTES
-from treadle.layout import banks
 from treadle.layout.operands import loaded
 from treadle.layout.rules import operand_layout, result_layout
 
@@ -174,17 +173,8 @@ class Assignment:
         if "layout" in op.attrs:
             return []
         layout = self._cheapest(op, offered) if offered else self._own_choice(op)
-        if offered and layout != offered and self._is_gathered_for_staging(op):
-            layout = banks.loading_layout(op, offered, self.machine)
         op.attrs["layout"] = layout
         return [(value, layout) for value in (*op.results, *access_operands(op))]
-
-    def _is_gathered_for_staging(self, op: Op) -> bool:
-        """Staging picks the layout of other operands' loads itself, but cannot lay out loaded indices anew."""
-        if not self.machine.stages_operands or op.opcode != "load":
-            return False
-        only_for_dots = all(user.opcode == "dot" and op.result in user.operands[:2] for user in self.users[op.result])
-        return only_for_dots and any(map(self.in_registers, access_operands(op)))
 
     def _own_choice(self, op: Op) -> Layout:
         """Loaded tiles may meet in arithmetic and so should agree. They take the longest vector among their like.

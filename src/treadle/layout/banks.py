@@ -7,7 +7,7 @@ from itertools import combinations, takewhile
 
 from treadle.hardware.machine import Machine
 from treadle.ir import Op
-from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, axis_bits, coalesced, log2, rank
+from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, axis_bits, coalesced, log2, rank, union
 from treadle.ir.records import VECTOR_BYTES
 
 _BANK_BYTES, _DOUBLE_WORD = 4, 8
@@ -84,15 +84,50 @@ def _extended(basis: Iterable[int], candidates: Iterable[int], length: int) -> l
 
 
 def conflict_free(writer: Layout, reader: Layout, count: int, size: int, machine: Machine) -> SharedLayout:
-    """For a tile of 2**`count` elements of `size` bytes.
+    """For a tile of 2**`count` elements of `size` bytes."""
+    low, high = _by_offset(writer, reader, count, size, machine)
+    return _with_offsets([*low, *high], size)
 
-    The low offsets go to a vector that both sides hold. What is left of the tile's index space has two subspaces, the
-    elements of one phase on each side. Elements may share a bank if they differ by a vector of a third, which meets
-    neither of those; it gets the high offsets.
+
+def for_direct_load(load: Op, reader: Layout, machine: Machine) -> tuple[Layout, SharedLayout] | None:
+    """Which thread loads what, if each wave's vectors land side by side; and how they then lie. None if they cannot.
+
+    The swizzle moves to the side of global memory: lanes trade columns, so their layout has sums of two index bits.
+    """
+    tile, access = load.result, load.attrs["access"]
+    size, count, threads = tile.dtype.bytes, log2(tile.type.size), len(reader.threads)
+    if access.width * size != VECTOR_BYTES or access.realigned or tile.type.bytes < VECTOR_BYTES << threads:
+        return None
+    plain = coalesced(tile.shape, access.axis, access.width, machine.lanes, 1 << len(reader.warps))
+    own, in_double_word = log2(access.width), bits_in_double_word(size)
+    fetched = _as_fetched(plain, reader, size, machine) or reader
+    if size < _BANK_BYTES and fetched.registers[:in_double_word] != plain.registers[:in_double_word]:
+        return None
+    low, high = _by_offset(plain, reader, count, size, machine, plain.registers[:own])
+    # A register's index is added to its thread's, so the two may share no bit.
+    swizzling = union(vector for vector in (*low, *high) if vector.bit_count() > 1)
+    columns = (*low, *sorted(high, key=lambda vector: (not vector & swizzling, vector in fetched.registers)))
+    lanes, rest = own + len(reader.lanes), own + threads
+    layout = Layout((*columns[:own], *columns[rest:]), columns[own:lanes], columns[lanes:rest])
+    return None if union(layout.registers) & swizzling else (layout, _with_offsets(list(columns), size))
+
+
+def _with_offsets(columns: list[int], size: int) -> SharedLayout:
+    return SharedLayout(tuple(size * offset for offset in _inverse(columns)))
+
+
+def _by_offset(
+    writer: Layout, reader: Layout, count: int, size: int, machine: Machine, vector: Columns = ()
+) -> tuple[list[int], list[int]]:
+    """What each bit of an element's offset adds to its index: those that span the banks, and the higher ones.
+
+    The low offsets go to `vector`, or to one that both sides hold. What is left of the tile's index space has two
+    subspaces, the elements of one phase on each side. Elements may share a bank if they differ by a vector of a third,
+    which meets neither of those; it gets the high offsets.
     """
     bits, banks = [1 << bit for bit in range(count)], machine.banks
     fetched = _as_fetched(writer, reader, size, machine)
-    wanted = (writer if fetched else reader).registers[: log2(VECTOR_BYTES // size)]
+    wanted = vector or (writer if fetched else reader).registers[: log2(VECTOR_BYTES // size)]
     reader = fetched or reader
     row = list(takewhile(writer.registers.__contains__, wanted))
     if size << len(row) < _BANK_BYTES:  # then the writer scatters
@@ -102,7 +137,7 @@ def conflict_free(writer: Layout, reader: Layout, count: int, size: int, machine
 
     def one_phase(side: Layout) -> list[int]:
         """The elements that `side` accesses together, filled up to as many as the banks hold."""
-        own_width = _DOUBLE_WORD if side is fetched else width
+        own_width = _DOUBLE_WORD if side is fetched else min(width, size * side.vector(tuple(row))) if vector else width
         lanes = (apply(side.lanes, lane) for lane in phase(own_width, banks, side is writer))
         return _extended(row, (*lanes, *bits), low)
 
@@ -110,10 +145,10 @@ def conflict_free(writer: Layout, reader: Layout, count: int, size: int, machine
     # Single bits of registers come first, since they become an instruction's constant offset.
     single = sorted(bits, key=lambda bit: (bit not in reader.registers, bit not in writer.registers))
     high: list[int] = []
-    for vector in (*single, *(a ^ b for a, b in combinations(single, 2))):
-        if all(rank((*side, *high, vector)) > low + len(high) for side in (written, read)):
-            high.append(vector)
-    return SharedLayout(tuple(size * offset for offset in _inverse([*written, *high])))
+    for column in (*single, *(a ^ b for a, b in combinations(single, 2))):
+        if all(rank((*side, *high, column)) > low + len(high) for side in (written, read)):
+            high.append(column)
+    return written, high
 
 
 def _inverse(columns: list[int]) -> list[int]:

@@ -120,7 +120,9 @@ class _Placer:
             then, otherwise = (self.visit(block, state) for block in op.blocks)
             return then.merged(otherwise)
         if op.opcode in LOOPS:
-            return self._after_loop(op, state)
+            # A loop's own barriers leave its copies in flight, and the last of those have no wait.
+            copies = (access for inner in op.walk() if inner.opcode == "copy_in" for access in self.accesses.of(inner))
+            return self._after_loop(op, state).merged(State(frozenset(copies)))
         made = self.accesses.of(op)
         if op.opcode in ("ring_push", "copy_out"):
             # A push is waited for before any access that it could meet, and nothing but itself meets a copy_out.

@@ -18,6 +18,7 @@ SWIZZLE_PERIOD = 1024  # the hardware swizzles by address, so a swizzled buffer 
 BARRIER_BYTES = 8
 _SLOT_ALIGNMENT = 128  # TMA's
 _SMALL = 256  # bytes: scratch this small is not worth the barrier that sharing it with its neighbour would take
+_NAMES = {"to_shared": "tile", "copy_in": "pair of tiles", "copy_out": "staging of a store"}
 
 
 @dataclass(eq=False)
@@ -93,7 +94,7 @@ class Buffers:
         """The buffers that `view` may be a part of."""
         found, seen, work = set(), {view}, [view]
         for value in work:
-            if op := value.made_by("to_shared", "ring_wait"):
+            if op := value.made_by("to_shared", "copy_in", "ring_wait"):
                 found.add(self.of[op.attrs.get("ring", op)])
                 continue
             fresh = [source for source in self.flow.sources(value) if source.type.in_memory and source not in seen]
@@ -112,7 +113,7 @@ class Buffers:
             self._allocate_ring(ring, op)
         elif size := self._scratch_bytes(op):
             swizzled = op.opcode == "copy_out" or (op.opcode == "to_shared" and op.result.memory_layout.swizzled)
-            what = {"to_shared": "tile", "copy_out": "staging of a store"}.get(op.opcode, f"scratch of a {op.opcode}")
+            what = _NAMES.get(op.opcode, f"scratch of a {op.opcode}")
             self.of[op] = Buffer(what, size, SWIZZLE_PERIOD if swizzled else VECTOR_BYTES, op.span, here, here)
         if "buffer" in op.attrs:
             self.of[op] = self._named.setdefault(op.attrs["buffer"], self.of[op])
@@ -131,6 +132,8 @@ class Buffers:
         match op.opcode:
             case "to_shared":
                 return op.result.type.bytes
+            case "copy_in":
+                return 2 * op.result.type.bytes
             case "convert" if "conversion" in op.attrs:
                 return op.attrs["conversion"].scratch_bytes
             case "reduce" | "scan":

@@ -26,6 +26,7 @@ class SharedAccess(NamedTuple):
     writes: bool
     owner: object = None  # accesses with one owner order themselves: a ring, or warps that keep to their own bytes
     asynchronous: bool = False  # made by the tensor cores or by TMA, which see writes only after a proxy fence
+    step: str = ""  # "start" or "end", of a copy into a buffer with two halves
 
 
 class GlobalAccess(NamedTuple):
@@ -50,6 +51,10 @@ def conflict(earlier: Access, later: Access) -> bool:
     """Whether threads could see the two in the wrong order, if all pointers may overlap."""
     if isinstance(earlier, SharedAccess) and isinstance(later, SharedAccess):
         same_owner = earlier.owner is not None and earlier.owner == later.owner
+        # Safe because the checker keeps the reads of a half out of the time from its copy's start to its end. So
+        # readers before the start need a barrier, and so do those after the end, and any in between are of the other.
+        if later.step == "end" or (earlier.step == "start" and earlier.buffer is later.buffer):
+            return False
         return (earlier.writes or later.writes) and not same_owner and earlier.buffer.overlaps(later.buffer)
     if isinstance(earlier, GlobalAccess) and isinstance(later, GlobalAccess):
         return _global_conflict(earlier, later)
@@ -96,7 +101,7 @@ class Accesses:
 
     def has_own_barrier(self, op: Op) -> bool:
         """Whether it writes its scratch, waits for all warps, and reads."""
-        return op in self.buffers.of and op.opcode != "to_shared" and not self._keeps_to_warps(op)
+        return op in self.buffers.of and op.opcode not in ("to_shared", "copy_in") and not self._keeps_to_warps(op)
 
     def _keeps_to_warps(self, op: Op) -> bool:
         return op.opcode == "copy_out" or (op.opcode == "convert" and op.attrs["conversion"].within_warps)
@@ -109,18 +114,22 @@ class Accesses:
         if op.opcode == "ring_push":
             ring = op.attrs["ring"]
             found.append(SharedAccess(buffers.of[ring], True, ring, "box" in op.attrs))
+        elif op.opcode == "copy_in":
+            found.append(SharedAccess(buffers.of[op], True, step="start"))
+        elif op.opcode == "copy_wait":
+            found += [SharedAccess(buffer, True, step="end") for buffer in buffers.read_by(op)]
         elif op in buffers.of:
             found.append(SharedAccess(buffers.of[op], True, buffers.of[op] if self._keeps_to_warps(op) else None))
         return found
 
     def _global(self, op: Op) -> list[GlobalAccess]:
-        if op.opcode not in (*ACCESSES, "ring_push", "copy_out"):
+        if op.opcode not in (*ACCESSES, "ring_push", "copy_in", "copy_out"):
             return []
         pointer = op.operands[0]
         is_blind = op.opcode == "atomic" and op.attrs["kind"] in _COMMUTING and not self.buffers.users[op.result]
         access = GlobalAccess(
             roots=op.attrs.get("roots"),
-            writes=op.opcode not in ("load", "ring_push"),
+            writes=op.opcode not in ("load", "ring_push", "copy_in"),
             footprint=footprint_of(pointer, self.scalars),
             threads=self._threads(op),
             update=op.attrs["kind"] if is_blind else "",

@@ -93,6 +93,8 @@ def _deepest_that_fits(problem: Problem, strategy: Strategy) -> Draft | None:
             if draft.shared_bytes <= room:
                 draft.notes += too_large
                 return complete(problem, draft)
+            if strategy.direct:  # which takes two buffers for each tile
+                return _deepest_that_fits(problem, replace(strategy, direct=False))
             choice = f"a depth below {depth}" if minimal_scratch else "less scratch memory, and more barriers"
             reason = f"a depth of {depth} would take {draft.shared_bytes} bytes of shared memory, and there are {room}"
             too_large = [Decision(problem.facts.function.span, "plan", choice, reason)]

@@ -127,7 +127,7 @@ class _Matching:
 
     def unplaced(self) -> list[Op]:
         ops = (op for op, name in self.names.items() if op not in self.rows and name.what not in _INCIDENTAL)
-        return [op for op in ops if steps.needs_place(self.schedule, op)]
+        return [op for op in ops if steps.needs_place(self.schedule, op) and "repeated" not in op.attrs]
 
 
 def _broken_dependence(

@@ -17,7 +17,7 @@ _MAX_DEPTH = 16  # slots: each one lengthens the prologue, and more hide no more
 _FIELDS = {
     "depth": "depth", "roles": "producer", "persistent": "persistent", "tma": "tma", "overlap": "overlap",
     "turns": "ping_pong", "prefetch": "prefetch", "frugal": "minimal_scratch", "blocks": "max_blocks", "hint": "hint",
-    "bytes_in_flight": "bytes_in_flight", "max_slots": "max_slots", "short_trips": "short_trips",
+    "bytes_in_flight": "bytes_in_flight", "max_slots": "max_slots", "short_trips": "short_trips", "direct": "direct",
 }  # fmt: skip
 _SWITCHES = ("roles", "persistent", "tma", "overlap", "turns", "prefetch")
 
@@ -33,6 +33,7 @@ class Strategy:
     overlap: bool = False  # of a dot with the arithmetic that follows the one before it
     ping_pong: bool = False  # of warpgroups at the tensor cores, where dots overlap
     prefetch: bool = False  # of loads into registers
+    direct: bool = False  # whether staged loads skip the registers
     minimal_scratch: bool = False
     max_blocks: int = 0  # that should share an SM; 0 leaves that to the estimates
     hint: str = "auto"  # as the option `schedule_hint`
@@ -43,7 +44,9 @@ class Strategy:
     def settings(self, with_hint: bool) -> Settings:
         """In the words of a schedule file."""
         words = ["depth", *_SWITCHES, "frugal", "blocks"]
-        return tuple((word, getattr(self, _FIELDS[word])) for word in ([*words, "hint"] if with_hint else words))
+        return tuple(
+            (word, getattr(self, _FIELDS[word])) for word in ([*words, "hint", "direct"] if with_hint else words)
+        )
 
 
 def allowed(problem: Problem) -> Strategy:
@@ -60,6 +63,7 @@ def allowed(problem: Problem) -> Strategy:
         overlap="overlap" not in options.without,
         ping_pong="overlap" not in options.without,
         prefetch="prefetch" not in options.without,
+        direct=machine.has_direct_loads,
         hint=options.schedule_hint,
     )
 
@@ -83,6 +87,7 @@ def as_wished(problem: Problem, strategy: Strategy) -> Strategy:
     changes: dict[str, Any] = {_FIELDS[word]: value for word, value in problem.wishes.plan if word in _FIELDS}
     if "depth" in changes:  # it means just so many slots, unless more are wished for too
         changes.setdefault("bytes_in_flight", 0)
+        changes.setdefault("direct", False)  # which would double them
     return replace(strategy, **changes)
 
 
@@ -91,5 +96,5 @@ def refuse_impossible_wishes(problem: Problem) -> None:
     for word, value in problem.wishes.plan:
         if word not in PLAN_WORDS:
             raise problem.refusal(f"a plan has no `{word}`")
-        if word in _SWITCHES and value and not getattr(possible, _FIELDS[word]):
+        if word in (*_SWITCHES, "direct") and value and not getattr(possible, _FIELDS[word]):
             raise problem.refusal(f"the plan has `{word} = true`, which the target or the launch's options rule out")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from treadle.abi.plan import Plan, RingLoad, RingPlan, TmaStore
-from treadle.ir import Op, OpId
+from treadle.ir import Op, OpId, Value
 from treadle.ir.records import Role
 from treadle.planner.problem import Notes
 from treadle.planner.roles import Slots
@@ -13,6 +13,8 @@ from treadle.schedule.early_loads import obstacle_to_loading_early
 from treadle.schedule.facts import KernelFacts, Obstacle
 from treadle.schedule.loop import LoopSchedule
 from treadle.schedule.tma import in_background
+
+_Staged = dict[Op, dict[Value, staging.Need]]
 
 _SMALLEST_TMA_LOAD = 4096  # bytes, where the computing warps start their own copies
 _SMALLEST_TMA_STORE = 8192  # bytes: below that, fetching the tensor map takes longer than the store
@@ -27,11 +29,13 @@ def choose_transfers(
     by_tma = _loaded_by_tma(facts, slots, len(roles) > 1, notes) if strategy.tma else set()
     groups = _sharing_rings(facts, list(slots), strategy.minimal_scratch)
     ring_of = {load: number for number, group in enumerate(groups) for load in group}
+    staged = _staged(facts, strategy)
     return Plan(
         roles=roles,
         rings=tuple(RingPlan(max(slots[load] for load in group), roles[-1].name) for group in groups),
         ring_loads=tuple(RingLoad(load.attrs["id"], ring_of[load], load in by_tma) for load in slots),
-        staged_loads=_staged(facts, strategy),
+        staged_loads=tuple(load.attrs["id"] for load in staged),
+        direct_loads=_direct(facts, staged, notes) if strategy.direct else (),
         tma_stores=_stored_by_tma(facts, notes) if strategy.tma and slots else (),
         minimal_scratch=strategy.minimal_scratch,
     )
@@ -103,16 +107,27 @@ def loop_depth(loop: Op, strategy: Strategy) -> int:
     return min(strategy.depth, loop.attrs.get("num_stages") or strategy.depth)
 
 
-def _staged(facts: KernelFacts, strategy: Strategy) -> tuple[OpId, ...]:
+def _staged(facts: KernelFacts, strategy: Strategy) -> _Staged:
     """Each operand that is a matrix with an element for every thread, and that no address depends on."""
-    staged = []
+    staged = {}
     is_staging = facts.machine.stages_operands and strategy.depth > 1
     for loop in staging.loops_with_dots(facts.function) if is_staging else ():
         (body,) = loop.blocks
         addresses = facts.flow.upstream(value for op in body.walk() if op.opcode == "load" for value in op.operands)
-        for load in staging.operand_loads(body):
+        for load, needs in staging.operand_loads(body).items():
             tile = load.result
             is_matrix = sum(extent > 1 for extent in tile.shape) > 1
             if is_matrix and tile.type.size >= 1 << len(tile.register_layout.threads) and tile not in addresses:
-                staged.append(load.attrs["id"])
-    return tuple(staged)
+                staged[load] = staging.with_other_users(load, needs, facts.users[tile])
+    return staged
+
+
+def _direct(facts: KernelFacts, staged: _Staged, notes: Notes) -> tuple[OpId, ...]:
+    direct = []
+    for load, needs in staged.items():
+        if isinstance(obstacle := staging.direct_layouts(load, needs, facts), Obstacle):
+            notes.add(load, "copy", "through registers", obstacle.reason)
+        else:
+            notes.add(load, "copy", "straight into shared memory")
+            direct.append(load.attrs["id"])
+    return tuple(direct)

@@ -110,9 +110,11 @@ def _of_values(schedule: LoopSchedule) -> Iterator[Dependence]:
 
 def _of_buffers(schedule: LoopSchedule) -> Iterator[Dependence]:
     for op in schedule.ops:
-        if op.opcode == "to_shared":
+        if op.opcode in ("to_shared", "copy_in"):
+            # An inner loop's prologue counts that loop's trips, and so fills the same half each time.
+            alternates = op.opcode == "copy_in" and op.operands[3] is schedule.body.args[0]
             for reader in last_readers(schedule.ops, op.result):
-                yield Dependence(reader, op, 1, "it overwrites the buffer that is read there")
+                yield Dependence(reader, op, 2 if alternates else 1, "it overwrites the buffer that is read there")
         elif op.opcode == "dot_wait":
             for start in schedule.of_kind("dot_start"):
                 if start.attrs["id"] == op.attrs["id"]:

@@ -22,7 +22,7 @@ def obstacle_to_early_address(schedule: LoopSchedule, load: Op, aliasing: AliasA
 
 
 def _obstacle_to_moving(schedule: LoopSchedule, op: Op, aliasing: AliasAnalysis) -> Obstacle | None:
-    if op.opcode in ("load", "ring_push"):
+    if op.opcode in ("load", "copy_in", "ring_push"):
         if blocker := aliasing.obstacle(op, aliasing.inside(schedule.loop)):
             return Obstacle(f"it must keep its order with the {blocker.opcode} at {blocker.span}")
         return Obstacle("it is volatile") if effect_of(op) & Effect.FENCE else None

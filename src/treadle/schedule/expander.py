@@ -109,7 +109,7 @@ class _Phase:
             twin = self.copy(op, iteration)
             if op.opcode == "dot_wait" and steady:
                 twin.attrs["pending"] = self.expander.dots_after(op)
-            if op.opcode in ("load", "prefetch") and active is not None:
+            if op.opcode in ("load", "copy_in", "prefetch") and active is not None:
                 mask = twin.operands[1]
                 builder.block.ops.pop()
                 twin.operands[1] = builder.emit("and", mask, builder.broadcast(active, mask.shape))
@@ -147,7 +147,7 @@ def _is_harmless(op: Op) -> bool:
         return not op.results
     if op.attrs.get("speculative"):
         return True
-    if op.opcode == "load":
+    if op.opcode in ("load", "copy_in"):
         return effect_of(op) is Effect.READ
     unpredictable = any(inner.opcode in (*CONTROL, *_READS_SHARED, "inline_asm") for inner in op.walk())
     return effect_of(op) is Effect.NONE and not unpredictable

@@ -8,12 +8,11 @@ dot view, ...                       dot view, ...
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from treadle.abi.plan import RingLoad
 from treadle.analysis.liveness import registers_of
-from treadle.analysis.queries import VIEWS, blocks_in, last_readers, users_in
+from treadle.analysis.queries import VIEWS, blocks_in, fills_with_zeros, last_readers, users_in
 from treadle.ir import Block, Builder, Effect, Function, Op, OpId, Space, Value, effect_of, tile
 from treadle.ir.layouts import SharedLayout, swizzled
 from treadle.ir.records import Box, Ring
@@ -37,9 +36,7 @@ def obstacle_to_ring(load: Op, facts: KernelFacts) -> Obstacle | None:
         return Obstacle("the chip has no asynchronous copies")
     if effect_of(load) is not Effect.READ or not load.result.shape:
         return Obstacle("it is volatile, or a scalar")
-    _, mask, other = load.operands
-    fills_with_zeros = mask.constant or (other.constant == 0 and math.copysign(1, other.constant) > 0)
-    if not fills_with_zeros or load.attrs["access"].copied * other.dtype.bytes < 4:
+    if not fills_with_zeros(load) or load.attrs["access"].copied * load.result.dtype.bytes < 4:
         return Obstacle("an asynchronous copy takes aligned words, and fills with zeros")
     return None
 

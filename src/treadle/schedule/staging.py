@@ -4,6 +4,11 @@
     a = convert x                 ->    view = to_shared x           laid out to have no bank conflicts
     dot a, ...                          a = from_shared view
 
+A direct load skips the registers. It has two buffers, and fills one while the other is read:
+
+                                        copy = copy_in ...
+                                        view = copy_wait copy
+
 Where only half of k is read ahead, there are two reads: the second takes the first one's result, and adds the rest.
 """
 
@@ -13,15 +18,24 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
+from treadle.abi.contract import within_reach
 from treadle.abi.plan import LoopPlan
-from treadle.analysis.queries import feeding_dots, is_arithmetic, is_innermost_loop, scales_of, users_in
+from treadle.analysis.queries import (
+    feeding_dots,
+    fills_with_zeros,
+    is_arithmetic,
+    is_innermost_loop,
+    scales_of,
+    users_in,
+)
 from treadle.hardware.machine import Machine
-from treadle.ir import Block, Builder, Effect, Function, Op, OpId, Value, effect_of
-from treadle.ir.layouts import Layout, axis_bits, log2
+from treadle.ir import Block, Builder, Effect, Function, Op, OpId, Space, Value, effect_of, tile
+from treadle.ir.layouts import Layout, SharedLayout, axis_bits, log2
 from treadle.layout import banks
+from treadle.layout.addresses import Relayer, can_load_in
 from treadle.layout.movement import stays_in_thread
 from treadle.layout.rules import operand_layout
-from treadle.schedule.facts import Obstacle, refusal
+from treadle.schedule.facts import KernelFacts, Obstacle, refusal
 from treadle.schedule.scheduling import Scheduling
 
 
@@ -63,7 +77,7 @@ def operand_loads(body: Block) -> dict[Op, dict[Value, Need]]:
 def stage_operands(function: Function, scheduling: Scheduling) -> None:
     if not scheduling.facts.machine.stages_operands and not scheduling.plan.staged_loads:
         return
-    stager, waiting = _Stager(scheduling), set(scheduling.plan.staged_loads)
+    stager, waiting = _Stager(function, scheduling), set(scheduling.plan.staged_loads)
     for loop in loops_with_dots(function):
         (body,) = loop.blocks
         for dot, level in dot_levels(body.ops).items():
@@ -79,21 +93,17 @@ def stage_operands(function: Function, scheduling: Scheduling) -> None:
 
 
 class _Stager:
-    def __init__(self, scheduling: Scheduling) -> None:
-        self.machine, self.shares_copies = scheduling.facts.machine, scheduling.plan.minimal_scratch
-        self.buffers = count()
+    def __init__(self, function: Function, scheduling: Scheduling) -> None:
+        self.facts, self.machine, self.plan = scheduling.facts, scheduling.facts.machine, scheduling.plan
+        self.buffers, self.relayer = count(), Relayer(function)
 
     def stage(self, body: Block, load: Op, needs: dict[Value, Need], users: list[Op]) -> None:
-        old = load.result
-        loaded = load.results[0] = old.like(load)
+        needs, builder = with_other_users(load, needs, users), Builder(Block(), load.span)
         converts = [user for user in users if user.opcode == "convert" and user.result in needs]
-        if len(converts) < len(users):
-            needs.setdefault(old, Need(0, 0))
-        if all(value.layout is None for value in load.operands):
-            readers = [value.register_layout for value in needs]
-            loaded.layout = load.attrs["layout"] = _loading_layout(load, readers, self.machine)
-        builder = Builder(Block(), load.span)
-        replaced = self._read_for_each(builder, loaded, needs)
+        if load.attrs["id"] in self.plan.direct_loads:
+            replaced = self._load_directly(builder, load, needs, trip=body.args[0])
+        else:
+            replaced = self._read_for_each(builder, self._loaded(load, needs), needs)
         if any(op.opcode == "from_shared" for op in builder.block.ops):
             for op in (load, *builder.block.ops):
                 op.attrs["operand"] = load.attrs["id"]
@@ -102,23 +112,74 @@ class _Stager:
         body.ops = [op for op in body.ops if op not in converts]
         body.substitute(replaced)
 
+    def _loaded(self, load: Op, needs: dict[Value, Need]) -> Value:
+        """A new result for `load`, in the layout that suits global memory if its addresses can be had in that."""
+        layout = _loading_layout(load, [value.register_layout for value in needs], self.machine)
+        load.results[0] = load.result.like(load)
+        if can_load_in(load, layout):
+            self.relayer.lay_out(load, layout)
+            load.result.layout = layout
+        return load.result
+
+    def _load_directly(self, builder: Builder, load: Op, needs: dict[Value, Need], trip: Value) -> dict[Value, Value]:
+        layouts = direct_layouts(load, needs, self.facts)
+        if isinstance(layouts, Obstacle):
+            raise refusal(load, "has this load go straight to shared memory", layouts)
+        ((value, need),), old = needs.items(), load.result
+        self.relayer.lay_out(load, layouts[0])
+        load.opcode, load.attrs["buffer"] = "copy_in", f"operand {next(self.buffers)}"
+        load.operands.append(trip)
+        load.results[0] = Value(tile(old.dtype, old.shape, Space.SHARED), load, old.name)
+        view = builder.emit("copy_wait", load.result, level=need.level)
+        load.result.layout = view.layout = layouts[1]
+        return {value: _read(builder, view, value.register_layout, need)}
+
     def _read_for_each(self, builder: Builder, loaded: Value, needs: dict[Value, Need]) -> dict[Value, Value]:
         held, view, replaced = loaded.register_layout, None, {}
         for value, need in needs.items():
             wanted = value.register_layout
             if stays_in_thread(held, wanted):
                 replaced[value] = builder.emit("convert", loaded)
+                replaced[value].layout = wanted
             else:
-                if view is None or not self.shares_copies:  # a copy for each reader, laid out for that one
+                if view is None or not self.plan.minimal_scratch:  # a copy for each reader, laid out for that one
                     name = f"operand {next(self.buffers)}"
                     view = builder.emit("to_shared", loaded, layout=held, buffer=name, level=need.level)
                     view.layout = banks.conflict_free(
                         held, wanted, log2(value.type.size), value.dtype.bytes, self.machine
                     )
-                second_half = need.second_half if need.second_half in wanted.registers else 0
-                replaced[value] = builder.emit("from_shared", view, second_half=second_half)
-            replaced[value].layout = wanted
+                replaced[value] = _read(builder, view, wanted, need)
         return replaced
+
+
+def _read(builder: Builder, view: Value, layout: Layout, need: Need) -> Value:
+    read = builder.emit(
+        "from_shared", view, second_half=need.second_half if need.second_half in layout.registers else 0
+    )
+    read.layout = layout
+    return read
+
+
+def with_other_users(load: Op, needs: dict[Value, Need], users: list[Op]) -> dict[Value, Need]:
+    """`needs`, and the load's own result if anything takes that but the conversions for dots."""
+    if all(user.opcode == "convert" and user.result in needs for user in users):
+        return needs
+    return needs | {load.result: needs.get(load.result, Need(0, 0))}
+
+
+def direct_layouts(load: Op, needs: dict[Value, Need], facts: KernelFacts) -> tuple[Layout, SharedLayout] | Obstacle:
+    """Of the threads that would make this load straight into shared memory, and of the tile there."""
+    if not facts.machine.has_direct_loads:
+        return Obstacle(f"{facts.machine.name} loads no vectors that way")
+    roots = load.attrs.get("roots", ())
+    if len(roots) != 1 or within_reach(roots[0]) in facts.waived or not fills_with_zeros(load):
+        return Obstacle("that takes a pointer into one argument of under 2 GiB, and fills with zeros")
+    if len(needs) > 1:
+        return Obstacle("its tile is read in several layouts")
+    layouts = banks.for_direct_load(load, next(iter(needs)).register_layout, facts.machine)
+    if layouts is None or not can_load_in(load, layouts[0]):
+        return Obstacle("that takes an aligned vector of 16 bytes for each thread, which the dot can read as it lies")
+    return layouts
 
 
 def _loading_layout(load: Op, readers: Sequence[Layout], machine: Machine) -> Layout:

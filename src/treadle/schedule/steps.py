@@ -22,7 +22,8 @@ _SAME_WORD = """
 WORDS = {word: word for word in _SAME_WORD.split()} | {
     "ring_push": "push", "ring_wait": "wait", "ring_release": "release", "dot_start": "start dot",
     "dot_wait": "finish dot", "turn_take": "take turn", "turn_give": "give turn", "to_shared": "write shared",
-    "from_shared": "read shared", "copy_out": "store", "hint": "keep", "in_range": "index",
+    "from_shared": "read shared", "copy_out": "store", "hint": "keep", "in_range": "index", "copy_in": "load",
+    "copy_wait": "write shared",
 }  # fmt: skip
 ARITHMETIC_WORDS = frozenset(word for opcode, word in WORDS.items() if OPCODES[opcode].elementwise)
 _VIEWS = ("broadcast", "reshape", "permute", "const")

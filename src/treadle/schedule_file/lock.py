@@ -38,7 +38,9 @@ _LOCK = {
 }  # fmt: skip
 _ROLE = {"name": str, "warps": int, "idle": int, "registers": int}
 _RING = {"slots": int, "filled_by": str}
-_OP = {"op": str, **WHEREABOUTS, "ring": int, "tma": bool, "staged": bool, "hoisted": bool, "buffers": int}
+_OP = {
+    "op": str, **WHEREABOUTS, "ring": int, "tma": bool, "staged": bool, "direct": bool, "hoisted": bool, "buffers": int,
+}  # fmt: skip
 _LOOP = {
     "role": str, **WHEREABOUTS, "turn": list, "hinted": list, "recipe": str, "read_ahead": str, "tight": bool,
     "unpredicated": list,
@@ -89,7 +91,7 @@ def table_of_lock(lock: Lock, kernel: str) -> Table:
 
 def _ways(plan: Plan[Name]) -> dict[Name, Table]:
     ways = {load.op: _without_defaults(ring=load.ring + 1, tma=load.by_tma) for load in plan.ring_loads}
-    ways |= {name: {"staged": True} for name in plan.staged_loads}
+    ways |= {name: _without_defaults(staged=True, direct=name in plan.direct_loads) for name in plan.staged_loads}
     ways |= {name: {"hoisted": True} for name in plan.hoisted_loads}
     return ways | {store.op: {"tma": True, "buffers": store.buffers} for store in plan.tma_stores}
 
@@ -128,6 +130,7 @@ def lock_in(table: Table, kernel: str) -> Lock:
         rings=tuple(RingPlan(row["slots"], row.get("filled_by", COMPUTE)) for row in rows("rings", _RING, "slots")),
         ring_loads=tuple(RingLoad(name, row["ring"] - 1, row.get("tma", False)) for name, row in ops if "ring" in row),
         staged_loads=tuple(name for name, row in ops if row.get("staged")),
+        direct_loads=tuple(name for name, row in ops if row.get("direct")),
         hoisted_loads=tuple(name for name, row in ops if row.get("hoisted")),
         tma_stores=tuple(TmaStore(name, row.get("buffers", 1)) for name, row in ops if _is_tma_store(row)),
         grid=GridPlan(table.get("persistent", False), whole_numbers(table, "reversed_axes", where)),

@@ -1,10 +1,11 @@
-"""Bank conflicts and global memory sectors, per source line."""
+"""Bank conflicts and global memory sectors, per instruction and per source line."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import lru_cache
+from operator import add
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from treadle.simulator.code import Array, Instruction, Machine
 
 @dataclass
 class Traffic:
-    """What the instructions of one source line asked of memory. A request is one instruction by one warp."""
+    """What the instructions asked of memory. A request is one instruction by one warp."""
 
     shared_requests: int = 0
     bank_conflicts: int = 0  # passes beyond those that the requests need anyway
@@ -21,14 +22,26 @@ class Traffic:
     sectors: int = 0
     least_sectors: int = 0  # if every request's distinct bytes were contiguous and aligned
 
+    def __add__(self, other: Traffic) -> Traffic:
+        return Traffic(*map(add, astuple(self), astuple(other)))
+
 
 @dataclass
 class Report:
-    """What a launch did. `lines` is keyed by file and line; instructions that have neither go under ("", 0)."""
+    """What a launch did."""
 
     kernel: str
     steps: int = 0
-    lines: dict[tuple[str, int], Traffic] = field(default_factory=lambda: defaultdict(Traffic))
+    instructions: dict[Instruction, Traffic] = field(default_factory=lambda: defaultdict(Traffic))
+
+    @property
+    def lines(self) -> dict[tuple[str, int], Traffic]:
+        """By the source's file and line. Instructions that have neither go under ("", 0)."""
+        lines: dict[tuple[str, int], Traffic] = defaultdict(Traffic)
+        for instruction, traffic in self.instructions.items():
+            span = instruction.span
+            lines[(span.file, span.line) if span else ("", 0)] += traffic
+        return lines
 
     @property
     def bank_conflicts(self) -> int:
@@ -55,20 +68,16 @@ class Counters:
 
     def shared_request(self, instruction: Instruction, lanes: Array, addresses: Array, size: int) -> None:
         """The banks serve `lanes` in groups, of as many neighbours as would fill each bank once."""
-        traffic, row = self._traffic(instruction), 4 * self.machine.banks
+        traffic, row = self.report.instructions[instruction], 4 * self.machine.banks
         traffic.shared_requests += 1
         pattern = addresses - int(addresses[0]) // row * row
         traffic.bank_conflicts += _conflicts(lanes.tobytes(), pattern.tobytes(), size, self.machine.banks)
 
     def global_request(self, instruction: Instruction, addresses: Array, size: int) -> None:
-        traffic, sector = self._traffic(instruction), self.machine.sector_bytes
+        traffic, sector = self.report.instructions[instruction], self.machine.sector_bytes
         traffic.global_requests += 1
         traffic.sectors += len(set((addresses // sector).tolist()))
         traffic.least_sectors += -(-len(set(addresses.tolist())) * size // sector)
-
-    def _traffic(self, instruction: Instruction) -> Traffic:
-        span = instruction.span
-        return self.report.lines[(span.file, span.line) if span else ("", 0)]
 
 
 @lru_cache(maxsize=4096)

@@ -4,6 +4,9 @@ Each operand has one buffer in registers and one in shared memory, so a load fol
 and a write follows the last read of the tile before it. The barriers between them come from the usual dataflow:
 
     read(k)      write(k+1)      load(k+2)      dot(k)      read ahead(k+1)
+
+A direct load has two buffers in shared memory, and a wait in place of its write. All waits stand together, just before
+the next loads, so that one barrier serves a trip.
 """
 
 from __future__ import annotations
@@ -78,7 +81,7 @@ def _hinted_recipe(dots: Sequence[Op], hints: Sequence[str], strategy: Strategy)
 
 
 def _early_loads(schedule: LoopSchedule, strategy: Strategy, aliasing: AliasAnalysis) -> list[Op]:
-    loads = schedule.of_kind("load") if loop_depth(schedule.loop, strategy) > 1 else []
+    loads = schedule.of_kind("load", "copy_in") if loop_depth(schedule.loop, strategy) > 1 else []
     return [load for load in loads if not obstacle_to_loading_early(schedule, load, aliasing)]
 
 
@@ -96,7 +99,7 @@ class _Proposal:
     def __init__(self, loop: Op, strategy: Strategy, aliasing: AliasAnalysis) -> None:
         self.schedule = schedule = LoopSchedule(loop)
         self.dots, self.early = schedule.of_kind("dot"), _early_loads(schedule, strategy, aliasing)
-        writes = (op for op in schedule.of_kind("to_shared") if "operand" in op.attrs)
+        writes = (op for op in schedule.of_kind("to_shared", "copy_wait") if "operand" in op.attrs)
         self.loads = {
             op: load for op in writes if (load := op.operands[0].op) and load in self.early
         }  # by their writes
@@ -124,12 +127,15 @@ class _Proposal:
         """Read, write the next tiles, load the ones after, read ahead. Without a recipe, the dots stay by the reads."""
         schedule = self.schedule
         reads, before = schedule.cluster_at_back(), schedule.cluster_at_back()
+        waits = schedule.cluster_at_back()
         # Tiles that this trip has read are written first, so that their barrier stands before all the writes.
         first_writes, other_writes, first_loads, other_loads = (schedule.cluster_at_back() for _ in range(4))
         after, ahead = schedule.cluster_at_back(), schedule.cluster_at_back()
         just_read = {op.operands[0] for op in schedule.ops if "rest" in op.attrs}
         for write, load in self.loads.items():
             writes, loads = (first_writes, first_loads) if write.result in just_read else (other_writes, other_loads)
+            if write.opcode == "copy_wait":
+                writes, loads = waits, first_loads
             self._place_operand(write, _DOTS - 1, writes, (_DOTS, reads), ahead)
             place_early(schedule, load, _DOTS - 2, loads)
         for op in schedule.ops[schedule.position[self.dots[-1]] :]:
@@ -150,12 +156,17 @@ class _Proposal:
         up to those, such as a row's maximum, then runs beside the second dot.
         """
         schedule, late = self.schedule, _DOTS + 1 if skew else _DOTS
+        waits = schedule.cluster_at_back()
         first_writes, first_loads, first_reads = (schedule.cluster_at_back() for _ in range(3))
         second_writes, second_loads, second_reads = (schedule.cluster_at_back() for _ in range(3))
         main, ahead = schedule.cluster_at_back(), schedule.cluster_at_back()
         for_later_dots = {load for write, load in self.loads.items() if write.attrs["level"]}
         for write, load in self.loads.items():
-            if write.attrs["level"]:
+            if write.opcode == "copy_wait":
+                reads = (late, second_reads) if write.attrs["level"] else (_DOTS, first_reads)
+                self._place_operand(write, reads[0], waits, reads, ahead)
+                place_early(schedule, load, reads[0] - 1, first_loads)
+            elif write.attrs["level"]:
                 self._place_operand(write, late, first_writes, (late, second_reads), ahead)
                 place_early(schedule, load, late - 1, first_loads)
             else:

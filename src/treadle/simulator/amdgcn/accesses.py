@@ -10,11 +10,13 @@ import numpy as np
 from treadle.ir import Span
 from treadle.simulator.amdgcn.control import SCALAR_MEMORY, VECTOR_MEMORY, complete_release, issue
 from treadle.simulator.amdgcn.decoding import Decoding, Reader, family
+from treadle.simulator.amdgcn.lds import touch
 from treadle.simulator.amdgcn.registers import LANES, WORD, Registers, executing_lanes, pair
 from treadle.simulator.amdgcn.syntax import Statement
 from treadle.simulator.amdgcn.transfers import Form, atomic_update, in_pieces, loaded, stored
 from treadle.simulator.atomics import update_in_turn
 from treadle.simulator.code import Array, Mask
+from treadle.simulator.decoding import Unknown
 from treadle.simulator.faults import SimulationError
 from treadle.simulator.releases import PLAIN, Order
 from treadle.simulator.warp import Run, Warp
@@ -141,12 +143,30 @@ def _split(space: str, texts: Sequence[str]) -> tuple[str, Sequence[str]]:
 
 
 _OPERANDS = {"flat": 2, "global": 3, "scratch": 3, "buffer": 4}
+_SIZES_TO_LDS = {"gfx90a": (4,), "gfx942": (4,), "gfx950": (4, 16)}
 
 
-@family(r"(flat|global|scratch|buffer)_load_(\w+)")
-def _load(d: Decoding, space: str, name: str) -> Run:
-    form, (destination, *texts) = Form.named(name), d.expect(_OPERANDS[space])
-    locate, send = _locator(d, space, texts), loaded(d, destination, form, VECTOR_MEMORY)
+def _to_lds(d: Decoding, size: int) -> Callable[[Warp, Array, Array, int], None]:
+    """Lanes write side by side, from M0 and the instruction's offset on. Only `vmcnt` tells when they have."""
+    if size not in _SIZES_TO_LDS[d.chip]:
+        raise Unknown(f"the simulator does not load {size} bytes into the LDS of {d.chip}")
+    start, offset = d.scalar("m0"), int(d.modifiers.get("offset", "0"), 0)
+
+    def send(warp: Warp, lanes: Array, data: Array, _: int) -> None:
+        addresses = start(warp.registers) + offset + lanes * size
+        issue(warp, VECTOR_MEMORY, touch(warp, "written", lanes, addresses, size, data, VECTOR_MEMORY))
+
+    return send
+
+
+@family(r"(flat|global|scratch|buffer)_load_(lds_)?(\w+)")
+def _load(d: Decoding, space: str, to_lds: str | None, name: str) -> Run:
+    form = Form.named(name)
+    if to_lds or d.flag("lds"):
+        send, texts = _to_lds(d, form.size), d.expect(_OPERANDS[space] - 1)
+    else:
+        send, texts = loaded(d, d.operands[0], form, VECTOR_MEMORY), d.expect(_OPERANDS[space])[1:]
+    locate = _locator(d, space, texts)
     may_spin, order, chip = not d.modifiers.keys().isdisjoint(_COHERENT), _take_order(d, observes=True), d.chip
     manner = Manner(None if d.guesses else order, d.partial)
 

@@ -29,11 +29,14 @@ def _addresses(d: Decoding, text: str, offset: int) -> Callable[[Registers, Arra
     return lambda registers, lanes: (read(registers)[lanes] + wrapping).astype(np.int64)
 
 
-def _touch(warp: Warp, access: Access, lanes: Array, addresses: Array, size: int, data: Array | None = None) -> int:
+def touch(
+    warp: Warp, access: Access, lanes: Array, addresses: Array, size: int, data: Array | None = None, by: str = LDS
+) -> int:
+    """Check and count an access that the queue `by` makes, and store its `data`. Gives its stamp."""
     block = warp.block
     pieces, piece = in_pieces(addresses, size)
     data = None if data is None else data.reshape(-1, piece)
-    stamp = block.shared.touch(warp, access, pieces, piece, queue(warp, LDS).agent, data)
+    stamp = block.shared.touch(warp, access, pieces, piece, queue(warp, by).agent, data)
     if access == "read" and size == 16:
         lanes = _WIDE_READ_TURNS[block.kernel.machine.banks][lanes]
     block.counters.shared_request(warp.instruction, lanes, addresses & ~3, max(size, 4))
@@ -61,7 +64,7 @@ def _read(d: Decoding, two: str | None, spaced: str | None, name: str, transpose
             return issue(warp, LDS)
         for place in places:
             addresses = place(warp.registers, lanes)
-            stamp = _touch(warp, "read", lanes, addresses, form.size)
+            stamp = touch(warp, "read", lanes, addresses, form.size)
             parts.append(warp.block.shared.load(*in_pieces(addresses, form.size)).reshape(len(lanes), -1))
         data = np.concatenate(parts, axis=1)
         return send(warp, lanes, _transposed(data, int(transposed) // 8) if transposed else data, stamp)
@@ -87,7 +90,7 @@ def _write(d: Decoding, two: str | None, spaced: str | None, name: str) -> Run:
         lanes = executing_lanes(registers)
         if len(lanes):
             for place, read in parts:
-                stamp = _touch(warp, "written", lanes, place(registers, lanes), form.size, read(registers, lanes))
+                stamp = touch(warp, "written", lanes, place(registers, lanes), form.size, read(registers, lanes))
         issue(warp, LDS, stamp)
 
     return run
@@ -129,7 +132,7 @@ def _atomic(d: Decoding, packed: str | None, name: str, returns: str | None, typ
         if not len(lanes):
             return issue(warp, LDS)
         addresses = place(registers, lanes)
-        stamp = _touch(warp, "updated", lanes, addresses, form.size)
+        stamp = touch(warp, "updated", lanes, addresses, form.size)
         shared = warp.block.shared
         found = update_in_turn(
             shared.load, shared.store, addresses, update, [read(registers, lanes) for read in readers]

@@ -17,7 +17,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -30,6 +30,8 @@ from treadle.targets.amd.timing import TIMINGS, Timing, parse_mfma
 WARM_UP, MEASURED = 2, 4  # trips
 _MAX_OUTSTANDING = {"vmcnt": 63, "lgkmcnt": 15}
 _TRANSCENDENTAL = re.compile(r"v_(exp|log|rcp|rsq|sqrt|sin|cos)_")
+_NEVER_BESIDE_MFMA = re.compile(r"v_(pk_\w+_[fb]32|dot)")
+_INTO_LDS = re.compile(r"_load_lds_| lds\b")
 _MEMORY = re.compile(r"(buffer|global|flat|scratch)_(load|store|atomic)")
 
 
@@ -37,9 +39,17 @@ class LoopModel(NamedTuple):
     label: str
     line: int
     instructions: tuple[str, ...]
+    lines: tuple[int, ...]
     cycles: int  # for all of a block's waves to make one trip; with several blocks, each one's share
     matrix_cycles: int  # of those, how many the matrix core works: the least that any order could take
     stalls: dict[str, int]  # the first wave's idle cycles in a trip, by what it waits for
+
+
+class Spread(NamedTuple):
+    """How the addresses of one request lie, on average. Only a simulation can tell."""
+
+    bank_conflicts: float = 0  # passes through the LDS beyond those that its bytes need
+    sectors: float = 0  # of the vector cache, which serves one in a cycle
 
 
 class _Step(NamedTuple):
@@ -52,6 +62,7 @@ class _Step(NamedTuple):
     pipe: str = ""
     transfer: int = 0
     latency: int = 0
+    into_lds: int = 0  # for which a load that goes straight there holds the LDS too
     waits: tuple[tuple[str, int], ...] = ()  # it starts when each counter is down to this
     is_barrier: bool = False
     priority: int | None = None
@@ -70,20 +81,32 @@ class _Wave:
     stalls: Counter[str] = field(default_factory=Counter)
 
 
-def model_loops(assembly: str, chip: str, waves: int = SIMDS, blocks: int = 1) -> list[LoopModel]:
-    """Each innermost loop of a kernel whose blocks have this many `waves`, with so many `blocks` on each SIMD."""
+def model_loops(
+    assembly: str, chip: str, waves: int = SIMDS, blocks: int = 1, spreads: Mapping[int, Spread] | None = None
+) -> list[LoopModel]:
+    """Each innermost loop of a kernel whose blocks have this many `waves`, with so many `blocks` on each SIMD.
+
+    `spreads` are by the assembly's line. An access that has none is taken to be ideal.
+    """
     models = []
     for loop in innermost_loops(assembly):
         passed = [barriers_before(assembly, loop.line, wave) for wave in range(0, waves, SIMDS)]
-        models.append(LoopModel(*loop, *model_trip(loop.instructions, chip, waves, passed, blocks)))
+        own = [(spreads or {}).get(line, Spread()) for line in loop.lines]
+        models.append(LoopModel(*loop, *model_trip(loop.instructions, chip, waves, passed, blocks, own)))
     return models
 
 
 def model_trip(
-    instructions: Sequence[str], chip: str, waves: int = SIMDS, passed: Sequence[int] = (), blocks: int = 1
+    instructions: Sequence[str],
+    chip: str,
+    waves: int = SIMDS,
+    passed: Sequence[int] = (),
+    blocks: int = 1,
+    spreads: Sequence[Spread] = (),
 ) -> tuple[int, int, dict[str, int]]:
     """The last three fields of a `LoopModel`. `passed` has the barriers before the loop, for each wave of a block."""
-    steps = [_step(text, TIMINGS[chip], min(waves, SIMDS)) for text in instructions]
+    spreads = spreads or [Spread()] * len(instructions)
+    steps = [_step(*pair, TIMINGS[chip], min(waves, SIMDS)) for pair in zip(instructions, spreads, strict=True)]
     per_block = math.ceil(waves / SIMDS)
     if not passed or not any(step.is_barrier for step in steps):  # only barriers keep waves apart
         passed = [0] * per_block
@@ -91,7 +114,7 @@ def model_trip(
     _run(steps, resident)
     start = max(wave.trip_ends[WARM_UP - 1] for wave in resident)
     end = max(wave.trip_ends[WARM_UP + MEASURED - 1] for wave in resident)
-    matrix = per_block * sum(dict(step.units).get("matrix core", 0) for step in steps)
+    matrix = per_block * sum(TIMINGS[chip].mfma_cycles(text) for text in instructions if text.startswith("v_mfma"))
     stalls = {cause: round(cycles / MEASURED) for cause, cycles in resident[0].stalls.most_common() if cycles}
     return round((end - start) / MEASURED / blocks), matrix, stalls
 
@@ -152,18 +175,20 @@ def _issue(wave: _Wave, step: _Step, free: dict[str, int]) -> None:
         free[unit] = start + cycles
     if step.counter:
         free[step.pipe] = max(free[step.pipe], start) + step.transfer
+        if step.into_lds:
+            free["LDS"] = max(free["LDS"], start) + step.into_lds
         returns = wave.returns[step.counter]
         previous = returns[-1] if returns else 0  # they come back in order
         returns.append(max(free[step.pipe] + step.latency, previous))
 
 
-def _step(text: str, timing: Timing, sharers: int) -> _Step:
+def _step(text: str, spread: Spread, timing: Timing, sharers: int) -> _Step:
     """`sharers` is the number of SIMDs that use the CU's memory pipes."""
     opcode, _, operands = text.partition(" ")
     if opcode.startswith("v_"):
         return _vector_step(text, timing)
     if opcode.startswith(("ds_", "s_load", "s_buffer_load")) or _MEMORY.match(opcode):
-        return _memory_step(opcode, timing, sharers)
+        return _memory_step(text, spread, timing, sharers)
     issue = timing.issue
     match opcode:
         case "s_waitcnt":
@@ -182,27 +207,36 @@ def _vector_step(text: str, timing: Timing) -> _Step:
     if text.startswith("v_mfma"):
         cycles = timing.mfma_cycles(text)
         inputs, _, _ = parse_mfma(text)
-        busy = cycles if inputs in timing.exclusive else timing.mfma_issue
+        busy = cycles if inputs in timing.exclusive else timing.mfma_start
         return _Step(timing.mfma_issue, (("matrix core", cycles), ("vector ALU", busy)))
+    if timing.shares_packed_unit and _NEVER_BESIDE_MFMA.match(text):
+        return _Step(timing.issue, (("matrix core", timing.issue), ("vector ALU", timing.issue)))
     cycles = timing.transcendental if _TRANSCENDENTAL.match(text) else timing.issue
     return _Step(cycles, (("vector ALU", cycles),))
 
 
-def _memory_step(opcode: str, timing: Timing, sharers: int) -> _Step:
-    width, issue = _lane_bytes(opcode), timing.issue
+def _memory_step(text: str, spread: Spread, timing: Timing, sharers: int) -> _Step:
+    opcode = text.partition(" ")[0]
+    width, issue, requests = _lane_bytes(opcode), timing.issue, 2 if _is_pair(opcode) else 1
+    lds_passes = LANES * width // (4 * timing.lds_banks)
     if opcode.startswith("ds_"):
         counter, pipe, latency = "lgkmcnt", "LDS", timing.lds_latency
         issue = timing.lds_read_issue(width)
-        transfer = LANES * width // (4 * timing.lds_banks)
+        transfer = lds_passes + requests * spread.bank_conflicts
     elif opcode.startswith("s_"):
         counter, pipe, latency = "lgkmcnt", "scalar cache", timing.scalar_latency
         transfer = 1
     else:
         counter, pipe, latency = "vmcnt", "vector cache", timing.memory_latency
-        transfer = LANES * width // timing.cache_bytes
+        transfer = max(LANES * width // timing.cache_bytes, spread.sectors)
     port = f"{pipe} port", issue
     room = counter, _MAX_OUTSTANDING[counter] - 1
-    return _Step(issue, (port,), counter, pipe, transfer * sharers, latency, waits=(room,))
+    into_lds = lds_passes * sharers if _INTO_LDS.search(text) else 0
+    return _Step(issue, (port,), counter, pipe, round(transfer * sharers), latency, into_lds, waits=(room,))
+
+
+def _is_pair(opcode: str) -> bool:
+    return opcode.startswith(("ds_read2", "ds_write2"))
 
 
 def _lane_bytes(opcode: str) -> int:
@@ -211,5 +245,4 @@ def _lane_bytes(opcode: str) -> int:
     if found := re.search(r"_(?:dword)?x(\d)|_[buif](\d+)", opcode):
         dwords, bits = found.groups()
         size = 4 * int(dwords) if dwords else max(int(bits) // 8, 4)
-    is_pair = opcode.startswith(("ds_read2", "ds_write2"))
-    return 2 * size if is_pair else size
+    return 2 * size if _is_pair(opcode) else size

@@ -1,7 +1,8 @@
 """The machine table: what instructions cost on each generation of CDNA, in shader clocks on one SIMD.
 
 The scheduling recipes and the cycle model share it. The MFMA figures for CDNA2 and CDNA3 are those of AMD's matrix
-instruction calculator, and those for CDNA4 are from LLVM's scheduling model.
+instruction calculator, and those for CDNA4 are from LLVM's scheduling model. Which instructions cannot run
+beside an MFMA is from LLVM's `isNeverCoissue`.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ class Timing:
     exclusive: frozenset[str]  # inputs whose MFMAs keep the vector ALU busy for all their cycles
     lds_banks: int = LDS_BANKS["gfx942"]
     mfma_issue: int = 4
+    mfma_start: int = 4  # for which any MFMA keeps the vector ALU from other instructions
+    shares_packed_unit: bool = True  # whether packed f32 arithmetic and `v_dot` wait until no MFMA runs
     lds_paths: int = 2
     issue: int = 4  # of any other instruction
     transcendental: int = 16
@@ -77,6 +80,7 @@ CDNA2 = Timing(
         "f64": {(16, 4): 32},
     },
     frozenset({"f64"}),
+    shares_packed_unit=False,
 )
 CDNA3 = Timing(
     "CDNA3",
@@ -105,5 +109,7 @@ CDNA4 = Timing(
     },
     frozenset({"f32", "f64"}),
     lds_banks=LDS_BANKS["gfx950"],
+    mfma_start=8,
+    transcendental=8,
 )
 TIMINGS = {"gfx90a": CDNA2, "gfx942": CDNA3, "gfx950": CDNA4}

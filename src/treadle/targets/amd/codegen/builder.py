@@ -95,24 +95,16 @@ class AmdBuilder(ThreadBuilder):
 
     def _buffer_access(self, opcode: str, operands: Sequence[Value], attrs: Attributes) -> Op | None:
         """With the attribute {base}, the address is an offset, and the hardware's range check does the masking."""
-        (wanted, address, *words), base = operands, self.base
-        if base is None:
-            return None
+        wanted, address, *words = operands
         # A scalar load is better, though its cache sees no store of this launch. Safe because LLVM makes one only where
         # it proves that no store, atomic or volatile load can come first, and because a later store to the same bytes
         # gets a barrier, which waits for it (test_a_scalar_is_loaded_afresh_after_a_store_or_an_atomic).
         if opcode == "load_global" and self.is_uniform(address):
             return None
-        terms = self._terms(address)
-        if terms.pop(self.bitcast(self.params[base], u64), 0) != 1:
+        offset = self.buffer_offset(wanted, address)
+        if offset is None or self.base is None:
             return None
-        # Safe because the launch checks that the storage of each of `descriptors` has at most BUFFER_REACH bytes, and
-        # else runs a variant without that one. Wherever `base` lies in it, every other byte of it is then within 2**31
-        # (test_buffers_reach_from_either_end_of_a_storage_to_the_other). Triton too cuts such an offset to 32 bits.
-        self.descriptors[base], attrs = None, attrs | {"base": base}
-        # Safe because the choice comes last, so no constant is added to OUT_OF_RANGE; and the hardware reads zeros and
-        # drops stores there (test_masked_lanes_touch_nothing_wherever_they_point).
-        offset = self.emit("select", wanted, self._offset(terms), self.const(OUT_OF_RANGE, u32))
+        attrs = attrs | {"base": self.base}
         if opcode == "store_global":
             return super().op(opcode, [self.true, offset, *words], **attrs)
         zeros = [self.const(0, word.dtype) for word in words]
@@ -122,6 +114,19 @@ class AmdBuilder(ThreadBuilder):
         chosen = Op(opcode)  # stands for the load, to the caller
         chosen.results = [self.emit("select", wanted, *pair) for pair in zip(load.results, words, strict=True)]
         return chosen
+
+    def buffer_offset(self, wanted: Value, address: Value) -> Value | None:
+        """Into the descriptor of `base`, if the address is known to count from there."""
+        terms = self._terms(address) if self.base is not None else Counter()
+        if self.base is None or terms.pop(self.bitcast(self.params[self.base], u64), 0) != 1:
+            return None
+        # Safe because the launch checks that the storage of each of `descriptors` has at most BUFFER_REACH bytes, and
+        # else runs a variant without that one. Wherever `base` lies in it, every other byte of it is then within 2**31
+        # (test_buffers_reach_from_either_end_of_a_storage_to_the_other). Triton too cuts such an offset to 32 bits.
+        self.descriptors[self.base] = None
+        # Safe because the choice comes last, so no constant is added to OUT_OF_RANGE; and the hardware reads zeros and
+        # drops stores there (test_masked_lanes_touch_nothing_wherever_they_point).
+        return self.emit("select", wanted, self._offset(terms), self.const(OUT_OF_RANGE, u32))
 
     def _terms(self, address: Value) -> Counter[Value]:
         """`address` as a sum of multiples of values, in its low 32 bits. There, widening changes nothing."""

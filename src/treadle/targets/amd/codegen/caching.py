@@ -22,7 +22,7 @@ def is_coherent(op: Op) -> bool:
 
 def is_streaming(op: Op) -> bool:
     """Whether its data will not be used again. To LLVM, that is a nontemporal access."""
-    modifiers = (".cg", ".cs") if op.opcode == "load_global" else (".cs",)
+    modifiers = (".cs",) if op.opcode == "store_global" else (".cg", ".cs")
     return op.attrs.get("cache") in modifiers
 
 

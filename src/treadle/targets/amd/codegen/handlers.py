@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from treadle.abi.contract import within_reach
+from treadle.analysis.queries import is_innermost_loop
 from treadle.errors import CompilationError
 from treadle.ir import Op
 from treadle.ir.attributes import only
 from treadle.lower.context import Handler
 from treadle.lower.elementwise import all_hold
 from treadle.lower.kernel import COMMON_HANDLERS
+from treadle.targets.amd.codegen import direct
 from treadle.targets.amd.codegen.context import AmdLowering
 from treadle.targets.amd.codegen.inline import lower_inline_assembly
 from treadle.targets.amd.codegen.instructions import call
 
 
 def _for(lowering: AmdLowering, op: Op) -> None:
+    outside = lowering.barriers_wait_for_copies
+    if any(inner.opcode == "copy_in" for inner in op.blocks[0].ops) and is_innermost_loop(op):
+        lowering.barriers_wait_for_copies = False
     COMMON_HANDLERS["for"](lowering, op)
+    lowering.barriers_wait_for_copies = outside
     loop = next(made for made in reversed(lowering.builder.block.ops) if made.opcode == "for")
     loop.attrs["recipe"] = op.attrs.get("recipe", "none")
 
@@ -24,11 +30,11 @@ def _labelled(lowering: AmdLowering, op: Op) -> None:
     """Lower `op` as usual, and tell the recipes which dot or operand its instructions belong to."""
     ops = lowering.builder.block.ops
     start = len(ops)
-    COMMON_HANDLERS[op.opcode](lowering, op)
+    (direct.copy_in if op.opcode == "copy_in" else COMMON_HANDLERS[op.opcode])(lowering, op)
     for made in ops[start:]:
         if "mfma" in made.attrs:
             made.attrs["of_dot"] = op.attrs.get("level", 0), start
-        elif made.opcode in ("load_global", "store_shared", "load_shared"):
+        elif made.opcode in ("load_global", "copy_global", "store_shared", "load_shared"):
             made.attrs.update(only(op.attrs, "operand", "read_ahead"))
 
 
@@ -50,8 +56,7 @@ def _from_shared(lowering: AmdLowering, op: Op) -> None:
     view, *prefetched = op.operands
     # Even if it came round a loop, its address is a constant. Safe because `behind` gives every buffer that it can be.
     buffers = lowering.buffers.behind(view)
-    if len(buffers) == 1:
-        (buffer,) = buffers
+    if len(buffers) == 1 and (buffer := buffers.pop()).bytes == view.type.bytes:
         lowering.scalars[view] = lowering.builder.index(buffer.offset)
     _labelled(lowering, op)
     # Safe because both reads are of one view, in one layout, and the checker keeps the next write after both.
@@ -78,6 +83,8 @@ HANDLERS: dict[str, Handler] = COMMON_HANDLERS | {
     "dot": _labelled,
     "to_shared": _labelled,
     "load": _access,
+    "copy_in": _access,
+    "copy_wait": direct.copy_wait,
     "store": _access,
     "for": _for,
     "from_shared": _from_shared,

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import groupby
 
 from treadle.ir import Block, Function, Op, Span, Value
+from treadle.ir.records import VECTOR_BYTES
 from treadle.ir.types import f32, i1
 from treadle.lower.indices import split_constant
 from treadle.lower.uniformity import Uniform
@@ -64,6 +65,7 @@ class Printer(Emitter):
             f"type: !DISubroutineType(types: !{{}}), spFlags: DISPFlagDefinition, unit: {self.unit})"
         )
         self._locations: dict[tuple[Span | None, int], str] = {}
+        self.has_copies = any(op.opcode == "copy_global" for op in function.walk())
         self.inline_assembly: dict[int, Op] = {}  # by the discriminators that mark them
 
     def module(self, buffers: Sequence[int], attributes: Sequence[str], declarations: Sequence[str]) -> str:
@@ -257,7 +259,20 @@ class Printer(Emitter):
         volatile = "volatile " if caching.is_coherent(op) else ""
         streaming = f", !nontemporal {self.node('!{i32 1}')}" if caching.is_streaming(op) else ""
         pointer = self.pointer(address, space)
-        return f"{volatile}{operand}, {pointer}, align {bits_of(type) // 8}{streaming}"
+        apart = self._apart_from_copies() if space == _LDS else ""
+        return f"{volatile}{operand}, {pointer}, align {bits_of(type) // 8}{streaming}{apart}"
+
+    def _alias_scope(self, name: str) -> str:
+        domain = self.node('!{!"LDS"}')
+        scope = self.node(f'!{{!"{name}", {domain}}}')
+        return self.node(f"!{{{scope}}}")
+
+    def _apart_from_copies(self) -> str:
+        """Else LLVM waits for all copies before each access to the LDS."""
+        # Safe because a wait and a barrier stand between any copy and an access that could meet it.
+        if not self.has_copies:
+            return ""
+        return f", !alias.scope {self._alias_scope('accesses')}, !noalias {self._alias_scope('copies')}"
 
     def _load(self, op: Op, address: Value, space: str) -> str:
         type = vector_of(op.results)
@@ -279,11 +294,19 @@ class Printer(Emitter):
             name = self.guarded(wanted, lambda: self._load(op, address, _GLOBAL), type, otherwise)
         self.scatter(name, type, op.results)
 
+    def print_copy_global(self, op: Op) -> None:
+        descriptor, offset, scalar_offset, bits = self._buffer(op)
+        target = self.pointer(op.operands[0], _LDS)
+        arguments = descriptor, target, f"i32 {VECTOR_BYTES}", offset, scalar_offset, "i32 0", bits
+        self.do(
+            f"{call('void', 'amdgcn.raw.ptr.buffer.load.lds', *arguments)}, !alias.scope {self._alias_scope('copies')}"
+        )
+
     def print_load_shared(self, op: Op) -> None:
         type = vector_of(op.results)
         if "transposes" in op.attrs:
             type, function = _TRANSPOSING_READS[op.attrs["transposes"]]
-            name = self.let(call(type, function, self.pointer(op.operands[0], _LDS)))
+            name = self.let(call(type, function, self.pointer(op.operands[0], _LDS)) + self._apart_from_copies())
         else:
             name = self._load(op, op.operands[0], _LDS)
         self.scatter(name, type, op.results)
@@ -323,8 +346,12 @@ class Printer(Emitter):
         self.scatter(old, type, op.results)
 
     def _barrier(self, scope: str, barrier: str) -> None:
-        for text in (f"fence {scope} release", call("void", barrier), f"fence {scope} acquire"):
-            self.do(text)
+        if self.has_copies:  # a fence would wait for those
+            self.hold([])
+            self.do(call("void", barrier))
+        else:
+            for text in (f"fence {scope} release", call("void", barrier), f"fence {scope} acquire"):
+                self.do(text)
         self.hold([])
 
     def hold(self, values: Sequence[Value]) -> None:
@@ -337,8 +364,8 @@ class Printer(Emitter):
         self.do(f'call void asm sideeffect "", "{constraints}"({arguments})')
 
     def print_sync(self, op: Op) -> None:
-        # LLVM drops the fence's own wait if the accesses that it is for come round a loop. This is the only wait that
-        # we write. Safe because it covers the LDS and scalar loads, and a block's waves share one vector cache, which
+        # LLVM drops the fence's own wait if the accesses that it is for come round a loop. So we write it.
+        # Safe because it covers the LDS and scalar loads, and a block's waves share one vector cache, which
         # keeps their global accesses in order; Triton's barrier is the same. The simulator checks every wait count.
         self.do(call("void", "amdgcn.s.waitcnt", f"i32 {_UNTIL_LDS_IS_DONE}"))
         self._barrier(SCOPES["cta"], "amdgcn.s.barrier")

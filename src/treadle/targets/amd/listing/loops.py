@@ -15,6 +15,7 @@ class Loop(NamedTuple):
     label: str
     line: int  # of the label, counted from 1
     instructions: tuple[str, ...]  # from the label on; where the body branches, the longest way round
+    lines: tuple[int, ...]  # of those
 
 
 def innermost_loops(assembly: str) -> list[Loop]:
@@ -23,7 +24,9 @@ def innermost_loops(assembly: str) -> list[Loop]:
     loops = []
     for header in blocks:
         if header in latches and (trip := _longest_trip(header, latches[header], predecessors)):
-            loops.append(Loop(header.label, header.line, tuple(trip)))
+            instructions = tuple(text for block in trip for text in block.instructions)
+            lines = tuple(line for block in trip for line in block.lines)
+            loops.append(Loop(header.label, header.line, instructions, lines))
     return loops
 
 
@@ -48,7 +51,7 @@ def _back_edges(blocks: list[BasicBlock]) -> _Edges:
     return latches
 
 
-def _longest_trip(header: BasicBlock, latches: list[BasicBlock], predecessors: _Edges) -> list[str]:
+def _longest_trip(header: BasicBlock, latches: list[BasicBlock], predecessors: _Edges) -> list[BasicBlock]:
     """Empty if the loop holds another."""
     body: _Edges = {header: []}
     waiting = latches.copy()
@@ -61,8 +64,12 @@ def _longest_trip(header: BasicBlock, latches: list[BasicBlock], predecessors: _
         order = list(TopologicalSorter(body).static_order())
     except CycleError:
         return []
-    trips = {header: header.instructions}
+    trips = {header: [header]}
     for block in order:
         if ways := [trips[other] for other in body[block] if other in trips]:
-            trips[block] = max(ways, key=len) + block.instructions
-    return max((trips[latch] for latch in latches if latch in trips), key=len)
+            trips[block] = [*max(ways, key=_length), block]
+    return max((trips[latch] for latch in latches if latch in trips), key=_length)
+
+
+def _length(path: list[BasicBlock]) -> int:
+    return sum(len(block.instructions) for block in path)

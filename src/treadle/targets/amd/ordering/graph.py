@@ -23,6 +23,7 @@ from treadle.targets.amd.ordering.node_sets import NodeSet, ancestors_of, contai
 
 _CLASSES = {
     "load_global": VMEM_READ,
+    "copy_global": VMEM_READ,
     "store_global": VMEM_WRITE,
     "atomic_global": VMEM_WRITE,
     "load_shared": DS_READ,
@@ -58,7 +59,7 @@ def _spaces_of(op: Op) -> dict[str, bool]:
             return {"global": True, "shared": True}
         action, _, space = inner.opcode.partition("_")
         if space in ("global", "shared"):
-            spaces[space] = spaces.get(space, False) or action != "load"
+            spaces[space] = spaces.get(space, False) or action not in ("load", "copy")
     return spaces
 
 
@@ -86,6 +87,7 @@ class Graph:
     def _order_accesses(self) -> None:
         # Safe because nothing is assumed of addresses: only two loads ever change places within global memory or the
         # LDS, and nothing in either passes a barrier, a fence, an atomic, a volatile load, a trap or impure assembly.
+        # A barrier stands between a copy into the LDS and any access there that could meet it.
         # All else is pure (test_no_order_moves_a_load_past_the_store_that_feeds_it).
         last_write: dict[str, int] = {}
         reads_since: dict[str, list[int]] = defaultdict(list)
