@@ -9,7 +9,7 @@ STACK := vllm==0.36.0 sglang==1.0.1
 AMD_TOOLS := llvm-22 lld-22 libamd-comgr2 rocm-device-libs
 export HIP_DEVICE_LIB_PATH ?= $(wildcard /usr/lib/*/amdgcn/bitcode)
 
-.PHONY: demo test lint stack bench fuzz replay amd_tools clean
+.PHONY: demo test lint stack bench bench_sm120 fuzz replay amd_tools clean
 
 demo: .venv/demo
 	$(BIN)/treadle run examples/matmul.py
@@ -60,6 +60,14 @@ bench: $(BENCH_ENVIRONMENT) $(if $(SERVING),$(SERVING_SOURCES)) $(if $(HELD_OUT)
 	$(if $(SERVING),$(call measure,serving,$(SERVING)/measure.py $(SERVING_SOURCES),--jobs $(JOBS)))
 	$(if $(HELD_OUT),$(call measure,held-out,benchmarks/held_out/measure_held_out.py $(HELD_OUT_SOURCES),--jobs $(JOBS)))
 	$(BENCH_PYTHON) benchmarks/report.py $(BENCH_RESULTS)
+
+# On an H100: the schedule that sm120 gets, beside the same dots with no producer, no TMA and a plain grid.
+ON_SM120 = TREADLE_TARGET=sm120 PYTHONPATH=src $(BENCH_PYTHON) -m treadle run benchmarks/yardstick/measure.py
+bench_sm120: $(BENCH_ENVIRONMENT)
+	mkdir -p $(BENCH_RESULTS)/sm120
+	-$(ON_SM120) $(BENCH_RESULTS)/sm120/roles.json
+	-TREADLE_WITHOUT=roles,tma,persistent $(ON_SM120) $(BENCH_RESULTS)/sm120/plain.json
+	$(BENCH_PYTHON) benchmarks/yardstick/compare.py $(addprefix $(BENCH_RESULTS)/sm120/,roles.json plain.json)
 
 $(SERVING_SOURCES): | $(BENCH_ENVIRONMENT)
 	$(BENCH_PYTHON) $(SERVING)/fetch $@.new

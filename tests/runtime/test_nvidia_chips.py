@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from yardstick_cases import CASES
 
 import treadle
 import treadle.language as tl
@@ -119,3 +120,14 @@ def test_threads_copy_with_the_policy_where_ptxas_gets_it_right(release, policy,
     monkeypatch.setattr(assembler, "release", lambda: release)
     monkeypatch.setattr(assembler, "available", lambda: False)
     assert copies_of_a_product(num_stages=stages) == {("ca", ""), ("cg", policy)}
+
+
+@pytest.mark.parametrize("target", ["sm100", "sm120", "sm121"])
+def test_blackwell_gets_roles_that_hopper_can_run_too(target, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    binary = CASES["matmul"]("cpu").check().binary
+    plan = binary.summary.plan
+    assert plan.grid.persistent and plan.registers.by_role and all(load.by_tma for load in plan.ring_loads)
+    for capability in int(target[2:]), 90:
+        assembled = assembler.assemble_for(binary.assembly, capability)
+        assert not assembled.spills and "setmaxnreg" not in assembled.log  # where it says that it drops those

@@ -4,7 +4,7 @@ import pytest
 from yardstick_cases import CASES
 
 
-@pytest.mark.parametrize("target", ["sm90", "sm80"])
+@pytest.mark.parametrize("target", ["sm90", "sm80", "sm120"])
 @pytest.mark.parametrize("name", CASES)
 def test_yardstick_kernel(monkeypatch, name, target):
     monkeypatch.setenv("TREADLE_TARGET", target)

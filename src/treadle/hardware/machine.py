@@ -49,6 +49,10 @@ class Machine:
         return self.max_roles > 1
 
     @property
+    def has_asynchronous_dots(self) -> bool:
+        return any(instruction.asynchronous for instruction in self.matrix_instructions)
+
+    @property
     def max_warps(self) -> int:
         """Of a block."""
         return self.max_threads // self.lanes

@@ -37,6 +37,7 @@ _SMS = {
 }
 _LEAST = _Limits(100, 1024, 16)  # for a chip that is not listed
 _TEGRA = (87, 101, 110)  # these share binaries with no other chip
+_WITH_ROLES = (90, 100, 103, 120, 121)  # and with TMA
 _RESERVED_SHARED = 1024  # the system's, in each block
 
 
@@ -74,10 +75,11 @@ _F64 = MatrixInstruction(
 _WGMMA = tuple(replace(mma, name="wgmma", group=4, asynchronous=True) for mma in (*_EVERYWHERE, _FP8))
 
 
-def machine_of(capability: int) -> Machine:
+def machine_of(capability: int, is_generic: bool = False) -> Machine:
+    """Code that `is_generic` is for an earlier chip's architecture, and has no instructions of this chip's own."""
     if capability < 80:
         raise TreadleError(f"sm{capability} is not supported: treadle needs sm80 (Ampere) or newer")
-    hopper = capability == 90
+    hopper, has_roles = capability == 90, capability in _WITH_ROLES and not is_generic
     # Hopper's own fp8 is in wgmma alone: its mma.sync would widen the operands, as we do.
     instructions = [*_EVERYWHERE, _F64]
     if hopper:
@@ -104,8 +106,8 @@ def machine_of(capability: int) -> Machine:
         matrix_stores=capability >= 90,
         has_cache_hints=True,
         has_async_copies=True,
-        has_tma=hopper,
-        max_roles=7 if hopper else 1,
+        has_tma=has_roles,
+        max_roles=7 if has_roles else 1,
         takes_register_limit=True,
     )
 

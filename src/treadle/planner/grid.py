@@ -9,6 +9,7 @@ from treadle.analysis.queries import deciders_of, holds_dot
 from treadle.analysis.trips import fixed_trips
 from treadle.ir import Op, Value
 from treadle.planner.problem import Notes
+from treadle.planner.roles import large_dots
 from treadle.planner.strategy import Strategy
 from treadle.schedule.facts import KernelFacts
 from treadle.schedule.grid import obstacle_to_persistence
@@ -24,7 +25,7 @@ def choose_grid(facts: KernelFacts, strategy: Strategy, has_producer: bool, note
         return grid
     if not strategy.persistent:
         reason = "it was switched off, or the launch is cooperative or dependent"
-    elif not any(op.opcode == "dot_start" for op in facts.function.walk()):
+    elif not large_dots(facts):
         reason = "its tiles are small, so other resident blocks hide each one's start and end"
     elif obstacle := obstacle_to_persistence(facts):
         reason = obstacle.reason
@@ -43,12 +44,13 @@ def _unequal_work(facts: KernelFacts) -> Op | None:
         varies = op.opcode == "if" or (op.opcode == "for" and not fixed_trips(op))
         if varies and holds_dot(op):
             sources = facts.flow.upstream(deciders_of(op))
-            if any(value.made_by("program_id") for value in sources) and not _skips_padding(op, sources):
+            by_position = any(value.made_by("program_id") for value in sources)
+            if by_position and not _skips_padding(op, sources, large_dots(facts)):
                 return op
     return None
 
 
-def _skips_padding(branch: Op, sources: Set[Value]) -> bool:
+def _skips_padding(branch: Op, sources: Set[Value], dots: list[Op]) -> bool:
     """Whether it lets the programs of a list return early by what they load, as a mixture of experts does.
 
     Those come in long runs, so the others are still shared out evenly. Narrow tiles gain too little to risk that.
@@ -56,7 +58,7 @@ def _skips_padding(branch: Op, sources: Set[Value]) -> bool:
     if branch.opcode != "if" or all(any(map(holds_dot, arm.ops)) for arm in branch.blocks):
         return False
     axes = {op.attrs["axis"] for value in sources if (op := value.made_by("program_id"))}
-    is_wide = all(min(op.result.shape) >= _WIDE_TILE for op in branch.walk() if op.opcode == "dot_start")
+    is_wide = all(min(op.result.shape) >= _WIDE_TILE for op in branch.walk() if op in dots)
     return is_wide and axes == {0} and any(value.made_by("load") for value in sources)
 
 

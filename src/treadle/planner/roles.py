@@ -17,6 +17,17 @@ from treadle.schedule.roles import obstacle_to_producers, production_of
 
 Slots = dict[Op, int]  # the loads that go through rings, with the depth that each wants
 
+_ROWS_OF_A_LARGE_DOT = 64
+
+
+def large_dots(facts: KernelFacts) -> list[Op]:
+    """Those that keep an SM's tensor cores busy: the asynchronous ones, or on a chip with none, dots of their size."""
+    machine = facts.machine
+    if machine.has_asynchronous_dots:
+        return [op for op in facts.function.walk() if op.opcode == "dot_start"]
+    dots = (op for op in facts.function.walk() if op.opcode == "dot" and not op.attrs["dot"].scalar)
+    return [op for op in dots if facts.warps >= machine.warpgroup and op.result.shape[-2] >= _ROWS_OF_A_LARGE_DOT]
+
 
 def for_short_loops(facts: KernelFacts, strategy: Strategy, notes: Notes) -> Strategy:
     """`strategy`, less a producer and its depth if all loops with dots are short."""
@@ -33,7 +44,7 @@ def for_copies_by_threads(facts: KernelFacts, strategy: Strategy, num_stages: in
 
     Such a producer takes as many warps and registers as those that compute, which halves the resident blocks.
     """
-    is_light = num_stages == 1 or not any(op.opcode == "dot_start" for op in facts.function.walk())
+    is_light = num_stages == 1 or not large_dots(facts)
     loads = [op for op in facts.ops.values() if op.opcode == "load" and op.result.shape]
     in_loops = [op for op in loads if any(outer.opcode in LOOPS and holds_dot(outer) for outer in facts.nesting[op])]
     if strategy.producer and is_light and in_loops and all(isinstance(facts.box(op), Obstacle) for op in in_loops):
@@ -57,13 +68,12 @@ def choose_roles(facts: KernelFacts, strategy: Strategy, slots: Slots, notes: No
     loops = {op for load in pipelined for op in facts.nesting[load] if op.opcode in LOOPS}
     if all(is_short(loop, strategy) for loop in loops):
         return (computing,), {}
-    # One warp can feed TMA. Copies by threads need more, and so does giving registers to asynchronous dots.
+    # One warp can feed TMA. Copies by threads need more, and so does giving registers to large dots.
     group = min(facts.warps, facts.machine.warpgroup)
     boxes = [facts.box(load) for load in produced] if strategy.tma else []
     only_tma = bool(boxes) and not any(isinstance(found, Obstacle) or found.box.has_edges for found in boxes)
     warps = 1 if only_tma else group
-    reallocates = any(op.opcode == "dot_start" for op in facts.function.walk())
-    return (computing, Role(PRODUCE, facts.warps, warps, group if reallocates else warps)), produced
+    return (computing, Role(PRODUCE, facts.warps, warps, group if large_dots(facts) else warps)), produced
 
 
 def _producible(facts: KernelFacts, slots: Slots, notes: Notes) -> Slots:

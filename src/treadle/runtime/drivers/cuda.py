@@ -113,7 +113,7 @@ class CudaDriver(Driver):
             raise DriverError(f"this driver is for CUDA {driver_major}, and cannot load ptxas {found}'s code: {advice}")
         if binary.target == device.target and binary.image:
             return binary.image
-        return assembler.assemble(binary.assembly, device.target.replace("sm", "sm_")).image
+        return assembler.assemble_for(binary.assembly, int(device.target.removeprefix("sm"))).image
 
     def load_entry(self, image: bytes, name: str) -> tuple[int, int]:
         module, function = c_void_p(), c_void_p()

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.errors import PTXASError, TreadleError
+from treadle.hardware.nvidia import architecture_of, own_architecture
 from treadle.support.tools import run_tool
 
 # Where each tool lies in a toolkit.
@@ -162,6 +163,12 @@ def assemble(ptx: str, arch: str) -> Assembled:
     registers = max(map(int, re.findall(r"Used (\d+) registers", log)), default=0)
     spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
     return Assembled(image, registers, spills, log)
+
+
+def assemble_for(ptx: str, capability: int) -> Assembled:
+    """PTX that was written for another chip. ptxas refuses any instruction that this one lacks."""
+    arch = architecture_of(capability, architectures()) or own_architecture(capability)
+    return assemble(re.sub(r"(?m)^\.target \w+", f".target {arch}", ptx), arch)
 
 
 def _is_whole(elf: bytes) -> bool:

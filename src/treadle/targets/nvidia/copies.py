@@ -68,10 +68,12 @@ def load_boxes(lowering: PtxLowering, op: Op, corner: list[Value], slot: Value, 
         for axis, n in enumerate(shape)
     )
     tensor_map, hint = _tensor_map(lowering, op, sides, layout), caching.of_second_level(op.attrs)
+    # For sm120, ptxas turns a copy to a cluster's memory into a call, and then drops `setmaxnreg`.
+    space = "shared::cta" if lowering.capability >= 100 else "shared::cluster"
     for start in product(*(range(0, extent, side) for extent, side in zip(shape, sides, strict=True))):
         index = sum(at * bits[0] for at, bits in zip(start, axis_bits(shape), strict=True) if at)
         lowering.builder.effect(
-            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{hint.qualifiers} "
+            f"cp.async.bulk.tensor.{rank}d.{space}.global.mbarrier::complete_tx::bytes{hint.qualifiers} "
             f"[$0+{layout.offset(index)}], [$1, {register_list(3, rank)}], [$2]{hint.operand};",
             slot,
             tensor_map,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from treadle.abi.options import Options
 from treadle.errors import TreadleError
+from treadle.hardware.machine import Machine
 from treadle.hardware.nvidia import architecture_of, machine_of, own_architecture
 from treadle.ir import Block
 from treadle.lower.kernel import lower_kernel
@@ -25,9 +27,13 @@ class NvidiaTarget(Target):
         *(SHARED_SYMBOL, r"text_\d+", *foreign.DECLARATIONS),  # what the module declares beside the entry
     )
 
-    def __init__(self, capability: int) -> None:
-        super().__init__(machine_of(capability))
+    def __init__(self, capability: int, machine: Machine | None = None) -> None:
+        super().__init__(machine or machine_of(capability))
         self.capability = capability
+
+    def configured(self, options: Options) -> Target:
+        is_generic = not self.arch.endswith(("a", "f"))
+        return NvidiaTarget(self.capability, machine_of(self.capability, is_generic))
 
     @property
     def arch(self) -> str:
