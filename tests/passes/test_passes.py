@@ -26,6 +26,7 @@ CASES = sorted(Path(__file__).with_name("cases").glob("*.ir"))
 ONE_WARP = (records.Role("compute", 0, 1, 1),)
 NAMES = {**vars(plan), **vars(records), "ONE_WARP": ONE_WARP}
 NAMES |= {name: target_named(name).machine for name in ("sm90", "gfx942")}
+NAMES["sm100"] = target_named("sm100").configured(Options(unverified=True)).machine
 
 
 def barriers(function):

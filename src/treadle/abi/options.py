@@ -39,5 +39,6 @@ class Options:
     solver_cutoff: int = 32  # the most candidates for which the exact solver follows the greedy one
     solver_max_branches: int = 2000  # the choices that it may try; 0 for any number
     solver_cheapest_first: bool = True  # or else it tries groups in their order
+    unverified: bool = False  # whether to use instructions that no GPU has run for us
     without: tuple[str, ...] = ()  # the MECHANISMS that are switched off; none of them changes a result
     schedule: tuple[Wishes, ...] = ()  # the entries of a schedule file; a specialisation keeps those that are for it

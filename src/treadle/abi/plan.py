@@ -23,12 +23,13 @@ from treadle.ir.records import Role
 Key = TypeVar("Key")
 OtherKey = TypeVar("OtherKey")
 
-COMPUTE, PRODUCE = "compute", "produce"  # the first role, and the usual second
+COMPUTE, PRODUCE, ISSUE = "compute", "produce", "issue"  # the first role, and the usual second and third
 
 
 class RingPlan(NamedTuple):
     slots: int
     producer: str = COMPUTE  # the role that fills it
+    consumer: str = COMPUTE
 
 
 class RingLoad(NamedTuple, Generic[Key]):
@@ -42,6 +43,14 @@ class RingLoad(NamedTuple, Generic[Key]):
 class TmaStore(NamedTuple, Generic[Key]):
     op: Key
     buffers: int = 1  # how many pieces each warp may have on their way
+
+
+class IssuedLoop(NamedTuple, Generic[Key]):
+    """A loop whose dots another role starts. Their sums reach the computing warps through rings in tensor memory."""
+
+    loop: Key
+    role: str = ISSUE
+    slots: int = 1  # of each such ring
 
 
 class GridPlan(NamedTuple):
@@ -99,6 +108,7 @@ class Plan(NamedTuple, Generic[Key]):
     direct_loads: tuple[Key, ...] = ()  # those of them that skip the registers, and have two buffers there
     hoisted_loads: tuple[Key, ...] = ()  # those outside loops that start as early as they can, in this order
     tma_stores: tuple[TmaStore[Key], ...] = ()
+    issued_loops: tuple[IssuedLoop[Key], ...] = ()
     grid: GridPlan = GridPlan()
     loops: tuple[LoopPlan[Key], ...] = ()
     cache_hint_warps: int = 0  # cache hints run in launches of at most so many warps for each SM
@@ -123,6 +133,7 @@ class Plan(NamedTuple, Generic[Key]):
             direct_loads=tuple(map(name, self.direct_loads)),
             hoisted_loads=tuple(map(name, self.hoisted_loads)),
             tma_stores=tuple(TmaStore(name(store.op), store.buffers) for store in self.tma_stores),
+            issued_loops=tuple(IssuedLoop(name(each.loop), each.role, each.slots) for each in self.issued_loops),
             grid=self.grid,
             loops=tuple(loop.renamed(name) for loop in self.loops),
             cache_hint_warps=self.cache_hint_warps,

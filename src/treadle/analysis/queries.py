@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from treadle.ir import OPCODES, Block, Op, Value
+from treadle.ir import OPCODES, Block, Op, Space, Value
 from treadle.ir.layouts import Columns, axis_bits, deletion, log2, permutation, union
 from treadle.ir.opcodes import LOOPS
 
@@ -81,6 +81,10 @@ def scales_of(dot: Op) -> list[Value]:
     return dot.operands[3:]
 
 
+def uses_tensor_memory(op: Op) -> bool:
+    return any(value.type.space is Space.TENSOR for value in (*op.operands, *op.results))
+
+
 def holds_dot(op: Op) -> bool:
     return any(inner.opcode in ("dot", "dot_start") for inner in op.walk())
 
@@ -150,6 +154,7 @@ def last_readers(ops: Sequence[Op], view: Value) -> list[Op]:
             reads = inner.opcode != "ring_release" and not views.isdisjoint(inner.operands)
             if reads and inner.opcode == "dot_start":
                 dots.add(inner.attrs["id"])
+                views.update(inner.results if inner.operands[2] in views else ())  # sums that it updates in place
             elif reads:
                 views.update(value for value in inner.results if value.type.in_memory)
             waits = inner.opcode == "dot_wait" and inner.attrs["id"] in dots

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from treadle.analysis.queries import carried_values, is_arithmetic, users_in
 from treadle.ir import OPCODES, Block, Op, Shape, Value
 
-_KEEPS_AXES = ("convert", "to_shared", "from_shared", "broadcast", "dot_wait")
+_KEEPS_AXES = ("convert", "to_shared", "from_shared", "to_tensor", "from_tensor", "broadcast", "dot_wait")
 
 
 class Sinks(NamedTuple):

@@ -228,6 +228,17 @@ def cache(clear: bool) -> None:
 
 
 @main.command()
+@click.option("--simulate", metavar="TARGET", help="Run in the simulator, and not on the GPU.")
+@click.option("--only", metavar="TEXT", default="", help="Run the checks that have this in their names.")
+@click.option("--time-limit", type=click.FloatRange(0), default=60, show_default=True, help="Seconds for each check.")
+def selftest(simulate: str | None, only: str, time_limit: float) -> None:
+    """Check the compiler's instructions on this GPU, unverified ones included, and print a report."""
+    from treadle.cli import selftesting
+
+    sys.exit(not selftesting.report(simulate, time_limit, only))
+
+
+@main.command()
 def enable() -> None:
     """Make `import triton` give treadle in this whole Python environment, however a program is started."""
     from treadle.cli import environment

@@ -69,7 +69,7 @@ def show_status(as_json: bool) -> None:
         "python": sys.executable,
         "treadle": f"{treadle.__version__}, with the interface of Triton {alias.VERSION}",
         "triton": f"{tritons_version()}, in {_tritons_folder()}" if _tritons_folder() else "not installed",
-        **_hardware(),
+        **hardware(),
     }
     if knobs.runtime.target:
         facts["target"] = f"{knobs.runtime.target}, by TREADLE_TARGET"
@@ -108,7 +108,7 @@ def tritons_version() -> str:
     return "(version unknown)"
 
 
-def _hardware() -> dict[str, str]:
+def hardware() -> dict[str, str]:
     try:
         driver = drivers.gpu()
         device = drivers.device(0)

@@ -60,15 +60,20 @@ class PlanBuilder:
         run_passes(function, pipeline.pipelining(scheduling))
         dump(function.name, "loops.txt", partial(_describe_loops, scheduling))
         buffers = Buffers(function, plan.roles)
-        shared_bytes, capacity = buffers.pack(Space.SHARED), self.facts.machine.capacity(Space.SHARED)
-        if shared_bytes > capacity:
-            raise OutOfResources(shared_bytes, capacity, "shared memory", buffers.users_of(Space.SHARED))
+        shared_bytes = self._packed(buffers, Space.SHARED)
+        self._packed(buffers, Space.TENSOR)
         barriers = partial(insert_barriers, buffers=buffers, guards=scheduling.guards, waived=self.facts.waived)
         run_passes(function, [barriers])
         module = self.target.lower(Scheduled(function, plan, buffers, self.options, self.facts.waived))
         return self.remembered(
             Built(self, plan, scheduling, buffers, shared_bytes, module, module.assemble(plan.registers))
         )
+
+    def _packed(self, buffers: Buffers, space: Space) -> int:
+        size, capacity = buffers.pack(space), self.facts.machine.capacity(space)
+        if size > capacity:
+            raise OutOfResources(size, capacity, f"{space.value} memory", buffers.users_of(space))
+        return size
 
     def remembered(self, built: Built) -> Built:
         return self._built.setdefault(built.plan, built)

@@ -15,6 +15,7 @@ from treadle.layout.conversions import assign_layouts
 from treadle.layout.dots import plan_dots
 from treadle.layout.mfma import order_k_for_reads, order_n_for_writes
 from treadle.layout.movement import plan_conversions
+from treadle.layout.tensor_memory import move_to_tensor_memory
 from treadle.passes.asynchronous_dots import split_asynchronous_dots
 from treadle.passes.atomics import weaken_unused_atomics
 from treadle.passes.breaks import remove_breaks
@@ -33,6 +34,7 @@ from treadle.passes.slices import lower_slices
 from treadle.passes.widths import apply_row_lengths, apply_widths
 from treadle.schedule.grid import map_programs_to_blocks
 from treadle.schedule.hoisting import hoist_loads
+from treadle.schedule.issuing import issue_dots
 from treadle.schedule.pipelining import pipeline_loops
 from treadle.schedule.rings import load_through_rings
 from treadle.schedule.roles import split_roles
@@ -87,7 +89,7 @@ def layouts(machine: Machine, options: Options, warps: int) -> list[Pass]:
 
 def numbering() -> list[Pass]:
     """The ops that a plan speaks of."""
-    return [number_ops, split_asynchronous_dots]
+    return [number_ops, move_to_tensor_memory, split_asynchronous_dots]
 
 
 def restructuring(scheduling: Scheduling) -> list[Pass]:
@@ -97,6 +99,7 @@ def restructuring(scheduling: Scheduling) -> list[Pass]:
         partial(stage_operands, scheduling=scheduling),
         partial(store_by_tma, scheduling=scheduling),
         partial(load_through_rings, scheduling=scheduling),
+        partial(issue_dots, scheduling=scheduling),
         remove_dead_code,
         partial(map_programs_to_blocks, scheduling=scheduling),
         partial(split_roles, scheduling=scheduling),

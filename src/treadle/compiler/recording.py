@@ -11,7 +11,7 @@ from treadle.analysis.queries import ACCESSES
 from treadle.compiler.building import Built
 from treadle.compiler.entries import access_bytes
 from treadle.hardware import occupancy
-from treadle.ir import Function, Op, format_function
+from treadle.ir import Function, Op, Space, format_function
 from treadle.lower.accesses import vectors
 from treadle.planner.choice import Choice
 from treadle.schedule import steps
@@ -67,6 +67,7 @@ def _summary(built: Built, choice: Choice) -> ScheduleSummary:
         buffers=tuple(
             Allocation(b.name, b.span, b.offset, b.bytes, slots.get(b, 1), min(b.first, length), min(b.last, length))
             for b in built.buffers.all()
+            if b.space is Space.SHARED
         ),
         length=length,
         stretches=tuple((op.span, position[op], position[op.blocks[0].ops[-1]]) for op in innermost),
@@ -79,6 +80,8 @@ def _blocks_by_resource(built: Built) -> dict[str, int]:
     blocks = {"threads": min(occupancy.blocks_by_threads(machine, warps), machine.blocks_per_sm)}
     if built.shared_bytes:
         blocks["shared memory"] = occupancy.blocks_by_memory(machine, built.shared_bytes, warps)
+    if allocated := built.buffers.tensor_allocation():
+        blocks["tensor memory"] = occupancy.blocks_by_tensor_memory(machine, allocated)
     if built.code.registers:
         blocks["registers"] = occupancy.blocks_by_registers(machine, built.code.registers, warps)
     return blocks

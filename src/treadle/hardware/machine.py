@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from treadle.ir import DType, Space
-from treadle.ir.matrix import MatrixInstruction
+from treadle.ir.matrix import MatrixInstruction, ScaledDots
+
+_SCALED_IN_TENSOR_MEMORY = ((128, 128), (128, 256), (256, 128))  # whole blocks of scales, and room beside the sums
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Machine:
     instructions_for_chains: tuple[MatrixInstruction, ...] = ()
     # (input, result) -> the elements of k that one scalar instruction takes. Other pairs are widened, and take 1.
     packed_dots: tuple[tuple[DType, DType, int], ...] = ()
+    tensor_memory: int = 0  # bytes, of an SM
     max_threads: int = 1024
     threads_per_sm: int = 2048  # that are resident at once
     blocks_per_sm: int = 32
@@ -64,4 +67,10 @@ class Machine:
 
     def capacity(self, space: Space) -> int:
         """The bytes that one block can have of a memory on the chip."""
-        return {Space.SHARED: self.shared_per_block}[space]
+        return {Space.SHARED: self.shared_per_block, Space.TENSOR: self.tensor_memory}[space]
+
+    def scaled_dots(self, warps: int) -> ScaledDots | None:
+        """Those for which it surely has an instruction, in a kernel of so many warps."""
+        scaled = [each for each in self.matrix_instructions if each.a_scales and warps >= each.group]
+        types = tuple(dict.fromkeys(each.scale_type for each in scaled))
+        return ScaledDots(types, _SCALED_IN_TENSOR_MEMORY if self.tensor_memory else ()) if scaled else None

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from treadle.errors import TreadleError
 from treadle.hardware.machine import Machine
 from treadle.ir import DType
-from treadle.ir.matrix import Fragment, MatrixInstruction
+from treadle.ir.layouts import log2
+from treadle.ir.matrix import Fragment, MatrixInstruction, scale_group
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i8, i32, u8
 
 
@@ -38,6 +39,7 @@ _SMS = {
 _LEAST = _Limits(100, 1024, 16)  # for a chip that is not listed
 _TEGRA = (87, 101, 110)  # these share binaries with no other chip
 _WITH_ROLES = (90, 100, 103, 120, 121)  # and with TMA
+_TENSOR_MEMORY = 256 * 1024
 _RESERVED_SHARED = 1024  # the system's, in each block
 
 
@@ -75,7 +77,30 @@ _F64 = MatrixInstruction(
 _WGMMA = tuple(replace(mma, name="wgmma", group=4, asynchronous=True) for mma in (*_EVERYWHERE, _FP8))
 
 
-def machine_of(capability: int, is_generic: bool = False) -> Machine:
+def _scaled_mma(inputs: tuple[DType, ...], scale_type: DType) -> MatrixInstruction:
+    """Of each four lanes, one has a word of scales for a row or column, and the next for the row eight below."""
+    plain = _mma(inputs, f32)
+    word = " ".join(f"k{bit}" for bit in range(log2(scale_group(inputs[0], scale_type)), log2(plain.k)))
+    a, b = Fragment.parse(f"{word} / m3 - m0 m1 m2"), Fragment.parse(f"{word} / - - n0 n1 n2")
+    return replace(plain, name="mma.block_scale", a_scales=a, b_scales=b, scale_type=scale_type)
+
+
+def _tcgen05(mma: MatrixInstruction) -> MatrixInstruction:
+    """Its fragments say how threads hold the tiles that they move to tensor memory, or from there."""
+    moved = replace(mma, name=f"tcgen05.{'block_scale' if mma.a_scales else 'mma'}", group=4)
+    if mma.a_scales:
+        rows = Fragment.parse("/ m0 m1 m2 m3 m4")
+        moved = replace(moved, a_scales=rows, b_scales=rows.transposed())
+    return replace(moved, asynchronous=True, in_tensor_memory=True)
+
+
+_SCALED = (_scaled_mma((e4m3, e5m2), u8), _scaled_mma((u8,), u8), _scaled_mma((u8,), e4m3))
+_TCGEN05 = tuple(map(_tcgen05, (*_EVERYWHERE[:3], _FP8, *_SCALED)))
+# The instructions that no GPU has run for us, which a chip gets only at the user's word.
+UNVERIFIED = {100: (*_TCGEN05, _tcgen05(_mma((i8,), i32))), 103: _TCGEN05, 120: _SCALED, 121: _SCALED}
+
+
+def machine_of(capability: int, is_generic: bool = False, unverified: bool = False) -> Machine:
     """Code that `is_generic` is for an earlier chip's architecture, and has no instructions of this chip's own."""
     if capability < 80:
         raise TreadleError(f"sm{capability} is not supported: treadle needs sm80 (Ampere) or newer")
@@ -86,6 +111,8 @@ def machine_of(capability: int, is_generic: bool = False) -> Machine:
         instructions[:0] = _WGMMA
     elif capability >= 89:
         instructions.append(_FP8)
+    if unverified and not is_generic:
+        instructions[:0] = UNVERIFIED.get(capability, ())
     limits = _SMS.get(capability, _LEAST)
     shared = limits.shared_kilobytes * 1024
     return Machine(
@@ -97,6 +124,7 @@ def machine_of(capability: int, is_generic: bool = False) -> Machine:
         max_registers=255,
         matrix_instructions=tuple(instructions),
         packed_dots=((i8, i32, 4),),
+        tensor_memory=_TENSOR_MEMORY if any(each.in_tensor_memory for each in instructions) else 0,
         threads_per_sm=limits.threads,
         blocks_per_sm=limits.blocks,
         warpgroup=4,

@@ -17,6 +17,10 @@ def blocks_by_memory(machine: Machine, shared_bytes: int, warps: int) -> int:
     return max(min(by_memory, blocks_by_threads(machine, warps)), 1)
 
 
+def blocks_by_tensor_memory(machine: Machine, allocated: int) -> int:
+    return machine.tensor_memory // allocated if allocated else machine.blocks_per_sm
+
+
 def memory_of_each(machine: Machine, blocks: int) -> int:
     """The most shared memory with which that many blocks fit."""
     return machine.shared_per_sm // blocks - machine.shared_overhead

@@ -29,7 +29,7 @@ def _slots(frame: Frame, op: Op) -> _Slots:
 
 def _as(opcode: str, op: Op, results: list[Value]) -> Step:
     """The step of the plain op that `op` was made from."""
-    plain = Op(opcode, op.operands[:3], (), op.attrs, (), op.span)
+    plain = Op(opcode, op.operands if opcode == "dot" else op.operands[:3], (), op.attrs, (), op.span)
     plain.results = results
     return HANDLERS[opcode](plain)
 
@@ -40,7 +40,7 @@ def _sample(op: Op) -> Kernel:
     return lambda tile: tile[index]
 
 
-@computes("convert", "to_shared", "from_shared", "copy_wait", "in_range")
+@computes("convert", "to_shared", "from_shared", "to_tensor", "from_tensor", "copy_wait", "in_range")
 def _unchanged(op: Op) -> Kernel:
     return lambda value, *_: value
 
@@ -82,6 +82,21 @@ def _push(op: Op) -> Step:
     return step
 
 
+@computes("ring_reserve")
+def _reserved(op: Op) -> Kernel:
+    return lambda: None  # a write gives the slot its value
+
+
+@handles("ring_publish")
+def _publish(op: Op) -> Step:
+    def step(frame: Frame) -> None:
+        slots = _slots(frame, op)
+        slots.filled.append(frame[op.operands[0]])
+        slots.taken += 1
+
+    return step
+
+
 @handles("ring_wait", "ring_release")
 def _take(op: Op) -> Step:
     def step(frame: Frame) -> None:
@@ -100,7 +115,7 @@ def _take(op: Op) -> Step:
 @handles("roles")
 def _roles(op: Op) -> Step:
     """The producers run to their ends first: as far ahead as any ring, however deep, would let them."""
-    bodies = [compile_block(block) for block in reversed(op.blocks)]
+    bodies = [compile_block(block) for block in (*op.blocks[1:], op.blocks[0])]
 
     def step(frame: Frame) -> None:
         for body in bodies:

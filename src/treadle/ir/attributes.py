@@ -66,6 +66,7 @@ class Attributes(TypedDict, total=False):
     id: OpId
     roots: tuple[int, ...]
     pending: int
+    zeros: bool
 
     # From a plan.
     ring: Ring

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from treadle.ir.layouts import Columns, Layout, apply, axis_bits, log2
-from treadle.ir.types import DType
+from treadle.ir.types import DType, Shape, e4m3, u8
 
 Bit = tuple[str, int]
 """One bit of an index of a matrix product: ("m", 3) is the 8 in a row number. The axes are b(atch), m, n and k."""
@@ -22,9 +22,17 @@ OPERANDS = ("a", "b", "c", "a_scales", "b_scales")  # of a dot, in order
 _AXES = dict(zip(OPERANDS, ("bmk", "bkn", "bmn", "bmk", "bnk"), strict=True))
 
 
-def scale_group(operand: DType) -> int:
-    """The elements along k that share a scale. That is 32 numbers, of which an integer holds two."""
-    return 16 if operand.is_integer else 32
+def scale_group(operand: DType, scale: DType = u8) -> int:
+    """The elements along k that share a scale: 32 numbers an exponent, and 16 an e4m3. An integer holds two."""
+    numbers = 16 if scale is e4m3 else 32
+    return numbers // 2 if operand.is_integer else numbers
+
+
+class ScaledDots(NamedTuple):
+    """Which dots a chip's instructions take with their scales."""
+
+    scale_types: tuple[DType, ...] = (u8,)
+    shapes: tuple[Shape, ...] = ()  # of the result, unless any will do
 
 
 def transposed_bits(bits: tuple[Bit, ...]) -> tuple[Bit, ...]:
@@ -40,8 +48,8 @@ class Fragment(NamedTuple):
 
     @staticmethod
     def parse(text: str) -> Fragment:
-        """From "k0 m3 k3 / k1 k2 m0 m1 m2": the registers, then the lanes, lowest bits first."""
-        registers, lanes = (tuple((word[0], int(word[1:])) for word in part.split()) for part in text.split("/"))
+        """From "k0 m3 k3 / k1 k2 m0 m1 m2": the registers, then the lanes, lowest bits first. "-" is for copies."""
+        registers, lanes = (tuple((word[0], int(word[1:] or 0)) for word in part.split()) for part in text.split("/"))
         return Fragment(registers, lanes)
 
     def in_lanes(self, axis: str) -> list[int]:
@@ -68,11 +76,17 @@ class MatrixInstruction:
     group: int = 1
     # It reads b (and a, if that is there) from shared memory, over any multiple of n, and needs a wait.
     asynchronous: bool = False
+    in_tensor_memory: bool = False  # its sums and scales are there, and a if that is not in shared memory
     rounds_inputs: bool = False  # tf32
     swapped: bool = False  # it is run as `c.T += b.T @ a.T`, and its fragments are already named for that
-    # If it takes scales: one in each lane, for the group of k that the lane's bits pick.
+    # If it takes scales. A fragment's bits of k pick the group that each is for.
     a_scales: Fragment | None = None
     b_scales: Fragment | None = None
+    scale_type: DType = u8
+
+    @property
+    def scale_group(self) -> int:
+        return scale_group(self.inputs[0], self.scale_type)
 
     def transposed(self) -> MatrixInstruction:
         a, b, c = self.b.transposed(), self.a.transposed(), self.c.transposed()
@@ -109,7 +123,7 @@ class DotPlan:
         bits = axis_bits(tuple(map(self.extent, axes)))[axes.index(axis)]
         order = {"m": self.m_order, "n": self.n_order, "k": self.k_order}.get(axis)
         column = bits[order[position] if order else position]
-        return column // scale_group(self.instruction.inputs[0]) if operand.endswith("scales") else column
+        return column // self.instruction.scale_group if operand.endswith("scales") else column
 
     def columns(self, operand: str, bits: tuple[Bit, ...]) -> Columns:
         return tuple(self.column(operand, bit) for bit in bits)
@@ -124,9 +138,17 @@ class DotPlan:
 
     def layout(self, operand: str) -> Layout:
         fragment: Fragment = getattr(self.instruction, operand)
+        if self.instruction.in_tensor_memory and operand.endswith("scales"):
+            return self._whole_in_each_warp(operand, fragment)
         repeats = tuple(bit for axis in "knmb" for bit in self.repeats[axis])
         registers = tuple(filter(None, self.columns(operand, fragment.registers + repeats)))
         return Layout(registers, self.columns(operand, fragment.lanes), self.columns(operand, self.warps))
+
+    def _whole_in_each_warp(self, operand: str, fragment: Fragment) -> Layout:
+        everything = tuple((axis, bit) for axis in "knm" for bit in range(log2(self.extent(axis))))
+        lanes = self.columns(operand, fragment.lanes)
+        registers = tuple(column for column in self.columns(operand, everything) if column and column not in lanes)
+        return Layout(registers, lanes, (0,) * len(self.warps))
 
     @cached_property
     def repeats(self) -> dict[str, tuple[Bit, ...]]:

@@ -96,7 +96,7 @@ def _dot(types: Sequence[Type], _: Attributes) -> Sequence[Type]:
     a, b, acc, *scales = (type.shape for type in types)
     if a[-1] != b[-2] or a[:-2] != b[:-2] or acc != (*a[:-1], b[-1]):
         raise TypeError(f"not a matrix product: {types}")
-    groups = a[-1] // scale_group(types[0].dtype)
+    groups = a[-1] // scale_group(types[0].dtype, types[-1].dtype)
     if scales not in ([], [(*a[:-1], groups), (*a[:-2], b[-1], groups)]):
         raise TypeError(f"not the scales of this product: {types}")
     return [types[2]]
@@ -230,7 +230,8 @@ _ON_TILES: dict[str, Opcode] = {
     # how many fp8 products may be added coarsely, and {level} counts the dots in a row that feed a or b.
     # It stands for {merged} dots, one after the other along k. From {live_k} on, a and b are zero, and from the column
     # {live_n} on, the result may be anything. Two more operands are scales: for each row of a and each column of b,
-    # an e8m0 exponent for every 32 numbers along k. With those, a and b are fp8, or u8 that hold two e2m1 each.
+    # an e8m0 exponent for every 32 numbers along k, or an e4m3 for every 16. With those, a and b are fp8, or u8 that
+    # hold two e2m1 each.
     **_rows("dot", _dot, _OF_DOTS),
     # (pointer, mask, other) and (pointer, mask, value). A {repeated} load gives another's result in a second layout.
     **_rows("load", _access, f"{_OF_ACCESSES} operand? repeated?", Effect.READ),
@@ -252,6 +253,11 @@ _WITH_LAYOUTS: dict[str, Opcode] = {
     **_rows("convert", _same, "conversion? operand?"),
     **_rows("to_shared", _in(Space.SHARED), "layout buffer? level? speculative? operand?"),
     **_rows("from_shared", _in(Space.REGISTERS), f"rest? second_half? speculative? {_OF_STAGING}"),
+    # The same for tensor memory, where a dot updates its sums in place. A second operand of a write is the view that
+    # it overwrites. Sums that are {zeros} need not really be written. A read with a second operand finds zeros
+    # unless that is true.
+    **_rows("to_tensor", _in(Space.TENSOR), "layout zeros buffer?"),
+    **_rows("from_tensor", _in(Space.REGISTERS)),
     # An asynchronous `dot`. Only another `dot_start` may take its result, as the accumulator, until the `dot_wait`
     # with the same {id} has returned that. Dots finish in order, and the wait leaves the last {pending} running.
     **_rows("dot_start", _dot, f"{_OF_DOTS} id", Effect.LOCAL),
@@ -266,6 +272,10 @@ _FROM_A_PLAN: dict[str, Opcode] = {
     **_rows("ring_push", _nothing, f"ring slot box? fence? {_OF_ACCESSES}", Effect.READ | Effect.LOCAL),
     **_rows("ring_wait", None, "ring box? fence?", Effect.LOCAL),
     **_rows("ring_release", _nothing, "ring", Effect.LOCAL),
+    # In place of a push, where dots fill the slots: gives the next free one; and says that it is full once the dots
+    # that have started are done.
+    **_rows("ring_reserve", None, "ring", Effect.LOCAL),
+    **_rows("ring_publish", _nothing, "ring", Effect.LOCAL),
     # (pointer, mask, other, trip): starts a load straight into one half of the {buffer}, by the trip's lowest bit.
     # The tile that it gives may be read only through a `copy_wait`.
     **_rows("copy_in", _copy_in, f"buffer operand {_OF_ACCESSES}", Effect.READ),

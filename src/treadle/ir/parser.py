@@ -29,7 +29,7 @@ _RECORD = re.compile(r"(\w+) = (.*)")
 _HEAD = re.compile(r"""kernel ('.*?'|".*?")\(([^{]*)\)(?: \{(.*)\})?""")
 _BLOCK = re.compile(r"block\((.*)\)")
 _OP = re.compile(r"(?:(%[^={]*) = )?(\w+)([^{]*)(?:\{(.*)\})?")
-_DEFINITION = re.compile(r"(%\S+): (?:(shared) )?([*\w]+)(?:\[([\d, ]+)\])?(?: (\w+))?")
+_DEFINITION = re.compile(r"(%\S+): (?:(shared|tensor) )?([*\w]+)(?:\[([\d, ]+)\])?(?: (\w+))?")
 
 
 class ParseError(ValueError):

@@ -16,6 +16,7 @@ class Space(Enum):
 
     REGISTERS = "registers"
     SHARED = "shared"
+    TENSOR = "tensor"  # Blackwell's, beside its tensor cores
     GLOBAL = "global"
 
 

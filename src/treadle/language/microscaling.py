@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from treadle.errors import CompilationError
 from treadle.ir import Shape
-from treadle.ir.types import padded
+from treadle.ir.types import e4m3, padded
 from treadle.language import checks
 from treadle.language.arithmetic import maximum, where
 from treadle.language.conversion import as_tensor, constant, convert, reinterpret, reshaped, stretched
@@ -22,7 +22,7 @@ from treadle.language.trace import current, operation
 from treadle.language.values import tensor
 
 _FORMATS = {"e2m1": uint8, "e4m3": float8e4nv, "e5m2": float8e5, "bf16": bfloat16, "fp16": float16}
-_GROUP = 32  # the numbers for which an instruction takes one scale
+_GROUP, _NVFP4_GROUP = 32, 16  # the numbers for which an instruction takes one scale
 _SHORTEST_K = 128  # of such an instruction
 _NO_SCALING = 127  # as an exponent
 
@@ -89,17 +89,30 @@ def _decoded(operand: _Operand, type: dtype, fast_math: bool) -> tensor:
     return numbers if operand.scale is None else _scaled(numbers, operand.scale, fast_math)
 
 
-def _groups_of(operand: _Operand) -> Shape:
-    return (*operand.shape[:-1], operand.shape[-1] // _GROUP)
+def _groups_of(operand: _Operand, group: int = _GROUP) -> Shape:
+    return (*operand.shape[:-1], operand.shape[-1] // group)
 
 
-def _suits_an_instruction(operand: _Operand) -> bool:
-    if operand.stored.dtype.primitive_bitwidth != 8 or operand.shape[-1] < _SHORTEST_K:
-        return False
-    if operand.shape != padded(operand.shape):
-        return False
+def _has_exponents(operand: _Operand) -> bool:
     scale = operand.scale
     return scale is None or (scale.dtype in (uint8, int8) and scale.shape == _groups_of(operand))
+
+
+def _is_nvfp4(operand: _Operand) -> bool:
+    scale = operand.scale
+    has_e4m3 = scale is not None and scale.dtype is float8e4nv and scale.shape == _groups_of(operand, _NVFP4_GROUP)
+    return has_e4m3 and operand.is_packed and operand.packed_along_k
+
+
+def _suit_an_instruction(left: _Operand, right: _Operand) -> bool:
+    offered, both = current().backend.scaled_dots, (left, right)
+    if offered is None or (offered.shapes and (*left.shape[:-1], right.shape[-2]) not in offered.shapes):
+        return False
+    for operand in both:
+        is_narrow = operand.stored.dtype.primitive_bitwidth == 8
+        if not is_narrow or operand.shape[-1] < _SHORTEST_K or operand.shape != padded(operand.shape):
+            return False
+    return all(map(_has_exponents, both)) or (e4m3 in offered.scale_types and all(map(_is_nvfp4, both)))
 
 
 def _as_fp8(operand: _Operand) -> tensor:
@@ -107,17 +120,17 @@ def _as_fp8(operand: _Operand) -> tensor:
     return convert(operand.numbers(), float8e4nv) if operand.is_packed else operand.stored
 
 
-def _exponents(operand: _Operand) -> tensor:
+def _scales(operand: _Operand) -> tensor:
     if operand.scale is None:
         return constant(_NO_SCALING, uint8, _groups_of(operand))
-    return reinterpret(operand.scale, uint8)
+    return operand.scale if _is_nvfp4(operand) else reinterpret(operand.scale, uint8)
 
 
 def _product_with_scales(left: _Operand, right: _Operand, acc: Any) -> tensor:
     stay_packed = all(operand.is_packed and operand.packed_along_k for operand in (left, right))
     a, b = (left.stored, trans(right.stored)) if stay_packed else (_as_fp8(left), trans(_as_fp8(right)))
     total = accumulator(acc, float32, product_shape(a, b))
-    return product(a, b, total, _exponents(left), _exponents(right), precision="ieee")
+    return product(a, b, total, _scales(left), _scales(right), precision="ieee")
 
 
 @operation
@@ -141,7 +154,7 @@ def dot_scaled(
     fast = checks.flag(fast_math, "`fast_math`")
     left = _operand(as_tensor(lhs), lhs_scale, formats[0], checks.flag(lhs_k_pack, "`lhs_k_pack`"))
     right = _operand(trans(rhs), rhs_scale, formats[1], checks.flag(rhs_k_pack, "`rhs_k_pack`"))
-    if current().backend.has_scaled_dots and _suits_an_instruction(left) and _suits_an_instruction(right):
+    if _suit_an_instruction(left, right):
         return _product_with_scales(left, right, acc)
     type = float16 if "fp16" in formats else bfloat16
     return dot(_decoded(left, type, fast), trans(_decoded(right, type, fast)), acc)

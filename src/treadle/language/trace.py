@@ -13,6 +13,7 @@ from treadle import ir
 from treadle.abi.options import Options
 from treadle.errors import CompilationError
 from treadle.ir import Attributes
+from treadle.ir.matrix import ScaledDots
 from treadle.language.dtypes import dtype
 from treadle.language.values import constexpr, tensor, unwrap
 
@@ -30,7 +31,7 @@ class Backend(NamedTuple):
     arch: int | str = "cpu"
     warp_size: int = 32
     dot_precision: str = "ieee"  # of an f32 dot that names none
-    has_scaled_dots: bool = False  # whether its matrix instructions take a scale for each 32 numbers along k
+    scaled_dots: ScaledDots | None = None  # if its matrix instructions take scales
     as_python: bool = False  # whether `print`, `assert` and `breakpoint` are Python's: see `as_python.py`
 
 

@@ -120,6 +120,8 @@ class Assignment:
             if not plan.instruction.asynchronous and not plan.scalar:
                 factors = (pair for pair in zip(op.operands, OPERANDS, strict=False) if pair[1] != "c")
                 self._spread([(value, plan.layout(name)) for value, name in factors])
+            elif plan.instruction.a_scales:
+                self._spread([(op.operands[at], plan.layout(OPERANDS[at])) for at in (3, 4)])
             elif plan.instruction.asynchronous and (plan.transposes_left or not loaded(op.operands[left])):
                 self._spread([(op.operands[left], plan.layout("ab"[left]))])
 

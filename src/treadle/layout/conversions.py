@@ -44,7 +44,7 @@ def _free(value: Value, layout: Layout) -> bool:
 
 def _is_read_in_place(plan: DotPlan, index: int, operand: Value, invariant: bool) -> bool:
     """Whether an asynchronous dot takes the operand from shared memory."""
-    if index != plan.instruction.left:
+    if index != plan.instruction.left or plan.instruction.a_scales:
         return True
     if plan.m_order or plan.n_order:  # which only registers can hold
         return False

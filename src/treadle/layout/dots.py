@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from treadle.analysis.flow import Flow
@@ -13,10 +14,12 @@ from treadle.ir import Block, Builder, DType, Function, Op, Value
 from treadle.ir.layouts import log2
 from treadle.ir.matrix import Bit, DotPlan, Fragment, MatrixInstruction, transposed_bits
 from treadle.ir.types import f16, f32, i32
-from treadle.layout import operands
+from treadle.layout import operands, tensor_memory
+from treadle.layout.tensor_budget import TensorBudget
 
 _WIDEST_ASYNCHRONOUS_N = 256
 _REGISTERS_BESIDE_ACCUMULATOR = 32
+_SIDE_IN_TENSOR_MEMORY = 16  # the least that a warp takes of the sums, each way
 
 
 class _Choice(NamedTuple):
@@ -89,6 +92,9 @@ class _Chooser:
             if feeding := [other for other in dots if other.result in sources and other is not dot]:
                 self.linked.update([dot, *feeding])
         self.for_chains = tuple(filter(self._suits_every_chained_dot, machine.instructions_for_chains))
+        self.budget = TensorBudget(function, machine.tensor_memory)
+        for dot in filter(scales_of, dots) if machine.tensor_memory else ():  # these have no other instruction
+            self.budget.take(dot, self.choose(dot).plan)
 
     def _suits_every_chained_dot(self, instruction: MatrixInstruction) -> bool:
         """Whether each warp has all the rows of one such instruction, and no other's."""
@@ -112,14 +118,26 @@ class _Chooser:
                 )
             elif not instruction.asynchronous:
                 return _Choice(self._plan(dot, instruction), passed_over)
-            elif why := self._reason_to_swap(dot, instruction):
-                return _Choice(self._asynchronous_plan(dot, instruction, swapped=True), f"with b first, {why}")
-            elif obstacle := self._obstacle_to_asynchrony(instruction, extents):
-                passed_over = f"{instruction.name} {obstacle}"
+            elif instruction.a_scales:  # the front end keeps scales only for the shapes that it takes
+                return _Choice(tensor_memory.spread(instruction, extents, self.warps))
+            elif isinstance(choice := self._asynchronous_choice(dot, instruction), _Choice):
+                return choice
             else:
-                return _Choice(self._asynchronous_plan(dot, instruction, swapped=False))
+                passed_over = f"{instruction.name} {choice}"
         source = a.dtype if a.dtype is b.dtype else result
         return _Choice(_scalar_plan(source, result, extents, self.machine, self.warps), reason, advice)
+
+    def _asynchronous_choice(self, dot: Op, instruction: MatrixInstruction) -> _Choice | str:
+        """Or else the obstacle."""
+        why = self._reason_to_swap(dot, instruction)
+        if not why and (obstacle := self._obstacle_to_asynchrony(instruction, _extents(dot))):
+            return obstacle
+        plan = self._asynchronous_plan(dot, instruction, swapped=bool(why))
+        if instruction.in_tensor_memory:
+            if not self.budget.has_room_for(dot, plan):
+                return "would need more tensor memory than is left"
+            self.budget.take(dot, plan)
+        return _Choice(plan, why and f"with b first, {why}")
 
     def _instructions_for(self, dot: Op) -> Iterator[MatrixInstruction]:
         a, b = dot.operands[:2]
@@ -130,13 +148,16 @@ class _Chooser:
         preferred = self.for_chains if dot in self.chained else ()
         for types in choices:
             for instruction in preferred + self.machine.matrix_instructions:
-                scales_alike = bool(instruction.a_scales) == bool(scales_of(dot))
+                taken = [instruction.scale_type] * 2 if instruction.a_scales else []
+                scales_alike = taken == [scales.dtype for scales in scales_of(dot)]
                 if scales_alike and instruction.result is _sum_type(dot) and types <= set(instruction.inputs):
                     yield instruction
 
     def _obstacle_to_asynchrony(self, instruction: MatrixInstruction, extents: tuple[int, ...]) -> str:
         batch, m, n, _ = extents
         rows, columns = instruction.m * instruction.group, instruction.n
+        if instruction.in_tensor_memory:
+            columns = _SIDE_IN_TENSOR_MEMORY * max(self.warps * _SIDE_IN_TENSOR_MEMORY // m, 1)
         if batch > 1 or self.warps < instruction.group or m < rows or n < columns:
             return f"takes {instruction.group} warps, and a 2-D result of at least {rows} by {columns}"
         # Its accumulator cannot be spilled while it runs, so must fit beside the other values.
@@ -163,7 +184,8 @@ class _Chooser:
 
     def _asynchronous_plan(self, dot: Op, instruction: MatrixInstruction, swapped: bool) -> DotPlan:
         extents = _extents(dot)
-        plan = _spread(instruction, _transposed(extents) if swapped else extents, self.warps, first="m")
+        spread = tensor_memory.spread if instruction.in_tensor_memory else partial(_spread, first="m")
+        plan = spread(instruction, _transposed(extents) if swapped else extents, self.warps)
         if swapped:
             plan = DotPlan(plan.instruction.transposed(), extents, transposed_bits(plan.warps), plan.k_order)
         left = plan.instruction.left

@@ -85,7 +85,7 @@ class Lowering(ABC):
     def multiply_scaled(
         self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value], scales: list[Value]
     ) -> list[Value]:
-        """The same with this lane's scale of a and of b, if the machine has such instructions."""
+        """The same with this lane's scales of a and then of b, if the machine has such instructions."""
         raise NotImplementedError
 
     def move_matrices(self, transfer: Transfer, address: Value, words: Sequence[Value] = ()) -> list[Value]:

@@ -21,7 +21,7 @@ def _dot(lowering: Lowering, op: Op) -> None:
     total = {offset: c(offset) for offset in plan.layout("c").offsets}
     repeats, live = plan.steps, live_extents(op)
     steps = [plan.columns(name, repeats) for name in names]
-    in_a, in_b, in_c = (span(plan.columns(name, getattr(instruction, name).registers)) for name in "abc")
+    in_a, in_b, in_c, *in_scales = (span(plan.columns(name, getattr(instruction, name).registers)) for name in names)
     for step in range(1 << len(repeats)):
         if plan.is_padding(repeats, step, live):
             continue
@@ -29,8 +29,9 @@ def _dot(lowering: Lowering, op: Op) -> None:
         left, right = [a(at_a | offset) for offset in in_a], [b(at_b | offset) for offset in in_b]
         sums = [total[at_c | offset] for offset in in_c]
         if scales:
-            exponents = [read(at) for read, at in zip(scales, at_scales, strict=True)]
-            sums = lowering.multiply_scaled(instruction, left, right, sums, exponents)
+            parts = zip(scales, at_scales, in_scales, strict=True)
+            factors = [read(at | offset) for read, at, offsets in parts for offset in offsets]
+            sums = lowering.multiply_scaled(instruction, left, right, sums, factors)
         elif not plan.scalar or instruction.k > 1:
             sums = lowering.multiply(instruction, left, right, sums)
         elif instruction.result.is_float:

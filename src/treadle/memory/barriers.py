@@ -123,10 +123,7 @@ class _Placer:
             # A loop's own barriers leave its copies in flight, and the last of those have no wait.
             copies = (access for inner in op.walk() if inner.opcode == "copy_in" for access in self.accesses.of(inner))
             return self._after_loop(op, state).merged(State(frozenset(copies)))
-        made = self.accesses.of(op)
-        if op.opcode in ("ring_push", "copy_out"):
-            # A push is waited for before any access that it could meet, and nothing but itself meets a copy_out.
-            made = [access for access in made if isinstance(access, SharedAccess)]
+        made = self.accesses.left_by(op)
         unfenced = set(filter(self._may_need_a_fence, made))
         if Effect.FENCE in effect_of(op):
             unfenced.add(WRITES_OF_OTHERS)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from treadle.analysis.flow import Flow
-from treadle.analysis.queries import nesting_in, users_in
+from treadle.analysis.queries import nesting_in, users_in, uses_tensor_memory
 from treadle.analysis.threads import divergent_ops
 from treadle.ir import Function, Op, OpId, Space, Span, Value
 from treadle.ir.opcodes import LOOPS
-from treadle.ir.records import VECTOR_BYTES, Ring, Role
+from treadle.ir.records import VECTOR_BYTES, WORD_BYTES, Ring, Role
 from treadle.layout.reduction import plan_of
+from treadle.layout.tensor_memory import bytes_of, bytes_to_allocate
 from treadle.schedule.roles import bodies_of
 
 SWIZZLE_PERIOD = 1024  # the hardware swizzles by address, so a swizzled buffer starts at a multiple of this
@@ -71,6 +72,9 @@ class Buffers:
         self._named: dict[str, Buffer] = {}
         for op in self.role:
             self._allocate(op)
+        for dot in (op for op in self.role if op.opcode == "dot_start"):
+            self._read_by_dot.setdefault(dot.attrs["id"], set()).update(self.read_by(dot))
+        self.tensor_address, self.dot_barriers = self._for_tensor_memory()
         for op in self.role:
             self._keep_own_alive(op)
             self._keep_operands_alive(op)
@@ -81,7 +85,8 @@ class Buffers:
         return sorted(self.barriers)
 
     def all(self) -> list[Buffer]:
-        return [*dict.fromkeys(self.of.values()), *self.barriers.values()]
+        others = filter(None, (self.tensor_address, self.dot_barriers))
+        return [*dict.fromkeys(self.of.values()), *self.barriers.values(), *others]
 
     def users_of(self, space: Space) -> list[tuple[str, int, Span | None]]:
         return [(buffer.name, buffer.bytes, buffer.span) for buffer in self.all() if buffer.space is space]
@@ -90,14 +95,25 @@ class Buffers:
         """Give the buffers of one space their offsets. Returns the bytes used."""
         return first_fit(buffer for buffer in self.all() if buffer.space is space)
 
+    def tensor_allocation(self) -> int:
+        """The bytes of tensor memory that a block must ask for."""
+        return bytes_to_allocate(self.pack(Space.TENSOR))
+
     def behind(self, view: Value) -> set[Buffer]:
         """The buffers that `view` may be a part of."""
-        found, seen, work = set(), {view}, [view]
+        makers = self.makers(view, lambda op: op.attrs.get("ring", op) in self.of)
+        return {self.of[op.attrs.get("ring", op)] for op in makers}
+
+    def makers(self, view: Value, counts: Callable[[Op], bool]) -> list[Op]:
+        """Of the ops that count, the last ones that `view` may have come through."""
+        found, seen, work = [], {view}, [view]
         for value in work:
-            if op := value.made_by("to_shared", "copy_in", "ring_wait"):
-                found.add(self.of[op.attrs.get("ring", op)])
+            if value.op and counts(value.op):
+                found.append(value.op)
                 continue
-            fresh = [source for source in self.flow.sources(value) if source.type.in_memory and source not in seen]
+            dot = value.made_by("dot_start")
+            sources = dot.operands[2:3] if dot else self.flow.sources(value)
+            fresh = [source for source in sources if source.type.in_memory and source not in seen]
             seen.update(fresh)
             work += fresh
         return found
@@ -111,6 +127,9 @@ class Buffers:
         here, ring = self.position[op], op.attrs.get("ring")
         if ring is not None and ring not in self.of:
             self._allocate_ring(ring, op)
+        elif op.opcode == "to_tensor" and "buffer" in op.attrs:
+            size = bytes_of(op.result.memory_layout)
+            self.of[op] = Buffer("tile", size, size, op.span, here, here, Space.TENSOR)
         elif size := self._scratch_bytes(op):
             swizzled = op.opcode == "copy_out" or (op.opcode == "to_shared" and op.result.memory_layout.swizzled)
             what = _NAMES.get(op.opcode, f"scratch of a {op.opcode}")
@@ -118,11 +137,24 @@ class Buffers:
         if "buffer" in op.attrs:
             self.of[op] = self._named.setdefault(op.attrs["buffer"], self.of[op])
             self._cover(self.of[op], op)
-        if op.opcode == "dot_start":
-            self._read_by_dot.setdefault(op.attrs["id"], set()).update(self.read_by(op))
+
+    def _for_tensor_memory(self) -> tuple[Buffer | None, Buffer | None]:
+        """A word for its address, and an mbarrier for each dot that the computing warps may have in flight."""
+        dots = [op for op in self.role if op.opcode == "dot_start" and uses_tensor_memory(op)]
+        if not dots:
+            return None, None
+        span, end = dots[0].span, len(self.position)
+        address = Buffer("address of tensor memory", WORD_BYTES, WORD_BYTES, span, 0, end)
+        # No dot starts twice between two waits.
+        flying = sum(self.role[dot] == self.computing for dot in dots)
+        flying += max(op.attrs.get("pending", 0) for op in self.role)
+        size = BARRIER_BYTES << (flying - 1).bit_length()
+        return address, Buffer("barriers of dots", size, BARRIER_BYTES, span, 0, end) if flying else None
 
     def _allocate_ring(self, ring: Ring, user: Op) -> None:
         here, alignment = self.position[user], SWIZZLE_PERIOD if ring.swizzled else _SLOT_ALIGNMENT
+        if ring.space is Space.TENSOR:
+            alignment = ring.slot_bytes
         name, size = f"ring of {ring.slots} x {ring.name}", ring.slot_bytes * ring.slots
         self.of[ring] = Buffer(name, size, alignment, user.span, here, here, ring.space)
         name, size = f"barriers of {ring.name}", 2 * BARRIER_BYTES * ring.slots
@@ -179,8 +211,15 @@ class Buffers:
             for loop in self._loops_around(op):
                 comes_from_outside = buffer.first <= self.position[loop]
                 goes_round = op.opcode == "yield" and loop is self.nesting[op][-1]
-                if comes_from_outside or goes_round:
+                if comes_from_outside or goes_round or self._waits_for_last_trip(op, loop):
                     self._cover(buffer, loop)
+
+    def _waits_for_last_trip(self, op: Op, loop: Op) -> bool:
+        """Whether it is a wait that stands before its dot, which so runs on through the loop's end and start."""
+        if op.opcode != "dot_wait":
+            return False
+        starts = (other for other in loop.blocks[-1].ops if other.opcode == "dot_start")
+        return any(start.attrs["id"] == op.attrs["id"] and self.position[start] > self.position[op] for start in starts)
 
     def _separate_small_scratch(self) -> None:
         small = [(op, buffer) for op, buffer in self.of.items() if isinstance(op, Op) and buffer.bytes <= _SMALL]

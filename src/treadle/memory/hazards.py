@@ -14,10 +14,11 @@ from treadle.analysis.aliasing import guards_against_meeting
 from treadle.analysis.footprints import Footprint, are_apart, footprint_of, meet_only_at_equal_indices
 from treadle.analysis.queries import ACCESSES, acquires, releases
 from treadle.analysis.scalars import Scalars
-from treadle.ir import Function, Op, Value
+from treadle.ir import Function, Op, Space, Value
 from treadle.memory.buffers import Buffer, Buffers
 
 _ONE_THREAD = "the first thread"
+_OF_TENSOR_MEMORY = ("to_tensor", "from_tensor", "dot_start", "dot_wait")  # a kernel with that has no other such dots
 _COMMUTING = ("add", "and", "or", "xor", "min", "max")
 
 
@@ -96,12 +97,14 @@ class Accesses:
 
     def of(self, op: Op) -> list[Access]:
         if op not in self._known:
-            self._known[op] = [*self._shared(op), *self._global(op)]
+            on_chip = self._with_tensor_memory(op) if self._is_for_tensor_memory(op) else self._shared(op)
+            self._known[op] = [*on_chip, *self._global(op)]
         return self._known[op]
 
     def has_own_barrier(self, op: Op) -> bool:
         """Whether it writes its scratch, waits for all warps, and reads."""
-        return op in self.buffers.of and op.opcode not in ("to_shared", "copy_in") and not self._keeps_to_warps(op)
+        only_writes = op.opcode in ("to_shared", "to_tensor", "copy_in")
+        return op in self.buffers.of and not only_writes and not self._keeps_to_warps(op)
 
     def _keeps_to_warps(self, op: Op) -> bool:
         return op.opcode == "copy_out" or (op.opcode == "convert" and op.attrs["conversion"].within_warps)
@@ -121,6 +124,33 @@ class Accesses:
         elif op in buffers.of:
             found.append(SharedAccess(buffers.of[op], True, buffers.of[op] if self._keeps_to_warps(op) else None))
         return found
+
+    def _is_for_tensor_memory(self, op: Op) -> bool:
+        return self.buffers.tensor_address is not None and op.opcode in _OF_TENSOR_MEMORY
+
+    def _with_tensor_memory(self, op: Op) -> list[SharedAccess]:
+        """One warp starts a dot for all. It must not use an mbarrier again for which another has yet to wait."""
+        buffers, is_start = self.buffers, op.opcode == "dot_start"
+        if op.opcode in ("to_tensor", "from_tensor"):
+            writes = op.opcode == "to_tensor"
+            view, held = (op.result, op.attrs["layout"]) if writes else (op.operands[0], op.result.register_layout)
+            owners = {buffer: self.rings.get(buffer) or (buffer, held.threads) for buffer in buffers.behind(view)}
+            return [SharedAccess(buffer, writes, owner) for buffer, owner in owners.items()]
+        found, sums = [], buffers.behind(op.result) if is_start else set()
+        for buffer in buffers.read_by(op) if is_start else ():
+            found.append(SharedAccess(buffer, buffer in sums, self.rings.get(buffer), buffer.space is Space.SHARED))
+        if buffers.dot_barriers and buffers.role[op] == buffers.computing:
+            found.append(SharedAccess(buffers.dot_barriers, writes=is_start))
+        return found
+
+    def left_by(self, op: Op) -> list[Access]:
+        """Those of its accesses that later ones must be kept from."""
+        if op.opcode == "dot_start" and self._is_for_tensor_memory(op):
+            return []  # each warp waits for the whole dot, before it touches anything that the dot does
+        if op.opcode in ("ring_push", "copy_out"):
+            # A push is waited for before any access that it could meet, and nothing but itself meets a copy_out.
+            return [access for access in self.of(op) if isinstance(access, SharedAccess)]
+        return self.of(op)
 
     def _global(self, op: Op) -> list[GlobalAccess]:
         if op.opcode not in (*ACCESSES, "ring_push", "copy_in", "copy_out"):

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from treadle.abi.options import Options
 from treadle.analysis.origins import origins_of
-from treadle.analysis.queries import accumulated_position, blocks_in, is_arithmetic, reduces_floats, users_in
+from treadle.analysis.queries import accumulated_position, blocks_in, is_arithmetic, reduces_floats, scales_of, users_in
 from treadle.analysis.trips import fixed_trips
 from treadle.ir import Block, Builder, Effect, Function, Op, Shape, Value, effect_of, tile
 from treadle.ir.layouts import axis_bits, log2
@@ -88,7 +88,7 @@ def _can_batch(op: Op) -> bool:
 
 def _takes_tensor_cores(dot: Op) -> bool:
     a = dot.operands[0]
-    if len(a.shape) != 2 or a.shape[1] * a.dtype.bytes < _SHORTEST_ROW or "imprecise" in dot.attrs:
+    if len(a.shape) != 2 or a.shape[1] * a.dtype.bytes < _SHORTEST_ROW or "imprecise" in dot.attrs or scales_of(dot):
         return False
     return a.dtype is not f64 and (a.dtype is not f32 or dot.attrs.get("precision") == "tf32")
 

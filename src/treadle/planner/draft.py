@@ -9,13 +9,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from treadle.abi.plan import Plan, Registers
-from treadle.hardware.occupancy import blocks_by_memory
+from treadle.hardware.occupancy import blocks_by_memory, blocks_by_tensor_memory
 from treadle.ir import Function, Op, OpId, Space
 from treadle.layout.movement import plan_conversions
 from treadle.memory.buffers import Buffers
 from treadle.passes.dead_code import remove_dead_code
 from treadle.planner.grid import choose_grid
 from treadle.planner.hoisting import choose_hoisted_loads
+from treadle.planner.issuing import choose_issues, with_issuer
 from treadle.planner.loops.loads import WARPS_THAT_HIDE_MEMORY
 from treadle.planner.loops.policy import plan_loops
 from treadle.planner.problem import Notes, Problem
@@ -40,10 +41,13 @@ def draft_of(problem: Problem, strategy: Strategy, slots: Slots, notes: Notes) -
     """Its plan has all but what `complete` adds."""
     facts = problem.facts
     roles, produced = choose_roles(facts, strategy, slots, notes)
-    plan = choose_transfers(facts, strategy, roles, produced or slots, notes)
+    issues = choose_issues(facts, produced.keys(), notes) if strategy.overlap else {}
+    issued = {load for issue in issues.values() for load in issue.loads}
+    plan = choose_transfers(facts, strategy, roles, produced or slots, issued, notes)
     plan = plan._replace(hoisted_loads=choose_hoisted_loads(facts, strategy, notes))
     grid = choose_grid(facts, strategy, len(roles) > 1, notes)
-    return with_loops(problem, strategy, plan._replace(grid=grid, cache_hint_warps=WARPS_THAT_HIDE_MEMORY), notes)
+    plan = with_issuer(facts, plan._replace(grid=grid, cache_hint_warps=WARPS_THAT_HIDE_MEMORY), issues, notes)
+    return with_loops(problem, strategy, plan, notes)
 
 
 def with_loops(problem: Problem, strategy: Strategy, plan: Plan[OpId], notes: Notes) -> Draft:
@@ -64,9 +68,10 @@ def complete(problem: Problem, draft: Draft) -> Draft | None:
         blocks_by_memory(machine, draft.shared_bytes, plan.warps),
         Registers(problem.options.maxnreg or 0),
     )
+    if allocated := draft.buffers.tensor_allocation():
+        blocks = max(min(blocks, blocks_by_tensor_memory(machine, allocated)), 1)
     if len(plan.roles) > 1:
-        computing, producer = bodies_of(draft.function, plan.roles)
-        shares = share_registers(machine, computing, producer, blocks, strategy.max_blocks)
+        shares = share_registers(machine, bodies_of(draft.function, plan.roles), blocks, strategy.max_blocks)
         if shares is None:
             return None
         blocks, registers = shares

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.abi.plan import Registers
@@ -9,8 +10,9 @@ from treadle.analysis.liveness import live_tiles, registers_of
 from treadle.analysis.queries import behind
 from treadle.hardware.machine import Machine
 from treadle.hardware.occupancy import REGISTER_STEP, blocks_by_registers
-from treadle.ir import Block, Value
+from treadle.ir import Block, Op, Value
 from treadle.ir.records import Role
+from treadle.layout.tensor_memory import WORDS_OF_A_MOVE
 
 # Registers for addresses, counters and temporaries, beside the tiles: what is worth trying, and what is plenty.
 _MIN_FOR_SCALARS, _FOR_SCALARS = 16, 32
@@ -33,6 +35,8 @@ def registers_at_dots(block: Block, with_loaded_operands: bool = True) -> int:
             fresh = registers_of(op.result) if op.operands[2].constant == 0 else 0
             tiles = [value for value in {*live, *op.results, *held} if _unmoved(value) not in streamed]
             peak = max(peak, sum(map(registers_of, tiles)) + fresh // 64 * 16)
+        elif op.opcode == "from_tensor":
+            peak = max(peak, sum(map(registers_of, live)))
     return peak
 
 
@@ -59,18 +63,23 @@ class _Needs(NamedTuple):
 
 
 def share_registers(
-    machine: Machine, computing: tuple[Role, Block], producer: tuple[Role, Block], fitting: int, max_blocks: int
+    machine: Machine, bodies: Sequence[tuple[Role, Block]], fitting: int, max_blocks: int
 ) -> tuple[int, Registers] | None:
-    """The most blocks, of those `fitting` by memory, that leave both roles enough; None if not even one does."""
-    needs, roles = _needs(machine, computing[1], *producer), (computing[0], producer[0])
+    """The most blocks, of those `fitting` by memory, that leave all roles enough; None if not even one does.
+
+    A role after the producer gets as many as that has.
+    """
+    (computing, work), (producer, filling), *others = bodies
+    needs = _needs(machine, work, producer, filling)
+    helpers = producer._replace(reserved=producer.reserved + sum(role.reserved for role, _ in others))
     for blocks in range(min(fitting, max_blocks or _MAX_BLOCKS_WITH_ROLES), 0, -1):
-        if registers := _share(machine, needs, *roles, blocks):
-            return blocks, registers
+        if registers := _share(machine, needs, computing, helpers, blocks):
+            return blocks, registers._replace(by_role=registers.by_role + registers.by_role[1:] * len(others))
     return None
 
 
 def _needs(machine: Machine, work: Block, producer: Role, filling: Block) -> _Needs:
-    dots = [op.attrs["dot"] for op in work.walk() if op.opcode == "dot_start"]
+    at_once = [_registers_of_one_instruction(op) for op in work.walk() if op.opcode in ("dot_start", "from_tensor")]
     tiles = registers_at_dots(work)
     # A thread keeps addresses for each of the vectors that it copies itself.
     pushes = [op for op in filling.walk() if op.opcode == "ring_push" and "box" not in op.attrs]
@@ -78,10 +87,16 @@ def _needs(machine: Machine, work: Block, producer: Role, filling: Block) -> _Ne
     copies = vectors // (producer.warps * machine.lanes)
     return _Needs(
         tiles=tiles,
-        computing=tiles + _MIN_FOR_SCALARS + (0 if dots else _FOR_OPERANDS),
+        computing=tiles + _MIN_FOR_SCALARS + (0 if at_once else _FOR_OPERANDS),
         producer=min(_MIN_FOR_PRODUCER + _PER_COPY * copies, _MAX_FOR_PRODUCER),
-        at_launch=max((1 << len(dot.instruction.c.registers) for dot in dots), default=0) + _FOR_SCALARS,
+        at_launch=max(at_once, default=0) + _FOR_SCALARS,
     )
+
+
+def _registers_of_one_instruction(op: Op) -> int:
+    if op.opcode == "from_tensor":
+        return min(registers_of(op.result), WORDS_OF_A_MOVE)
+    return 1 << len(op.attrs["dot"].instruction.c.registers)
 
 
 def _share(machine: Machine, needs: _Needs, computing: Role, producer: Role, blocks: int) -> Registers | None:

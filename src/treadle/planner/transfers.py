@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from treadle.abi.plan import Plan, RingLoad, RingPlan, TmaStore
+from collections.abc import Set
+
+from treadle.abi.plan import COMPUTE, ISSUE, Plan, RingLoad, RingPlan, TmaStore
 from treadle.ir import Op, OpId, Value
 from treadle.ir.records import Role
 from treadle.planner.problem import Notes
@@ -21,18 +23,24 @@ _SMALLEST_TMA_STORE = 8192  # bytes: below that, fetching the tensor map takes l
 
 
 def choose_transfers(
-    facts: KernelFacts, strategy: Strategy, roles: tuple[Role, ...], slots: Slots, notes: Notes
+    facts: KernelFacts, strategy: Strategy, roles: tuple[Role, ...], slots: Slots, issued: Set[Op], notes: Notes
 ) -> Plan[OpId]:
-    """A plan that has only its roles and its transfers. With a producer, `slots` are the loads that it makes."""
+    """A plan that has only its roles and its transfers. With a producer, `slots` are the loads that it makes.
+
+    Those that are `issued` are for the role that starts dots.
+    """
     if len(roles) == 1:
         slots = _started_early(facts, slots, notes)
     by_tma = _loaded_by_tma(facts, slots, len(roles) > 1, notes) if strategy.tma else set()
-    groups = _sharing_rings(facts, list(slots), strategy.minimal_scratch)
+    groups = _sharing_rings(facts, list(slots), issued, strategy.minimal_scratch)
     ring_of = {load: number for number, group in enumerate(groups) for load in group}
     staged = _staged(facts, strategy)
     return Plan(
         roles=roles,
-        rings=tuple(RingPlan(max(slots[load] for load in group), roles[-1].name) for group in groups),
+        rings=tuple(
+            RingPlan(max(slots[load] for load in group), roles[-1].name, ISSUE if group[0] in issued else COMPUTE)
+            for group in groups
+        ),
         ring_loads=tuple(RingLoad(load.attrs["id"], ring_of[load], load in by_tma) for load in slots),
         staged_loads=tuple(load.attrs["id"] for load in staged),
         direct_loads=_direct(facts, staged, notes) if strategy.direct else (),
@@ -82,11 +90,11 @@ def _has_box(facts: KernelFacts, access: Op, notes: Notes) -> bool:
     return True
 
 
-def _sharing_rings(facts: KernelFacts, loads: list[Op], saves_memory: bool) -> list[list[Op]]:
+def _sharing_rings(facts: KernelFacts, loads: list[Op], issued: Set[Op], saves_memory: bool) -> list[list[Op]]:
     """Loads of one size that follow one another share a ring. In one block that delays the later, so it must pay."""
 
     def can_follow(load: Op, earlier: Op) -> bool:
-        if rings.slot_bytes(load) != rings.slot_bytes(earlier):
+        if rings.slot_bytes(load) != rings.slot_bytes(earlier) or (load in issued) != (earlier in issued):
             return False
         if rings.are_in_separate_blocks(load, earlier, facts):
             return True

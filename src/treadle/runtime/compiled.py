@@ -24,6 +24,7 @@ from treadle.runtime.launch.arrays import Array, storage_of
 from treadle.runtime.launch.dispatch import Dispatcher, Outcome
 from treadle.runtime.launch.launcher import Launcher, make_chooser, make_launcher
 from treadle.runtime.launch.sizes import Sizes, sizes_of
+from treadle.runtime.notices import mention_unverified
 from treadle.runtime.on_cpu import OnCpu
 from treadle.runtime.specialization import Specialization
 from treadle.runtime.targets import GPUTarget
@@ -180,6 +181,7 @@ class CompiledKernel:
         self.name = specialization.function.name
         target, options = specialization.target, specialization.options
         self.binary = binary = None if target == "cpu" else specialization.binary(widths, failed)
+        mention_unverified(specialization)
         if options.schedule and binary and binary.summary:
             from treadle.schedule_file import warn_of_impossible_widths
 

@@ -134,6 +134,7 @@ class Group:
 class Runtime(Group):
     target = Variable("TREADLE_TARGET", str)
     without = Variable("TREADLE_WITHOUT", str)
+    unverified = Variable("TREADLE_UNVERIFIED", is_on)
     schedule = Variable("TREADLE_SCHEDULE", os.path.expanduser)
     simulate = True  # if not, a launch on the CPU is compiled for the named GPU, and then interpreted
     skips_meta = False  # whether a launch with meta tensors is compiled and left at that, and not refused

@@ -16,6 +16,7 @@ from treadle.compiler import PreparedKernel, Variants, Widths
 from treadle.frontend import Backend, KernelSource, build_function
 from treadle.hardware.amd import SCALED_MFMAS
 from treadle.ir import Function, format_function
+from treadle.ir.matrix import ScaledDots
 from treadle.ir.parser import parse_function
 from treadle.runtime import knobs
 from treadle.runtime.cache import store, workers
@@ -23,6 +24,7 @@ from treadle.runtime.facts import facts_of
 from treadle.runtime.generated import Memo
 from treadle.runtime.launch.arguments import Kind, Parameter, divisor_bounds, for_frontend
 from treadle.runtime.targets import GPUTarget, family_of
+from treadle.targets import target_named
 
 NO_WIDTHS = Widths((), ())  # the interpreter has one variant
 
@@ -169,4 +171,10 @@ def backend_for(target: str, options: Options) -> Backend:
     family = family_of((is_cpu and knobs.runtime.dots_as) or target)
     precision = options.default_dot_input_precision or knobs.language.fp32_default or family.fp32_default
     as_python = is_cpu and knobs.runtime.as_python
-    return Backend(*GPUTarget.named(target), precision, has_scaled_dots=target in SCALED_MFMAS, as_python=as_python)
+    return Backend(*GPUTarget.named(target), precision, _scaled_dots(target, options), as_python)
+
+
+def _scaled_dots(target: str, options: Options) -> ScaledDots | None:
+    if options.unverified and target.startswith("sm"):
+        return target_named(target).configured(options).machine.scaled_dots(options.num_warps)
+    return ScaledDots() if target in SCALED_MFMAS else None

@@ -110,7 +110,11 @@ def _of_values(schedule: LoopSchedule) -> Iterator[Dependence]:
 
 def _of_buffers(schedule: LoopSchedule) -> Iterator[Dependence]:
     for op in schedule.ops:
-        if op.opcode in ("to_shared", "copy_in"):
+        if op.opcode == "to_tensor" and len(op.operands) > 1:
+            for read in schedule.of_kind("from_tensor"):
+                if read.operands[0] is op.operands[1]:
+                    yield Dependence(read, op, 0, "it overwrites the sums that are read there")
+        elif op.opcode in ("to_shared", "to_tensor", "copy_in"):
             # An inner loop's prologue counts that loop's trips, and so fills the same half each time.
             alternates = op.opcode == "copy_in" and op.operands[3] is schedule.body.args[0]
             for reader in last_readers(schedule.ops, op.result):

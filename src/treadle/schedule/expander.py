@@ -31,7 +31,7 @@ from treadle.schedule.loop import LoopSchedule
 
 Key = tuple[Value, int]
 _REGISTERS_WORTH_A_BRANCH = 32
-_READS_SHARED = ("from_shared", "gather")
+_ON_VIEWS = ("from_shared", "gather", "from_tensor", "to_tensor")  # these may be given one that was never made
 
 
 def name_carried_values(loop: Op) -> None:
@@ -149,7 +149,7 @@ def _is_harmless(op: Op) -> bool:
         return True
     if op.opcode in ("load", "copy_in"):
         return effect_of(op) is Effect.READ
-    unpredictable = any(inner.opcode in (*CONTROL, *_READS_SHARED, "inline_asm") for inner in op.walk())
+    unpredictable = any(inner.opcode in (*CONTROL, *_ON_VIEWS, "inline_asm") for inner in op.walk())
     return effect_of(op) is Effect.NONE and not unpredictable
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from treadle.abi.plan import LoopPlan
 from treadle.analysis.aliasing import AliasAnalysis
-from treadle.analysis.queries import blocks_in
+from treadle.analysis.queries import blocks_in, uses_tensor_memory
 from treadle.ir import Block, Function, Op, OpId
 from treadle.ir.records import Role
 from treadle.schedule import staging
@@ -73,6 +73,8 @@ def add_planned_ops(site: LoopSite, plan: LoopPlan[OpId], scheduling: Scheduling
 def _add_turn(site: LoopSite, dots: tuple[OpId, ...], scheduling: Scheduling) -> None:
     ops = site.loop.blocks[0].ops
     first, last = (_own_op(site.loop, key, "dot_start") for key in (dots[0], dots[-1]))
+    if uses_tensor_memory(first):
+        raise refusal(first, "has turns here", Obstacle("one warp starts these dots for all"))
     if site.role.warps <= scheduling.facts.machine.warpgroup or ops.index(last) < ops.index(first):
         raise refusal(first, "has turns here", Obstacle("they take several warpgroups, and dots in source order"))
     ops.insert(ops.index(first), Op("turn_take", span=first.span))

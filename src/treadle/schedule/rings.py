@@ -98,7 +98,7 @@ def _ring(number: int, members: Sequence[RingLoad[OpId]], scheduling: Scheduling
         slots=plan.rings[number].slots,
         swizzled=any(slot_layout(load).swizzled for load in loads),
         producer=plan.role(plan.rings[number].producer),
-        consumer=plan.roles[0],
+        consumer=plan.role(plan.rings[number].consumer),
     )
 
 

@@ -1,4 +1,4 @@
-"""Splits a kernel into roles. The first computes, and each other one fills some of the rings.
+"""Splits a kernel into roles. The first computes, and each other one fills some of the rings, or starts dots.
 
 Each role gets a copy of the kernel, of which only what it needs is left. A producer so keeps the loops, the branches
 and the arithmetic of addresses, and repeats the scalar loads that those depend on.
@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from treadle.abi.contract import Guard
-from treadle.analysis.queries import blocks_in, deciders_of, is_arithmetic, releases
+from treadle.analysis.queries import VIEWS, behind, blocks_in, deciders_of, is_arithmetic, releases
 from treadle.analysis.threads import counts_warps
 from treadle.ir import Block, Builder, Effect, Function, Op, effect_of
 from treadle.ir.opcodes import CONTROL
@@ -71,17 +71,19 @@ def _gives_same_bits_anywhere(op: Op) -> bool:
 
 def split_roles(function: Function, scheduling: Scheduling) -> None:
     """With more than one role, the function then is one `roles` op."""
-    computing, *producers = scheduling.plan.roles
-    if not producers:
+    computing, *others = scheduling.plan.roles
+    if not others:
         return
     _check_production(scheduling)
     bodies = [Block((), function.body.ops)]
-    for role in producers:
+    issuers = {each.role for each in scheduling.plan.issued_loops}
+    for role in others:
         bodies.append(bodies[0].clone({}))
-        remove_dead_ops(bodies[-1], partial(_is_filled_by, role))
-        _forget_layouts(bodies[-1])
-        lay_out_block(function, bodies[-1], scheduling.facts.machine, role.warps)
-    remove_dead_ops(bodies[0], lambda op: has_effect(op) and _filler(op) in (None, computing))
+        remove_dead_ops(bodies[-1], partial(_is_run_by, role))
+        if role.name not in issuers:  # which hold no tiles
+            _forget_layouts(bodies[-1])
+            lay_out_block(function, bodies[-1], scheduling.facts.machine, role.warps)
+    remove_dead_ops(bodies[0], lambda op: has_effect(op) and _role_of(op) in (None, computing))
     builder = Builder(Block(function.params), function.span)
     builder.op("roles", blocks=bodies, roles=scheduling.plan.roles)
     builder.op("yield")
@@ -93,12 +95,17 @@ def bodies_of(function: Function, roles: Sequence[Role]) -> list[tuple[Role, Blo
     return list(zip(roles, top.blocks if top.opcode == "roles" else [function.body], strict=True))
 
 
-def _filler(op: Op) -> Role | None:
-    return op.attrs["ring"].producer if op.opcode == "ring_push" else None
+def _role_of(op: Op) -> Role | None:
+    """Of an op that fills a ring or empties it, and of a dot that reads one."""
+    if op.opcode == "dot_start" and (wait := behind(op.operands[0], *VIEWS).made_by("ring_wait")):
+        op = wait
+    if "ring" not in op.attrs:
+        return None
+    return op.attrs["ring"].consumer if op.opcode in ("ring_wait", "ring_release") else op.attrs["ring"].producer
 
 
-def _is_filled_by(role: Role, op: Op) -> bool:
-    return _filler(op) == role
+def _is_run_by(role: Role, op: Op) -> bool:
+    return _role_of(op) == role
 
 
 def _check_production(scheduling: Scheduling) -> None:

@@ -23,7 +23,8 @@ WORDS = {word: word for word in _SAME_WORD.split()} | {
     "ring_push": "push", "ring_wait": "wait", "ring_release": "release", "dot_start": "start dot",
     "dot_wait": "finish dot", "turn_take": "take turn", "turn_give": "give turn", "to_shared": "write shared",
     "from_shared": "read shared", "copy_out": "store", "hint": "keep", "in_range": "index", "copy_in": "load",
-    "copy_wait": "write shared",
+    "copy_wait": "write shared", "to_tensor": "write tensor", "from_tensor": "read tensor", "ring_reserve": "reserve",
+    "ring_publish": "publish",
 }  # fmt: skip
 ARITHMETIC_WORDS = frozenset(word for opcode, word in WORDS.items() if OPCODES[opcode].elementwise)
 _VIEWS = ("broadcast", "reshape", "permute", "const")
@@ -90,5 +91,5 @@ def steps_of(schedule: LoopSchedule) -> tuple[Step, ...]:
 def _value_of(op: Op) -> str:
     if "ring" in op.attrs:
         return op.attrs["ring"].name
-    moved = op.operands[:1] if op.opcode in ("to_shared", "from_shared", "convert") else []
+    moved = op.operands[:1] if op.opcode in ("to_shared", "from_shared", "to_tensor", "from_tensor", "convert") else []
     return next((value.name for value in (*op.results, *moved) if value.name), "")

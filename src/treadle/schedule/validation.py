@@ -14,7 +14,15 @@ _REALLOCATABLE = range(24, 257, REGISTER_STEP)  # what `setmaxnreg` takes
 
 
 def validate(plan: Plan[OpId], facts: KernelFacts) -> None:
-    for rule in (_faults_of_roles, _faults_of_registers, _faults_of_rings, _faults_of_ops, _faults_of_grid):
+    rules = (
+        _faults_of_roles,
+        _faults_of_registers,
+        _faults_of_rings,
+        _faults_of_issuers,
+        _faults_of_ops,
+        _faults_of_grid,
+    )
+    for rule in rules:
         for fault in rule(plan, facts):
             raise IllegalPlan(f"the plan {fault}", facts.function.span)
 
@@ -67,10 +75,23 @@ def _faults_of_rings(plan: Plan[OpId], facts: KernelFacts) -> Iterator[str]:
         yield "has a loop in a role that it does not have"
 
 
+def _faults_of_issuers(plan: Plan[OpId], facts: KernelFacts) -> Iterator[str]:
+    computing, issuers = plan.roles[0].name, {each.role for each in plan.issued_loops}
+    idle = {role.name for role in plan.roles[1:] if role.warps == 1} - {ring.producer for ring in plan.rings}
+    if not issuers <= idle or any(each.slots < 1 for each in plan.issued_loops):
+        yield "has another role start dots, but that takes a slot, and a role of one warp that fills no ring"
+    if len({each.loop for each in plan.issued_loops}) < len(plan.issued_loops):
+        yield "has two ways to start the dots of one loop"
+    for ring in plan.rings:
+        if ring.consumer != computing and (ring.consumer not in issuers or ring.producer == computing):
+            yield f"has {ring.consumer} empty a ring, but that role must start dots, and a producer fill the ring"
+
+
 def _faults_of_ops(plan: Plan[OpId], facts: KernelFacts) -> Iterator[str]:
     loads = [*(load.op for load in plan.ring_loads), *plan.staged_loads]
     stores = [store.op for store in plan.tma_stores]
-    for opcode, keys in ("load", loads), ("store", stores), ("for", {loop.loop for loop in plan.loops}):
+    loops = {*(each.loop for each in plan.loops), *(each.loop for each in plan.issued_loops)}
+    for opcode, keys in ("load", loads), ("store", stores), ("for", loops):
         for key, count in Counter(keys).items():
             op = facts.ops.get(key)
             if op is None or op.opcode != opcode or (opcode != "for" and not op.operands[0].shape):

@@ -17,7 +17,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from treadle.abi.plan import COMPUTE, GridPlan, LoopPlan, Plan, Registers, RingLoad, RingPlan, TmaStore
+from treadle.abi.plan import COMPUTE, GridPlan, IssuedLoop, LoopPlan, Plan, Registers, RingLoad, RingPlan, TmaStore
 from treadle.abi.wishes import Lock, Name, Settings, Wishes
 from treadle.ir.records import Role
 from treadle.schedule_file.tables import (
@@ -34,10 +34,11 @@ Table = dict[str, Any]
 _LOCK = {
     "for_plan": str, "for_launch": str, "persistent": bool, "reversed_axes": list, "resident": int, "registers": int,
     "one_block": bool, "accumulation_registers": bool, "frugal": bool, "hint_warps": int, "roles": list, "rings": list,
-    "ops": list, "loops": list,
+    "ops": list, "loops": list, "issued": list,
 }  # fmt: skip
 _ROLE = {"name": str, "warps": int, "idle": int, "registers": int}
-_RING = {"slots": int, "filled_by": str}
+_RING = {"slots": int, "filled_by": str, "emptied_by": str}
+_ISSUED = {"role": str, **WHEREABOUTS, "slots": int}
 _OP = {
     "op": str, **WHEREABOUTS, "ring": int, "tma": bool, "staged": bool, "direct": bool, "hoisted": bool, "buffers": int,
 }  # fmt: skip
@@ -83,10 +84,16 @@ def table_of_lock(lock: Lock, kernel: str) -> Table:
             _without_defaults(name=role.name, warps=role.warps, idle=role.reserved - role.warps, registers=registers)
             for role, registers in zip(plan.roles, by_role, strict=True)
         ],
-        rings=[{"slots": ring.slots, "filled_by": ring.producer} for ring in plan.rings],
+        rings=list(map(_table_of_ring, plan.rings)),
         ops=[{"op": name.what, **whereabouts(name, kernel), **way} for name, way in ops.items()],
         loops=[_table_of_loop(loop, numbers, kernel) for loop in loops],
+        issued=[{"role": role, **whereabouts(loop, kernel), "slots": slots} for loop, role, slots in plan.issued_loops],
     )
+
+
+def _table_of_ring(ring: RingPlan) -> Table:
+    consumer = "" if ring.consumer == COMPUTE else ring.consumer
+    return _without_defaults(slots=ring.slots, filled_by=ring.producer, emptied_by=consumer)
 
 
 def _ways(plan: Plan[Name]) -> dict[Name, Table]:
@@ -127,12 +134,16 @@ def lock_in(table: Table, kernel: str) -> Lock:
     by_role = tuple(row.get("registers", 0) for row in roles)
     plan = Plan(
         roles=tuple(_roles(roles)),
-        rings=tuple(RingPlan(row["slots"], row.get("filled_by", COMPUTE)) for row in rows("rings", _RING, "slots")),
+        rings=tuple(map(_ring, rows("rings", _RING, "slots"))),
         ring_loads=tuple(RingLoad(name, row["ring"] - 1, row.get("tma", False)) for name, row in ops if "ring" in row),
         staged_loads=tuple(name for name, row in ops if row.get("staged")),
         direct_loads=tuple(name for name, row in ops if row.get("direct")),
         hoisted_loads=tuple(name for name, row in ops if row.get("hoisted")),
         tma_stores=tuple(TmaStore(name, row.get("buffers", 1)) for name, row in ops if _is_tma_store(row)),
+        issued_loops=tuple(
+            IssuedLoop(name_in(row, "for", kernel), row["role"], row["slots"])
+            for row in rows("issued", _ISSUED, "role", "at", "slots")
+        ),
         grid=GridPlan(table.get("persistent", False), whole_numbers(table, "reversed_axes", where)),
         loops=tuple(_loop(row, [name for name, _ in ops], kernel, where) for row in rows("loops", _LOOP, "role", "at")),
         cache_hint_warps=table.get("hint_warps", 0),
@@ -146,6 +157,10 @@ def lock_in(table: Table, kernel: str) -> Lock:
         blocks_per_sm=table.get("resident", 1),
     )
     return Lock(plan, table["for_plan"], table["for_launch"])
+
+
+def _ring(row: Table) -> RingPlan:
+    return RingPlan(row["slots"], row.get("filled_by", COMPUTE), row.get("emptied_by", COMPUTE))
 
 
 def _is_tma_store(row: Table) -> bool:

@@ -152,10 +152,11 @@ def from_e2m1(packed: Array) -> Array:
     return halves.view(ml_dtypes.float4_e2m1fn).astype(np.float64)
 
 
-def microscaled(stored: Array, exponents: Array) -> Array:
-    """Each e8m0 exponent scales 32 numbers along the last axis. Bytes stand for pairs of e2m1."""
+def microscaled(stored: Array, scales: Array) -> Array:
+    """Each scale is for a group of numbers along the last axis. Bytes stand for pairs of e2m1, or for e8m0 scales."""
     numbers = from_e2m1(stored) if stored.dtype == np.uint8 else stored.astype(np.float64)
-    scaled: Array = numbers * exponents.view(ml_dtypes.float8_e8m0fnu).astype(np.float64).repeat(32, axis=-1)
+    factors = scales.view(ml_dtypes.float8_e8m0fnu) if scales.dtype == np.uint8 else scales
+    scaled: Array = numbers * factors.astype(np.float64).repeat(numbers.shape[-1] // scales.shape[-1], axis=-1)
     return scaled
 
 

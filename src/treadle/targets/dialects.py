@@ -76,10 +76,10 @@ _PTX = Dialect(
     comment="//",
     branch="bra",
     patterns=(
-        ("matrix", r"wgmma\.mma|mma\."),
-        ("sync", r"bar|mbarrier|fence|membar|wgmma|cp\.async.*(wait|commit|arrive)"),
+        ("matrix", r"(wgmma\.|tcgen05\.)?mma"),
+        ("sync", r"bar|mbarrier|fence|membar|wgmma|tcgen05\.(?!ld|st)|cp\.async.*(wait|commit|arrive)"),
         ("global", r"cp\.|prefetch|(ld|st|atom|red)\.(.*\.)?global"),
-        ("shared", r"ldmatrix|stmatrix|shfl|redux|(ld|st|atom|red)\.(.*\.)?shared"),
+        ("shared", r"ldmatrix|stmatrix|shfl|redux|tcgen05|(ld|st|atom|red)\.(.*\.)?shared"),
         ("special", r"ex2|lg2|rcp|r?sqrt|sin|cos|tanh|div.*\.f"),
         ("float", r"(?!mov|ld).*\.(b?f16|f32|f64)"),
     ),

@@ -55,7 +55,7 @@ def _has_turn(wished: LoopRows) -> bool:
 
 def _added_ops(site: LoopSite, scheduling: Scheduling, strategy: Strategy, aliasing: AliasAnalysis) -> LoopPlan[OpId]:
     machine, schedule = scheduling.facts.machine, LoopSchedule(site.loop)
-    can_alternate = site.role.warps > machine.warpgroup and len(scheduling.plan.roles) > 1
+    can_alternate = site.role.warps > machine.warpgroup and len(scheduling.plan.roles) > 1 and not machine.tensor_memory
     turn = dots_in_a_turn(schedule) if strategy.overlap and strategy.ping_pong and can_alternate else ()
     hinted = hinted_to_cache(schedule, aliasing) if strategy.prefetch and machine.has_cache_hints else []
     return LoopPlan(

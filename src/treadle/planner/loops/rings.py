@@ -9,10 +9,11 @@ iteration that is starting:
 from __future__ import annotations
 
 from treadle.analysis.aliasing import AliasAnalysis
-from treadle.analysis.queries import VIEWS, behind, is_innermost_loop, last_readers
+from treadle.analysis.queries import VIEWS, behind, is_innermost_loop, last_readers, scales_of, uses_tensor_memory
 from treadle.ir import Op, OpId, Value
 from treadle.planner.loops.loads import place_early, prefetched, start_a_trip_early
 from treadle.planner.loops.overlap import may_reorder_dots, overlapped_dots, scaled_dot, starts_by_depth
+from treadle.planner.loops.tensor_memory import place_dots
 from treadle.planner.strategy import Strategy
 from treadle.schedule.checker import is_legal
 from treadle.schedule.loop import LoopSchedule
@@ -25,7 +26,9 @@ def overlapping(loop: Op, strategy: Strategy, aliasing: AliasAnalysis) -> LoopSc
     """Overlap is proposed by the dots' pattern alone, so this is None where the checker objects."""
     for lead in (1, 0):
         schedule, stage = LoopSchedule(loop), strategy.depth + _SPARE_STAGES
-        if pair := overlapped_dots(schedule):
+        if any(map(uses_tensor_memory, schedule.ops)):
+            _place_in_tensor_memory(schedule, stage, starts_early=bool(lead))
+        elif pair := overlapped_dots(schedule):
             _place_overlapped(schedule, stage, lead, *pair)
         elif pair := scaled_dot(schedule):
             _place_scaled(schedule, stage, *pair)
@@ -52,6 +55,14 @@ def _finished(schedule: LoopSchedule, stage: int, strategy: Strategy, aliasing: 
 
 def _by_dot(schedule: LoopSchedule, opcode: str) -> dict[OpId, Op]:
     return {op.attrs["id"]: op for op in schedule.of_kind(opcode)}
+
+
+def _place_in_tensor_memory(schedule: LoopSchedule, stage: int, starts_early: bool) -> None:
+    if is_innermost_loop(schedule.loop) and schedule.of_kind("dot_wait"):
+        place_dots(schedule, stage, starts_early)
+        _place_releases(schedule)
+    else:
+        _place_in_one_stage(schedule, stage)
 
 
 def _start_independent_dots_first(schedule: LoopSchedule, stage: int) -> None:
@@ -85,10 +96,11 @@ def _waits_that_can_lag(schedule: LoopSchedule) -> list[Op]:
         view = behind(operand, *VIEWS)
         return view.type.in_memory and (view in slots or view.op not in schedule.position)
 
-    if any(ring.slots == 1 for ring in slots.values()):
+    if not waits or any(ring.slots == 1 for ring in slots.values()):  # a role that only starts dots has no waits
         return []
-    if any(waits[dot].results or not all(map(stays_in_place, start.operands[:2])) for dot, start in starts.items()):
-        return []
+    for dot, start in starts.items():
+        if waits[dot].results or not all(map(stays_in_place, (*start.operands[:2], *scales_of(start)))):
+            return []
     return [waits[dot] for dot in starts]
 
 

@@ -15,7 +15,7 @@ from treadle.runtime.launch.extern_libs import libraries_named
 OURS = tuple(field.name for field in dataclasses.fields(Options))
 
 # A constexpr with the name of one of Triton's options is that option too.
-_ONLY_OURS = ("without", "schedule", "solver_cutoff", "solver_max_branches", "solver_cheapest_first")
+_ONLY_OURS = ("without", "schedule", "unverified", "solver_cutoff", "solver_max_branches", "solver_cheapest_first")
 ALSO_AS_CONSTEXPR = frozenset(OURS).difference(_ONLY_OURS)
 
 # Triton's options that ask for nothing which a result depends on. Clusters (`num_ctas`) only split a program's work.
@@ -44,6 +44,7 @@ def parse_options(keywords: Mapping[str, Any], parameters: tuple[str, ...] = ())
     chosen.setdefault("enable_fp_fusion", knobs.language.default_fp_fusion)
     if knobs.language.force_disable_fp_fusion:
         chosen["enable_fp_fusion"] = False
+    chosen["unverified"] = bool(chosen.get("unverified", knobs.runtime.unverified))
     chosen["debug"] = bool(chosen.get("debug")) or knobs.runtime.debug
     if not chosen["debug"]:  # it then has no effect, and must not tell specialisations apart
         chosen.pop("sanitize_overflow", None)

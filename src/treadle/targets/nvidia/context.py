@@ -11,7 +11,7 @@ from treadle.errors import CompilationError, TreadleError
 from treadle.hardware.machine import Machine
 from treadle.ir import Attributes, DType, Op, Value
 from treadle.ir.matrix import MatrixInstruction
-from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i32, u32, u64
+from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i32, u8, u32, u64
 from treadle.layout.movement import Transfer
 from treadle.lower.arithmetic import portable
 from treadle.lower.context import Lowering, Scheduled
@@ -41,6 +41,7 @@ def _is_negation(value: Value) -> bool:
 
 class PtxLowering(Lowering):
     builder: PtxBuilder
+    tensor_base: Value  # the address of the block's tensor memory, if it has any
 
     def __init__(self, builder: PtxBuilder, machine: Machine, kernel: Scheduled) -> None:
         super().__init__(builder, machine, kernel)
@@ -171,6 +172,21 @@ class PtxLowering(Lowering):
         lists = ", ".join(register_list(sum(counts[:index]), count) for index, count in enumerate(counts))
         text = f"mma.sync.aligned.m{instruction.m}n{instruction.n}k{instruction.k}.row.col.{types} {lists};"
         return builder.op("native_read", [*left, *right, *c], [value.type for value in c], text=text).results
+
+    def multiply_scaled(
+        self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value], scales: list[Value]
+    ) -> list[Value]:
+        builder, count = self.builder, len(scales) // 2
+        if a[0].dtype is u8:
+            form = f"m16n8k64.row.col.kind::mxf4nvf4.block_scale.scale_vec::{count}X.f32.e2m1.e2m1"
+        else:
+            form = f"m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X.f32.{a[0].dtype}.{b[0].dtype}"
+        scale_type = "ue8m0" if instruction.scale_type is u8 else "ue4m3"
+        lists = ", ".join(register_list(first, length) for first, length in ((0, 4), (4, 4), (8, 2), (10, 4)))
+        text = f"mma.sync.aligned.{form}.f32.{scale_type} {lists}, $14, {{0, 0}}, $15, {{0, 0}};"
+        words = [builder.cast(builder.pack(part), u32) for part in (scales[:count], scales[count:])]
+        operands = [*builder.to_words(a), *builder.to_words(b), *c, *words]
+        return builder.op("native_read", operands, [value.type for value in c], text=text).results
 
     def move_matrices(self, transfer: Transfer, address: Value, words: Sequence[Value] = ()) -> list[Value]:
         count, (base, offset) = 1 << len(transfer.rows) - 3, split_constant(address)

@@ -6,10 +6,10 @@ import re
 from functools import partial
 from typing import ClassVar
 
-from treadle.ir import Op
+from treadle.ir import Op, Space
 from treadle.lower.context import Handler
 from treadle.lower.kernel import COMMON_HANDLERS
-from treadle.targets.nvidia import copies, foreign, rings, wgmma
+from treadle.targets.nvidia import copies, foreign, rings, tcgen05, tensor_memory, wgmma
 from treadle.targets.nvidia.context import PtxLowering
 
 _STOPS = re.compile(r"\b(trap|exit|ret|call)\b")
@@ -25,8 +25,22 @@ class KernelLowering(PtxLowering):
     )
 
     def begin(self) -> None:
-        if self.buffers.rings:
-            rings.initialise(self)
+        builder, has_tensor_memory = self.builder, self.buffers.tensor_address is not None
+        if not self.buffers.rings and not has_tensor_memory:
+            return
+        if has_tensor_memory:
+            tensor_memory.allocate(self)
+        builder.branch(builder.apply("eq", self.thread, 0), self._initialise_barriers)
+        fences = (Space.SHARED,) if self.machine.has_tma else ()
+        builder.op("sync", role=-1, threads=self.plan.warps * self.machine.lanes, fences=fences)
+        rings.initialise_cursors(self)
+        if has_tensor_memory:
+            tensor_memory.find(self)
+            tcgen05.initialise_counts(self)
+
+    def _initialise_barriers(self) -> None:
+        rings.initialise_barriers(self)
+        tcgen05.initialise_barriers(self)
 
     def begin_role(self) -> None:
         builder, registers, role = self.builder, self.plan.registers, self.role
@@ -46,6 +60,8 @@ class KernelLowering(PtxLowering):
             builder.effect("cp.async.bulk.wait_group.read 0;")
         if self._role_has("turn_take"):
             builder.branch(builder.apply("lt", self.warp, self.machine.warpgroup), partial(wgmma.take_turn, self))
+        if self.buffers.tensor_address and self.role == self.plan.roles[0]:
+            tensor_memory.free(self)
 
     def end_arm(self, branch: Op) -> None:
         """ptxas joins no threads after a branch that one of them may never leave, yet takes its warps to be whole."""
@@ -54,3 +70,9 @@ class KernelLowering(PtxLowering):
 
     def _role_has(self, opcode: str) -> bool:
         return any(op.opcode == opcode and role == self.role for op, role in self.buffers.role.items())
+
+
+class TensorMemoryLowering(KernelLowering):
+    """For a chip whose asynchronous dots are `tcgen05.mma`."""
+
+    handlers: ClassVar[dict[str, Handler]] = KernelLowering.handlers | tcgen05.HANDLERS | tensor_memory.HANDLERS

@@ -1,7 +1,7 @@
 """Rings, with two mbarriers for each slot.
 
 One counts the filling warps and the bytes in flight, and completes when the slot is full. The other counts the
-computing warps as they release it. Each end of a ring keeps a cursor: a slot, and the parity of its round. Rings that
+emptying warps as they release it. Each end of a ring keeps a cursor: a slot, and the parity of its round. Rings that
 move in step share all of these.
 """
 
@@ -13,8 +13,9 @@ from treadle.ir.records import Ring
 from treadle.lower.boxes import place_box
 from treadle.lower.context import Handler
 from treadle.memory.buffers import BARRIER_BYTES
-from treadle.targets.nvidia import copies
+from treadle.targets.nvidia import copies, mbarriers
 from treadle.targets.nvidia.context import PtxLowering
+from treadle.targets.nvidia.tensor_memory import as_address, column_of
 
 _FULL, _EMPTY = 0, 1
 
@@ -25,7 +26,21 @@ def _barrier(lowering: PtxLowering, ring: Ring, kind: int, slot: Value) -> Value
 
 
 def _slot_address(lowering: PtxLowering, ring: Ring, slot: Value) -> Value:
-    return lowering.builder.emit("add", lowering.scratch(ring), lowering.builder.apply("mul", slot, ring.slot_bytes))
+    first, size = _first_slot(lowering, ring)
+    return lowering.builder.emit("add", first, lowering.builder.apply("mul", slot, size))
+
+
+def _slot_of(lowering: PtxLowering, ring: Ring, view: Value) -> Value:
+    builder, (first, size) = lowering.builder, _first_slot(lowering, ring)
+    address = column_of(lowering, view) if ring.space is Space.TENSOR else lowering.scalars[view]
+    return builder.apply("shr", builder.emit("sub", address, first), log2(size))
+
+
+def _first_slot(lowering: PtxLowering, ring: Ring) -> tuple[Value, int]:
+    """Its address and its size, in bytes of shared memory or in columns of tensor memory."""
+    if ring.space is Space.TENSOR:
+        return lowering.builder.index(as_address(lowering.buffers.of[ring].offset)), as_address(ring.slot_bytes)
+    return lowering.scratch(ring), ring.slot_bytes
 
 
 def _variable(ring: Ring, end: str, part: str) -> str:
@@ -44,35 +59,21 @@ def _advance(lowering: PtxLowering, ring: Ring, end: str) -> tuple[Value, Value]
     return slot, parity
 
 
-def _wait(lowering: PtxLowering, barrier: Value, parity: Value) -> None:
-    test = "try_wait" if lowering.capability >= 90 else "test_wait"
-    lowering.builder.effect(
-        f"{{ .reg .pred done;\nWAIT: mbarrier.{test}.parity.shared.b64 done, [$0], $1;\n@!done bra WAIT; }}",
-        barrier,
-        parity,
-    )
+def _leaders(lowering: PtxLowering) -> list[Ring]:
+    return sorted({part.leader for part in lowering.ring_parts.values()})
 
 
-def _arrive(lowering: PtxLowering, barrier: Value) -> None:
-    """Once for the whole warp."""
-    lowering.builder.op("warp_sync")
-    lowering.builder.effect("mbarrier.arrive.shared.b64 _, [$0];", barrier, when=lowering.leader())
+def initialise_barriers(lowering: PtxLowering) -> None:
+    """For one thread to run."""
+    for ring in _leaders(lowering):
+        for kind, role in ((_FULL, ring.producer), (_EMPTY, ring.consumer)):
+            for slot in range(ring.slots):
+                mbarriers.initialise(lowering, _barrier(lowering, ring, kind, lowering.builder.index(slot)), role.warps)
 
 
-def initialise(lowering: PtxLowering) -> None:
-    builder, rings = lowering.builder, sorted({part.leader for part in lowering.ring_parts.values()})
-
-    def set_up() -> None:
-        for ring in rings:
-            for kind, role in ((_FULL, ring.producer), (_EMPTY, ring.consumer)):
-                for slot in range(ring.slots):
-                    barrier = _barrier(lowering, ring, kind, builder.index(slot))
-                    builder.effect(f"mbarrier.init.shared.b64 [$0], {role.warps};", barrier)
-
-    builder.branch(builder.apply("eq", lowering.thread, 0), set_up)
-    fences = (Space.SHARED,) if lowering.machine.has_tma else ()
-    builder.op("sync", role=-1, threads=lowering.plan.warps * lowering.machine.lanes, fences=fences)
-    for ring in rings:
+def initialise_cursors(lowering: PtxLowering) -> None:
+    builder = lowering.builder
+    for ring in _leaders(lowering):
         for end in ("push", "wait"):
             builder.op("set", [builder.index(0)], variable=_variable(ring, end, "slot"))
             # The round before the first counts as complete, so the first pushes find their slots empty.
@@ -84,7 +85,7 @@ def _cursor(lowering: PtxLowering, op: Op, end: str, awaited: int) -> Value:
     leader, step = lowering.ring_parts[op]
     if op is step[0]:
         slot, parity = _advance(lowering, leader, end)
-        _wait(lowering, _barrier(lowering, leader, awaited, slot), parity)
+        mbarriers.wait(lowering, _barrier(lowering, leader, awaited, slot), parity)
         lowering.ring_slots[step[0]] = slot
     return lowering.ring_slots[step[0]]
 
@@ -126,7 +127,7 @@ def _push(lowering: PtxLowering, op: Op) -> None:
             inside, lambda: builder.effect("cp.async.wait_all;\nfence.proxy.async.shared::cta;"), track_copies
         )
         if not later:
-            _arrive(lowering, full)
+            mbarriers.arrive(lowering, full)
 
     builder.branch(exact, by_tma, by_threads, rare=(False, True))
 
@@ -140,10 +141,28 @@ def _ring_wait(lowering: PtxLowering, op: Op) -> None:
 
 
 def _release(lowering: PtxLowering, op: Op) -> None:
-    builder, ring, (leader, step) = lowering.builder, op.attrs["ring"], lowering.ring_parts[op]
+    """A role that only starts dots never waits for them, so they free their slots themselves."""
+    (leader, step), computes = lowering.ring_parts[op], lowering.role == lowering.plan.roles[0]
     if op is step[-1]:
-        offset = builder.emit("sub", lowering.scalars[op.operands[0]], lowering.scratch(ring))
-        _arrive(lowering, _barrier(lowering, leader, _EMPTY, builder.apply("shr", offset, log2(ring.slot_bytes))))
+        arrive = mbarriers.arrive if computes else mbarriers.arrive_after_dots
+        arrive(lowering, _barrier(lowering, leader, _EMPTY, _slot_of(lowering, op.attrs["ring"], op.operands[0])))
 
 
-HANDLERS: dict[str, Handler] = {"ring_push": _push, "ring_wait": _ring_wait, "ring_release": _release}
+def _reserve(lowering: PtxLowering, op: Op) -> None:
+    lowering.scalars[op.result] = _slot_address(lowering, op.attrs["ring"], _cursor(lowering, op, "push", _EMPTY))
+
+
+def _publish(lowering: PtxLowering, op: Op) -> None:
+    leader, step = lowering.ring_parts[op]
+    if op is step[-1]:
+        slot = _slot_of(lowering, op.attrs["ring"], op.operands[0])
+        mbarriers.arrive_after_dots(lowering, _barrier(lowering, leader, _FULL, slot))
+
+
+HANDLERS: dict[str, Handler] = {
+    "ring_push": _push,
+    "ring_wait": _ring_wait,
+    "ring_release": _release,
+    "ring_reserve": _reserve,
+    "ring_publish": _publish,
+}

@@ -14,10 +14,12 @@ from treadle.targets.base import Module, Scheduled, Target
 from treadle.targets.nvidia import assembler, foreign, subnormals
 from treadle.targets.nvidia.builder import PtxBuilder
 from treadle.targets.nvidia.context import SHARED_SYMBOL
-from treadle.targets.nvidia.kernel import KernelLowering
+from treadle.targets.nvidia.kernel import KernelLowering, TensorMemoryLowering
 from treadle.targets.nvidia.module import PtxModule
 from treadle.targets.nvidia.printer import fold_offsets
 from treadle.targets.nvidia.products import narrow_products
+
+_FIRST_WITH_BLOCK_SCALES = (12, 9)  # release of ptxas, in the spelling that we use
 
 
 class NvidiaTarget(Target):
@@ -33,7 +35,10 @@ class NvidiaTarget(Target):
 
     def configured(self, options: Options) -> Target:
         is_generic = not self.arch.endswith(("a", "f"))
-        return NvidiaTarget(self.capability, machine_of(self.capability, is_generic))
+        # A block may wait for tensor memory until another ends, which the programs of a cooperative grid cannot.
+        may_try = options.unverified and not options.launch_cooperative_grid
+        unverified = may_try and assembler.release() >= _FIRST_WITH_BLOCK_SCALES
+        return NvidiaTarget(self.capability, machine_of(self.capability, is_generic, unverified))
 
     @property
     def arch(self) -> str:
@@ -44,7 +49,8 @@ class NvidiaTarget(Target):
         raise TreadleError(f"ptxas {assembler.version()} has no architecture that runs on {self.machine.name}")
 
     def lower(self, kernel: Scheduled) -> Module:
-        lowering = KernelLowering(PtxBuilder(Block(kernel.function.params), self.capability), self.machine, kernel)
+        kind = TensorMemoryLowering if self.machine.tensor_memory else KernelLowering
+        lowering = kind(PtxBuilder(Block(kernel.function.params), self.capability), self.machine, kernel)
         threads = lower_kernel(lowering)
         run_passes(threads, [fold_offsets, narrow_products, remove_dead_code, subnormals.flush_unseen])
         return PtxModule(threads, lowering, self.arch)

@@ -13,31 +13,21 @@ from __future__ import annotations
 from treadle.ir import Op, Value
 from treadle.ir.layouts import apply, log2, span
 from treadle.ir.matrix import DotPlan
-from treadle.ir.types import f32, u32
+from treadle.ir.types import f32
 from treadle.lower.context import Handler
 from treadle.lower.dots import live_extents
+from treadle.targets.nvidia import descriptors
 from treadle.targets.nvidia.context import PtxLowering, operand_type, register_list
 
-_SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _FIRST_TURN_BARRIER = 4  # or later: before it come the whole block's, and one for each role
-
-
-def _is_transposed(view: Value, operand: str) -> bool:
-    """Whether m or n, and not k, is the axis of adjacent elements."""
-    return view.memory_layout.axis != len(view.shape) - 1 - "ab".index(operand)
 
 
 def _descriptor(lowering: PtxLowering, plan: DotPlan, view: Value, operand: str) -> Value:
     """The low word of the descriptor of this group's first block."""
-    builder, axis = lowering.builder, "m" if operand == "a" else "n"
-    shared = view.memory_layout
-    between_strips = 16
-    if _is_transposed(view, operand):
-        between_strips = shared.offset(plan.column(operand, (axis, log2(shared.row_bytes // view.dtype.bytes)))) or 16
-    group = log2(plan.instruction.group)
-    by_warp = [0] * group + [shared.offset(column) for column in plan.columns(operand, plan.warps[group:])]
+    builder, group = lowering.builder, log2(plan.instruction.group)
+    by_warp = [0] * group + [view.memory_layout.offset(column) for column in plan.columns(operand, plan.warps[group:])]
     address = builder.emit("add", lowering.scalars[view], builder.linear(lowering.warp, by_warp))
-    return builder.apply("add", builder.apply("shr", builder.cast(address, u32), 4), between_strips >> 4 << 16)
+    return descriptors.low_word(lowering, plan, view, operand, address)
 
 
 class _Dot:
@@ -97,7 +87,7 @@ class _Dot:
         for operand in self.left, self.right:
             view = self.operands[operand]
             if view.dtype.bits == 16 and view.type.in_memory:
-                flags.append(int(_is_transposed(view, operand)))
+                flags.append(int(descriptors.is_transposed(view, operand)))
         return "".join(f", {flag}" for flag in flags)
 
     def _input(self, value: Value) -> str:
@@ -111,11 +101,9 @@ class _Dot:
         return "{" + ", ".join(map(self._input, words)) + "}"
 
     def _described(self, operand: str, index: int) -> str:
-        """Each descriptor is made just before its use: hoisted out of a loop, they would fill the uniform registers."""
         view = self.operands[operand]
-        shared, low = view.memory_layout, self._input(_descriptor(self.lowering, self.plan, view, operand))
-        high = 8 * shared.row_bytes >> 4 | _SWIZZLE_CODES[shared.row_bytes] << 30
-        self.lines.append(f"add.u32 low, {low}, {shared.offset(index) >> 4}; mov.b64 {operand}, {{low, {high:#x}}};")
+        low = self._input(_descriptor(self.lowering, self.plan, view, operand))
+        self.lines.append(descriptors.moved_to(self.plan, view, index, low, operand))
         return operand
 
 
