@@ -15,7 +15,8 @@ import triton
 import triton.language as tl
 
 from treadle.hardware.amd import machine_of
-from treadle.ir.matrix import scale_group
+from treadle.ir.matrix import narrow_operand, scale_group
+from treadle.simulator import simulate
 from treadle.support.numerics import microscaled
 
 TYPES = {
@@ -36,9 +37,9 @@ def multiply(a, b, c, SIDE: tl.constexpr, K: tl.constexpr, PRECISION: tl.constex
 
 def launched(kernel, chip, *arguments, **options):
     """Runs it, and gives its MFMAs."""
-    with mock.patch.object(simulator_on_triton, "simulate", wraps=simulator_on_triton.simulate) as simulate:
-        simulator_on_triton.launch(kernel, chip, (1,), *arguments, **options)
-    return set(re.findall(r"v_mfma\w+", simulate.call_args.args[0].assembly))
+    run = mock.Mock(wraps=simulate)
+    simulator_on_triton.launch(kernel, chip, run, (1,), *arguments, **options)
+    return set(re.findall(r"v_mfma\w+", run.call_args.args[0].assembly))
 
 
 def tritons_mfmas(chip, instruction, left, right):
@@ -54,10 +55,12 @@ def tritons_mfmas(chip, instruction, left, right):
 
 @triton.jit
 def multiply_scaled(a, b, scales, c, SIDE: tl.constexpr, K: tl.constexpr, A: tl.constexpr, B: tl.constexpr):
-    GROUPS: tl.constexpr = K // (16 if A == "e2m1" else 32)
-    across, along = tl.arange(0, SIDE), tl.arange(0, K)
-    left = tl.load(a + across[:, None] * K + along[None, :])
-    right = tl.load(b + along[:, None] + across[None, :] * K)
+    GROUPS: tl.constexpr = K // 32
+    A_BYTES: tl.constexpr = K // 2 if A == "e2m1" else K
+    B_BYTES: tl.constexpr = K // 2 if B == "e2m1" else K
+    across = tl.arange(0, SIDE)
+    left = tl.load(a + across[:, None] * A_BYTES + tl.arange(0, A_BYTES)[None, :])
+    right = tl.load(b + tl.arange(0, B_BYTES)[:, None] + across[None, :] * B_BYTES)
     of_rows = scales + across[:, None] * GROUPS + tl.arange(0, GROUPS)[None, :]
     total = tl.dot_scaled(left, tl.load(of_rows), A, right, tl.load(of_rows + SIDE * GROUPS), B)
     tl.store(c + across[:, None] * SIDE + across[None, :], total)
@@ -65,17 +68,18 @@ def multiply_scaled(a, b, scales, c, SIDE: tl.constexpr, K: tl.constexpr, A: tl.
 
 def tritons_scaled_mfmas(chip, instruction, *types):
     """The same, with scales that differ from group to group. K is for two instructions, which may share a register."""
-    side, k, generator = instruction.m, 2 * instruction.k, torch.Generator().manual_seed(0)
-    is_packed = types[0].is_integer
-    scales = torch.randint(125, 130, (2, side, k // scale_group(types[0])), generator=generator, dtype=torch.uint8)
+    side, generator = instruction.m, torch.Generator().manual_seed(0)
+    groups = 2 * instruction.k // instruction.scale_group
+    scales = torch.randint(125, 130, (2, side, groups), generator=generator, dtype=torch.uint8)
     stored, numbers = [], []
     for type, exponents in zip(types, scales, strict=True):
-        drawn = torch.randint(*((0, 256) if is_packed else (-4, 5)), (side, k), generator=generator)
+        limits = (0, 256) if type.is_integer else (-4, 5)
+        drawn = torch.randint(*limits, (side, groups * scale_group(type)), generator=generator)
         stored.append(drawn.to(TYPES[type.name][0]))
-        numbers.append(microscaled((stored[-1] if is_packed else drawn).numpy(), exponents.numpy()))
-    c, formats = torch.zeros(side, side), ["e2m1" if is_packed else type.name for type in types]
+        numbers.append(microscaled((stored[-1] if type.is_integer else drawn).numpy(), exponents.numpy()))
+    c, formats = torch.zeros(side, side), ["e2m1" if type.is_integer else type.name for type in types]
     options = {"num_warps": 2, "matrix_instr_nonkdim": side}  # in one wave, Triton decodes in software
-    used = launched(multiply_scaled, chip, *stored, scales, c, side, k, *formats, **options)
+    used = launched(multiply_scaled, chip, *stored, scales, c, side, 32 * groups, *formats, **options)
     assert (c.numpy() == numbers[0] @ numbers[1].T).all(), (instruction.name, *types)
     return used
 
@@ -86,6 +90,8 @@ def main(chip):
     for instruction in machine_of(chip, 32).matrix_instructions:
         shape = "_" + re.search(r"\d+x\d+x\d+", instruction.name)[0]
         for left, right in product(instruction.inputs, repeat=2):
+            if narrow_operand(left, right) != instruction.narrow:
+                continue
             used = (tritons_scaled_mfmas if instruction.a_scales else tritons_mfmas)(chip, instruction, left, right)
             confirmed = len(used) == 1 and re.search(rf"{shape}(?!\d)", *used)
             unconfirmed += not confirmed

@@ -13,6 +13,7 @@ import os
 import pickle
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +84,8 @@ def run_together(cases, target):
     if IS_TREADLE:
         kernel_of(cases)[(LANES,)](*arguments, **options)
     else:
-        launch(kernel_of(cases), target, (LANES,), *arguments, **options)
+        run_launch = partial(simulate, checks=target.startswith("gfx"))
+        launch(kernel_of(cases), target, run_launch, (LANES,), *arguments, **options)
     names = [list(TYPES)[number] for number in types]
     return [(name, row.view(TYPES[name])[: LANES * LANES]) for name, row in zip(names, values, strict=False)]
 
@@ -136,7 +138,7 @@ if __name__ == "__main__":
     os.environ["TREADLE_TARGET"] = target
     if not IS_TREADLE:
         sys.path.insert(0, str(Path(__file__).parents[1]))
-        from simulator_on_triton import launch
+        from simulator_on_triton import launch, simulate
     run_together([Case("x + y", "int32", "int32")], target)  # so that each process starts with all imports done
     wanted = [case for case in (*language_cases(), *library_cases()) if re.search(pattern, case.expression)]
     recorded = {}

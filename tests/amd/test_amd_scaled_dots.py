@@ -7,6 +7,7 @@ import torch
 
 import treadle
 import treadle.language as tl
+from treadle.targets.amd.listing.loops import innermost_loops
 
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], dtype=torch.float64)
 FP8 = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
@@ -27,7 +28,7 @@ def product(a, a_scales, b, b_scales, out, trips, A: tl.constexpr, B: tl.constex
         x = rows_of(a, M, K // 2 if A == "e2m1" else K, trip, trips)
         y = rows_of(b, N, K // 2 if B == "e2m1" else K, trip, trips)
         x_scales = None if a_scales is None else rows_of(a_scales, M, K // 32, trip, trips)
-        total += tl.dot_scaled(x, x_scales, A, y.T, rows_of(b_scales, N, K // 32, trip, trips), B)
+        total = tl.dot_scaled(x, x_scales, A, y.T, rows_of(b_scales, N, K // 32, trip, trips), B, total)
     tl.store(out + tl.arange(0, M)[:, None] * N + tl.arange(0, N), total)
 
 
@@ -61,7 +62,7 @@ def gfx950(monkeypatch):
 
 
 @pytest.mark.parametrize("side", [16, 32])
-@pytest.mark.parametrize("formats", ["e2m1 e2m1", "e4m3 e5m2", "e5m2 e2m1"])
+@pytest.mark.parametrize("formats", ["e2m1 e2m1", "e4m3 e5m2", "e5m2 e2m1", "e2m1 e4m3"])
 def test_each_format_takes_the_scaled_mfma(formats, side):
     used = check(*formats.split(), (64, 32, 256), matrix_instr_nonkdim=side)
     assert used == {f"v_mfma_scale_f32_{side}x{side}x{2048 // side}_f8f6f4"}
@@ -71,6 +72,38 @@ def test_each_format_takes_the_scaled_mfma(formats, side):
 @pytest.mark.parametrize("shape", [(4, 16, 128), (128, 64, 512)])
 def test_small_and_large_tiles_under_each_hint(shape, hint):
     assert check("e2m1", "e2m1", shape, trips=2, schedule_hint=hint) == {"v_mfma_scale_f32_16x16x128_f8f6f4"}
+
+
+def test_a_tile_that_fills_the_accumulator_file_stays_there_and_its_scales_stay_packed():
+    a, scales = torch.zeros(256, 512, dtype=torch.uint8), torch.zeros(256, 32, dtype=torch.uint8)
+    arguments = a, scales, a, scales, torch.zeros(256, 256), 4, "e2m1", "e2m1", (256, 256, 256)
+    kernel = product.warmup(*arguments, grid=(1,), matrix_instr_nonkdim=32, waves_per_eu=1)
+    (loop,) = innermost_loops(kernel.asm["amdgcn"])
+    assert kernel.n_spills == 0 and not any(text.startswith("v_accvgpr") for text in loop.instructions)
+    assert sum("op_sel:[1,1,0] op_sel_hi:[1,1,0]" in text for text in loop.instructions) == 16
+
+
+@pytest.mark.parametrize("left, right, numbers", [("e4m3", "e2m1", "cbsz:4"), ("e2m1", "e5m2", "cbsz:1 blgp:4")])
+def test_fp4_beside_fp8_is_not_widened(left, right, numbers):
+    data = torch.zeros(128, 1024, dtype=torch.uint8)
+    arguments = data, data, data, data, torch.zeros(128, 128), 4, left, right, (128, 128, 256)
+    (loop,) = innermost_loops(product.warmup(*arguments, grid=(1,)).asm["amdgcn"])
+    mfmas = [text for text in loop.instructions if text.startswith("v_mfma")]
+    assert len(mfmas) == 32 and all(text.endswith(numbers) for text in mfmas)
+    assert sum(text.startswith("v_") for text in loop.instructions) < 3 * len(mfmas)
+
+
+@pytest.mark.parametrize("left", ["e2m1", "e4m3"])
+def test_fp4_may_be_packed_along_n(left):
+    @treadle.jit
+    def across(a, scales, b, out, A: tl.constexpr):
+        x, exponents = rows_of(a, 32, 64 if A == "e2m1" else 128, 0, 1), rows_of(scales, 32, 4, 0, 1)
+        total = tl.dot_scaled(x, exponents, A, rows_of(b, 128, 16, 0, 1), exponents, "e2m1", rhs_k_pack=False)
+        tl.store(out + tl.arange(0, 1024).reshape(32, 32), total)
+
+    (a, scales, x), (b, _, y), out = operand(left, 32, 128), operand("e2m1", 128, 32), torch.zeros(32, 32)
+    assert "cbsz:4" in across[(1,)](a, scales, b, out, left).asm["amdgcn"]
+    assert torch.equal(out, (scaled(x, scales) @ scaled(y.T, scales).T).float())
 
 
 def test_a_short_k_is_decoded_in_software():

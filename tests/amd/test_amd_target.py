@@ -6,6 +6,7 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 import treadle
 import treadle.language as tl
@@ -354,15 +355,28 @@ def test_an_unfit_llvmlite_is_blamed_and_not_the_kernel(package, binding, messag
         multiplied(m=16, k=128)
 
 
-def test_asserting_traps_and_printing_is_refused():
+def test_asserting_traps():
     @treadle.jit
-    def kernel(x, PRINTS: tl.constexpr):
+    def kernel(x):
         tl.device_assert(tl.load(x + tl.arange(0, 64)) < 63, "too large")
-        if PRINTS:
-            tl.device_print("x", tl.load(x))
 
-    kernel[(1,)](np.zeros(64, i32), False, debug=True)
+    kernel[(1,)](np.zeros(64, i32), debug=True)
     with pytest.raises(SimulationError, match="device_assert"):
-        kernel[(1,)](np.arange(64, dtype=i32), False, debug=True)
-    with pytest.raises(CompilationError, match=r"cannot print(?s:.*)device_print"):
-        kernel[(1,)](np.zeros(64, i32), True)
+        kernel[(1,)](np.arange(64, dtype=i32), debug=True)
+
+
+@pytest.mark.parametrize("tiles, ahead, is_wide", [(12, 0, True), (7, 0, False), (12, -1, False)])
+def test_programs_that_are_dealt_out_to_dies_keep_wide_loads_if_no_index_is_negative(tiles, ahead, is_wide):
+    @treadle.jit
+    def kernel(x, out, tiles, ahead, n):
+        die, turn = tl.program_id(0) % 8, tl.program_id(0) // 8
+        tile = die * (tiles // 8 + 1) + turn if die < tiles % 8 else die * (tiles // 8) + tiles % 8 + turn
+        index = (tiles - 1 - tile + ahead) * 256 + tl.arange(0, 256)
+        tl.store(out + tl.program_id(0) * 256 + tl.arange(0, 256), tl.load(x + 512 + index % n))
+
+    x, out = torch.arange(1024, dtype=torch.int32), torch.zeros(12, 256, dtype=torch.int32)
+    assembly = kernel[(12,)](x, out, tiles, ahead, 48, num_warps=1).asm["amdgcn"]
+    turn, die = np.divmod(np.arange(12), 8)
+    tile = die * (tiles // 8) + np.minimum(die, tiles % 8) + turn
+    assert (out.numpy() == 512 + np.fmod((tiles - 1 - tile[:, None] + ahead) * 256 + np.arange(256), 48)).all()
+    assert ("buffer_load_dwordx4" in assembly) == is_wide

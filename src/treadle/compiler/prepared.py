@@ -60,9 +60,10 @@ class PreparedKernel:
         return Coarse(function, LaunchTest(tested, list(likely)))
 
     def variants(self, target: str, divisors: Sequence[int], unspecialised: Container[int] = ()) -> Variants:
+        machine = target_named(target).machine
         # Where tiles pass through registers on their way, longer ones would crowd those.
-        coarse = self.coarse if target_named(target).machine.has_async_copies else None
-        return Variants(self.function, coarse, divisors, unspecialised)
+        coarse = self.coarse if machine.has_async_copies else None
+        return Variants(self.function, coarse, divisors, unspecialised, by_program=machine.stages_operands)
 
     def compilation(self, target: str, widths: Widths) -> Compilation:
         function = (self.coarse.function if widths.coarsened and self.coarse else self.function).clone()

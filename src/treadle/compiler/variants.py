@@ -31,15 +31,23 @@ class Coarse(NamedTuple):
 
 
 class Variants:
-    """Those for launches in which these powers of two divide the parameters (in bytes, for a pointer)."""
+    """Those for launches in which these powers of two divide the parameters (in bytes, for a pointer).
+
+    `by_program` lets a launch prove its claims by working out the scalars of each of its programs.
+    """
 
     def __init__(
-        self, function: Function, coarse: Coarse | None, divisors: Sequence[int], unspecialised: Container[int] = ()
+        self,
+        function: Function,
+        coarse: Coarse | None,
+        divisors: Sequence[int],
+        unspecialised: Container[int] = (),
+        by_program: bool = False,
     ) -> None:
-        self._plain = self._usual = _WidthsOfOneFunction(function, divisors, unspecialised)
+        self._plain = self._usual = _WidthsOfOneFunction(function, divisors, unspecialised, by_program)
         self._trips: LaunchTest | None = None
         if coarse:
-            merged = _WidthsOfOneFunction(coarse.function, divisors, unspecialised, coarsened=True)
+            merged = _WidthsOfOneFunction(coarse.function, divisors, unspecialised, by_program, coarsened=True)
             pairs = zip(merged.choose(None, None).accesses, self._plain.choose(None, None).accesses, strict=True)
             if all(ours.copied >= plain.copied for ours, plain in pairs):  # a hint about one trip may be lost
                 self._usual, self._trips = merged, coarse.test
@@ -76,20 +84,25 @@ def _refuted(test: LaunchTest | None, values: Values | None, grid: Sequence[int]
 
 class _WidthsOfOneFunction:
     def __init__(
-        self, function: Function, divisors: Sequence[int], unspecialised: Container[int], coarsened: bool = False
+        self,
+        function: Function,
+        divisors: Sequence[int],
+        unspecialised: Container[int],
+        by_program: bool,
+        coarsened: bool = False,
     ) -> None:
         self._analysis, self._coarsened = AccessAnalysis(function, divisors), coarsened
         self._rows = measured_parameters(function)
         self.measured = {at for at, _ in self._rows if at not in unspecialised}
         certain, asked = self._analysis.decide(lambda claim: False)
-        hoped, claims = self._claims_that_help(function, certain) if asked else (certain, [])
+        hoped, claims = self._claims_that_help(function, certain, by_program) if asked else (certain, [])
         self._accesses = {frozenset[Claim](): hoped}  # by the claims that a launch fails to prove
-        self.test = LaunchTest(function, claims) if claims else None
+        self.test = LaunchTest(function, claims, by_program) if claims else None
 
     def _claims_that_help(
-        self, function: Function, certain: tuple[Access, ...]
+        self, function: Function, certain: tuple[Access, ...], by_program: bool
     ) -> tuple[tuple[Access, ...], list[Claim]]:
-        ordinary = ordinary_launch(function)
+        ordinary = ordinary_launch(function, by_program)
 
         def is_likely(claim: Claim) -> bool:
             return claim.need.is_met(claim.value, ordinary[claim.value])

@@ -67,9 +67,20 @@ def _scaled_mfma(row: _Row, side: int) -> MatrixInstruction:
     return replace(plain, name=name, a_scales=a, b_scales=b)
 
 
+def _with_e2m1(of_fp8: MatrixInstruction, narrow: str) -> MatrixInstruction:
+    """In the `narrow` operand, a lane's one run is twice as long."""
+    run = _LONGEST_RUN + 1
+    across = _bits("m" if narrow == "a" else "n", range(log2(of_fp8.m)))
+    fragment = Fragment(_bits("k", range(run)), across + _bits("k", range(run, log2(of_fp8.k))))
+    a, b = (fragment, of_fp8.b) if narrow == "a" else (of_fp8.a, fragment)
+    return replace(of_fp8, inputs=(*of_fp8.inputs, u8), a=a, b=b, narrow=narrow)
+
+
 def _mfmas_of(chip: str, side: int) -> tuple[MatrixInstruction, ...]:
     plain = (_mfma(row, side) for row in _MFMAS[chip] if side == 16 or row[1] is not f64)
-    return (*plain, *(_scaled_mfma(row, side) for row in SCALED_MFMAS.get(chip, ())))
+    scaled = [_scaled_mfma(row, side) for row in SCALED_MFMAS.get(chip, ())]
+    mixed = (_with_e2m1(each, operand) for each in scaled if u8 not in each.inputs for operand in "ab")
+    return (*plain, *scaled, *mixed)
 
 
 def machine_of(chip: str, side: int = 0, waves: int = 1) -> Machine:

@@ -83,7 +83,11 @@ def _histogram(op: Op) -> Kernel:
 
 
 def _scaled_dot(a: Array, b: Array, acc: Array, a_scales: Array, b_scales: Array) -> Array:
-    rows, columns = numerics.microscaled(a, a_scales), numerics.microscaled(b.swapaxes(-1, -2), b_scales)
+    def numbers(stored: Array, scales: Array) -> Array:
+        is_narrow = stored.dtype == np.uint8 and a.dtype != b.dtype
+        return numerics.microscaled(stored[..., ::2] if is_narrow else stored, scales)
+
+    rows, columns = numbers(a, a_scales), numbers(b.swapaxes(-1, -2), b_scales)
     total: Array = rows @ columns.swapaxes(-1, -2) + acc
     return total.astype(acc.dtype)
 

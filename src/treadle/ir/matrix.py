@@ -28,11 +28,17 @@ def scale_group(operand: DType, scale: DType = u8) -> int:
     return numbers // 2 if operand.is_integer else numbers
 
 
+def narrow_operand(a: DType, b: DType) -> str:
+    """Of a dot with scales: the one that is e2m1 beside fp8, if any."""
+    return "" if a.is_float == b.is_float else "b" if a.is_float else "a"
+
+
 class ScaledDots(NamedTuple):
     """Which dots a chip's instructions take with their scales."""
 
     scale_types: tuple[DType, ...] = (u8,)
     shapes: tuple[Shape, ...] = ()  # of the result, unless any will do
+    mixes_widths: bool = False  # whether they multiply e2m1 by fp8
 
 
 def transposed_bits(bits: tuple[Bit, ...]) -> tuple[Bit, ...]:
@@ -83,6 +89,7 @@ class MatrixInstruction:
     a_scales: Fragment | None = None
     b_scales: Fragment | None = None
     scale_type: DType = u8
+    narrow: str = ""  # the operand, a or b, that is e2m1 beside the other's fp8
 
     @property
     def scale_group(self) -> int:

@@ -96,7 +96,7 @@ def _dot(types: Sequence[Type], _: Attributes) -> Sequence[Type]:
     a, b, acc, *scales = (type.shape for type in types)
     if a[-1] != b[-2] or a[:-2] != b[:-2] or acc != (*a[:-1], b[-1]):
         raise TypeError(f"not a matrix product: {types}")
-    groups = a[-1] // scale_group(types[0].dtype, types[-1].dtype)
+    groups = a[-1] // max(scale_group(factor.dtype, types[-1].dtype) for factor in types[:2])
     if scales not in ([], [(*a[:-1], groups), (*a[:-2], b[-1], groups)]):
         raise TypeError(f"not the scales of this product: {types}")
     return [types[2]]
@@ -231,7 +231,7 @@ _ON_TILES: dict[str, Opcode] = {
     # It stands for {merged} dots, one after the other along k. From {live_k} on, a and b are zero, and from the column
     # {live_n} on, the result may be anything. Two more operands are scales: for each row of a and each column of b,
     # an e8m0 exponent for every 32 numbers along k, or an e4m3 for every 16. With those, a and b are fp8, or u8 that
-    # hold two e2m1 each.
+    # hold two e2m1 each. Beside fp8, each such u8 is followed along k by one that is ignored, to keep k alike.
     **_rows("dot", _dot, _OF_DOTS),
     # (pointer, mask, other) and (pointer, mask, value). A {repeated} load gives another's result in a second layout.
     **_rows("load", _access, f"{_OF_ACCESSES} operand? repeated?", Effect.READ),

@@ -17,7 +17,7 @@ from treadle.language.arithmetic import maximum, where
 from treadle.language.conversion import as_tensor, constant, convert, reinterpret, reshaped, stretched
 from treadle.language.dtypes import bfloat16, dtype, float8e4nv, float8e5, float16, float32, int8, uint8, uint16, uint32
 from treadle.language.matmul import accumulator, dot, product, product_shape
-from treadle.language.shapes import interleave, trans
+from treadle.language.shapes import interleave, split, trans
 from treadle.language.trace import current, operation
 from treadle.language.values import tensor
 
@@ -120,6 +120,36 @@ def _as_fp8(operand: _Operand) -> tensor:
     return convert(operand.numbers(), float8e4nv) if operand.is_packed else operand.stored
 
 
+def _as_long_as_fp8(operand: _Operand) -> tensor:
+    """The IR's `dot` ignores the second of each two bytes, so a repeat will do, and takes no register."""
+    if not operand.is_packed:
+        return operand.stored
+    shape = operand.stored.shape
+    return reshaped(stretched(reshaped(operand.stored, (*shape, 1)), (*shape, 2)), operand.shape)
+
+
+def _repacked(operand: _Operand) -> _Operand:
+    """With its pairs of e2m1 along K."""
+    if operand.packed_along_k:
+        return operand
+    across = trans(operand.stored)
+    codes = trans(interleave(across & 0xF, across >> 4))
+    low, high = split(reshaped(codes, (*codes.shape[:-1], codes.shape[-1] // 2, 2)))
+    return _Operand(low | high << 4, operand.scale, packed_along_k=True)
+
+
+def _factors(left: _Operand, right: _Operand) -> tuple[tensor, tensor]:
+    """Both of shape [..., rows, K], with e2m1 as it is if the instructions can take that."""
+    offered = current().backend.scaled_dots
+    mixes_widths = offered is not None and offered.mixes_widths
+    if mixes_widths:
+        left, right = _repacked(left), _repacked(right)
+    if all(operand.is_packed and operand.packed_along_k for operand in (left, right)):
+        return left.stored, right.stored
+    as_wide = _as_long_as_fp8 if mixes_widths else _as_fp8
+    return as_wide(left), as_wide(right)
+
+
 def _scales(operand: _Operand) -> tensor:
     if operand.scale is None:
         return constant(_NO_SCALING, uint8, _groups_of(operand))
@@ -127,8 +157,8 @@ def _scales(operand: _Operand) -> tensor:
 
 
 def _product_with_scales(left: _Operand, right: _Operand, acc: Any) -> tensor:
-    stay_packed = all(operand.is_packed and operand.packed_along_k for operand in (left, right))
-    a, b = (left.stored, trans(right.stored)) if stay_packed else (_as_fp8(left), trans(_as_fp8(right)))
+    a, b_by_columns = _factors(left, right)
+    b = trans(b_by_columns)
     total = accumulator(acc, float32, product_shape(a, b))
     return product(a, b, total, _scales(left), _scales(right), precision="ieee")
 

@@ -12,7 +12,7 @@ from treadle.analysis.queries import blocks_in, scales_of
 from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, DType, Function, Op, Value
 from treadle.ir.layouts import log2
-from treadle.ir.matrix import Bit, DotPlan, Fragment, MatrixInstruction, transposed_bits
+from treadle.ir.matrix import Bit, DotPlan, Fragment, MatrixInstruction, narrow_operand, transposed_bits
 from treadle.ir.types import f16, f32, i32
 from treadle.layout import operands, tensor_memory
 from treadle.layout.tensor_budget import TensorBudget
@@ -146,11 +146,13 @@ class _Chooser:
             # f16 holds every fp8 number. The instructions for fp8 add with few bits, which the author must allow.
             choices = [*choices, {f16}] if dot.attrs.get("imprecise", k) >= k else [{f16}]
         preferred = self.for_chains if dot in self.chained else ()
+        narrow = narrow_operand(a.dtype, b.dtype)
         for types in choices:
             for instruction in preferred + self.machine.matrix_instructions:
                 taken = [instruction.scale_type] * 2 if instruction.a_scales else []
                 scales_alike = taken == [scales.dtype for scales in scales_of(dot)]
-                if scales_alike and instruction.result is _sum_type(dot) and types <= set(instruction.inputs):
+                inputs_alike = types <= set(instruction.inputs) and instruction.narrow == narrow
+                if scales_alike and inputs_alike and instruction.result is _sum_type(dot):
                     yield instruction
 
     def _obstacle_to_asynchrony(self, instruction: MatrixInstruction, extents: tuple[int, ...]) -> str:

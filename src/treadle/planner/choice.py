@@ -18,7 +18,7 @@ from treadle.planner.depth import choose_depth
 from treadle.planner.draft import Draft, with_loops
 from treadle.planner.lock import plan_of_lock
 from treadle.planner.problem import Build, Notes, Problem
-from treadle.planner.registers import next_step_down
+from treadle.planner.registers import carried_sums, next_step_down
 from treadle.planner.roles import for_copies_by_threads, for_short_loops
 from treadle.planner.spills import note_spills
 from treadle.planner.strategy import Strategy, allowed, as_wished, refuse_impossible_wishes, with_fallbacks
@@ -119,7 +119,8 @@ def _essence(plan: Plan[OpId]) -> object:
 def _built(problem: Problem, plan: Plan[OpId]) -> Build:
     """MFMAs work in ordinary registers where those are enough, which saves moves."""
     build = problem.compiler.build(plan)
-    if build.code.spills and problem.facts.machine.has_accumulator_file:
+    could_help = problem.facts.machine.has_accumulator_file and carried_sums(problem.facts.function.body)
+    if build.code.spills and could_help and not plan.registers.accumulator_file:
         larger = build.with_registers(plan.registers._replace(accumulator_file=True))
         if larger and larger.code.spills < build.code.spills:
             return larger

@@ -20,7 +20,7 @@ from treadle.planner.issuing import choose_issues, with_issuer
 from treadle.planner.loops.loads import WARPS_THAT_HIDE_MEMORY
 from treadle.planner.loops.policy import plan_loops
 from treadle.planner.problem import Notes, Problem
-from treadle.planner.registers import share_registers
+from treadle.planner.registers import carried_sums, share_registers
 from treadle.planner.roles import Slots, choose_roles
 from treadle.planner.strategy import Strategy
 from treadle.planner.transfers import choose_transfers
@@ -75,6 +75,8 @@ def complete(problem: Problem, draft: Draft) -> Draft | None:
         if shares is None:
             return None
         blocks, registers = shares
+    if machine.has_accumulator_file and carried_sums(draft.function.body) >= machine.vector_registers:
+        registers = registers._replace(accumulator_file=True)
     draft.plan = plan._replace(blocks_per_sm=blocks, registers=registers._replace(one_block=strategy.max_blocks == 1))
     _enlarge_staging(problem, draft)
     return draft

@@ -44,6 +44,13 @@ def _unmoved(value: Value) -> Value:
     return behind(value, "convert", "permute", "reshape")
 
 
+def carried_sums(block: Block) -> int:
+    """The most registers in which one loop carries sums straight from its dots."""
+    bodies = (op.blocks[0] for op in block.walk() if op.opcode == "for")
+    sums = ([value for value in body.yielded if value.made_by("dot")] for body in bodies)
+    return max((sum(map(registers_of, values)) for values in sums), default=0)
+
+
 def next_step_down(machine: Machine, registers: int, warps: int, max_blocks: int) -> int:
     """The most registers with which more blocks fit, if more are needed and that is not far below; else 0."""
     blocks = blocks_by_registers(machine, registers, warps)

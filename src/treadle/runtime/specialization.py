@@ -177,4 +177,4 @@ def backend_for(target: str, options: Options) -> Backend:
 def _scaled_dots(target: str, options: Options) -> ScaledDots | None:
     if options.unverified and target.startswith("sm"):
         return target_named(target).configured(options).machine.scaled_dots(options.num_warps)
-    return ScaledDots() if target in SCALED_MFMAS else None
+    return ScaledDots(mixes_widths=True) if target in SCALED_MFMAS else None

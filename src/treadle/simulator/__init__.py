@@ -66,12 +66,16 @@ def simulate(
             programs=(x, y, z),
             races=GlobalRaces(memory) if chosen.checks and chosen.between_programs else None,
         )
+        has_ended = False
         try:
             with np.errstate(all="ignore"):
                 run_launch(launch)
+            has_ended = True
         except StrayAccess as stray:
             memory.blame(stray)
             raise
+        finally:
+            kernel.finish(launch, has_ended)
     return report
 
 

@@ -62,6 +62,8 @@ class Kernel:
     dynamic_shared_start: int = 0  # the launch's shared memory follows the kernel's own
     local_bytes: int = 0  # private memory of each thread
     variables: list[tuple[Region, Array]] = field(default_factory=list)  # the module's own global memory
+    # What the driver does after a launch. It is told whether that ended without a fault.
+    finish: Callable[[Any, bool], None] = lambda launch, has_ended: None
 
     def __post_init__(self) -> None:
         for index, instruction in enumerate(self.instructions):

@@ -40,7 +40,8 @@ def decode(text: str, entry_name: str) -> Kernel:
         dispatch.pack,
         dynamic_shared_start=dispatch.static_lds,
         local_bytes=dispatch.scratch_bytes,
-        variables=[variables],
+        variables=[variables, (dispatch.printed.region, dispatch.printed.bytes)],
+        finish=dispatch.printed.print,
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from treadle.abi.contract import TensorMap
 from treadle.simulator.amdgcn.accesses import PER_LANE
+from treadle.simulator.amdgcn.printing import PrintBuffer
 from treadle.simulator.amdgcn.registers import EXEC, LANE, LANES, VGPRS, WORD, bits_of
 from treadle.simulator.amdgcn.syntax import Module
 from treadle.simulator.block import Launch
@@ -36,6 +37,7 @@ class Dispatch:
             for fact in ("group_segment_fixed_size", "private_segment_fixed_size", "max_flat_workgroup_size")
         )
         self.packet = -(-int(facts["kernarg_segment_size"]) // 64) * 64
+        self.printed = PrintBuffer(module.metadata)
         self.preloaded = self._number("user_sgpr_kernarg_preload_length")
         for mode, value in _MODES.items():
             if self.descriptor.get(mode, value) != value:
@@ -90,6 +92,7 @@ class Dispatch:
         if lds > _LDS_BYTES[self.chip]:
             raise SimulationError("undefined", f"{lds} bytes of LDS are more than {self.chip} has")
         hidden = {"hidden_grid_dims": 3, "hidden_dynamic_lds_size": launch.shared_bytes}
+        hidden["hidden_printf_buffer"] = self.printed.region.address
         for axis, blocks, size in zip("xyz", launch.grid, threads, strict=True):
             hidden |= {f"hidden_block_count_{axis}": blocks, f"hidden_group_size_{axis}": size}
         items = [blocks * size for blocks, size in zip(launch.grid, threads, strict=True)]

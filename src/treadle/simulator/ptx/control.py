@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import struct
-import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from treadle.simulator.code import Mask
 from treadle.simulator.decoding import Unknown, trap
 from treadle.simulator.faults import SimulationError
+from treadle.simulator.printf import printf
 from treadle.simulator.ptx.accesses import load
 from treadle.simulator.ptx.decoding import Decoding, decodes, listed, plain
 from treadle.simulator.ptx.symbols import LANES
@@ -20,7 +20,6 @@ from treadle.simulator.waiting import Wait
 from treadle.simulator.warp import Run, Warp
 
 REGISTER_FILE = 65536
-_CONVERSION = re.compile(rb"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z)?([a-zA-Z%])")
 
 
 def _position(d: Decoding, label: str) -> int:
@@ -129,33 +128,16 @@ def _system_call(function: Callable[..., None], arguments: list[slice]) -> Run:
     return run
 
 
-def _struct_code(letter: bytes, length: bytes) -> str:
-    """Of the value that a conversion of printf takes."""
-    if letter in b"aAeEfFgG":
-        return "d"
-    is_wide = letter in b"ps" or length in (b"l", b"ll", b"z")
-    signed = "q" if is_wide else "i"
-    return signed if letter in b"di" else signed.upper()
-
-
 def _print(warp: Warp, lane: int, format: int, values: int) -> None:
-    def convert(match: re.Match[bytes]) -> bytes:
+    def fetch(code: str) -> Any:
         nonlocal values
-        flags, length, letter = match[1], match[2], match[3]
-        if letter == b"%":
-            return b"%"
-        code = _struct_code(letter, length)
         size = struct.calcsize(code)
         address = values + -values % size  # each value is aligned to its size
         values = address + size
         data = load(warp, "generic", np.array([lane]), np.array([address]), size)
-        (value,) = struct.unpack(code, data.tobytes())
-        if letter in b"aA":
-            return str(value.hex()).encode()
-        value = warp.block.memory.string(value) if letter == b"s" else value
-        return bytes((b"%#" + flags + b"x" if letter == b"p" else b"%" + flags + letter) % value)
+        return struct.unpack(code, data.tobytes())[0]
 
-    sys.stdout.write(_CONVERSION.sub(convert, warp.block.memory.string(format)).decode(errors="replace"))
+    printf(warp.block.memory.string(format), fetch, warp.block.memory.string)
 
 
 def _fail(warp: Warp, lane: int, message: int, file: int, line: int, *_: int) -> None:

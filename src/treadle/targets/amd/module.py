@@ -51,7 +51,8 @@ class AmdModule:
         self.kernel, self.machine, self.waves, self.with_waits = kernel, machine, waves, with_waits
         self.timing = TIMINGS[machine.name]
         self.builder = AmdBuilder(Block(kernel.function.params), library.ocml_path(kernel.options.extern_libs))
-        self.threads = lower_kernel(_KernelLowering(self.builder, machine, kernel))
+        lowering = _KernelLowering(self.builder, machine, kernel)
+        self.threads, self.formats = lower_kernel(lowering), lowering.formats
         self.requests = order_instructions(self.threads, self.builder.is_uniform, self.timing, kernel.options)
         if with_waits:
             hazards.wait_before_chains(self.threads, self.timing)
@@ -62,7 +63,7 @@ class AmdModule:
         return AmdModule(self.kernel, self.machine, self.waves, with_waits=True)
 
     def assemble(self, registers: Registers) -> Code:
-        code = self._generate(list(self._attributes(registers)))
+        code = self._generate(registers)
         if hazards.reads_sums_too_soon(code.assembly, self.timing):
             if self.with_waits:
                 message = "LLVM puts two kinds of MFMA on one accumulator too close together"
@@ -73,18 +74,18 @@ class AmdModule:
             code.listings["order"] = "\n".join(map(str, outcomes))
         return code
 
-    def _generate(self, attributes: list[str]) -> Code:
+    def _generate(self, registers: Registers) -> Code:
         threads, builder, chip = self.threads, self.builder, self.machine.name
         declarations = library.declarations(threads, chip)
-        printer = Printer(threads, chip, builder.alike)
-        text = printer.module(list(builder.descriptors), attributes, declarations)
+        printer = Printer(threads, chip, builder.alike, registers.accumulator_file)
+        text = printer.module(list(builder.descriptors), list(self._attributes(registers)), declarations, self.formats)
         ocml = str(builder.ocml) if declarations else ""
         try:
             assembly, relocatable = llvm.generate(text, chip, ocml, _allocator(self.kernel.function))
         except llvm.LlvmError as error:
             raise AssemblerRefusal(f"LLVM refuses this kernel:\n{error}", threads.span) from None
         assembly = with_true_paths(assembly)
-        registers = _field(assembly, "vgpr_count")
+        used = _field(assembly, "vgpr_count")
         scratch = _field(assembly, "private_segment_fixed_size")
         if static_lds := _field(assembly, "group_segment_fixed_size"):
             raise CompilationError(f"LLVM takes {static_lds} bytes of the LDS, where tiles would lie", threads.span)
@@ -96,7 +97,7 @@ class AmdModule:
         else:
             assembly = as_linked(assembly, relocatable)
             image = link(relocatable)
-        return Code(assembly, image, registers, scratch, reach=reach, listings={"llir": text})
+        return Code(assembly, image, used, scratch, reach=reach, listings={"llir": text})
 
     def _attributes(self, registers: Registers) -> Iterator[str]:
         warps = self.kernel.plan.warps
@@ -108,7 +109,7 @@ class AmdModule:
         max_waves = min(math.ceil(blocks * warps / chips.SIMDS), chips.MAX_WAVES)
         yield f'"amdgpu-waves-per-eu"="{self.waves},{max(self.waves, max_waves)}"'
         yield from (f'"amdgpu-no-{name}"' for name in _NEVER_READ)
-        if not any(op.opcode == "num_programs" for op in self.threads.walk()):
+        if not self.formats and not any(op.opcode == "num_programs" for op in self.threads.walk()):
             yield '"amdgpu-no-implicitarg-ptr"'
         if not registers.accumulator_file:
             yield '"amdgpu-agpr-alloc"="0"'

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from treadle.hardware.amd import OWN_FP8
 from treadle.ir import Attributes, DType, Space, Value
@@ -25,10 +26,16 @@ _BYTES_TO_HALVES = (0x010C000C, 0x030C020C)
 _DPP = {1: (0xB1,), 2: (0x4E,), 4: (0x141, 0x1B), 8: (0x128,)}
 
 
+class _Scale(NamedTuple):
+    word: Value
+    byte: int
+
+
 class AmdLowering(Lowering):
     builder: AmdBuilder
 
     def begin(self) -> None:
+        self.formats: dict[str, int] = {}  # of `printf`, with their keys
         # Then whatever reuses a copy's buffer can come after it. A loop's own copies have their waits.
         self.barriers_wait_for_copies = bool(self.plan.direct_loads)
 
@@ -186,7 +193,8 @@ class AmdLowering(Lowering):
             return [self._packed_dot(instruction.result, a, b, c)]
         name, source = instruction.name, a[0].dtype
         if name.endswith("f8f6f4"):  # LLVM knows only its scaled form, and takes constant scales of 0 for none
-            return self._wide_mfma(name.replace("mfma", "mfma.scale"), a, b, c, [self.builder.const(0, u32)] * 2)
+            no_scales = [_Scale(self.builder.const(0, u32), 0)] * 2
+            return self._wide_mfma(name.replace("mfma", "mfma.scale"), a, b, c, no_scales)
         if source.bits == 8 and source.is_float:
             name = ".".join([name, fp8.name_of(b[0].dtype), fp8.name_of(source)])
         return self._mfma(name, a, b, c, ["i32 0"] * 3)
@@ -194,21 +202,34 @@ class AmdLowering(Lowering):
     def multiply_scaled(
         self, instruction: MatrixInstruction, a: list[Value], b: list[Value], c: list[Value], scales: list[Value]
     ) -> list[Value]:
-        # Only the low byte counts. With a bit above it, none is ever an inline constant, or a 0 that means no scale.
-        words = [self.builder.apply("or", self.builder.cast(scale, u32), 1 << 8) for scale in scales]
-        return self._wide_mfma(instruction.name, a, b, c, words)
+        # Every other byte of a narrow operand is padding.
+        a, b = (values[::2] if name == instruction.narrow else values for name, values in (("a", a), ("b", b)))
+        return self._wide_mfma(instruction.name, a, b, c, list(map(self._scale_in_word, scales)))
 
-    def _wide_mfma(self, name: str, a: list[Value], b: list[Value], c: list[Value], scales: list[Value]) -> list[Value]:
-        formats = [_WIDE_FORMATS[values[0].dtype] for values in (b, a)]
-        controls = [*(f"i32 {format}" for format in formats), *["i32 0", "{i32}"] * 2]
-        return self._mfma(name + f".v{len(a) // 4}i32" * 2, a, b, c, controls, scales[::-1])
+    def _scale_in_word(self, scale: Value) -> _Scale:
+        """The MFMA picks a byte of a register, so four scales that were read as one word stay in it."""
+        part = scale.made_by("unpack")
+        if part and part.operands[0].dtype.bits == 32 and part.operands[0].constant is None:
+            return _Scale(part.operands[0], part.attrs["index"])
+        # With a bit above the byte, it is never an inline constant, or a 0 that means no scale.
+        return _Scale(self.builder.apply("or", self.builder.cast(scale, u32), 1 << 8), 0)
+
+    def _wide_mfma(
+        self, name: str, a: list[Value], b: list[Value], c: list[Value], scales: list[_Scale]
+    ) -> list[Value]:
+        controls = [f"i32 {_WIDE_FORMATS[values[0].dtype]}" for values in (b, a)]
+        for scale in reversed(scales):
+            controls += [f"i32 {scale.byte}", "{i32}"]
+        words = [scale.word for scale in reversed(scales)]
+        return self._mfma(f"{name}.v{len(b) // 4}i32.v{len(a) // 4}i32", a, b, c, controls, words)
 
     def _mfma(
         self, name: str, a: list[Value], b: list[Value], c: list[Value], controls: list[str], last: Sequence[Value] = ()
     ) -> list[Value]:
         """The instruction takes the transposed product's operands, so b comes first."""
-        operand, gives = hole(_mfma_operand_type(name, a)), f"<{len(c)} x {type_of(c[0].dtype)}>"
-        text = call(gives, f"amdgcn.{name}", operand, operand, hole(gives), *controls)
+        factors = (hole(_mfma_operand_type(name, values)) for values in (b, a))
+        gives = f"<{len(c)} x {type_of(c[0].dtype)}>"
+        text = call(gives, f"amdgcn.{name}", *factors, hole(gives), *controls)
         if a[0].dtype.bits < 32:
             b, a = self.builder.to_words(b), self.builder.to_words(a)
         types = [value.type for value in c]

@@ -11,7 +11,7 @@ from functools import cache
 from treadle.ir import Span, Value
 from treadle.ir.types import bf16, f16, f32, f64
 from treadle.lower.builder import bit_pattern
-from treadle.targets.amd.codegen.instructions import type_of
+from treadle.targets.amd.codegen.instructions import CONSTANT_POINTER, type_of
 
 _FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 _HOLE = re.compile(r"\{(=?)([^{}]+)\}")
@@ -19,6 +19,8 @@ _HOLE = re.compile(r"\{(=?)([^{}]+)\}")
 
 @cache
 def bits_of(type: str) -> int:
+    if type == CONSTANT_POINTER:
+        return 64
     if vector := re.fullmatch(r"<(\d+) x (\w+)>", type):
         return int(vector[1]) * bits_of(vector[2])
     return _FLOAT_BITS.get(type) or int(type[1:])
@@ -104,7 +106,10 @@ class Emitter:
         return f"{type_of(value.dtype)} {self.name(value)}"
 
     def converted(self, name: str, given: str, wanted: str) -> str:
-        return name if given == wanted else self.let(f"bitcast {given} {name} to {wanted}")
+        if given == wanted:
+            return name
+        cast = "ptrtoint" if given == CONSTANT_POINTER else "inttoptr" if wanted == CONSTANT_POINTER else "bitcast"
+        return self.let(f"{cast} {given} {name} to {wanted}")
 
     def gather(self, values: Sequence[Value], type: str) -> str:
         """`values` side by side, as one of `type`."""

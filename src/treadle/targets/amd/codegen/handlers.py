@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from treadle.abi.contract import within_reach
 from treadle.analysis.queries import is_innermost_loop
-from treadle.errors import CompilationError
 from treadle.ir import Op
 from treadle.ir.attributes import only
 from treadle.lower.context import Handler
 from treadle.lower.elementwise import all_hold
 from treadle.lower.kernel import COMMON_HANDLERS
-from treadle.targets.amd.codegen import direct
+from treadle.targets.amd.codegen import direct, printf
 from treadle.targets.amd.codegen.context import AmdLowering
 from treadle.targets.amd.codegen.inline import lower_inline_assembly
 from treadle.targets.amd.codegen.instructions import call
@@ -75,10 +74,6 @@ def _assert(lowering: AmdLowering, op: Op) -> None:
     builder.branch(builder.negation(all_hold(lowering, op)), trap, rare=(True, False))
 
 
-def _print(lowering: AmdLowering, op: Op) -> None:
-    raise CompilationError("a kernel cannot print on AMD's GPUs: run it with the target cpu to see its output", op.span)
-
-
 HANDLERS: dict[str, Handler] = COMMON_HANDLERS | {
     "dot": _labelled,
     "to_shared": _labelled,
@@ -90,6 +85,6 @@ HANDLERS: dict[str, Handler] = COMMON_HANDLERS | {
     "from_shared": _from_shared,
     "inline_asm": lower_inline_assembly,
     "assert": _assert,
-    "print": _print,
+    "print": printf.print_,
     "directive": _directive,
 }

@@ -18,6 +18,7 @@ _INTRINSICS = {
 }  # fmt: skip
 # These flush subnormal numbers, as they do in Triton.
 _OF_F32 = {"exp2": "amdgcn.exp2", "sqrt": "amdgcn.sqrt", "rsqrt": "amdgcn.rsq"}
+CONSTANT_POINTER = "ptr addrspace(4)"
 SCOPES = {"cta": 'syncscope("workgroup")', "gpu": 'syncscope("agent")', "sys": ""}
 
 

@@ -14,9 +14,9 @@ from treadle.lower.uniformity import Uniform
 from treadle.targets.amd.codegen import caching, hazards, instructions
 from treadle.targets.amd.codegen.builder import BUFFER_BIAS, OUT_OF_RANGE
 from treadle.targets.amd.codegen.emitter import Emitter, bits_of, quoted, vector_of
-from treadle.targets.amd.codegen.instructions import SCOPES, call, type_of
+from treadle.targets.amd.codegen.instructions import CONSTANT_POINTER, SCOPES, call, type_of
 
-_GLOBAL, _CONSTANT, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in (1, 4, 3, 8))
+_GLOBAL, _LDS, _DESCRIPTOR = (f"ptr addrspace({space})" for space in (1, 3, 8))
 _RAW_BUFFER = 0x27000  # a descriptor's last word: 32-bit data, no swizzle
 _UNTIL_LDS_IS_DONE = 0xC07F  # lgkmcnt(0), and the other counters at their greatest
 _PARTIAL = 1  # the discriminator of accesses that take bytes beside the wanted ones, which the simulator must allow
@@ -51,8 +51,11 @@ def _store_predicate(op: Op) -> Value | None:
 class Printer(Emitter):
     """An op is printed by the method `print_<opcode>`, or else by `print_scalar`."""
 
-    def __init__(self, function: Function, chip: str, alike: Mapping[Value, Uniform]) -> None:
+    def __init__(
+        self, function: Function, chip: str, alike: Mapping[Value, Uniform], accumulator_file: bool = False
+    ) -> None:
         super().__init__()
+        self.accumulator_file = accumulator_file
         self.function, self.chip, self.alike = function, chip, alike
         self.descriptors: dict[int, str] = {}
         self.span = function.span or Span("", 0)
@@ -68,8 +71,10 @@ class Printer(Emitter):
         self.has_copies = any(op.opcode == "copy_global" for op in function.walk())
         self.inline_assembly: dict[int, Op] = {}  # by the discriminators that mark them
 
-    def module(self, buffers: Sequence[int], attributes: Sequence[str], declarations: Sequence[str]) -> str:
-        """`buffers` are the positions of the parameters that need a descriptor."""
+    def module(
+        self, buffers: Sequence[int], attributes: Sequence[str], declarations: Sequence[str], formats: Mapping[str, int]
+    ) -> str:
+        """`buffers` are the positions of the parameters that need a descriptor. `formats` are those of `printf`."""
         self.start("entry")
         self.locate(None)
         params = [self._parameter(value, f"%p{index}") for index, value in enumerate(self.function.params)]
@@ -78,6 +83,7 @@ class Printer(Emitter):
         self.block(self.function.body)
         self.do("ret void")
         flags = [self.node(f'!{{i32 1, !"{name}", i32 {number}}}') for name, number in _MODULE_FLAGS.items()]
+        printed = [self.node(f"!{{!{quoted(f'0:0:{key:x},{form}')}}}") for form, key in formats.items()]
         lines = [
             'target triple = "amdgcn-amd-amdhsa"',
             *declarations,
@@ -87,6 +93,7 @@ class Printer(Emitter):
             f"attributes #0 = {{ {' '.join(attributes)} }}",
             f"!llvm.dbg.cu = !{{{self.unit}}}",
             f"!llvm.module.flags = !{{{', '.join(flags)}}}",
+            *([f"!llvm.printf.fmts = !{{{', '.join(printed)}}}"] if printed else []),
             *(f"{name} = {text}" for text, name in self.metadata.items()),
         ]
         return "\n".join(lines) + "\n"
@@ -197,9 +204,9 @@ class Printer(Emitter):
 
     def print_num_programs(self, op: Op) -> None:
         # Safe because HIP fills in the hidden arguments that the metadata lists, and this op makes LLVM list them.
-        hidden = self.let(call(_CONSTANT, "amdgcn.implicitarg.ptr"))  # they start with the grid
-        address = self.let(f"getelementptr i32, {_CONSTANT} {hidden}, i32 {op.attrs['axis']}")
-        self.names[op.result] = self.let(f"load i32, {_CONSTANT} {address}, align 4")
+        hidden = self.let(call(CONSTANT_POINTER, "amdgcn.implicitarg.ptr"))  # they start with the grid
+        address = self.let(f"getelementptr i32, {CONSTANT_POINTER} {hidden}, i32 {op.attrs['axis']}")
+        self.names[op.result] = self.let(f"load i32, {CONSTANT_POINTER} {address}, align 4")
 
     def print_native(self, op: Op) -> None:
         if "hold" in op.attrs:
@@ -424,6 +431,11 @@ class Printer(Emitter):
             test = self.let(f"icmp {below} {self.typed(values[0])}, {self.name(upper)}")
             return self._leave(values, bundles, end, f"i1 {test}, label %{top}, ")
 
+        accumulators = self._accumulators(op)
+        for part in accumulators:
+            tied = [Value(value.type) for value in initial[part]]
+            self._tie_to_accumulator_file(initial[part], tied)
+            initial[part] = tied
         entry = leave([lower, *initial])
         connect_top = self._join(top, body.args, bundles)
         self.block(body)
@@ -433,6 +445,25 @@ class Printer(Emitter):
         connect_top(entry, back)
         connect_end = self._join(end, [counter, *op.results], bundles)
         connect_end(entry, back)
+        for part in accumulators:
+            for value in op.results[part]:  # one by one, so that each can leave just before its use
+                self._tie_to_accumulator_file([value], [value])
+
+    def _accumulators(self, op: Op) -> list[slice]:
+        """Of a loop, the runs of carried values that belong in the accumulator file, since only MFMAs take them."""
+        if op.opcode != "for" or not self.accumulator_file:
+            return []
+        (body,) = op.blocks
+        carried, following = body.args[1:], body.yielded
+        taken_otherwise = {value for inner in body.walk() if "mfma" not in inner.attrs for value in inner.operands}
+        sums = (part for part in _bundles(following) if (last := following[part.start].op) and "mfma" in last.attrs)
+        return [part for part in sums if taken_otherwise.isdisjoint(carried[part])]
+
+    def _tie_to_accumulator_file(self, values: Sequence[Value], results: Sequence[Value]) -> None:
+        """Else LLVM copies a loop's sums to vector registers in each trip, in case it is the last, and spills them."""
+        type = vector_of(values)
+        tied = self.let(f'call {type} asm "", "=a,0"({type} {self.gather(values, type)})')
+        self.scatter(tied, type, results)
 
     def print_while(self, op: Op) -> None:
         test, body = op.blocks
