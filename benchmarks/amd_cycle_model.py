@@ -3,6 +3,7 @@
 Needs `llvm-mca-22`. It knows one wave and no shared bandwidth, so the model is run for one wave too.
 """
 
+import math
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from statistics import median
 from treadle.targets.amd.cycles import model_loops
 
 TRIPS = 20
+MCA_SECONDS = 5  # it needs a tenth of that, but never ends on some loops
 
 
 def mca_cycles(instructions, chip):
@@ -24,14 +26,16 @@ def mca_cycles(instructions, chip):
         else:
             lines.append("s_nop 0" if re.match("s_barrier|s_c?branch", text) else text)
     command = ["llvm-mca-22", "-mtriple=amdgcn", f"-mcpu={chip}", "-all-views=0", "-summary-view"]
+    text = "\n".join(lines)
 
     def total(trips):
-        report = subprocess.run(
-            [*command, f"-iterations={trips}"], input="\n".join(lines), capture_output=True, text=True, check=True
-        )
-        return int(re.search(r"Total Cycles: +(\d+)", report.stdout)[1])
+        report = subprocess.check_output([*command, f"-iterations={trips}"], input=text, text=True, timeout=MCA_SECONDS)
+        return int(re.search(r"Total Cycles: +(\d+)", report)[1])
 
-    return round(4 * (total(TRIPS + 2) - total(2)) / TRIPS)
+    try:
+        return round(4 * (total(TRIPS + 2) - total(2)) / TRIPS)
+    except subprocess.TimeoutExpired:
+        return math.nan
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def test_local_prefetch_takes_effect(tile, prefetched, chip, monkeypatch):
     case = matmul(256, 256, 320, tiles(*tile), "cpu", torch.float16)
     binary = compiled(case, chip, monkeypatch, schedule_hint="Local_Prefetch")
     (loop,), (order,), (recipe,) = innermost_loops(binary.assembly), choices(binary, "order"), choices(binary, "recipe")
-    assert order.choice.endswith("(100%)") and recipe.reason.endswith(f"{prefetched} of K is prefetched")
+    assert order.choice.endswith("(100%)") and recipe.reason.endswith(f"{prefetched} of the fragments is prefetched")
     assert not binary.spills and not any(text.startswith("v_accvgpr") for text in loop.instructions)
     assert prefetched != "all" or not any(text.startswith("s_nop") for text in loop.instructions)
 

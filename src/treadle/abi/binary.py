@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from treadle.abi.contract import Contract, TensorMapRecipe
 from treadle.abi.summary import ScheduleSummary
 from treadle.ir import Decision
+
+
+class TripCost(NamedTuple):
+    """By a model, of one trip through each innermost loop that has dots. Blocks that share an SM each have a share."""
+
+    cycles: int
+    busiest: int  # for how many of those the busiest unit works: the least that any order could take
 
 
 @dataclass
@@ -22,6 +31,7 @@ class Code:
     reach: tuple[tuple[int, int], ...] = ()  # as in a `Contract`
     decisions: list[Decision] = field(default_factory=list)
     listings: dict[str, str] = field(default_factory=dict)
+    model_trip: Callable[[], TripCost | None] = lambda: None
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 from treadle.abi.options import Options
 from treadle.errors import TreadleError
 
-HINTS = ("auto", "none", "local-prefetch", "attention", "small-gemm")
+HINTS = ("auto", "none", "local-prefetch", "attention", "small-gemm", "ping-pong")
 _SYNONYMS = {"memory-bound-attention": "attention", "": "none"}
 
 

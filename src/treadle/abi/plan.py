@@ -105,7 +105,8 @@ class Plan(NamedTuple, Generic[Key]):
     rings: tuple[RingPlan, ...] = ()
     ring_loads: tuple[RingLoad[Key], ...] = ()
     staged_loads: tuple[Key, ...] = ()  # those that go through registers into shared memory, for a dot
-    direct_loads: tuple[Key, ...] = ()  # those of them that skip the registers, and have two buffers there
+    direct_loads: tuple[Key, ...] = ()  # those of them that skip the registers
+    direct_slots: int = 2  # that each of those has there
     hoisted_loads: tuple[Key, ...] = ()  # those outside loops that start as early as they can, in this order
     tma_stores: tuple[TmaStore[Key], ...] = ()
     issued_loops: tuple[IssuedLoop[Key], ...] = ()
@@ -131,6 +132,7 @@ class Plan(NamedTuple, Generic[Key]):
             ring_loads=tuple(RingLoad(name(load.op), load.ring, load.by_tma) for load in self.ring_loads),
             staged_loads=tuple(map(name, self.staged_loads)),
             direct_loads=tuple(map(name, self.direct_loads)),
+            direct_slots=self.direct_slots,
             hoisted_loads=tuple(map(name, self.hoisted_loads)),
             tma_stores=tuple(TmaStore(name(store.op), store.buffers) for store in self.tma_stores),
             issued_loops=tuple(IssuedLoop(name(each.loop), each.role, each.slots) for each in self.issued_loops),

@@ -19,6 +19,7 @@ from functools import cached_property
 
 from treadle.analysis.integers.alignment import Alignment, Claim, is_pointer_from_memory
 from treadle.analysis.integers.strides import Facts
+from treadle.analysis.lookups import lookups_in
 from treadle.analysis.queries import ACCESSES, index_tiles, reduces_floats
 from treadle.ir import Effect, Function, Op, Value, effect_of
 from treadle.ir.records import VECTOR_BYTES, WORD_BYTES, Access
@@ -43,7 +44,8 @@ class AccessAnalysis:
         self.has_hints = any(op.opcode == "hint" for op in function.walk())
         self.reads_pointers = any(map(is_pointer_from_memory, function.walk()))
         self.sums_floats = reduces_floats(function.body)
-        self.guess = Alignment(function, divisors, lambda claim: True, believes_hints=True)
+        self.lookups = lookups_in(function.body)
+        self.guess = Alignment(function, divisors, lambda claim: True, believes_hints=True, lookups=self.lookups)
 
     def decide(self, grants: Callable[[Claim], bool]) -> tuple[tuple[Access, ...], list[Claim]]:
         """The accesses, if the claims that `grants` accepts hold; and all claims that might have helped."""
@@ -57,7 +59,8 @@ class _Readings:
         self._made: list[Alignment] = []
 
     def _reading(self, divisors: Sequence[int], believes_hints: bool = False, hopes: bool = False) -> Alignment:
-        self._made.append(Alignment(self.analysis.function, divisors, self.grants, believes_hints, hopes))
+        function, lookups = self.analysis.function, self.analysis.lookups
+        self._made.append(Alignment(function, divisors, self.grants, believes_hints, hopes, lookups))
         return self._made[-1]
 
     @cached_property

@@ -24,7 +24,7 @@ from treadle.passes.comparisons import decide_comparisons, narrow_equalities
 from treadle.passes.continues import drop_skipped_trips
 from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.extents import pad_extents
-from treadle.passes.fusion import fuse_products, keep_sums_wide
+from treadle.passes.fusion import fuse_fp8_dots, fuse_products, keep_sums_wide
 from treadle.passes.induction import count_loops
 from treadle.passes.manager import Pass
 from treadle.passes.naming import name_printing_programs, number_ops
@@ -79,6 +79,7 @@ def specialisation(widths: Widths) -> list[Pass]:
 def layouts(machine: Machine, options: Options, warps: int) -> list[Pass]:
     """These settle every bit of the result. Nothing after them changes one."""
     return [
+        partial(fuse_fp8_dots, machine=machine),
         partial(plan_dots, machine=machine, warps=warps, max_registers=options.maxnreg),
         partial(order_k_for_reads, machine=machine, kpack=options.kpack),
         partial(order_n_for_writes, machine=machine),

@@ -101,6 +101,7 @@ def machine_of(chip: str, side: int = 0, waves: int = 1) -> Machine:
         instructions_for_chains=() if side == 16 else large,
         packed_dots=tuple(packed_dots),
         banks=LDS_BANKS[chip],
+        adds_fp8_coarsely=False,
         has_transposing_reads=chip == "gfx950",
         has_direct_loads=chip == "gfx950",  # the older chips move only a word for each lane, at a quarter of the rate
         stages_operands=True,

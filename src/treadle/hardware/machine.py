@@ -29,9 +29,11 @@ class Machine:
     max_threads: int = 1024
     threads_per_sm: int = 2048  # that are resident at once
     blocks_per_sm: int = 32
+    schedulers: int = 4  # of an SM, each with its own warps
     banks: int = 32  # of shared memory, four bytes each
     warpgroup: int = 1  # the warps that run an asynchronous dot, or reallocate registers, together
     vector_atomics: bool = False  # whether one instruction can add 16 bytes of floats to global memory
+    adds_fp8_coarsely: bool = True  # whether its matrix units may keep fewer bits of such sums than f32 has
     swaps_operands: bool = False  # whether its lowering takes a transposed instruction
     matrix_loads: bool = False  # whether a warp can move 8x8 matrices from shared memory
     matrix_stores: bool = False

@@ -84,6 +84,7 @@ class Attributes(TypedDict, total=False):
     max_warps_per_sm: int
     speculative: bool
     repeated: bool
+    slots: int
     recipe: str
     level: int
     operand: int

@@ -182,3 +182,9 @@ class DotPlan:
         within = [bit for bit in self.repeats["k"] if 1 << self.k_order[bit[1]] < self.slab]
         beyond = [bit for bit in self.repeats["k"] if bit not in within]
         return (*across[:inner], *within, *across[inner:], *self.repeats["b"], *beyond)
+
+    @property
+    def last_step(self) -> tuple[Bit, ...]:
+        """The slowest repeat, if the two halves that it makes need different reads from shared memory."""
+        bits = self.steps[-1:] if self.by_slabs else ()
+        return tuple(bit for bit in bits if bit[0] != "k" or 1 << self.k_order[bit[1]] >= self.slab)

@@ -276,9 +276,9 @@ _FROM_A_PLAN: dict[str, Opcode] = {
     # that have started are done.
     **_rows("ring_reserve", None, "ring", Effect.LOCAL),
     **_rows("ring_publish", _nothing, "ring", Effect.LOCAL),
-    # (pointer, mask, other, trip): starts a load straight into one half of the {buffer}, by the trip's lowest bit.
+    # (pointer, mask, other, trip): starts a load straight into the {buffer}, whose {slots} the trips take in turn.
     # The tile that it gives may be read only through a `copy_wait`.
-    **_rows("copy_in", _copy_in, f"buffer operand {_OF_ACCESSES}", Effect.READ),
+    **_rows("copy_in", _copy_in, f"buffer slots operand {_OF_ACCESSES}", Effect.READ),
     **_rows("copy_wait", _same, "level operand"),
     # (pointer, mask, value, *inputs): a store by TMA, of whose {pieces} each warp may have {staging} on their way.
     # It is {ordered} if it must wait for itself of the iteration before.

@@ -30,7 +30,22 @@ def can_load_in(load: Op, layout: Layout) -> bool:
 
 
 def _is_at_hand(value: Value, layout: Layout) -> bool:
-    return value.held is None or value.held.holds_like(layout)
+    return value.held is None or (value.held.holds_like(layout) and not _converts_a_load(value))
+
+
+def _converts_a_load(value: Value) -> bool:
+    """Whether `value` follows from loaded vectors alone, and changes its layout on the way."""
+    ops, work = [], [value]
+    for op in (each.op for each in work):
+        if op is None or not (is_arithmetic(op) or op.opcode == "convert" or _is_repeatable(op)):
+            return False
+        ops.append(op.opcode)
+        work += [source for source in op.operands if source.held and source not in work]
+    return "convert" in ops
+
+
+def _is_repeatable(op: Op) -> bool:
+    return op.opcode == "load" and op.result.type.size in op.result.shape and effect_of(op) is Effect.READ
 
 
 def _sources(value: Value, layout: Layout) -> list[_Wanted] | None:
@@ -39,8 +54,7 @@ def _sources(value: Value, layout: Layout) -> list[_Wanted] | None:
     if op is None:
         return None
     if op.opcode == "load":
-        is_vector = value.type.size in value.shape
-        return [(source, layout) for source in op.operands] if is_vector and effect_of(op) is Effect.READ else None
+        return [(source, layout) for source in op.operands] if _is_repeatable(op) else None
     needed = operand_layout(op, layout) if is_arithmetic(op) or op.opcode == "convert" else None
     return [(source, needed) for source in op.operands] if needed else None
 

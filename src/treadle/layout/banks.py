@@ -10,7 +10,7 @@ from treadle.ir import Op
 from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, axis_bits, coalesced, log2, rank, union
 from treadle.ir.records import VECTOR_BYTES
 
-_BANK_BYTES, _DOUBLE_WORD = 4, 8
+_BANK_BYTES, _DOUBLE_WORD, _CACHE_LINE = 4, 8, 128
 _LANES_THAT_TRANSPOSE = 4  # bits of the lane number
 # The lanes that the LDS serves together are a subspace: mostly neighbours, but for reads of 16 bytes, by the number
 # of banks, those that these span. With 32 banks, lanes 0 to 3 go with lanes 20 to 23.
@@ -103,7 +103,12 @@ def for_direct_load(load: Op, reader: Layout, machine: Machine) -> tuple[Layout,
     fetched = _as_fetched(plain, reader, size, machine) or reader
     if size < _BANK_BYTES and fetched.registers[:in_double_word] != plain.registers[:in_double_word]:
         return None
-    low, high = _by_offset(plain, reader, count, size, machine, plain.registers[:own])
+    # Rows of one cache line are the shortest that load at full speed. They leave the fewest bits to swizzle, and so the
+    # fewest addresses for the reads to work out in each trip.
+    beyond_a_line = axis_bits(tile.shape)[access.axis][log2(_CACHE_LINE // size) :]
+    by_lane = sorted(plain.threads + plain.registers[own:], key=lambda bit: bit in beyond_a_line)
+    writer = Layout(plain.registers, tuple(by_lane[: len(plain.lanes)]), plain.warps)
+    low, high = _by_offset(writer, reader, count, size, machine, plain.registers[:own])
     # A register's index is added to its thread's, so the two may share no bit.
     swizzling = union(vector for vector in (*low, *high) if vector.bit_count() > 1)
     columns = (*low, *sorted(high, key=lambda vector: (not vector & swizzling, vector in fetched.registers)))

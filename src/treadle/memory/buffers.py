@@ -19,7 +19,7 @@ SWIZZLE_PERIOD = 1024  # the hardware swizzles by address, so a swizzled buffer 
 BARRIER_BYTES = 8
 _SLOT_ALIGNMENT = 128  # TMA's
 _SMALL = 256  # bytes: scratch this small is not worth the barrier that sharing it with its neighbour would take
-_NAMES = {"to_shared": "tile", "copy_in": "pair of tiles", "copy_out": "staging of a store"}
+_NAMES = {"to_shared": "tile", "copy_in": "slots of a load", "copy_out": "staging of a store"}
 
 
 @dataclass(eq=False)
@@ -165,7 +165,7 @@ class Buffers:
             case "to_shared":
                 return op.result.type.bytes
             case "copy_in":
-                return 2 * op.result.type.bytes
+                return op.attrs["slots"] * op.result.type.bytes
             case "convert" if "conversion" in op.attrs:
                 return op.attrs["conversion"].scratch_bytes
             case "reduce" | "scan":

@@ -27,7 +27,7 @@ class SharedAccess(NamedTuple):
     writes: bool
     owner: object = None  # accesses with one owner order themselves: a ring, or warps that keep to their own bytes
     asynchronous: bool = False  # made by the tensor cores or by TMA, which see writes only after a proxy fence
-    step: str = ""  # "start" or "end", of a copy into a buffer with two halves
+    step: str = ""  # "start" or "end", of a copy into a buffer with several slots
 
 
 class GlobalAccess(NamedTuple):
@@ -52,8 +52,8 @@ def conflict(earlier: Access, later: Access) -> bool:
     """Whether threads could see the two in the wrong order, if all pointers may overlap."""
     if isinstance(earlier, SharedAccess) and isinstance(later, SharedAccess):
         same_owner = earlier.owner is not None and earlier.owner == later.owner
-        # Safe because the checker keeps the reads of a half out of the time from its copy's start to its end. So
-        # readers before the start need a barrier, and so do those after the end, and any in between are of the other.
+        # Safe because the checker keeps the reads of a slot out of the time from its copy's start to its end. So
+        # readers before the start need a barrier, and so do those after the end, and any in between are of another.
         if later.step == "end" or (earlier.step == "start" and earlier.buffer is later.buffer):
             return False
         return (earlier.writes or later.writes) and not same_owner and earlier.buffer.overlaps(later.buffer)

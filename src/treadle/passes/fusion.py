@@ -7,25 +7,48 @@ places at which it is rounded.
 
 from __future__ import annotations
 
+from collections.abc import Container, Mapping
+
 from treadle.analysis.queries import accumulated_position, blocks_in, users_in
+from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, Function, Op, Value, tile
 from treadle.ir.types import bf16, f16, f32
+from treadle.passes.dead_code import remove_dead_code
 
 
 def fuse_products(function: Function, multiplies: bool) -> None:
-    """Dots always fuse. `multiplies` says whether those do."""
+    """Dots fuse unless they are of fp8. `multiplies` says whether those do."""
     users = users_in(function.body)
     for block in blocks_in(function.body):
         local = set(block.ops)  # a product from outside a loop is not worth redoing inside it
         builder = Builder(Block())
         for op in block.ops:
             builder.span = op.span
-            if op.opcode in ("add", "sub"):
-                sides = [side for side, term in enumerate(op.operands) if term.op in local and len(users[term]) == 1]
-                if not any(_fuse_dot(op, side) for side in sides) and multiplies:
-                    _fuse_multiply(builder, op, sides)
+            sides = _sole_terms(op, local, users)
+            if not any(_fuse_dot(op, side) for side in sides) and multiplies:
+                _fuse_multiply(builder, op, sides)
             builder.block.ops.append(op)
         block.ops = builder.block.ops
+
+
+def fuse_fp8_dots(function: Function, machine: Machine) -> None:
+    """Where the matrix units add fp8 products coarsely, `acc += dot(a, b)` asks for a real sum, and stays."""
+    if machine.adds_fp8_coarsely:
+        return
+    users = users_in(function.body)
+    for block in blocks_in(function.body):
+        local = set(block.ops)
+        for op in block.ops:
+            for side in _sole_terms(op, local, users):
+                if _fuse_dot(op, side, of_fp8=True):
+                    break
+    remove_dead_code(function)
+
+
+def _sole_terms(op: Op, local: Container[Op | None], users: Mapping[Value, list[Op]]) -> list[int]:
+    """The sides of a sum or a difference that nothing else takes."""
+    terms = op.operands if op.opcode in ("add", "sub") else ()
+    return [side for side, term in enumerate(terms) if term.op in local and len(users[term]) == 1]
 
 
 def keep_sums_wide(function: Function) -> None:
@@ -49,12 +72,12 @@ def _carry_in_f32(block: Block, loop: Op, dot: Op, position: int) -> None:
     block.ops[at : at + 1] = [*before.block.ops, loop, *after.block.ops]
 
 
-def _fuse_dot(op: Op, side: int) -> bool:
+def _fuse_dot(op: Op, side: int, of_fp8: bool = False) -> bool:
     dot = op.operands[side].made_by("dot")
     if dot is None or op.opcode != "add" or dot.operands[2].constant != 0:
         return False
     source = dot.operands[0].dtype
-    if source.is_float and source.bits == 8:  # tensor cores add these coarsely: the author asked for a real sum
+    if (source.is_float and source.bits == 8) != of_fp8:
         return False
     a, b, _, *scales = dot.operands
     op.opcode, op.operands, op.attrs, op.span = "dot", [a, b, op.operands[1 - side], *scales], dot.attrs, dot.span

@@ -1,24 +1,24 @@
 """Chooses the plan for one variant of a kernel.
 
 The strategies are tried in order, each at its best depth, and the first whose code neither spills nor makes the
-assembler warn is taken. If there is none, the one that spills least is.
+assembler warn is taken. If there is none, the one that spills least is. Where the target has a model of its loops,
+rivals may then beat it.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.abi.plan import Plan
 from treadle.abi.wishes import Settings
 from treadle.analysis.queries import is_coarsened
-from treadle.hardware.occupancy import blocks_by_registers
 from treadle.ir import Decision, OpId
 from treadle.planner.depth import choose_depth
 from treadle.planner.draft import Draft, with_loops
 from treadle.planner.lock import plan_of_lock
 from treadle.planner.problem import Build, Notes, Problem
 from treadle.planner.registers import carried_sums, next_step_down
+from treadle.planner.rivals import Candidate, best_of_rivals
 from treadle.planner.roles import for_copies_by_threads, for_short_loops
 from treadle.planner.spills import note_spills
 from treadle.planner.strategy import Strategy, allowed, as_wished, refuse_impossible_wishes, with_fallbacks
@@ -28,18 +28,12 @@ from treadle.schedule.placement import Placement
 _HARMLESS_SPILL_BYTES = 64  # cheaper than any mechanism that would have to go to avoid them
 _HOPELESS_SPILL_BYTES = 1024  # only the last strategy is then worth the time to assemble
 _SPILL_BYTES_FOR_A_BLOCK = 16
-_REGISTERS_OF_OVERLAP = 64  # about the most that giving it up frees
 
 
 class Choice(NamedTuple):
     plan: Plan[OpId]
     settings: Settings  # the wishes that would give it
     notes: list[Decision]
-
-
-class _Candidate(NamedTuple):
-    draft: Draft
-    build: Build
 
 
 def choose_plan(problem: Problem) -> Choice:
@@ -59,16 +53,16 @@ def _settings(problem: Problem, draft: Draft) -> Settings:
     return tuple(settings.items())
 
 
-def _locked(problem: Problem) -> _Candidate:
+def _locked(problem: Problem) -> Candidate:
     try:
         draft = with_loops(problem, as_wished(problem, allowed(problem)), plan_of_lock(problem), Notes())
-        return _Candidate(draft, problem.compiler.build(draft.plan))
+        return Candidate(draft, problem.compiler.build(draft.plan))
     except IllegalPlan as error:
         message = f"{error.message}. Delete the [kernel.lock] table, and save the schedule again"
         raise problem.refusal(message, error.span) from None
 
 
-def _best(problem: Problem, notes: Notes) -> _Candidate:
+def _best(problem: Problem, notes: Notes) -> Candidate:
     first = allowed(problem)
     if not problem.wishes.loops and "roles" not in dict(problem.wishes.plan):
         first = for_short_loops(problem.facts, first, notes)
@@ -80,8 +74,8 @@ def _best(problem: Problem, notes: Notes) -> _Candidate:
     for draft, build in tried[: tried.index(best)]:
         reason = build.code.warning or f"it spills {build.code.spills} bytes"
         notes.add(problem.facts.function, "plan", f"gave up on {_describe(draft.strategy)}", reason)
-    best = _with_a_second_wave(problem, best, notes)
-    return _Candidate(best.draft, _with_fewer_registers(problem, best, notes))
+    best = best_of_rivals(problem, best, notes)
+    return Candidate(best.draft, _with_fewer_registers(problem, best, notes))
 
 
 def _describe(strategy: Strategy) -> str:
@@ -89,15 +83,15 @@ def _describe(strategy: Strategy) -> str:
     return f"depth {strategy.depth} with {mechanisms}" if mechanisms else f"depth {strategy.depth}"
 
 
-def _try_in_order(problem: Problem, strategies: list[Strategy]) -> list[_Candidate]:
-    tried: dict[object, _Candidate] = {}
+def _try_in_order(problem: Problem, strategies: list[Strategy]) -> list[Candidate]:
+    tried: dict[object, Candidate] = {}
     held_back = False  # whether the assembler has spilled with registers to spare, to let more blocks in
     while strategies:
         draft = choose_depth(problem, strategies.pop(0))
         if draft is None or (key := (_essence(draft.plan), held_back)) in tried:
             continue
         build = _built(problem, draft.plan)
-        tried[key] = _Candidate(draft, build)
+        tried[key] = Candidate(draft, build)
         if build.code.spills <= _HARMLESS_SPILL_BYTES and not build.code.warning:
             break
         held_back |= _has_registers_to_spare(problem, build)
@@ -130,26 +124,10 @@ def _built(problem: Problem, plan: Plan[OpId]) -> Build:
 def _has_registers_to_spare(problem: Problem, build: Build) -> bool:
     machine = problem.facts.machine
     available = min(machine.registers_per_sm // (build.plan.warps * machine.lanes), machine.max_registers)
-    return not build.plan.registers.limit and build.code.registers + 8 < available
+    return machine.takes_register_limit and not build.plan.registers.limit and build.code.registers + 8 < available
 
 
-def _with_a_second_wave(problem: Problem, candidate: _Candidate, notes: Notes) -> _Candidate:
-    """A wave that reaches into the accumulator file is alone on its SIMD. A second hides as much as overlap does."""
-    machine, registers = problem.facts.machine, candidate.build.code.registers
-    if not machine.has_accumulator_file or not 0 < registers - machine.vector_registers <= _REGISTERS_OF_OVERLAP:
-        return candidate
-    draft = choose_depth(problem, as_wished(problem, replace(candidate.draft.strategy, overlap=False)))
-    if draft is None or draft.plan.blocks_per_sm <= blocks_by_registers(machine, registers, draft.plan.warps):
-        return candidate
-    leaner = problem.compiler.build(draft.plan)
-    if leaner.code.spills or leaner.code.registers > machine.vector_registers:
-        return candidate
-    reason = f"more blocks then share a compute unit than with {registers} registers"
-    notes.add(problem.facts.function, "plan", "no overlap", reason)
-    return _Candidate(draft, leaner)
-
-
-def _with_fewer_registers(problem: Problem, candidate: _Candidate, notes: Notes) -> Build:
+def _with_fewer_registers(problem: Problem, candidate: Candidate, notes: Notes) -> Build:
     """The assembler takes what registers it finds useful, even if a few less would let in another block."""
     machine, build = problem.facts.machine, candidate.build
     code, plan = build.code, build.plan

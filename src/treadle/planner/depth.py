@@ -30,6 +30,8 @@ _AMPLE_DEPTH = 6
 def choose_depth(problem: Problem, strategy: Strategy) -> Draft | None:
     """The strategy's plan at the best depth, or None if it plainly has too few registers."""
     draft = _deepest_that_fits(problem, strategy)
+    while draft and not problem.wishes.plan and _crowds_out_waves(problem, draft):
+        draft = _deepest_that_fits(problem, replace(draft.strategy, depth=draft.plan.direct_slots - 1))
     if draft is None or strategy.max_blocks or problem.wishes.plan:
         return draft
     leaner = _with_a_second_block(problem, draft.strategy) if _idles_alone(problem, draft) else None
@@ -93,12 +95,18 @@ def _deepest_that_fits(problem: Problem, strategy: Strategy) -> Draft | None:
             if draft.shared_bytes <= room:
                 draft.notes += too_large
                 return complete(problem, draft)
-            if strategy.direct:  # which takes two buffers for each tile
+            if draft.plan.direct_loads and draft.plan.direct_slots == MIN_RING_DEPTH:
                 return _deepest_that_fits(problem, replace(strategy, direct=False))
             choice = f"a depth below {depth}" if minimal_scratch else "less scratch memory, and more barriers"
             reason = f"a depth of {depth} would take {draft.shared_bytes} bytes of shared memory, and there are {room}"
             too_large = [Decision(problem.facts.function.span, "plan", choice, reason)]
     raise OutOfResources(draft.shared_bytes, room, "shared memory", draft.buffers.users_of(Space.SHARED))
+
+
+def _crowds_out_waves(problem: Problem, draft: Draft) -> bool:
+    """Whether direct loads have more slots than they need, and leave some scheduler with a single wave."""
+    plan = draft.plan
+    return plan.direct_slots > MIN_RING_DEPTH and plan.blocks_per_sm * plan.warps < 2 * problem.facts.machine.schedulers
 
 
 def _idles_alone(problem: Problem, draft: Draft) -> bool:

@@ -11,6 +11,7 @@ from treadle.analysis.queries import holds_dot
 from treadle.planner.problem import Problem
 
 MIN_RING_DEPTH = 2  # even for one stage, which authors ask for where Triton's pipelining fails them
+MAX_DIRECT_SLOTS = 4
 _MAX_DEPTH = 16  # slots: each one lengthens the prologue, and more hide no more latency
 
 # The field for each word of a schedule file's `plan` table.

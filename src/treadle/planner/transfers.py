@@ -9,7 +9,7 @@ from treadle.ir import Op, OpId, Value
 from treadle.ir.records import Role
 from treadle.planner.problem import Notes
 from treadle.planner.roles import Slots
-from treadle.planner.strategy import Strategy
+from treadle.planner.strategy import MAX_DIRECT_SLOTS, MIN_RING_DEPTH, Strategy
 from treadle.schedule import rings, staging
 from treadle.schedule.early_loads import obstacle_to_loading_early
 from treadle.schedule.facts import KernelFacts, Obstacle
@@ -35,6 +35,7 @@ def choose_transfers(
     groups = _sharing_rings(facts, list(slots), issued, strategy.minimal_scratch)
     ring_of = {load: number for number, group in enumerate(groups) for load in group}
     staged = _staged(facts, strategy)
+    direct = _direct(facts, staged, notes) if strategy.direct else ()
     return Plan(
         roles=roles,
         rings=tuple(
@@ -43,7 +44,8 @@ def choose_transfers(
         ),
         ring_loads=tuple(RingLoad(load.attrs["id"], ring_of[load], load in by_tma) for load in slots),
         staged_loads=tuple(load.attrs["id"] for load in staged),
-        direct_loads=_direct(facts, staged, notes) if strategy.direct else (),
+        direct_loads=direct,
+        direct_slots=min(strategy.depth, MAX_DIRECT_SLOTS) if direct else MIN_RING_DEPTH,
         tma_stores=_stored_by_tma(facts, notes) if strategy.tma and slots else (),
         minimal_scratch=strategy.minimal_scratch,
     )

@@ -115,10 +115,11 @@ def _of_buffers(schedule: LoopSchedule) -> Iterator[Dependence]:
                 if read.operands[0] is op.operands[1]:
                     yield Dependence(read, op, 0, "it overwrites the sums that are read there")
         elif op.opcode in ("to_shared", "to_tensor", "copy_in"):
-            # An inner loop's prologue counts that loop's trips, and so fills the same half each time.
+            # An inner loop's prologue counts that loop's trips, and so fills the same slot each time.
             alternates = op.opcode == "copy_in" and op.operands[3] is schedule.body.args[0]
+            slots = op.attrs["slots"] if alternates else 1
             for reader in last_readers(schedule.ops, op.result):
-                yield Dependence(reader, op, 2 if alternates else 1, "it overwrites the buffer that is read there")
+                yield Dependence(reader, op, slots, "it overwrites the buffer that is read there")
         elif op.opcode == "dot_wait":
             for start in schedule.of_kind("dot_start"):
                 if start.attrs["id"] == op.attrs["id"]:

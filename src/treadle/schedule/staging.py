@@ -4,12 +4,13 @@
     a = convert x                 ->    view = to_shared x           laid out to have no bank conflicts
     dot a, ...                          a = from_shared view
 
-A direct load skips the registers. It has two buffers, and fills one while the other is read:
+A direct load skips the registers. It has two slots or more, and fills the others while one is read:
 
                                         copy = copy_in ...
                                         view = copy_wait copy
 
-Where only half of k is read ahead, there are two reads: the second takes the first one's result, and adds the rest.
+Where only half is read ahead, there are two reads: the second takes the first one's result, and adds the rest. The
+halves are those of k; or, where one read covers all of that, those of the larger operand's rows.
 """
 
 from __future__ import annotations
@@ -25,12 +26,12 @@ from treadle.analysis.queries import (
     fills_with_zeros,
     is_arithmetic,
     is_innermost_loop,
-    scales_of,
     users_in,
 )
 from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, Effect, Function, Op, OpId, Space, Value, effect_of, tile
 from treadle.ir.layouts import Layout, SharedLayout, axis_bits, log2
+from treadle.ir.matrix import OPERANDS
 from treadle.layout import banks
 from treadle.layout.addresses import Relayer, can_load_in
 from treadle.layout.movement import stays_in_thread
@@ -43,7 +44,7 @@ class Need(NamedTuple):
     """How a dot needs a loaded tile."""
 
     level: int  # the dot's
-    second_half: int  # the index bit that tells the halves of k apart, or 0
+    second_half: int  # the index bit that tells the halves apart, or 0
 
 
 def loops_with_dots(function: Function) -> list[Op]:
@@ -128,6 +129,7 @@ class _Stager:
         ((value, need),), old = needs.items(), load.result
         self.relayer.lay_out(load, layouts[0])
         load.opcode, load.attrs["buffer"] = "copy_in", f"operand {next(self.buffers)}"
+        load.attrs["slots"] = self.plan.direct_slots
         load.operands.append(trip)
         load.results[0] = Value(tile(old.dtype, old.shape, Space.SHARED), load, old.name)
         view = builder.emit("copy_wait", load.result, level=need.level)
@@ -189,12 +191,23 @@ def _loading_layout(load: Op, readers: Sequence[Layout], machine: Machine) -> La
     return min(choices, key=lambda choice: sum(bit for bit in choice.registers if bit not in along))
 
 
+def obstacle_to_ping_pong(loop: Op, warps: int, machine: Machine) -> Obstacle | None:
+    ops = list(loop.walk())
+    if warps != 2 * machine.schedulers:
+        return Obstacle(f"ping-pong is for blocks of {2 * machine.schedulers} waves")
+    if any(op.opcode == "inline_asm" and effect_of(op) is not Effect.NONE for op in ops):
+        return Obstacle("ping-pong counts barriers, and inline assembly may hold one")
+    if any(dot_levels(loop.blocks[0].ops).values()):
+        return Obstacle("ping-pong is for loops in which no dot feeds another")
+    return None
+
+
 def staged_reads(body: Block) -> list[Op]:
     return [op for op in body.ops if "second_half" in op.attrs]
 
 
 def read_ahead(body: Block, plan: LoopPlan[OpId]) -> None:
-    """Mark the reads that work on the next iteration, and split off the half of k that does not."""
+    """Mark the reads that work on the next iteration, and split off the half that does not."""
     for read in staged_reads(body) if plan.read_ahead else ():
         read.attrs["read_ahead"] = "tight" if plan.is_tight else "roomy"
         if plan.read_ahead == "half" and (rest := read.attrs["second_half"]):
@@ -212,14 +225,14 @@ def mark_speculative(body: Block, loads: Sequence[OpId]) -> None:
 
 
 def _factors(dot: Op) -> Iterator[tuple[Value, Layout]]:
-    """The operands but for the sums, each with the index bit of the second half of k, if that has reads of its own.
+    """The operands but for the sums, each with the index bit, if any, that only the second half of the MFMAs sets.
 
     As a layout, that bit can pass through ops.
     """
-    plan, (a, b), scales = dot.attrs["dot"], dot.operands[:2], scales_of(dot)
-    splits = plan.by_slabs and plan.slab < plan.extent("k")
-    for operand, k_axis in (a, -1), (b, -2), *((each, -1) for each in scales):
-        yield operand, Layout(axis_bits(operand.shape)[k_axis][-1:] if splits else (), (), ())
+    plan = dot.attrs["dot"]
+    for name, operand in zip(OPERANDS, dot.operands, strict=False):
+        if name != "c":
+            yield operand, Layout(tuple(filter(None, plan.columns(name, plan.last_step))), (), ())
 
 
 def _loads_behind(

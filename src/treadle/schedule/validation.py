@@ -100,6 +100,8 @@ def _faults_of_ops(plan: Plan[OpId], facts: KernelFacts) -> Iterator[str]:
                 yield f"has two ways for the {opcode} at {op.span}"
     if not set(plan.direct_loads) <= set(plan.staged_loads):
         yield "has a load go straight to shared memory, but does not stage it"
+    if plan.direct_slots < 2:
+        yield "gives the loads that go straight to shared memory fewer than 2 slots"
     if plan.hoisted_loads and loads:
         yield "starts loads early, but that is only for kernels whose loads go straight to registers"
     staging = plan.staged_loads or any(loop.recipe or loop.read_ahead for loop in plan.loops)

@@ -34,7 +34,7 @@ Table = dict[str, Any]
 _LOCK = {
     "for_plan": str, "for_launch": str, "persistent": bool, "reversed_axes": list, "resident": int, "registers": int,
     "one_block": bool, "accumulation_registers": bool, "frugal": bool, "hint_warps": int, "roles": list, "rings": list,
-    "ops": list, "loops": list, "issued": list,
+    "ops": list, "loops": list, "issued": list, "direct_slots": int,
 }  # fmt: skip
 _ROLE = {"name": str, "warps": int, "idle": int, "registers": int}
 _RING = {"slots": int, "filled_by": str, "emptied_by": str}
@@ -46,7 +46,7 @@ _LOOP = {
     "role": str, **WHEREABOUTS, "turn": list, "hinted": list, "recipe": str, "read_ahead": str, "tight": bool,
     "unpredicated": list,
 }  # fmt: skip
-_CHOICES = {"recipe": ("none", "local-prefetch", "attention", "small-gemm"), "read_ahead": ("half", "all")}
+_CHOICES = {"recipe": ("none", "local-prefetch", "attention", "small-gemm", "ping-pong"), "read_ahead": ("half", "all")}
 
 
 def digest_of_plan(entry: Wishes) -> str:
@@ -79,6 +79,7 @@ def table_of_lock(lock: Lock, kernel: str) -> Table:
         one_block=plan.registers.one_block,
         accumulation_registers=plan.registers.accumulator_file,
         frugal=plan.minimal_scratch,
+        direct_slots=plan.direct_slots if plan.direct_loads else 0,
         hint_warps=plan.cache_hint_warps if any(loop.cache_hints for loop in loops) else 0,
         roles=[
             _without_defaults(name=role.name, warps=role.warps, idle=role.reserved - role.warps, registers=registers)
@@ -138,6 +139,7 @@ def lock_in(table: Table, kernel: str) -> Lock:
         ring_loads=tuple(RingLoad(name, row["ring"] - 1, row.get("tma", False)) for name, row in ops if "ring" in row),
         staged_loads=tuple(name for name, row in ops if row.get("staged")),
         direct_loads=tuple(name for name, row in ops if row.get("direct")),
+        direct_slots=table.get("direct_slots", 2),
         hoisted_loads=tuple(name for name, row in ops if row.get("hoisted")),
         tma_stores=tuple(TmaStore(name, row.get("buffers", 1)) for name, row in ops if _is_tma_store(row)),
         issued_loops=tuple(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from treadle.analysis.integers import bounds
@@ -35,7 +35,9 @@ class Alignment(ForwardAnalysis[Facts]):
         grants: Callable[[Claim], bool] = lambda claim: False,
         believes_hints: bool = False,
         hopes_for_alignment: bool = False,  # of the pointers that are read from memory
+        lookups: Container[Op] = (),  # what follows from these is then only known of the elements that they load
     ) -> None:
+        self.lookups = lookups
         self.grants, self.believes_hints, self.hopes_for_alignment = grants, believes_hints, hopes_for_alignment
         self.claims: dict[Claim, None] = {}  # those that it asked for, in order
         self.parameters, given = set(function.params), {}
@@ -91,6 +93,8 @@ class Alignment(ForwardAnalysis[Facts]):
             return Strides(tuple(1 << bit for bit in bits), lowest_bit(op.attrs["start"]))
         if op.opcode in VIEWS:
             return operands[0].strides.through(source_bits(op))
+        if op in self.lookups:
+            operands = operands[:1]
         if is_arithmetic(op) or (op.opcode == "load" and not op.attrs.get("volatile")):
             # Triton loses a promised run in a product, so a false one is harmless there.
             return elementwise_strides(op, operands, self.holds, follows_scaling=not self.believes_hints)

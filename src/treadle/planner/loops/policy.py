@@ -32,7 +32,7 @@ def plan_loops(
         if problem.wishes.lock:
             plan = locked.get((site.role.name, loop.attrs["id"])) or LoopPlan(loop.attrs["id"], site.role.name)
         elif loop in with_staging:
-            plan = staging.plan_staged_loop(loop, machine, strategy, aliasing, notes)
+            plan = staging.plan_staged_loop(loop, machine, site.role.warps, strategy, aliasing, notes)
         else:
             plan = _added_ops(site, scheduling, strategy, aliasing)
         if wished and not _has_turn(wished):

@@ -5,8 +5,8 @@ and a write follows the last read of the tile before it. The barriers between th
 
     read(k)      write(k+1)      load(k+2)      dot(k)      read ahead(k+1)
 
-A direct load has two buffers in shared memory, and a wait in place of its write. All waits stand together, just before
-the next loads, so that one barrier serves a trip.
+A direct load has several slots in shared memory, and a wait in place of its write. All waits stand together, just
+before the next loads, so that one barrier serves a trip.
 """
 
 from __future__ import annotations
@@ -21,34 +21,39 @@ from treadle.hardware.machine import Machine
 from treadle.ir import Effect, Op, OpId, effect_of
 from treadle.planner.loops.loads import place_early, start_a_trip_early, within_budget
 from treadle.planner.problem import Notes
-from treadle.planner.strategy import Strategy
+from treadle.planner.strategy import MAX_DIRECT_SLOTS, Strategy
 from treadle.planner.transfers import loop_depth
 from treadle.schedule.checker import is_legal
 from treadle.schedule.early_loads import obstacle_to_loading_early
 from treadle.schedule.loop import LoopSchedule
 from treadle.schedule.placement import Cluster
-from treadle.schedule.staging import staged_reads
+from treadle.schedule.staging import obstacle_to_ping_pong, staged_reads
 
-_DOTS = 4  # their stage; what stays empty before it is cut off
+_READING_AHEAD = ("local-prefetch", "ping-pong")
+_DOTS = MAX_DIRECT_SLOTS + 2  # their stage; what stays empty before it is cut off
 _MAX_PREFETCHED_REGISTERS = 32  # for loads that are not staged
 _FOR_ADDRESSES = 40  # registers, with those that the fragments of two iterations overlap by
 
 
 def plan_staged_loop(
-    loop: Op, machine: Machine, strategy: Strategy, aliasing: AliasAnalysis, notes: Notes
+    loop: Op, machine: Machine, warps: int, strategy: Strategy, aliasing: AliasAnalysis, notes: Notes
 ) -> LoopPlan[OpId]:
     """Its recipe, and how far its reads run ahead."""
     schedule, hints = LoopSchedule(loop), parse_hints(strategy.hint)
+    if obstacle := obstacle_to_ping_pong(loop, warps, machine):
+        hints = tuple(hint for hint in hints if hint != "ping-pong") or ("none",)
     recipe, reason = _recipe(schedule, hints, strategy)
+    if obstacle and parse_hints(strategy.hint) == ("ping-pong",):
+        reason = obstacle.reason
     early = _early_loads(schedule, strategy, aliasing)
     speculative = tuple(load.attrs["id"] for load in early if "operand" in load.attrs)
     plan = LoopPlan(loop.attrs["id"], recipe=recipe, speculative=speculative)
-    if recipe == "local-prefetch" and strategy.prefetch:
+    if recipe in _READING_AHEAD and strategy.prefetch:
         tiles = [*schedule.body.args, *(op.result for op in (*staged_reads(schedule.body), *schedule.of_kind("load")))]
         is_tight = sum(map(registers_of, tiles)) + _FOR_ADDRESSES > machine.vector_registers
-        reads_all = recipe in hints and not is_tight
+        reads_all = recipe == "local-prefetch" and recipe in hints and not is_tight
         plan = plan._replace(read_ahead="all" if reads_all else "half", is_tight=is_tight)
-        reason += f"; {'all' if reads_all else 'the first half'} of K is prefetched"
+        reason += f"; {'all' if reads_all else 'the first half'} of the fragments is prefetched"
     notes.add(loop, "recipe", recipe, reason)
     return plan
 
@@ -57,7 +62,7 @@ def _recipe(schedule: LoopSchedule, hints: Sequence[str], strategy: Strategy) ->
     if schedule.of_kind("directive"):
         return "none", "the loop has directives of its own"
     recipe, reason = _hinted_recipe(schedule.of_kind("dot"), hints, strategy)
-    if recipe not in ("local-prefetch", "attention"):
+    if recipe not in _READING_AHEAD:
         return recipe, reason
     if loop_depth(schedule.loop, strategy) < 2:
         return "none", "the loop has only one stage"
@@ -90,7 +95,8 @@ def staged(loop: Op, strategy: Strategy, aliasing: AliasAnalysis) -> LoopSchedul
         return _Proposal(loop, strategy, aliasing).one_half()
     skewed = _Proposal(loop, strategy, aliasing)
     # The checker objects if the first dot needs what the iteration before it gives last.
-    if strategy.overlap and skewed.can_skew() and is_legal(skewed.two_halves(skew=True), aliasing):
+    may_skew = strategy.overlap and loop_depth(loop, strategy) > 1 and bool(staged_reads(loop.blocks[0]))
+    if may_skew and skewed.can_skew() and is_legal(skewed.two_halves(skew=True), aliasing):
         return skewed.schedule
     return _Proposal(loop, strategy, aliasing).two_halves(skew=False)
 
@@ -98,11 +104,16 @@ def staged(loop: Op, strategy: Strategy, aliasing: AliasAnalysis) -> LoopSchedul
 class _Proposal:
     def __init__(self, loop: Op, strategy: Strategy, aliasing: AliasAnalysis) -> None:
         self.schedule = schedule = LoopSchedule(loop)
+        self.depth = loop_depth(loop, strategy)
         self.dots, self.early = schedule.of_kind("dot"), _early_loads(schedule, strategy, aliasing)
         writes = (op for op in schedule.of_kind("to_shared", "copy_wait") if "operand" in op.attrs)
         self.loads = {
             op: load for op in writes if (load := op.operands[0].op) and load in self.early
         }  # by their writes
+
+    def _lead(self, load: Op) -> int:
+        """The trips from a load to its write, or to its wait."""
+        return min(load.attrs.get("slots", 2), self.depth) - 1
 
     def _place_operand(
         self, write: Op, stage: int, cluster: Cluster, reads: tuple[int, Cluster], ahead: Cluster
@@ -113,13 +124,16 @@ class _Proposal:
             if read.operands[0] is write.result:
                 self.schedule.insert(read, *((stage, ahead) if "read_ahead" in read.attrs else reads))
 
-    def _finish(self, stage: int, main: Cluster) -> LoopSchedule:
+    def _finish(self, stage: int, main: Cluster, after_waits: Cluster) -> LoopSchedule:
         schedule = self.schedule
         for op in schedule.ops:
             schedule.insert_if_absent(op, stage, main)
         schedule.insert_all_dependencies()
         plain = (load for load in reversed(self.early) if load not in self.loads.values())
-        start_a_trip_early(schedule, within_budget(plain, _MAX_PREFETCHED_REGISTERS), schedule.cluster_at_front())
+        # A wait for copies is for all loads before it, so none should have just begun.
+        has_waits = any(write.opcode == "copy_wait" for write in self.loads)
+        cluster = after_waits if has_waits else schedule.cluster_at_front()
+        start_a_trip_early(schedule, within_budget(plain, _MAX_PREFETCHED_REGISTERS), cluster)
         schedule.shrink_to_fit()
         return schedule
 
@@ -127,7 +141,7 @@ class _Proposal:
         """Read, write the next tiles, load the ones after, read ahead. Without a recipe, the dots stay by the reads."""
         schedule = self.schedule
         reads, before = schedule.cluster_at_back(), schedule.cluster_at_back()
-        waits = schedule.cluster_at_back()
+        waits, after_waits = schedule.cluster_at_back(), schedule.cluster_at_back()
         # Tiles that this trip has read are written first, so that their barrier stands before all the writes.
         first_writes, other_writes, first_loads, other_loads = (schedule.cluster_at_back() for _ in range(4))
         after, ahead = schedule.cluster_at_back(), schedule.cluster_at_back()
@@ -137,11 +151,11 @@ class _Proposal:
             if write.opcode == "copy_wait":
                 writes, loads = waits, first_loads
             self._place_operand(write, _DOTS - 1, writes, (_DOTS, reads), ahead)
-            place_early(schedule, load, _DOTS - 2, loads)
+            place_early(schedule, load, _DOTS - 1 - self._lead(load), loads)
         for op in schedule.ops[schedule.position[self.dots[-1]] :]:
             if op.attrs.get("kind") == "sched_group_barrier":  # it draws from above, where its author put the loads
                 schedule.insert(op, _DOTS, ahead)
-        return self._finish(_DOTS, after if schedule.loop.attrs["recipe"] == "local-prefetch" else before)
+        return self._finish(_DOTS, after if schedule.loop.attrs["recipe"] in _READING_AHEAD else before, after_waits)
 
     def can_skew(self) -> bool:
         schedule = self.schedule
@@ -156,7 +170,7 @@ class _Proposal:
         up to those, such as a row's maximum, then runs beside the second dot.
         """
         schedule, late = self.schedule, _DOTS + 1 if skew else _DOTS
-        waits = schedule.cluster_at_back()
+        waits, after_waits = schedule.cluster_at_back(), schedule.cluster_at_back()
         first_writes, first_loads, first_reads = (schedule.cluster_at_back() for _ in range(3))
         second_writes, second_loads, second_reads = (schedule.cluster_at_back() for _ in range(3))
         main, ahead = schedule.cluster_at_back(), schedule.cluster_at_back()
@@ -165,7 +179,7 @@ class _Proposal:
             if write.opcode == "copy_wait":
                 reads = (late, second_reads) if write.attrs["level"] else (_DOTS, first_reads)
                 self._place_operand(write, reads[0], waits, reads, ahead)
-                place_early(schedule, load, reads[0] - 1, first_loads)
+                place_early(schedule, load, reads[0] - self._lead(load), first_loads)
             elif write.attrs["level"]:
                 self._place_operand(write, late, first_writes, (late, second_reads), ahead)
                 place_early(schedule, load, late - 1, first_loads)
@@ -178,7 +192,7 @@ class _Proposal:
             schedule.insert_dependencies(self.dots[0], _DOTS, first_reads, through_carried=True)
             for exponential in filter(self._follows_first_dot, schedule.of_kind("exp", "exp2")):
                 schedule.insert_dependencies(exponential, _DOTS, ahead)
-        return self._finish(late, main)
+        return self._finish(late, main, after_waits)
 
     def _follows_first_dot(self, exponential: Op) -> bool:
         """Whether it is the first of its kind on the way from the first dot, and comes before the second."""

@@ -22,10 +22,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+from treadle.abi.binary import TripCost
 from treadle.hardware.amd import LANES, SIMDS
 from treadle.targets.amd.listing.loops import innermost_loops
 from treadle.targets.amd.listing.offsets import barriers_before
-from treadle.targets.amd.timing import TIMINGS, Timing, parse_mfma
+from treadle.targets.amd.timing import TIMINGS, Timing
 
 WARM_UP, MEASURED = 2, 4  # trips
 _MAX_OUTSTANDING = {"vmcnt": 63, "lgkmcnt": 15}
@@ -94,6 +95,26 @@ def model_loops(
         own = [(spreads or {}).get(line, Spread()) for line in loop.lines]
         models.append(LoopModel(*loop, *model_trip(loop.instructions, chip, waves, passed, blocks, own)))
     return models
+
+
+def cost_of_trips(assembly: str, chip: str, waves: int, blocks: int) -> TripCost | None:
+    """What the planner compares. None if no loop has an MFMA."""
+    loops = [loop for loop in innermost_loops(assembly) if any(text.startswith("v_mfma") for text in loop.instructions)]
+    on_a_simd = max(blocks * min(waves, SIMDS) // SIMDS, 1)  # blocks of fewer than four waves spread over them
+    cycles = busiest = 0
+    for loop in loops:
+        passed = [barriers_before(assembly, loop.line, wave) for wave in range(0, waves, SIMDS)]
+        cycles += model_trip(loop.instructions, chip, waves, passed, on_a_simd)[0]
+        busiest += _busiest(loop.instructions, chip, waves)
+    return TripCost(cycles, busiest) if loops else None
+
+
+def _busiest(instructions: Sequence[str], chip: str, waves: int) -> int:
+    work: Counter[str] = Counter()
+    for text in instructions:
+        step = _step(text, Spread(), TIMINGS[chip], min(waves, SIMDS))
+        work.update(dict([*step.units, (step.pipe, step.transfer)]))
+    return max(work.values()) * math.ceil(waves / SIMDS)
 
 
 def model_trip(
@@ -206,8 +227,7 @@ def _step(text: str, spread: Spread, timing: Timing, sharers: int) -> _Step:
 def _vector_step(text: str, timing: Timing) -> _Step:
     if text.startswith("v_mfma"):
         cycles = timing.mfma_cycles(text)
-        inputs, _, _ = parse_mfma(text)
-        busy = cycles if inputs in timing.exclusive else timing.mfma_start
+        busy = cycles - timing.idle_alu_cycles(text)
         return _Step(timing.mfma_issue, (("matrix core", cycles), ("vector ALU", busy)))
     if timing.shares_packed_unit and _NEVER_BESIDE_MFMA.match(text):
         return _Step(timing.issue, (("matrix core", timing.issue), ("vector ALU", timing.issue)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 from treadle.abi.binary import Code
@@ -14,6 +14,7 @@ from treadle.analysis.liveness import fullest
 from treadle.errors import AssemblerRefusal, CompilationError
 from treadle.hardware import amd as chips
 from treadle.hardware.machine import Machine
+from treadle.hardware.occupancy import blocks_by_memory, blocks_by_registers
 from treadle.ir import Block, Function
 from treadle.ir.opcodes import LOOPS
 from treadle.lower.context import Handler, Scheduled
@@ -26,9 +27,13 @@ from treadle.targets.amd.codegen.emitter import with_true_paths
 from treadle.targets.amd.codegen.handlers import HANDLERS
 from treadle.targets.amd.codegen.inline import with_texts
 from treadle.targets.amd.codegen.printer import Printer
+from treadle.targets.amd.cycles import cost_of_trips
 from treadle.targets.amd.object.linker import as_linked, link
 from treadle.targets.amd.ordering.blocks import order_instructions
+from treadle.targets.amd.ordering.pairing import pair_arithmetic
+from treadle.targets.amd.ordering.ping_pong import alternate_waves
 from treadle.targets.amd.ordering.readback import read_back
+from treadle.targets.amd.ordering.rematerialising import rematerialise_indices
 from treadle.targets.amd.timing import TIMINGS
 
 # What a launch need not set up. Safe because the printer emits nothing that reads these, `ocml.bc` is arithmetic
@@ -38,6 +43,8 @@ _NEVER_READ = (
     "multigrid-sync-arg", "lds-kernel-id", "flat-scratch-init", "workitem-id-y", "workitem-id-z", "cluster-id-x",
     "cluster-id-y", "cluster-id-z",
 )  # fmt: skip
+
+_SCRATCH_ACCESS = re.compile(r"^\s+scratch_|Folded Spill", re.MULTILINE)
 
 
 class _KernelLowering(AmdLowering):
@@ -53,7 +60,10 @@ class AmdModule:
         self.builder = AmdBuilder(Block(kernel.function.params), library.ocml_path(kernel.options.extern_libs))
         lowering = _KernelLowering(self.builder, machine, kernel)
         self.threads, self.formats = lower_kernel(lowering), lowering.formats
+        pair_arithmetic(self.threads, self.builder.is_uniform, self.builder.alike, self.timing)
         self.requests = order_instructions(self.threads, self.builder.is_uniform, self.timing, kernel.options)
+        alternate_waves(self.threads)
+        rematerialise_indices(self.threads, self.builder.is_uniform)
         if with_waits:
             hazards.wait_before_chains(self.threads, self.timing)
         observe(self.threads, "order_instructions")
@@ -72,7 +82,14 @@ class AmdModule:
         if outcomes := read_back(code.assembly, self.requests):
             code.decisions = [outcome.decision() for outcome in outcomes]
             code.listings["order"] = "\n".join(map(str, outcomes))
+        warps = self.kernel.plan.warps
+        blocks = min(self._blocks_by_memory(), blocks_by_registers(self.machine, max(code.registers, 1), warps))
+        code.model_trip = partial(cost_of_trips, code.assembly, self.machine.name, warps, blocks)
         return code
+
+    def _blocks_by_memory(self) -> int:
+        shared = max((buffer.offset + buffer.bytes for buffer in self.kernel.buffers.all()), default=1)
+        return blocks_by_memory(self.machine, shared, self.kernel.plan.warps)
 
     def _generate(self, registers: Registers) -> Code:
         threads, builder, chip = self.threads, self.builder, self.machine.name
@@ -86,7 +103,8 @@ class AmdModule:
             raise AssemblerRefusal(f"LLVM refuses this kernel:\n{error}", threads.span) from None
         assembly = with_true_paths(assembly)
         used = _field(assembly, "vgpr_count")
-        scratch = _field(assembly, "private_segment_fixed_size")
+        # LLVM keeps the room for scalars that it then spills to a vector register's lanes.
+        scratch = _field(assembly, "private_segment_fixed_size") if _SCRATCH_ACCESS.search(assembly) else 0
         if static_lds := _field(assembly, "group_segment_fixed_size"):
             raise CompilationError(f"LLVM takes {static_lds} bytes of the LDS, where tiles would lie", threads.span)
         reach = tuple((position, BUFFER_REACH) for position in builder.descriptors)
@@ -104,10 +122,10 @@ class AmdModule:
         yield from ("nounwind", "convergent", '"uniform-work-group-size"="true"')
         yield f'"amdgpu-flat-work-group-size"="{warps * chips.LANES},{warps * chips.LANES}"'
         # LLVM cannot see the dynamic LDS, so it is told how many waves that leaves room for.
-        shared = max((buffer.offset + buffer.bytes for buffer in self.kernel.buffers.all()), default=1)
-        blocks = self.machine.shared_per_sm // shared
-        max_waves = min(math.ceil(blocks * warps / chips.SIMDS), chips.MAX_WAVES)
-        yield f'"amdgpu-waves-per-eu"="{self.waves},{max(self.waves, max_waves)}"'
+        max_waves = min(math.ceil(self._blocks_by_memory() * warps / chips.SIMDS), chips.MAX_WAVES)
+        by_limit = chips.REGISTERS_PER_SIMD // (registers.limit or chips.REGISTERS_PER_SIMD)
+        min_waves = min(max(self.waves, by_limit), chips.MAX_WAVES)
+        yield f'"amdgpu-waves-per-eu"="{min_waves},{max(min_waves, max_waves)}"'
         yield from (f'"amdgpu-no-{name}"' for name in _NEVER_READ)
         if not self.formats and not any(op.opcode == "num_programs" for op in self.threads.walk()):
             yield '"amdgpu-no-implicitarg-ptr"'

@@ -42,6 +42,11 @@ class Timing:
         inputs, side, k = parse_mfma(name)
         return self.mfmas[inputs][side, k]
 
+    def idle_alu_cycles(self, name: str) -> int:
+        """For how long other vector instructions can run beside an MFMA."""
+        inputs, _, _ = parse_mfma(name)
+        return 0 if inputs in self.exclusive else self.mfma_cycles(name) - self.mfma_start
+
     def lds_read_issue(self, width: int) -> int:
         """For a read of `width` bytes in each lane."""
         return 8 if width >= 16 else 4

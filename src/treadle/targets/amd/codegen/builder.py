@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Unpack
 
 from treadle.ir import OPCODES, Attributes, Block, DType, Op, Type, Value
-from treadle.ir.types import f16, u16, u32, u64
+from treadle.ir.types import f16, f32, u16, u32, u64
 from treadle.lower.builder import ThreadBuilder
 from treadle.lower.indices import split_constant
 from treadle.targets.amd.codegen import fp8
@@ -54,9 +54,19 @@ class AmdBuilder(ThreadBuilder):
 
     def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: Attributes) -> Value | None:
         folded = super().fold(opcode, operands, type, attrs)
+        if folded is None and opcode in ("min", "max") and type.dtype is f32:
+            return self._in_threes(opcode, *operands)
         if folded is not None or opcode != "pack":
             return folded
         return self._paired_halves(operands) if operands[0].dtype is f16 else self._paired_fp8(operands)
+
+    def _in_threes(self, opcode: str, first: Value, second: Value) -> Value | None:
+        """Turns a tree of maxima into chains, of which `v_max3` takes two links at once. Their order changes no bit."""
+        inner = second.made_by(opcode)
+        if inner is None or not first.made_by(opcode) or self._level.get(first) != self._level.get(second):
+            return None
+        chained = self.op(opcode, [first, inner.operands[0]]).result
+        return self.op(opcode, [chained, inner.operands[1]]).result
 
     def _paired_fp8(self, parts: Sequence[Value]) -> Value | None:
         numbers, dtype = [number for part in parts if (number := fp8.number_behind(part))], parts[0].dtype

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.hardware.amd import OWN_FP8
-from treadle.ir import Attributes, DType, Space, Value
+from treadle.ir import Attributes, DType, Op, Space, Value
 from treadle.ir.matrix import MatrixInstruction
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i8, i32, integer, u8, u32
 from treadle.lower.arithmetic import MINIFLOATS, portable
@@ -14,9 +14,8 @@ from treadle.lower.context import Lowering
 from treadle.targets.amd.codegen import elementary, fp8, library
 from treadle.targets.amd.codegen.builder import AmdBuilder
 from treadle.targets.amd.codegen.elementary import Number
-from treadle.targets.amd.codegen.instructions import SCOPES, call, hole, type_of
+from treadle.targets.amd.codegen.instructions import SCOPES, call, hole, type_of, wait_for_loads
 
-_UNTIL_LOADS_ARE_DONE = 0x0F70  # vmcnt(0), and the other counters at their greatest
 _QUIET_NAN = 0x7FC00000  # as f32
 _WIDE_FORMATS = {e4m3: 0, e5m2: 1, u8: 4}  # as `f8f6f4` MFMAs number them; a u8 holds two e2m1
 _PACKED_DOTS = {f16: ("fdot2", "<2 x half>"), bf16: ("fdot2.f32.bf16", "<2 x bfloat>"), i8: ("sdot4", "i32")}
@@ -38,9 +37,11 @@ class AmdLowering(Lowering):
         self.formats: dict[str, int] = {}  # of `printf`, with their keys
         # Then whatever reuses a copy's buffer can come after it. A loop's own copies have their waits.
         self.barriers_wait_for_copies = bool(self.plan.direct_loads)
+        self.copies: dict[Op, int] = {}  # how many instructions each direct load has become
+        self.copy_waits: dict[Op, Op] = {}  # the instruction of each wait for one
 
-    def wait_for_copies(self) -> None:
-        self.builder.op("native_effect", [], [], text=call("void", "amdgcn.s.waitcnt", f"i32 {_UNTIL_LOADS_ARE_DONE}"))
+    def wait_for_copies(self) -> Op:
+        return self.builder.op("native_effect", [], [], text=wait_for_loads(0))
 
     def sync(self, fences: tuple[Space, ...] = ()) -> None:
         if self.barriers_wait_for_copies:

@@ -17,9 +17,11 @@ from treadle.targets.amd.codegen.instructions import call
 
 def _for(lowering: AmdLowering, op: Op) -> None:
     outside = lowering.barriers_wait_for_copies
-    if any(inner.opcode == "copy_in" for inner in op.blocks[0].ops) and is_innermost_loop(op):
-        lowering.barriers_wait_for_copies = False
+    has_own_waits = any(inner.opcode == "copy_in" for inner in op.blocks[0].ops) and is_innermost_loop(op)
+    lowering.barriers_wait_for_copies &= not has_own_waits
     COMMON_HANDLERS["for"](lowering, op)
+    if has_own_waits:
+        direct.relax_waits(lowering, op)
     lowering.barriers_wait_for_copies = outside
     loop = next(made for made in reversed(lowering.builder.block.ops) if made.opcode == "for")
     loop.attrs["recipe"] = op.attrs.get("recipe", "none")

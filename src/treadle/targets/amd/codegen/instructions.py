@@ -19,6 +19,7 @@ _INTRINSICS = {
 # These flush subnormal numbers, as they do in Triton.
 _OF_F32 = {"exp2": "amdgcn.exp2", "sqrt": "amdgcn.sqrt", "rsqrt": "amdgcn.rsq"}
 CONSTANT_POINTER = "ptr addrspace(4)"
+_MAX_LOADS, _OTHER_COUNTERS = 63, 0x0F70  # the greatest values of the fields of a wait
 SCOPES = {"cta": 'syncscope("workgroup")', "gpu": 'syncscope("agent")', "sys": ""}
 
 
@@ -34,6 +35,12 @@ def hole(type: str) -> str:
 
 def call(gives: str, function: str, *arguments: str) -> str:
     return f"call {gives} @llvm.{function}({', '.join(arguments)})"
+
+
+def wait_for_loads(left: int) -> str:
+    """Until so many are on their way, at most. They arrive in order."""
+    high, low = divmod(min(left, _MAX_LOADS), 16)
+    return call("void", "amdgcn.s.waitcnt", f"i32 {high << 14 | _OTHER_COUNTERS | low}")
 
 
 def scalar_text(op: Op) -> str:

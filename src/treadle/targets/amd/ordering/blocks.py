@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from treadle.targets.amd.ordering.solver import LEFT_OUT, Problem, Solution, sol
 from treadle.targets.amd.timing import Timing
 
 _HIDDEN_BY_MFMA = 3  # vector instructions
+_RESULT_LAG = 2  # MFMAs, after which one's result can be read without a wait
 _UNCOUNTED = VALU | SALU | DS  # an op of these is not always one instruction, so they cannot be read back
 _PREDICATED = ("load_global", "store_global", "atomic_global", "store_shared", "add_shared")
 _NOTHING_CROSSES = 0  # as the mask of a scheduling barrier
@@ -49,7 +51,7 @@ def order_instructions(
         solution = solve(problem, options)
         # Safe because the solver only adds edges, and none that closes a cycle, and `linearised` puts each op after its
         # ancestors whatever the anchors ask (test_any_anchors_give_a_legal_order). LLVM counts the waits afterwards.
-        order = linearised(solution.ancestors, _anchors(graph, problem, solution))
+        order = linearised(solution.ancestors, _anchors(graph, problem, solution, recipe))
         block.ops = [*_pinned(graph, order, solution), block.ops[-1]]
         classes = _counted_classes(problem)
         wished = [graph.classes[node] for node in _wished_order(order, solution)]
@@ -75,10 +77,11 @@ def _recipe_for(block: Block, owner: Op | None) -> tuple[str, Span | None]:
     return owner.attrs["recipe"], owner.span
 
 
-def _anchors(graph: Graph, problem: Problem, solution: Solution) -> list[int]:
+def _anchors(graph: Graph, problem: Problem, solution: Solution, recipe: str) -> list[int]:
     """A recipe has placed all that matters. Around an author's groups, the rest keeps the order of the program.
 
     What converts the operands of later MFMAs fills the time of earlier ones, and never comes just before its user.
+    What scales a product follows it closely, so that the whole product is never in registers.
     """
     if not problem.order:
         return []
@@ -87,6 +90,7 @@ def _anchors(graph: Graph, problem: Problem, solution: Solution) -> list[int]:
     mfmas = [node for node in members if graph.classes[node] == MFMA]
     next_mfma = dict(pairwise(mfmas))
     first_users = _conversions(graph, mfmas, set(members))
+    consumers = {} if recipe == "attention" else _consumers(graph, mfmas, set(members))
     to_come = set_of(members)
     anchors = []
     for node in members:
@@ -98,7 +102,21 @@ def _anchors(graph: Graph, problem: Problem, solution: Solution) -> list[int]:
                 del first_users[conversion]
         anchors.append(node)
         to_come = without(to_come, node)
+        anchors += [other for other in consumers.get(node, ()) if not solution.ancestors[other] & to_come]
     return anchors
+
+
+def _consumers(graph: Graph, mfmas: list[int], placed: set[int]) -> dict[int, list[int]]:
+    """The vector instructions that work on finished products, by the MFMA during which their operands are ready."""
+    latest = {node: position for position, node in enumerate(mfmas)}
+    after: dict[int, list[int]] = defaultdict(list)
+    for node, sources in enumerate(graph.sources):
+        positions = [latest[source] for source in sources if source in latest]
+        if positions and node not in latest:
+            latest[node] = max(positions)
+            if node not in placed and graph.classes[node] == VALU and latest[node] + _RESULT_LAG < len(mfmas):
+                after[mfmas[latest[node] + _RESULT_LAG]].append(node)
+    return after
 
 
 def _conversions(graph: Graph, mfmas: list[int], placed: set[int]) -> dict[int, int]:
@@ -127,7 +145,7 @@ def _pinned(graph: Graph, order: Sequence[int], solution: Solution) -> Iterator[
         for node in order:
             yield from _without_directive(graph.ops[node])
         return
-    yield _sched_barrier(_NOTHING_CROSSES, graph.ops[0].span)
+    yield pin(graph.ops[0].span)
     exponentials: list[Value] = []  # since the last branch, which LLVM would sink them past
     for node, following in zip(order, [*order[1:], None], strict=True):
         op = graph.ops[node]
@@ -139,7 +157,7 @@ def _pinned(graph: Graph, order: Sequence[int], solution: Solution) -> Iterator[
         yield from _without_directive(op)
         is_pinned = node in members and not _may_swap(graph, solution, node, following)
         if is_pinned or following is None or op.opcode == "sync":
-            yield _sched_barrier(_NOTHING_CROSSES, op.span)
+            yield pin(op.span)
 
 
 def _may_swap(graph: Graph, solution: Solution, node: int, following: int | None) -> bool:
@@ -154,11 +172,12 @@ def _without_directive(op: Op) -> list[Op]:
     if op.opcode != "directive":
         return [op]
     if op.attrs["kind"] == "sched_barrier":
-        return [_sched_barrier(op.attrs["mask"], op.span)]
+        return [pin(op.span, op.attrs["mask"])]
     return []
 
 
-def _sched_barrier(mask: int, span: Span | None) -> Op:
+def pin(span: Span | None, mask: int = _NOTHING_CROSSES) -> Op:
+    """A scheduling barrier, which only the classes of `mask` may cross."""
     return Op("native_effect", attrs={"text": call("void", "amdgcn.sched.barrier", f"i32 {mask}")}, span=span)
 
 

@@ -18,6 +18,8 @@ Each instruction gets a time, which counts slots and may have a fraction. Sortin
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -46,7 +48,7 @@ def interleaved(graph: Graph, mfma_cycles: int) -> list[int]:
     backbone = [node for dot in dots for node in dot]
     deadlines = _deadlines(graph, backbone, mfma_cycles)
     times = {node: slot + _MFMA_FRACTION for slot, node in enumerate(backbone)}
-    times |= _access_times(graph, times, deadlines, mfma_cycles)
+    times |= _among_mfmas(graph, _access_times(graph, times, deadlines, mfma_cycles), backbone, mfma_cycles)
     unplaced = _vector_instructions(graph)
     start = 0
     for dot in dots:
@@ -116,6 +118,20 @@ def _access_times(
         else:
             times[node] = earliest
     return {node: times[node] for node in graph.of_class(_ACCESSES)}
+
+
+def _among_mfmas(graph: Graph, times: dict[int, float], backbone: list[int], mfma_cycles: int) -> dict[int, float]:
+    """Accesses that outlast the MFMAs would queue up before the first. But one whose reads are over need not wait."""
+    reads = graph.of_class(DS_READ)
+    starts = [min(times.values(), default=0) - 1]
+    for slot, node in enumerate(backbone):
+        arrivals = (times[read] + _READ_AHEAD / mfma_cycles for read in reads if contains(graph.ancestors[node], read))
+        starts.append(min(max([starts[-1] + 1, *arrivals]), slot + _MFMA_FRACTION))
+    moved, latest = {}, -math.inf
+    for node in sorted(times, key=times.__getitem__):
+        slot = bisect_left(starts, times[node], lo=1) - 1
+        moved[node] = latest = max(times[node], slot, math.nextafter(latest, math.inf))
+    return moved
 
 
 def _vector_instructions(graph: Graph) -> list[int]:

@@ -23,7 +23,7 @@ def problem_of(graph: Graph, recipe: str, timing: Timing) -> Problem:
         order = interleaved(graph, timing.mfma_cycles(mfma))
         groups = runs(graph.classes[node] for node in order)
     else:
-        order, groups = _local_prefetch(graph, mfma, timing)
+        order, groups = _by_counts(graph, recipe, mfma, timing)
     return Problem(graph.predecessors, graph.classes, [groups], order)
 
 
@@ -48,7 +48,7 @@ class _Accesses(NamedTuple):
     late: list[int]  # reads for this trip
 
 
-def _local_prefetch(graph: Graph, mfma: str, timing: Timing) -> tuple[list[int], list[Group]]:
+def _by_counts(graph: Graph, recipe: str, mfma: str, timing: Timing) -> tuple[list[int], list[Group]]:
     """Counts what lowering emitted. Gives those instructions, each class in the order to fill its groups; and those."""
     accesses = _operand_accesses(graph)
     late_reads = set_of(accesses.late)
@@ -57,12 +57,20 @@ def _local_prefetch(graph: Graph, mfma: str, timing: Timing) -> tuple[list[int],
     mfmas = ready + waiting
     _sort_reads(graph, accesses, mfmas)
     tight = any(graph.ops[node].attrs["read_ahead"] == "tight" for node in accesses.ahead)
-    groups = recipes.local_prefetch(len(mfmas), _operands(graph, accesses, mfma, timing), len(ready), tight)
+    operands = _operands(graph, accesses, mfma, timing)
     # Small tiles that pass by the LDS are loaded first, so that waiting for them leaves the large ones in flight.
     first_in_lds = min([*accesses.writes, *accesses.ahead, *accesses.late], default=0)
-    direct = [node for node in graph.of_class(VMEM_READ) if node < first_in_lds and node not in accesses.loads]
-    order = [*direct, *accesses.late, *accesses.writes, *accesses.loads, *accesses.ahead, *mfmas]
-    return order, [Group(VMEM_READ, len(direct)), *groups]
+    plain = [node for node in graph.of_class(VMEM_READ) if node not in accesses.loads]
+    at_the_top = [node for node in plain if node < first_in_lds]
+    in_refill = [node for node in plain if first_in_lds <= node < min(accesses.loads, default=0)]
+    if in_refill:
+        operands.insert(0, recipes.Operand(len(in_refill), writes=0, reads=0, rate=1))
+    if recipe == "ping-pong":
+        groups = recipes.ping_pong(len(mfmas), operands, len(ready))
+    else:
+        groups = recipes.local_prefetch(len(mfmas), operands, len(ready), tight)
+    order = [*at_the_top, *accesses.late, *accesses.writes, *in_refill, *accesses.loads, *accesses.ahead, *mfmas]
+    return order, [Group(VMEM_READ, len(at_the_top)), *groups]
 
 
 def _operand_accesses(graph: Graph) -> _Accesses:

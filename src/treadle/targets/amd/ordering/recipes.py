@@ -46,6 +46,20 @@ def local_prefetch(mfmas: int, operands: Sequence[Operand], ready: int = 0, tigh
     return [group for group in groups if group.size]
 
 
+def ping_pong(mfmas: int, operands: Sequence[Operand], ready: int) -> list[Group]:
+    """Accesses and MFMAs keep apart, since another wave does the one while this does the other."""
+    loads, writes, ahead, _, late = map(sum, zip(*operands, strict=True))
+    first = ready if late else 0
+    refill = _refill(operands, 0)
+    if writes:  # a barrier stands on each side of them
+        second, third = (Group(MFMA, share) for share in _shares(mfmas - first, 2))
+        rest = [second, *refill, third]
+    else:
+        rest = [Group(MFMA, mfmas - first), Group(VMEM_READ, loads)]
+    groups = [Group(MFMA, first), Group(DS_READ, late), *rest, Group(DS_READ, ahead)]
+    return [group for group in groups if group.size]
+
+
 def small_gemm(mfmas: int) -> list[Group]:
     return [Group(DS, 2), Group(MFMA, 1)] * (3 * mfmas)
 
