@@ -30,7 +30,7 @@ def trips_of(loop, traffic):
     return median_high([max(each.shared_requests, each.global_requests) for each in accesses] or [0])
 
 
-def figures(record, chip):
+def figures(record, chip, with_mca):
     """Of the loop in which the matrix core worked longest in the simulation."""
     assembly, waves = record["assembly"], record["threads"] // chips.LANES
     traffic = {int(line): Traffic(**each) for line, each in record["traffic"].items()}
@@ -49,8 +49,9 @@ def figures(record, chip):
         "trips": trips_of(loop, traffic) // waves,
         "mfma_cycles": loop.matrix_cycles,
         "cycles": loop.cycles,
-        "mca_cycles": mca_cycles(loop.instructions, chip),
+        "mca_cycles": mca_cycles(loop.instructions, chip) if with_mca else None,
         "seconds": round(record["seconds"], 2),
-        "label": loop.label,
-        "stalls": loop.stalls,
+        "worst_row": round(record["worst_row"], 5),
+        "recipes": record["recipes"],
+        "held_out": record["held_out"],
     }

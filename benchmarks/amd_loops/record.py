@@ -47,11 +47,16 @@ def recorded(case):
         "assembly": binary.assembly,
         "threads": binary.threads,
         "lds": binary.shared_bytes,
-        "decisions": [f"{each.topic}: {each.choice} ({each.reason})" for each in binary.decisions],
+        "recipes": sorted({each.choice for each in binary.decisions if each.topic == "recipe"}),
         "traffic": {instruction.assembly_line: vars(each) for instruction, each in report.instructions.items()},
         "seconds": seconds,
         "worst_row": worst_row,
     }
+
+
+def give_every_launch(**options):
+    run = triton.JITFunction.run
+    triton.JITFunction.run = lambda kernel, *args, **kwargs: run(kernel, *args, **kwargs | options)
 
 
 def prepare(options):
@@ -78,20 +83,22 @@ def main():
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("chip")
     parser.add_argument("--only", default="", help="a pattern for the cases' names")
-    parser.add_argument("--held-out", action="store_true", help="take those too")
+    parser.add_argument("--hint", help="the `schedule_hint` of every launch, for treadle")
     options = parser.parse_args()
     prepare(options)
+    if options.hint:
+        give_every_launch(schedule_hint=options.hint)
     from loop_cases import LOOPS
 
     options.out.mkdir(parents=True, exist_ok=True)
     for name, entry in LOOPS.items():
-        if options.chip not in entry.chips or not re.search(options.only, name) or entry.held_out > options.held_out:
+        if options.chip not in entry.chips or not re.search(options.only, name):
             continue
         records = []
         for settings in ({},) if IS_TREADLE else entry.tritons_settings:
             torch.manual_seed(0)
             try:
-                records.append(recorded(entry.build(**settings)))
+                records.append(recorded(entry.build(**settings)) | {"held_out": entry.held_out})
             except Exception as error:
                 print(name, traceback.format_exc(limit=-3)[-1500:], flush=True)
                 records.append({"error": f"{type(error).__name__}: {str(error)[-300:]}"})

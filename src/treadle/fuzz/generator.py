@@ -19,7 +19,7 @@ from treadle.fuzz.windows import own_part
 DEEPEST = 5  # blocks within each other
 # Options that change the code and never the result, on the targets that read them.
 HINTS: dict[str, tuple[int | str, ...]] = {
-    "schedule_hint": ("none", "local-prefetch", "attention", "small-gemm"),
+    "schedule_hint": ("none", "local-prefetch", "attention", "small-gemm", "ping-pong"),
     "matrix_instr_nonkdim": (32,),
     "kpack": (1, 2),
     "waves_per_eu": (2, 4),

@@ -19,7 +19,7 @@ from treadle.planner.registers import next_step_down
 from treadle.planner.strategy import MIN_RING_DEPTH, as_wished
 
 _MAX_RIVALS = 2
-_WORTH_A_BUILD = 1.1  # the cycles of a trip, over those for which its busiest unit works
+_WORTH_A_BUILD = 1.04  # the cycles of a trip, over those for which its busiest unit works
 _WORTH_A_CHANGE = 0.98  # of the cycles: the model tells no finer
 _REGISTERS_OF_OVERLAP = 64  # about the most that giving it up frees
 _SQUEEZED_OUT = 16  # registers: about the most that a limit saves without a spill
