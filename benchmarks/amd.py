@@ -12,8 +12,7 @@ import re
 import sys
 import time
 from pathlib import Path
-
-from amd_beside_triton import HUGE, LARGE, SQUARE, compiled
+from unittest import mock
 
 from treadle.abi.hints import HINTS
 from treadle.abi.options import Options
@@ -22,19 +21,31 @@ from treadle.targets.amd.timing import TIMINGS
 
 sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/amdsim")]
 
+TILES = {
+    "256x128x64/8": {"BM": 256, "BN": 128, "BK": 64, "num_warps": 8},
+    "128x128x64/4": {"BM": 128, "BN": 128, "BK": 64, "num_warps": 4},
+    "256x256x64/8": {"BM": 256, "BN": 256, "BK": 64, "num_warps": 8},
+}
+
+
+def compiled(case, chip, **options):
+    """The binary alone: nothing is simulated."""
+    os.environ["TREADLE_TARGET"] = chip
+    with mock.patch("treadle.simulator.simulate"):
+        return case.launch(**case.config | options).binary
+
 
 def order():
     import torch
     from yardstick_cases import CASES, matmul
 
-    matmuls = {"256x128x64/8": LARGE, "128x128x64/4": SQUARE, "256x256x64/8": HUGE}
-    cases = {name: matmul(256, 256, 320, tile, "cpu", torch.float16) for name, tile in matmuls.items()}
+    cases = {name: matmul(256, 256, 320, tile, "cpu", torch.float16) for name, tile in TILES.items()}
     cases["attention-d128"] = CASES["attention-d128"]("cpu")
     print(f"| Tile / waves | {' | '.join(TIMINGS)} |\n|-|{'-|' * len(TIMINGS)}")
     for name, case in cases.items():
         cells = []
         for chip in TIMINGS:
-            binary = compiled(case, chip, schedule_hint="local-prefetch" if name in matmuls else "attention")
+            binary = compiled(case, chip, schedule_hint="local-prefetch" if name in TILES else "attention")
             (in_place,) = (decision.choice for decision in binary.decisions if decision.topic == "order")
             spills = f", spills {binary.spills} bytes" if binary.spills else ""
             cells.append(f"{re.search(r'[0-9]+ of [0-9]+', in_place)[0]}, {binary.registers}{spills}")

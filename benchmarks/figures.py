@@ -6,7 +6,6 @@ in results/printed/ with what a benchmark printed. It runs no benchmark. A test 
 
 import json
 import re
-import runpy
 import sys
 from pathlib import Path
 from statistics import geometric_mean
@@ -14,6 +13,7 @@ from statistics import geometric_mean
 sys.path.insert(0, str(Path(__file__).parent))
 
 import limits
+from amd_loops import loop_tables
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/results"
@@ -216,8 +216,16 @@ def library_summary():
     )
 
 
-def amd_beside_triton():
-    return table_in(runpy.run_path(str(ROOT / "benchmarks/amd_beside_triton.py"))["table"](load("gfx942-modelled")))
+def amd_gfx942():
+    return loop_tables.beside_triton(load("amd-loops"), "gfx942")
+
+
+def amd_gfx950():
+    return loop_tables.beside_triton(load("amd-loops"), "gfx950")
+
+
+def amd_hints():
+    return loop_tables.hints(load("amd-loops"))
 
 
 def random_kernels():

@@ -16,12 +16,7 @@ def _table(heading, rows):
 
 def _per_trip(figures, measure, trips):
     """LLVM unrolls some short loops, so cycles are counted for the work of one of treadle's trips."""
-    return figures[measure] * _unrolling(trips / figures["trips"]) ** -1
-
-
-def _unrolling(ratio):
-    """Pipelines take a few trips out of a loop, so only whole factors of two count."""
-    return 2 ** int(ratio + 0.25).bit_length() / 2 if ratio >= 1 else 1 / _unrolling(1 / ratio)
+    return figures[measure] / max(round(trips / figures["trips"]), 1)
 
 
 def _with_spills(figures):

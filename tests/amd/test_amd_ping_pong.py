@@ -78,7 +78,7 @@ def test_ping_pong_says_why_it_does_not_apply(monkeypatch):
 def test_ping_pong_without_its_barriers_is_reported(chip, monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", chip)
     edit_the_loop(monkeypatch, lambda text: text.replace("s_barrier", "s_nop 0"))
-    with pytest.raises(SimulationError, match="race|in flight"):
+    with pytest.raises(SimulationError, match=r"race|in flight"):
         multiply(7, schedule_hint="ping-pong")
 
 
@@ -91,12 +91,14 @@ def test_direct_loads_stay_in_flight_for_each_spare_slot(stages, trips, monkeypa
     loads = [text for text in loop.instructions if text.startswith("buffer_load")]
     assert loads and all(text.endswith(" lds") for text in loads)
     left_in_flight = {int(count) for count in re.findall(r"vmcnt\((\d+)\)", "\n".join(loop.instructions))}
-    assert left_in_flight == {(stages - 2) * len(loads)}
+    slots = binary.shared_bytes // (2 * SIDE * STEP * 2)
+    assert slots == min(stages, 3)
+    assert left_in_flight == {(slots - 2) * len(loads)}
 
 
 @pytest.mark.parametrize("stages", [2, 3])
 def test_a_wait_for_one_direct_load_fewer_is_reported(stages, monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", "gfx950")
     edit_the_loop(monkeypatch, lambda text: re.sub(r"(?<=vmcnt\()\d+", lambda count: str(int(count[0]) + 1), text))
-    with pytest.raises(SimulationError, match="race|in flight"):
+    with pytest.raises(SimulationError, match=r"race|in flight"):
         multiply(7, num_stages=stages, schedule_hint="local-prefetch")

@@ -30,14 +30,25 @@ class Candidate(NamedTuple):
     build: Build
 
 
+class _Rival(NamedTuple):
+    name: str
+    may_differ: Callable[[Problem, Candidate], bool]  # quick, unlike the model
+    built: Callable[[Problem, Candidate], Candidate | None]
+
+
 def best_of_rivals(problem: Problem, best: Candidate, notes: Notes) -> Candidate:
-    cost, built = _cost(best), 0
-    for name, rival_of in _RIVALS.items():
-        if cost is None or cost.cycles < cost.busiest * _WORTH_A_BUILD or built == _MAX_RIVALS:
-            break
-        if (rival := rival_of(problem, best)) is None:
+    if not problem.facts.machine.stages_operands:  # the other targets have no such model
+        return best
+    cost, builds = None, 0
+    for name, may_differ, built in _RIVALS:
+        if builds == _MAX_RIVALS or not may_differ(problem, best):
             continue
-        built += 1
+        cost = cost or _cost(best)
+        if cost is None or cost.cycles < cost.busiest * _WORTH_A_BUILD:
+            break
+        if (rival := built(problem, best)) is None:
+            continue
+        builds += 1
         if rival.build.code.spills > best.build.code.spills or (theirs := _cost(rival)) is None:
             notes.add(
                 problem.facts.function, "plan", f"gave up on {name}", f"it spills {rival.build.code.spills} bytes"
@@ -69,52 +80,76 @@ def _built(problem: Problem, draft: Draft) -> Candidate:
     return Candidate(draft, problem.compiler.build(draft.plan))
 
 
-def _with_fewer_registers(problem: Problem, best: Candidate) -> Candidate | None:
+def _near_limit(problem: Problem, best: Candidate) -> int:
+    """A limit on the registers that lets another block in, and might not spill; or 0."""
     plan, registers = best.build.plan, best.build.code.registers
     limit = next_step_down(problem.facts.machine, registers, plan.warps, plan.blocks_per_sm)
-    if not limit or registers - limit > _SQUEEZED_OUT:
-        return None
-    leaner = best.build.with_registers(plan.registers._replace(limit=limit, accumulator_file=False))
+    return limit if registers - limit <= _SQUEEZED_OUT else 0
+
+
+def _is_near_a_limit(problem: Problem, best: Candidate) -> bool:
+    return _near_limit(problem, best) > 0
+
+
+def _with_fewer_registers(problem: Problem, best: Candidate) -> Candidate | None:
+    registers = best.build.plan.registers._replace(limit=_near_limit(problem, best), accumulator_file=False)
+    leaner = best.build.with_registers(registers)
     return Candidate(best.draft, leaner) if leaner else None
 
 
-def _without_overlap(problem: Problem, best: Candidate) -> Candidate | None:
+def _overlap_keeps_blocks_out(problem: Problem, best: Candidate) -> bool:
     machine, plan, registers = problem.facts.machine, best.build.plan, best.build.code.registers
     blocks = _blocks_by_registers(problem, best)
     might_fit = blocks_by_registers(machine, max(registers - _REGISTERS_OF_OVERLAP, registers * 3 // 4), plan.warps)
     is_lonely = blocks == 1 or blocks * plan.warps <= machine.schedulers
-    if best.draft.strategy.hint != "auto" or not is_lonely or min(might_fit, plan.blocks_per_sm) <= blocks:
-        return None
+    return best.draft.strategy.hint == "auto" and is_lonely and min(might_fit, plan.blocks_per_sm) > blocks
+
+
+def _without_overlap(problem: Problem, best: Candidate) -> Candidate | None:
     draft = _drafted(problem, best, overlap=False)
     return _built(problem, draft) if draft else None
 
 
+def _memory_keeps_blocks_out(problem: Problem, best: Candidate) -> bool:
+    return _blocks_by_registers(problem, best) > best.build.plan.blocks_per_sm
+
+
 def _with_less_memory(problem: Problem, best: Candidate) -> Candidate | None:
-    blocks = best.build.plan.blocks_per_sm
-    if _blocks_by_registers(problem, best) <= blocks:
-        return None
+    blocks, changes = best.build.plan.blocks_per_sm, [{"minimal_scratch": True}]
     # The model's loads all hit the cache, so it cannot tell what a third slot is worth.
-    is_deep = best.build.plan.direct_slots > MIN_RING_DEPTH
-    for changes in {"minimal_scratch": True}, {"direct": is_deep}:
-        if (draft := _drafted(problem, best, **changes)) and draft.plan.blocks_per_sm > blocks:
+    if best.build.plan.direct_slots == MIN_RING_DEPTH and _blocks_with_staging(problem, best) > blocks:
+        changes.append({"direct": False})
+    for change in changes:
+        if (draft := _drafted(problem, best, **change)) and draft.plan.blocks_per_sm > blocks:
             return _built(problem, draft)
     return None
 
 
-def _with_ping_pong(problem: Problem, best: Candidate) -> Candidate | None:
-    """It suits a block that is alone, as the waves of several drift apart by themselves."""
-    plan = best.build.plan
+def _blocks_with_staging(problem: Problem, best: Candidate) -> int:
+    """By registers, if the direct loads passed through them. About half of the tiles are there at the fullest point."""
+    machine, plan = problem.facts.machine, best.build.plan
+    words = sum(problem.facts.ops[load].result.type.bytes for load in plan.direct_loads) // 4
+    staging = words // (plan.warps * machine.lanes)
+    return blocks_by_registers(machine, best.build.code.registers + staging // 2, plan.warps)
+
+
+def _suits_ping_pong(problem: Problem, best: Candidate) -> bool:
+    """It suits a block that is alone, as the waves of several drift apart by themselves. It reads ahead too."""
+    plan, strategy = best.build.plan, best.draft.strategy
     is_alone = min(plan.blocks_per_sm, _blocks_by_registers(problem, best)) == 1
-    if best.draft.strategy.hint != "auto" or not is_alone or plan.warps != 2 * problem.facts.machine.schedulers:
-        return None
+    has_two_groups = plan.warps == 2 * problem.facts.machine.schedulers
+    return strategy.hint == "auto" and strategy.overlap and is_alone and has_two_groups
+
+
+def _with_ping_pong(problem: Problem, best: Candidate) -> Candidate | None:
     draft = _drafted(problem, best, hint="ping-pong,auto")
     alternates = draft and any(loop.recipe == "ping-pong" for loop in draft.plan.loops)
     return _built(problem, draft) if draft and alternates else None
 
 
-_RIVALS: dict[str, Callable[[Problem, Candidate], Candidate | None]] = {
-    "a limit on the registers": _with_fewer_registers,
-    "a plan with no overlap": _without_overlap,
-    "a plan with less shared memory": _with_less_memory,
-    "ping-pong": _with_ping_pong,
-}
+_RIVALS = (
+    _Rival("a limit on the registers", _is_near_a_limit, _with_fewer_registers),
+    _Rival("a plan with no overlap", _overlap_keeps_blocks_out, _without_overlap),
+    _Rival("a plan with less shared memory", _memory_keeps_blocks_out, _with_less_memory),
+    _Rival("ping-pong", _suits_ping_pong, _with_ping_pong),
+)

@@ -11,7 +11,7 @@ from treadle.analysis.queries import holds_dot
 from treadle.planner.problem import Problem
 
 MIN_RING_DEPTH = 2  # even for one stage, which authors ask for where Triton's pipelining fails them
-MAX_DIRECT_SLOTS = 4
+MAX_DIRECT_SLOTS = 3  # the copies before a loop are in no order, so its waits could not leave a fourth in flight
 _MAX_DEPTH = 16  # slots: each one lengthens the prologue, and more hide no more latency
 
 # The field for each word of a schedule file's `plan` table.
@@ -72,14 +72,13 @@ def allowed(problem: Problem) -> Strategy:
 def with_fallbacks(problem: Problem, best: Strategy) -> list[Strategy]:
     """Best first. Each gives up something that the one before needed registers for."""
     alone = replace(best, max_blocks=1)
-    strategies = [best, alone]
+    is_staged = problem.facts.machine.stages_operands  # such a target has no roles, which `alone` and turns are for
+    strategies = [best] if is_staged else [best, alone]
     if any(map(holds_dot, problem.facts.function.body.ops)):
-        strategies.append(replace(alone, ping_pong=False))
-        if problem.facts.machine.stages_operands:
-            strategies.append(replace(alone, overlap=False))
+        strategies.append(replace(alone, overlap=False) if is_staged else replace(alone, ping_pong=False))
         strategies.append(replace(alone, overlap=False, prefetch=False))
     strategies.append(replace(alone, producer=False, overlap=False, prefetch=False))
-    if problem.facts.machine.stages_operands and problem.options.num_stages < 2:  # staging takes registers too
+    if is_staged and problem.options.num_stages < 2:  # staging takes registers too
         strategies.append(replace(strategies[-1], depth=1))
     return list(dict.fromkeys(as_wished(problem, strategy) for strategy in strategies))
 
