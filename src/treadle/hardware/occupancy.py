@@ -28,6 +28,6 @@ def memory_of_each(machine: Machine, blocks: int) -> int:
 
 def blocks_by_registers(machine: Machine, registers: int, warps: int) -> int:
     """Each of a warpgroup's warps has a scheduler, and each scheduler its own registers."""
-    allotted = -(-registers // REGISTER_STEP) * REGISTER_STEP * machine.lanes
+    allotted = -(-max(registers, 1) // REGISTER_STEP) * REGISTER_STEP * machine.lanes
     warps_of_each_scheduler = machine.registers_per_sm // machine.warpgroup // allotted
     return warps_of_each_scheduler * machine.warpgroup // warps

@@ -83,7 +83,7 @@ class AmdModule:
             code.decisions = [outcome.decision() for outcome in outcomes]
             code.listings["order"] = "\n".join(map(str, outcomes))
         warps = self.kernel.plan.warps
-        blocks = min(self._blocks_by_memory(), blocks_by_registers(self.machine, max(code.registers, 1), warps))
+        blocks = min(self._blocks_by_memory(), blocks_by_registers(self.machine, code.registers, warps))
         code.model_trip = partial(cost_of_trips, code.assembly, self.machine.name, warps, blocks)
         return code
 
