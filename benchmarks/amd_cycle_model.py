@@ -23,6 +23,8 @@ def mca_cycles(instructions, chip):
     for text in instructions:
         if text.startswith("s_nop"):
             lines += ["s_nop 0"] * (int(text.split()[1], 0) + 1)
+        elif re.match("v_mad_[iu]64", text):  # it can hang on an instruction of two micro-ops
+            lines += ["s_nop 0"] * 2
         else:
             lines.append("s_nop 0" if re.match("s_barrier|s_c?branch", text) else text)
     command = ["llvm-mca-22", "-mtriple=amdgcn", f"-mcpu={chip}", "-all-views=0", "-summary-view"]

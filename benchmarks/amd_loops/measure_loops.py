@@ -20,10 +20,11 @@ from loop_tables import CHIPS, HINTS, tables
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE.parent / "results/amd-loops.json"
+TIMINGS = 3  # of each compilation, of which the least counts
 
 
-def measure(options, chip, compiler):
-    """Each kernel's figures, from a process whose caches are empty. `compiler` is "triton", or a hint for treadle."""
+def recorded(options, chip, compiler, *flags):
+    """Each kernel's records, from a process whose caches are empty. `compiler` is "triton", or a hint for treadle."""
     environment, command = dict(os.environ), [sys.executable, HERE / "record.py"]
     if compiler == "triton":
         environment["PYTHONPATH"] = f"{options.triton}{os.pathsep}{HERE.parents[1] / 'src'}"
@@ -32,9 +33,18 @@ def measure(options, chip, compiler):
         command += ["--hint", compiler] if compiler in HINTS else []
     with tempfile.TemporaryDirectory() as folder:
         environment |= {name: f"{folder}/{name}" for name in ("TRITON_CACHE_DIR", "TREADLE_CACHE_DIR")}
-        command += [options.aiter, options.serving, options.sources, folder, chip, "--only", options.only]
+        command += [options.aiter, options.serving, options.sources, folder, chip, "--only", options.only, *flags]
         subprocess.run(command, env=environment, check=True)
-        records = {path.stem.replace(".", "/"): json.loads(path.read_text()) for path in Path(folder).glob("*.json")}
+        return {path.stem.replace(".", "/"): json.loads(path.read_text()) for path in Path(folder).glob("*.json")}
+
+
+def measure(options, chip, compiler):
+    records = recorded(options, chip, compiler)
+    for _ in range(0 if compiler in HINTS else TIMINGS - 1):
+        for name, attempts in recorded(options, chip, compiler, "--time-only").items():
+            for kept, again in zip(records[name], attempts, strict=True):
+                if "seconds" in kept:
+                    kept["seconds"] = min(kept["seconds"], again["seconds"])
     return {
         name: [each if "error" in each else figures(each, chip, with_mca=compiler not in HINTS) for each in attempts]
         for name, attempts in sorted(records.items())

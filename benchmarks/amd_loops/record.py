@@ -26,14 +26,19 @@ def _warm_up(x):
     tl.store(x, 1.0)
 
 
-def recorded(case):
-    """The kernel with the most MFMAs. The first call is timed, with nothing simulated; the second is checked."""
-    from measure import checked
-
+def timed(case):
+    """The first call, with nothing simulated."""
     with mock.patch("treadle.simulator.simulate"):
         start = time.perf_counter()
         case.run()
-        seconds = time.perf_counter() - start
+        return {"seconds": time.perf_counter() - start}
+
+
+def recorded(case):
+    """The kernel with the most MFMAs, from a second call, which is checked."""
+    from measure import checked
+
+    timing = timed(case)
     reports = []
 
     def simulate_and_keep(binary, *arguments):
@@ -43,13 +48,12 @@ def recorded(case):
     with mock.patch("treadle.simulator.simulate", simulate_and_keep):
         worst_row = checked(case, case.run())
     binary, report = max(reports, key=lambda pair: pair[0].assembly.count("v_mfma"))
-    return {
+    return timing | {
         "assembly": binary.assembly,
         "threads": binary.threads,
         "lds": binary.shared_bytes,
         "recipes": sorted({each.choice for each in binary.decisions if each.topic == "recipe"}),
         "traffic": {instruction.assembly_line: vars(each) for instruction, each in report.instructions.items()},
-        "seconds": seconds,
         "worst_row": worst_row,
     }
 
@@ -84,7 +88,9 @@ def main():
     parser.add_argument("chip")
     parser.add_argument("--only", default="", help="a pattern for the cases' names")
     parser.add_argument("--hint", help="the `schedule_hint` of every launch, for treadle")
+    parser.add_argument("--time-only", action="store_true", help="keep only the time that compiling takes")
     options = parser.parse_args()
+    record = timed if options.time_only else recorded
     prepare(options)
     if options.hint:
         give_every_launch(schedule_hint=options.hint)
@@ -98,7 +104,7 @@ def main():
         for settings in ({},) if IS_TREADLE else entry.tritons_settings:
             torch.manual_seed(0)
             try:
-                records.append(recorded(entry.build(**settings)) | {"held_out": entry.held_out})
+                records.append(record(entry.build(**settings)) | {"held_out": entry.held_out})
             except Exception as error:
                 print(name, traceback.format_exc(limit=-3)[-1500:], flush=True)
                 records.append({"error": f"{type(error).__name__}: {str(error)[-300:]}"})

@@ -310,8 +310,8 @@ _OF_ONE_THREAD: dict[str, Opcode] = {
     # ones. The parts of one tile's store share a {store} number. With a {base}, the address counts from that parameter.
     **_rows("load_global", lambda types, _: list(types[2:]), f"partial? {_OF_WORDS}", Effect.READ),
     **_rows("store_global", _nothing, f"store? {_OF_WORDS}", Effect.WRITE),
-    # (address, offset): each lane copies the vector at its offset from the {base}, or else zeros. The first lane's goes
-    # to that address of shared memory, and the others' follow it.
+    # (address, offset, length): each lane copies the vector at its offset from the {base}, or zeros from `length` on.
+    # The first lane's goes to that address of shared memory, and the others' follow it.
     **_rows("copy_global", _nothing, _OF_WORDS, Effect.LOCAL),
     # (predicate, address, *values). {packed} is the type of a u32's two halves, and {unused} says that nothing reads
     # the result.

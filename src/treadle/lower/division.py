@@ -45,8 +45,12 @@ def _divided_up(number: int, divisor: int) -> int:
 
 
 def _quotient_of_all_bits(builder: FoldingBuilder, value: Value, divisor: int, shift: int) -> Value:
-    """The factor needs a bit more than a word has. That bit adds `value` itself, in halves so as not to overflow."""
     bits = value.dtype.bits
+    scale = 1 << (bits - 1 + shift)
+    factor = _divided_up(scale, divisor)
+    if (factor * divisor - scale) << bits <= scale:  # as for 3, 5 and 10, its error is small enough for all values
+        return builder.apply("shr", builder.apply("mulhi", value, factor), shift - 1)
+    # The factor needs a bit more than a word has. That bit adds `value` itself, in halves so as not to overflow.
     high = builder.apply("mulhi", value, _divided_up(1 << (bits + shift), divisor) - (1 << bits))
     half_the_sum = builder.emit("add", high, builder.apply("shr", builder.emit("sub", value, high), 1))
     return builder.apply("shr", half_the_sum, shift - 1)

@@ -99,9 +99,13 @@ class _Phase:
             self._run_if(ops, iteration, active)
 
     def _updates_much(self, ops: list[Op]) -> bool:
-        """Whether a branch is cheaper than selects. It also keeps the assembler from moving the ops in among dots."""
+        """Whether a branch is cheaper than selects, which need registers for both the old sums and the new.
+
+        It also keeps the assembler from moving arithmetic in among dots.
+        """
         carried = (argument for op in ops for argument, _ in self.expander.passed_on(op))
-        return all(map(is_arithmetic, ops)) and sum(map(registers_of, carried)) >= _REGISTERS_WORTH_A_BRANCH
+        is_computing = all(map(is_arithmetic, ops)) or any(op.opcode == "dot" for op in ops)
+        return is_computing and sum(map(registers_of, carried)) >= _REGISTERS_WORTH_A_BRANCH
 
     def _run(self, ops: list[Op], iteration: int, active: Value | None, steady: bool) -> None:
         builder = self.builder

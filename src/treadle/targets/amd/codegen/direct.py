@@ -10,6 +10,7 @@ from treadle.ir.attributes import only
 from treadle.ir.types import i32, u32
 from treadle.lower import shared
 from treadle.lower.accesses import vectors
+from treadle.targets.amd.codegen.builder import OUT_OF_RANGE
 from treadle.targets.amd.codegen.context import AmdLowering
 from treadle.targets.amd.codegen.instructions import wait_for_loads
 
@@ -31,13 +32,19 @@ def copy_in(lowering: AmdLowering, op: Op) -> None:
             "store_shared", [builder.true, shared.addresses(lowering, base, in_lds, layout.threads)(first), *words]
         )
 
+    firsts = [first for first, *_ in vectors(op, layout, op.attrs["access"].width)]
+    # A mask that is one scalar, as for a trip beyond the last, empties the descriptor. That takes no lane's time.
+    is_scalar = len(set(map(mask, firsts))) == 1 and mask(firsts[0]) in lowering.scalars.values()
+    length = builder.const(OUT_OF_RANGE, u32)
+    if is_scalar:
+        length = lowering.uniform(builder.emit("select", mask(firsts[0]), length, builder.const(0, u32)))
     lowering.copies[op] = 0
-    for first, *_ in vectors(op, layout, op.attrs["access"].width):
-        offset = builder.buffer_offset(mask(first), pointer(first))
+    for first in firsts:
+        offset = builder.buffer_offset(builder.true if is_scalar else mask(first), pointer(first))
         if offset is None or builder.base is None:  # such as a pointer that a branch has chosen
             through_registers(first)
         else:
-            builder.op("copy_global", [of_wave(first), offset], **cache | {"base": builder.base})
+            builder.op("copy_global", [of_wave(first), offset, length], **cache | {"base": builder.base})
             lowering.copies[op] += 1
     lowering.scalars[op.result] = base
 

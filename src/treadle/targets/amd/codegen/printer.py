@@ -98,11 +98,11 @@ class Printer(Emitter):
         ]
         return "\n".join(lines) + "\n"
 
-    def _descriptor(self, pointer: Value) -> str:
+    def _descriptor(self, pointer: Value, length: int | str = OUT_OF_RANGE) -> str:
         # Safe because a descriptor's start need not be mapped: only the sum with an offset in range is accessed.
         address = self.let(f"sub i64 {self.name(pointer)}, {BUFFER_BIAS}")
         start = self.let(f"inttoptr i64 {address} to {_GLOBAL}")
-        fields = f"{_GLOBAL} {start}", "i16 0", f"i64 {OUT_OF_RANGE}", f"i32 {_RAW_BUFFER}"
+        fields = f"{_GLOBAL} {start}", "i16 0", f"i64 {length}", f"i32 {_RAW_BUFFER}"
         return self.let(call(_DESCRIPTOR, "amdgcn.make.buffer.rsrc", *fields))
 
     def _parameter(self, value: Value, name: str) -> str:
@@ -302,7 +302,9 @@ class Printer(Emitter):
         self.scatter(name, type, op.results)
 
     def print_copy_global(self, op: Op) -> None:
-        descriptor, offset, scalar_offset, bits = self._buffer(op)
+        _, offset, scalar_offset, bits = self._buffer(op)
+        length = self.let(f"zext {self.typed(op.operands[2])} to i64")
+        descriptor = f"{_DESCRIPTOR} {self._descriptor(self.function.params[op.attrs['base']], length)}"
         target = self.pointer(op.operands[0], _LDS)
         arguments = descriptor, target, f"i32 {VECTOR_BYTES}", offset, scalar_offset, "i32 0", bits
         self.do(

@@ -5,7 +5,7 @@ The epilogue shares rows, columns and masks with the prologue. LLVM would keep t
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from treadle.analysis.queries import blocks_in
 from treadle.hardware.amd import LANES
@@ -19,7 +19,8 @@ _MAX_THREADS = 1024
 
 def rematerialise_indices(function: Function, is_uniform: Callable[[Value], bool]) -> None:
     for block in list(blocks_in(function.body)):
-        for loop in [op for op in block.ops if op.opcode == "for" and any("mfma" in each.attrs for each in op.walk())]:
+        loops = [op for op in block.ops if op.opcode == "for" and any("mfma" in each.attrs for each in op.walk())]
+        for loop in reversed(loops):  # what has been made anew is no longer known as an index
             _after_loop(block, loop, is_uniform)
 
 
@@ -35,22 +36,27 @@ def _indices(ops: list[Op], is_uniform: Callable[[Value], bool]) -> list[Op]:
 
 
 def _after_loop(block: Block, loop: Op, is_uniform: Callable[[Value], bool]) -> None:
+    """Each index is made just before its first use. Nothing that the loop keeps goes into it: else LLVM would see that
+    it has been computed before."""
     at = block.ops.index(loop)
-    before, rest = Builder(Block(), loop.span), Block([], block.ops[at + 1 :])
-    kept, needed = set(loop.inputs()) - set(loop.operands), {value for op in rest.ops for value in op.inputs()}
-    repeated = []
-    for op in reversed(_indices(block.ops[:at], is_uniform)):
-        if op.result in needed and op.result not in kept:
-            repeated.append(op)
-            needed.update(op.operands)
-    after, fresh = Builder(Block(), loop.span), dict[Value, Value]()
-    for op in reversed(repeated):
-        if op.opcode == "thread_id":
-            fresh[op.result] = _thread_number(before, after, op.result)
-        else:
-            after.block.ops.append(op.clone(fresh))
-    rest.substitute(fresh)
-    block.ops[at:] = [*before.block.ops, loop, *after.block.ops, *rest.ops]
+    before, after = Builder(Block(), loop.span), Builder(Block(), loop.span)
+    indices, fresh = set(_indices(block.ops[:at], is_uniform)), dict[Value, Value]()
+
+    def repeat(values: Iterable[Value]) -> None:
+        for value in values:
+            if value.op is None or value.op not in indices or value in fresh:
+                continue
+            repeat(value.op.operands)
+            if value.op.opcode == "thread_id":
+                fresh[value] = _thread_number(before, after, value)
+            else:
+                after.block.ops.append(value.op.clone(fresh))
+
+    for op in block.ops[at + 1 :]:
+        repeat(op.inputs())
+        after.block.ops.append(op)
+    after.block.substitute(fresh)
+    block.ops[at:] = [*before.block.ops, loop, *after.block.ops]
 
 
 def _thread_number(before: Builder, after: Builder, thread: Value) -> Value:
