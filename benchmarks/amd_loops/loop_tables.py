@@ -14,9 +14,10 @@ def _table(heading, rows):
     return "\n".join([_row(*heading), "|" + "-|" * len(heading), *(_row(*row) for row in rows)]) + "\n"
 
 
-def _per_trip(figures, measure, trips):
-    """LLVM unrolls some short loops, so cycles are counted for the work of one of treadle's trips."""
-    return figures[measure] / max(round(trips / figures["trips"]), 1)
+def _per_trip(figures, measure, ours):
+    """For the work of one of our trips. A loop that LLVM has unrolled has that many times the MFMAs, in fewer trips."""
+    unrolling = min(ours["trips"] / figures["trips"], figures["mfma_cycles"] / ours["mfma_cycles"])
+    return figures[measure] / max(round(unrolling), 1)
 
 
 def _with_spills(figures):
@@ -28,9 +29,9 @@ def beside_triton(results, chip):
     rows, gains, seconds = [], [], []
     for name, (ours,) in results[chip]["auto"].items():
         attempts = [each for each in results[chip]["triton"][name] if "error" not in each]
-        theirs = min(attempts, key=lambda each: _per_trip(each, "cycles", ours["trips"]))
+        theirs = min(attempts, key=lambda each: _per_trip(each, "cycles", ours))
         cycles, by_mca = (
-            min(_per_trip(each, measure, ours["trips"]) for each in attempts) for measure in ("cycles", "mca_cycles")
+            min(_per_trip(each, measure, ours) for each in attempts) for measure in ("cycles", "mca_cycles")
         )
         gains.append((cycles / ours["cycles"], by_mca / ours["mca_cycles"]))
         seconds.append((theirs["seconds"], ours["seconds"]))
@@ -58,7 +59,7 @@ def _gain_of_hint(runs, hint, name):
     (unhinted,), (hinted,) = runs["none"][name], runs[hint][name]
     if hint != "auto" and hint not in hinted["recipes"]:
         return None
-    return _per_trip(unhinted, "cycles", hinted["trips"]) / hinted["cycles"]
+    return _per_trip(unhinted, "cycles", hinted) / hinted["cycles"]
 
 
 def _on_each_chip(gains):

@@ -64,7 +64,7 @@ class Program:
 
     def other(self):
         b, chance, value = self.builder, self.chance, self.recent()
-        match chance.choice(["cast", "cast", "shift", "select", "select", "abs", "view" if self.shape else "shift"]):
+        match chance.choice(["cast", "cast", "shift", "select", "select", "abs", "view" if self.shape else "either"]):
             case "cast":
                 return b.cast(value, chance.choice(TYPES))
             case "shift":
@@ -73,6 +73,11 @@ class Program:
                 )
             case "select":
                 test = b.emit(chance.choice(["lt", "le", "gt", "ge", "eq", "ne"]), value, self.like(value))
+                return b.emit("select", test, value, self.like(value))
+            case "either":
+                other, zero = self.like(value), b.const(0, value.dtype)
+                pair = chance.choice([(value, other), (b.emit("sub", value, other), zero), (value, self.like(value))])
+                test = b.emit("or", b.emit("eq", value, other), b.emit(chance.choice(["lt", "gt"]), *pair))
                 return b.emit("select", test, value, self.like(value))
             case "abs":
                 return b.emit("abs", value)

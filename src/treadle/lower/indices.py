@@ -63,6 +63,8 @@ class IndexBuilder(FoldingBuilder):
 
     def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: Attributes) -> Value | None:
         folded, source = super().fold(opcode, operands, type, attrs), operands[0].dtype
+        if folded is None and opcode == "or" and source is i1:
+            return _or_equal(self, *operands) or _or_equal(self, *operands[::-1])
         if folded is not None or not source.is_integer or source.bits < 32:
             return folded
         if opcode == "cast":
@@ -97,6 +99,27 @@ def _never_wraps(builder: IndexBuilder, base: Value, addend: int) -> bool:
 def _compare(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
     outcome = bounds.comparison(opcode, builder.known[left], builder.known[right]).constant
     return None if outcome is None else builder.const(outcome, i1)
+
+
+def _equality(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
+    """As a difference and a number, so that all of a tile's registers share the difference."""
+    if not split_constant(left)[1] and not split_constant(right)[1]:
+        return None
+    difference, addend = split_constant(builder.emit("sub", left, right))
+    return builder.apply(opcode, difference, -addend)
+
+
+def _or_equal(builder: IndexBuilder, equality: Value, strict: Value) -> Value | None:
+    """`a == b or a > b` is `a >= b`, and so is `a == b or a - b > 0` of the difference."""
+    equal, ordering = equality.made_by("eq"), strict.made_by("lt", "gt")
+    if equal is None or ordering is None:
+        return None
+    dtype = ordering.operands[0].dtype
+    if not dtype.is_integer or dtype.bits < 32 or equal.operands[0].dtype is not dtype:
+        return None
+    if builder.emit("sub", *equal.operands) is not builder.emit("sub", *ordering.operands):
+        return None
+    return builder.emit({"lt": "le", "gt": "ge"}[ordering.opcode], *ordering.operands)
 
 
 def _add_or_subtract(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
@@ -165,7 +188,7 @@ def _divide(builder: IndexBuilder, opcode: str, value: Value, divisor: Value) ->
 
 
 _RULES: dict[str, Callable[..., Value | None]] = {
-    "lt": _compare, "le": _compare, "gt": _compare, "ge": _compare,
+    "lt": _compare, "le": _compare, "gt": _compare, "ge": _compare, "eq": _equality, "ne": _equality,
     "add": _add_or_subtract, "sub": _add_or_subtract, "or": _or, "xor": _or, "div": _divide, "rem": _divide,
 }  # fmt: skip
 _RULES_WITH_A_NUMBER: dict[str, Callable[[IndexBuilder, Value, int], Value | None]] = {

@@ -174,7 +174,7 @@ class Printer(Emitter):
 
     def print_scalar(self, op: Op) -> None:
         operands = list(op.operands)
-        if op.opcode == "sub" and op.result.dtype.is_float and operands[0].constant == 0:
+        if op.opcode == "sub" and op.result.dtype.is_float and repr(operands[0].constant) == "0.0":
             # LLVM 22 folds `0 - x` into its users as a negation, which makes -0 of 0. So it must not see the zero.
             hidden = self.let(call(type_of(op.result.dtype), "arithmetic.fence", self.typed(operands[0])))
             operands[0] = Value(op.result.type)
