@@ -52,6 +52,20 @@ def test_an_access_is_blamed_on_the_tensor_that_it_leaves(access, short, target,
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["i1", "i2", "u1", "u2", "f2"])
+def test_a_load_is_not_blamed_on_the_line_that_widens_it(dtype, target, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    body = """
+        at = tl.arange(0, 64)
+        narrow = tl.load(x + at)
+        tl.store(y + at, tl.load(y + at) + narrow.to(tl.float32))
+    """
+    x, y = np.arange(-32, 32).astype(dtype), np.ones(64, "f4")
+    kernel(["x", "y"], body)[(1,)](x, y)
+    assert y.tolist() == (x.astype("f4") + 1).tolist()
+
+
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_pointer_that_is_chosen_at_run_time_may_touch_either_tensor_and_no_third(target, monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", target)
     body = """

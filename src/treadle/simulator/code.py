@@ -32,6 +32,7 @@ class Instruction:
     guard: int | None = None  # a register of booleans: only the lanes where it differs from `negated` execute
     negated: bool = False
     store: Hashable = None  # of a store to global memory: equal for the instructions of one store of the source
+    may_have_users_line: bool = False  # a load into which the assembler has merged what widens its result
     index: int = 0  # set by `Kernel`
 
     def site(self, role: str) -> Site:

@@ -82,7 +82,8 @@ class GlobalRaces:
         if not len(record.addresses):
             return
         writes = record.access != "read"
-        self.memory.require_at_home(warp.instruction.span, record.addresses, record.size, writes, record.partial)
+        if not warp.instruction.may_have_users_line:
+            self.memory.require_at_home(warp.instruction.span, record.addresses, record.size, writes, record.partial)
         alignment = int(np.bitwise_or.reduce(record.addresses)) | record.size
         for cells, rows in self.shadow.split(record.addresses):
             cells.refine(alignment & -alignment)

@@ -53,7 +53,9 @@ def _instruction(statement: Statement, module: Module, addresses: Mapping[str, i
             raise Unknown(f"the simulator does not know it with {next(iter(decoding.modifiers))}")
     reads, writes = frozenset(decoding.reads), frozenset(decoding.writes)
     store = (statement.span or statement.line, statement.discriminator) if decoding.stores_globally else None
-    return Instruction(run, statement.text, statement.line, statement.span, reads, writes, store=store)
+    instruction = Instruction(run, statement.text, statement.line, statement.span, reads, writes, store=store)
+    instruction.may_have_users_line = statement.opcode.startswith(("buffer_load_sbyte", "buffer_load_sshort"))
+    return instruction
 
 
 def _past_the_end(warp: Warp, _: Mask) -> None:
