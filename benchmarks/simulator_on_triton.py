@@ -107,12 +107,13 @@ def yardstick_modules():
 
 
 @cache
-def selftest_kernels():
-    text = Path(selftest.__file__).with_name("kernels.py").read_text().replace("treadle", "triton")
-    with tempfile.NamedTemporaryFile("w", suffix=".py") as file:  # Triton reads a kernel's source as it is defined
+def kernels_for(compiler, path):
+    """The file's kernels, for "triton" or for "treadle"."""
+    text = re.sub(r"\b(treadle|triton)\b", compiler, Path(path).read_text())
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as file:  # both read a kernel's source as it is defined
         file.write(text)
         file.flush()
-        spec = importlib.util.spec_from_file_location("selftest_kernels", file.name)
+        spec = importlib.util.spec_from_file_location("kernels", file.name)
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     return module
@@ -124,13 +125,14 @@ def check_yardstick(name, target, run):
     cases.CASES[name]("cpu").check()
 
 
-def check_selftest(name, target, run):
+def check_selftest(make, target, run):
     def as_tensor(array):
         return torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name)).clone()
 
-    case = CASES[name]()
+    case = make()
     tensors = {name: as_tensor(array) for name, array in (case.inputs | {"out": case.blank()}).items()}
-    getattr(simulated(selftest_kernels(), target, run), case.kernel)[case.grid](**tensors, **case.keywords)
+    kernels = kernels_for("triton", Path(selftest.__file__).with_name("kernels.py"))
+    getattr(simulated(kernels, target, run), case.kernel)[case.grid](**tensors, **case.keywords)
     assert not (fault := case.fault(tensors["out"].numpy())), fault
 
 
@@ -145,7 +147,7 @@ def checks_for(target):
     if is_blackwell(target):
         import triton_only
 
-        checks |= {name: partial(check_selftest, name, target) for name in CASES}
+        checks |= {name: partial(check_selftest, make, target) for name, make in CASES.items()}
         for name, check in triton_only.checks_for(target).items():
             checks[name] = lambda run, check=check: check(simulated(triton_only, target, run))
     return checks

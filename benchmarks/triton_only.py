@@ -63,11 +63,11 @@ def check_specialised(kernels):
 
 
 def check_moves(shape, rows, warps, dtype, kernels):
-    depth = 128 // dtype.itemsize
-    a, b = whole_numbers(rows, depth, dtype=dtype), whole_numbers(32, depth, dtype=dtype)
-    c = whole_numbers(rows, 32, dtype=torch.float32)
+    columns, depth = rows // 4, 128 // dtype.itemsize
+    a, b = whole_numbers(rows, depth, dtype=dtype), whole_numbers(columns, depth, dtype=dtype)
+    c = whole_numbers(rows, columns, dtype=torch.float32)
     expected = c + a.float() @ b.float().T
-    kernels.moves[(1,)](a, b, c, rows, 32, depth, shape, num_warps=warps)
+    kernels.moves[(1,)](a, b, c, rows, columns, depth, shape, num_warps=warps)
     assert torch.equal(c, expected)
 
 

@@ -22,10 +22,11 @@ from treadle.simulator.ptx import decode
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import yardstick_cases as cases
 
-MUTABLE = re.compile(r"\b(bar\.|fence|mbarrier\.(?!init)|wait_group|wait_all|commit_group)")
+MUTABLE = re.compile(r"\b(bar\.|fence|mbarrier\.(?!init)|wait_group|wait_all|commit_group|tcgen05\.(commit|wait))")
 BY_LANES = re.compile(r"\b(ld|st|atom|red)\.shared|cp\.async\.(mbarrier|wait|bulk\.wait)")
-SHARED = re.compile(r"\.shared|wgmma\.mma")
+SHARED = re.compile(r"\.shared|(wgmma|tcgen05)\.mma")
 
+TARGETS = ("sm90", "sm80", "sm100", "sm120")
 # Whole tiles with several programs to a block, ragged ones, and loops shorter than the pipeline.
 KERNELS = {
     "matmul": [
@@ -184,7 +185,8 @@ def verdicts(kernel, target, try_needless=False):
         recorded[binary.assembly].append((binary, launch))
         return original(binary, *launch)
 
-    with mock.patch.dict(os.environ, TREADLE_TARGET=target), mock.patch.object(simulator, "simulate", record):
+    settings = {"TREADLE_TARGET": target, "TREADLE_UNVERIFIED": "1"}
+    with mock.patch.dict(os.environ, settings), mock.patch.object(simulator, "simulate", record):
         for make, options in KERNELS[kernel]:
             alive.append(make())  # the launches are repeated on these tensors
             alive[-1].check(**options)
@@ -204,7 +206,7 @@ def verdicts(kernel, target, try_needless=False):
 
 if __name__ == "__main__":
     for kernel in sys.argv[1:] or KERNELS:
-        for target in ("sm90", "sm80"):
+        for target in TARGETS:
             counts = Counter()
             for line, instruction, verdict in verdicts(kernel, target, try_needless=True):
                 counts[verdict if verdict in ("reported", "SURVIVES") else "needless"] += 1
