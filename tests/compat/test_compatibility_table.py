@@ -175,7 +175,7 @@ def compile_hooks():
     with runtime_knobs(target="sm80", **hooks):
         wide, _, narrow = (run(kernel, n, num_warps=1)[1] for n in (16, 32, 3))
         with pytest.raises(triton.CompilationError):  # found in tracing, and so before any hook
-            run(kernel, 16, BLOCK=3)
+            run(kernel, 16, BLOCK=0)
         assert events == ["before", "after"] * 2
         with triton.knobs.compilation.scope():
             triton.knobs.compilation.listener = lambda src, times, cache_hit, **_: events.append((src.name, cache_hit))
