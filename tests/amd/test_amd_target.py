@@ -380,3 +380,18 @@ def test_programs_that_are_dealt_out_to_dies_keep_wide_loads_if_no_index_is_nega
     tile = die * (tiles // 8) + np.minimum(die, tiles % 8) + turn
     assert (out.numpy() == 512 + np.fmod((tiles - 1 - tile[:, None] + ahead) * 256 + np.arange(256), 48)).all()
     assert ("buffer_load_dwordx4" in assembly) == is_wide
+
+
+@treadle.jit
+def narrowed_product(x, y, out):
+    at = tl.arange(0, 64)
+    tl.store(out + at, (tl.load(x + at) * tl.load(y + at)).to(out.dtype.element_ty))
+
+
+@pytest.mark.parametrize("chip", ["gfx90a", "gfx942", "gfx950"])
+@pytest.mark.parametrize(("source", "narrow"), [(f32, f16), (f32, bf16), (f16, f16), (f64, f16)])
+def test_a_product_of_zero_keeps_its_sign_through_a_cast(source, narrow, chip, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", chip)
+    x, y = np.resize([0.0, -0.0, 2.0, -2.0], 64).astype(source), np.repeat([0.0, -0.0, 3.0, -3.0], 16).astype(source)
+    narrowed_product[(1,)](x, y, out := np.ones(64, narrow))
+    assert out.tobytes() == (x * y).astype(narrow).tobytes()

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from treadle.ir import Block, Function, Op, Span, Value
 from treadle.ir.records import VECTOR_BYTES
-from treadle.ir.types import f32, i1
+from treadle.ir.types import f16, f32, i1
 from treadle.lower.indices import split_constant
 from treadle.lower.uniformity import Uniform
 from treadle.targets.amd.codegen import caching, hazards, instructions
@@ -46,6 +46,13 @@ def _bundles(values: Sequence[Value]) -> list[slice]:
 
 def _store_predicate(op: Op) -> Value | None:
     return op.operands[0] if op.opcode in _STORES else None
+
+
+def _is_misfolded(op: Op) -> bool:
+    """Whether LLVM 22 could lose a zero's sign, if it saw where the first operand comes from."""
+    if op.opcode == "cast":  # a product and its cast become a `v_fma_mix` that adds +0
+        return op.operands[0].dtype is f32 and op.result.dtype is f16
+    return op.opcode == "sub" and repr(op.operands[0].constant) == "0.0"  # its users take it as a negation
 
 
 class Printer(Emitter):
@@ -174,10 +181,9 @@ class Printer(Emitter):
 
     def print_scalar(self, op: Op) -> None:
         operands = list(op.operands)
-        if op.opcode == "sub" and op.result.dtype.is_float and repr(operands[0].constant) == "0.0":
-            # LLVM 22 folds `0 - x` into its users as a negation, which makes -0 of 0. So it must not see the zero.
-            hidden = self.let(call(type_of(op.result.dtype), "arithmetic.fence", self.typed(operands[0])))
-            operands[0] = Value(op.result.type)
+        if _is_misfolded(op):
+            hidden = self.let(call(type_of(operands[0].dtype), "arithmetic.fence", self.typed(operands[0])))
+            operands[0] = Value(operands[0].type)
             self.names[operands[0]] = hidden
         text = self.filled(instructions.scalar_text(op), operands)
         self.names[op.result] = self.let(text)
