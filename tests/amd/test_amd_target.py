@@ -395,3 +395,16 @@ def test_a_product_of_zero_keeps_its_sign_through_a_cast(source, narrow, chip, m
     x, y = np.resize([0.0, -0.0, 2.0, -2.0], 64).astype(source), np.repeat([0.0, -0.0, 3.0, -3.0], 16).astype(source)
     narrowed_product[(1,)](x, y, out := np.ones(64, narrow))
     assert out.tobytes() == (x * y).astype(narrow).tobytes()
+
+
+@treadle.jit
+def narrowed_scalars(out, a, b, n):
+    tl.store(out, (a * b).to(tl.float16))
+    tl.store(out + 1, (n % 7).to(tl.float32).to(tl.float16))
+
+
+@pytest.mark.parametrize("chip", ["gfx90a", "gfx942", "gfx950"])
+def test_a_float_that_all_lanes_compute_alike_is_cast_to_f16(chip, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", chip)
+    narrowed_scalars[(1,)](out := np.ones(2, f16), 0.0, -3.0, 12)
+    assert out.tobytes() == np.array([-0.0, 5.0], f16).tobytes()

@@ -48,11 +48,15 @@ def _store_predicate(op: Op) -> Value | None:
     return op.operands[0] if op.opcode in _STORES else None
 
 
-def _is_misfolded(op: Op) -> bool:
-    """Whether LLVM 22 could lose a zero's sign, if it saw where the first operand comes from."""
-    if op.opcode == "cast":  # a product and its cast become a `v_fma_mix` that adds +0
-        return op.operands[0].dtype is f32 and op.result.dtype is f16
-    return op.opcode == "sub" and repr(op.operands[0].constant) == "0.0"  # its users take it as a negation
+def _screen(op: Op) -> str | None:
+    """An intrinsic that hides where the first operand comes from, if LLVM 22 could lose a zero's sign by seeing it."""
+    if op.opcode == "sub" and repr(op.operands[0].constant) == "0.0":  # its users would take it as a negation
+        return "arithmetic.fence"
+    if op.opcode == "cast" and op.operands[0].dtype is f32 and op.result.dtype is f16:
+        # A product and its cast would become a `v_fma_mix` that adds +0. LLVM refuses a fence on a float that it
+        # computes alike for all lanes; this costs no instruction after arithmetic, and the cast does as much anyway.
+        return "canonicalize"
+    return None
 
 
 class Printer(Emitter):
@@ -181,8 +185,8 @@ class Printer(Emitter):
 
     def print_scalar(self, op: Op) -> None:
         operands = list(op.operands)
-        if _is_misfolded(op):
-            hidden = self.let(call(type_of(operands[0].dtype), "arithmetic.fence", self.typed(operands[0])))
+        if screen := _screen(op):
+            hidden = self.let(call(type_of(operands[0].dtype), screen, self.typed(operands[0])))
             operands[0] = Value(operands[0].type)
             self.names[operands[0]] = hidden
         text = self.filled(instructions.scalar_text(op), operands)
