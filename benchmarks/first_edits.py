@@ -1,12 +1,16 @@
-"""Times the first edit that `explain` proposes, on Liger's and FLA's kernels, beside the gain that it models.
+"""Times the first edit that `explain` proposes, on other people's kernels, beside the gain that it models.
 
-    treadle run benchmarks/first_edits.py [NAME_PART ...]
+    treadle run benchmarks/first_edits.py [NAME_PART ...] [--serving CASES SOURCES]
 
-The edit is made in the kernel's tile IR, as `explain` makes it. With no GPU and `--target sm90`, the cases run on meta
-tensors, and only the modelled gains are printed. On a GPU, the exit status is 1 if an edit makes its kernel no faster.
+The kernels are Liger's, FLA's and, with its two folders, the serving set's. The edit is made in the kernel's tile
+IR, as `explain` makes it. With no GPU and `--target sm90`, the libraries' cases run on meta tensors, and only the
+modelled gains are printed. On a GPU, the exit status is 1 if an edit makes its kernel no faster.
 """
 
+import argparse
+import statistics
 import sys
+from pathlib import Path
 
 import torch
 from library_cases import fla_cases, liger_cases, make_step
@@ -19,9 +23,34 @@ from treadle.runtime.compiled import variant
 from treadle.runtime.tuning import timing, trials
 
 HAS_GPU = torch.cuda.is_available()
+ROUNDS = 3
 
 
-def launches_of(build):
+def library_steps():
+    device = "cuda" if HAS_GPU else "meta"
+    cases = {"liger": liger_cases(device), "fla": fla_cases(device)}
+    return {
+        f"{library}/{name}": lambda build=build: make_step(build)()
+        for library, builds in cases.items()
+        for name, build in builds.items()
+    }
+
+
+def serving_steps(folder, sources):
+    sys.path.insert(0, str(folder))
+    import stubs
+    from cases import CASES
+
+    def step(recipe):
+        case = recipe.build(False)
+        case.reset()
+        case.run()
+
+    stubs.install(sources.resolve())
+    return {f"serving/{name}": lambda recipe=recipe: step(recipe) for name, recipe in CASES.items()}
+
+
+def launches_of(step):
     """The last of each kernel."""
     launches = {}
 
@@ -31,7 +60,7 @@ def launches_of(build):
 
     with watching():
         knobs.runtime.launch_exit_hook = note
-        make_step(build)()
+        step()
     return launches.values()
 
 
@@ -47,27 +76,42 @@ def first_edit(kernel):
     return max(proposals, key=lambda proposal: proposal.gain, default=None)
 
 
+def measured_gain(launch, proposal):
+    """The two versions take turns, so that a drift of the clocks favours neither."""
+    kernel = launch.kernel
+    edited = variant(proposal.edited, kernel.src, kernel.widths)
+    rounds = [(microseconds(kernel, launch), microseconds(edited, launch)) for _ in range(ROUNDS)]
+    before, after = map(statistics.median, zip(*rounds, strict=True))
+    return before, 1 - after / before
+
+
 def main():
-    device, gains = "cuda" if HAS_GPU else "meta", []
-    for name, build in (liger_cases(device) | fla_cases(device)).items():
-        if not any(part in name for part in sys.argv[1:] or [""]):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=[""], help="run only the cases whose names have one of these")
+    parser.add_argument("--serving", type=Path, nargs=2, metavar=("CASES", "SOURCES"), help="the serving set's folders")
+    options = parser.parse_intermixed_args()
+    steps = library_steps() | (serving_steps(*options.serving) if options.serving else {})
+    print("| Case | Kernel | What the edit changes | Modelled gain | Time before, µs | Measured gain |\n|-|-|-|-|-|-|")
+    gains = []
+    for name, step in steps.items():
+        if not any(part in name for part in options.parts):
             continue
         try:
-            launches = launches_of(build)
+            launches = launches_of(step)
         except Exception as error:  # a wrapper that reads a tensor, or asks about the GPU
             if HAS_GPU:
                 raise
-            print(f"{name}: not on meta tensors ({type(error).__name__})")
+            print(f"{name}: not on meta tensors ({type(error).__name__})", file=sys.stderr)
             continue
         for launch in launches:
-            if proposal := first_edit(kernel := launch.kernel):
-                note = proposal.notes[0]
-                print(f"{name}: {kernel.name}, {note.topic}: {note.choice}; modelled gain {proposal.gain:.0%}")
+            if proposal := first_edit(launch.kernel):
+                note, measured = proposal.notes[0], " | "
                 if HAS_GPU:
-                    edited = variant(proposal.edited, kernel.src, kernel.widths)
-                    before, after = microseconds(kernel, launch), microseconds(edited, launch)
-                    gains.append(1 - after / before)
-                    print(f"    measured {before:.1f} us, and {after:.1f} us with the edit: {gains[-1]:.0%}")
+                    before, gain = measured_gain(launch, proposal)
+                    gains.append(gain)
+                    measured = f"{before:.1f} | {gain:.1%}"
+                edit = f"{note.topic}: {note.choice}"
+                print(f"| {name} | `{launch.kernel.name}` | {edit} | {proposal.gain:.0%} | {measured} |", flush=True)
     sys.exit(any(gain <= 0 for gain in gains))
 
 

@@ -107,12 +107,14 @@ def linear(heads, s, d):
     return Case(launch, choices, [out], [expected], None)
 
 
-def padded(heads, s, d):
+def odd_head(heads, s, d, is_padded):
     q, k, v, out = *(normal(heads, s, d) for _ in range(3)), blank(heads, s, d)
 
     def launch(**cfg):
         grid, scale = (cdiv(s, cfg["BM"]), heads), LOG2E / d**0.5
-        return kernels.attention_padded[grid](q, k, v, out, s, scale, d, next_power_of_2(d), **cfg)
+        if is_padded:
+            return kernels.attention_padded[grid](q, k, v, out, s, scale, d, next_power_of_2(d), **cfg)
+        return kernels.attention_unpadded[grid](q, k, v, out, s, scale, d, **cfg)
 
     expected = F.scaled_dot_product_attention(*(t[:2].float() for t in (q, k, v)))
     return Case(launch, ATTENTION, [out], [expected], partial(cudnn_attention, q, k, v, False), 4 * heads * s * s * d)
@@ -150,7 +152,8 @@ CASES = {
     "style/tf32-by-rows": partial(tf32, 4096, 4096, 4096),
     "style/small-tiles": partial(matmul, 2048, 2048, 2048, tiles((32, 32, 32, 4, 3), (16, 16, 16, 4, 1))),
     "style/read-int4": partial(read, 14336 * 4096 // 2 + 14336 * 32 * 2),
-    "style/attention-head-96": partial(padded, 32, 4096, 96),
+    "style/attention-head-96": partial(odd_head, 32, 4096, 96, True),
+    "style/attention-arange-96": partial(odd_head, 32, 4096, 96, False),
     "style/attention-block-pointers": partial(attention, 32, 4096, 128, True),
     "style/attention-any-length": partial(attention, 32, 4001, 128, False),
     "style/attention-paged": partial(paged, 64, 8, 4096),

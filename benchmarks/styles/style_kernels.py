@@ -194,6 +194,21 @@ def attention_padded(q, k, v, out, S, scale, D: tl.constexpr, PADDED: tl.constex
 
 
 @triton.jit
+def attention_unpadded(q, k, v, out, S, scale, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    """The same head in a tile of its own size, which Triton refuses."""
+    start = tl.program_id(1).to(tl.int64) * S * D
+    rows, dims = tl.program_id(0) * BM + tl.arange(0, BM), tl.arange(0, D)
+    own = start + rows[:, None] * D + dims[None, :]
+    queries = tl.load(q + own)
+    acc, total, peak = tl.zeros((BM, D), tl.float32), tl.zeros((BM,), tl.float32), tl.full((BM,), -1e30, tl.float32)
+    for first in range(0, S, BN):
+        others = start + (first + tl.arange(0, BN))[:, None] * D + dims[None, :]
+        scores = tl.dot(queries, tl.load(k + others).T) * scale
+        acc, total, peak = softmax_step(scores, tl.load(v + others), acc, total, peak)
+    tl.store(out + own, (acc / total[:, None]).to(out.dtype.element_ty))
+
+
+@triton.jit
 def read_only(words, out, BLOCK: tl.constexpr):
     """The least that any kernel on these bytes must do."""
     tl.store(out + tl.program_id(0), tl.max(tl.load(words + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))))
