@@ -97,3 +97,27 @@ def test_too_much_shared_memory_lists_each_buffer_and_autotune_skips_it(monkeypa
 def test_a_ring_that_does_not_fit_is_made_shallower():
     built = Built(kernels.swiglu, *[normal(8)] * 4, 256, 256, 256, BM=128, BN=128, BK=64, num_warps=8, num_stages=9)
     assert 4 * 3 * 16384 < built.binary().shared_bytes < 5 * 3 * 16384
+
+
+@treadle.jit
+def two_loops(a, b, out, n):
+    side, few = tl.arange(0, 64), tl.arange(0, 16)
+    small = tl.zeros((16, 16), tl.float32)
+    for k in range(0, n, 64):
+        tile = few[:, None] * 256 + k + side[None, :]
+        small = tl.dot(tl.load(a + tile), tl.load(b + tile).T, small)
+    tl.store(out + few[:, None] * 16 + few[None, :], small)
+    if n > 64:
+        large = tl.zeros((64, 64), tl.float32)
+        for k in range(0, n, 64):
+            tile = side[:, None] * 256 + k + side[None, :]
+            large = tl.dot(tl.load(a + tile), tl.load(b + tile).T, large)
+        tl.store(out + 256 + side[:, None] * 64 + side[None, :], large)
+
+
+def test_tma_fills_a_ring_where_threads_have_read_another_only_after_a_proxy_fence(monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", "sm90")
+    a, b, out = np.ones((64, 256), np.float16), np.ones((64, 256), np.float16), np.zeros(256 + 4096, np.float32)
+    ptx = two_loops[(1,)](a, b, out, 256, without="roles").asm["ptx"]
+    assert "ldmatrix" in ptx and "cp.async.bulk.tensor" in ptx
+    assert (out == 256).all()

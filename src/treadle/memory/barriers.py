@@ -65,6 +65,7 @@ class _Placer:
     def __init__(self, accesses: Accesses, guards: set[Guard], waived: Guards) -> None:
         self.accesses, self.buffers, self.guards, self.waived = accesses, accesses.buffers, guards, waived
         self._stores_by_tma = any(op.opcode == "copy_out" for op in self.buffers.position)
+        self._loads_by_tma = any(op.opcode == "ring_push" and "box" in op.attrs for op in self.buffers.position)
         self._left_by_loop: dict[Op, State] = {}
 
     def visit(self, block: Block, state: State) -> State:
@@ -133,9 +134,9 @@ class _Placer:
         return state
 
     def _may_need_a_fence(self, access: Access) -> bool:
-        """A read of global memory needs one only before TMA writes there. Rings fence the reads of their slots."""
-        is_read_before_tma = self._stores_by_tma and isinstance(access, GlobalAccess)
-        return not access.asynchronous and (access.writes or is_read_before_tma)
+        """A read needs one only before TMA writes there. A ring fences its own slots, but not what lay there before."""
+        tma_may_write = self._stores_by_tma if isinstance(access, GlobalAccess) else self._loads_by_tma
+        return not access.asynchronous and (access.writes or tma_may_write)
 
     def _after_loop(self, loop: Op, entry: State) -> State:
         changing = {value for op in loop.walk() for value in op.results}
