@@ -38,6 +38,11 @@ def test_a_lane_can_wait_for_another_lane_of_its_warp():
     assert Probe(body, words(1)).simulate()["out"][0] == 5
 
 
+def test_a_packed_sum_carries_nothing_into_its_upper_half():
+    body = f"mov.b32 %r1, 0xFFFEFFFF; mov.b32 %r2, 0x00030002; add.s16x2 %r0, %r1, %r2; {STORE}"
+    assert (Probe(body, words(32)).simulate()["out"] == 0x00010001).all()
+
+
 def test_a_barrier_does_not_wait_for_warps_that_have_exited():
     body = f"setp.eq.u32 %p0, %w, 1; @%p0 exit; bar.red.popc.u32 %r0, 0, !%p0; {STORE}"
     assert Probe(body, words(96), 96).simulate()["out"][::32].tolist() == [64, 0, 64]

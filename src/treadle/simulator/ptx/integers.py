@@ -24,8 +24,17 @@ def saturate32(wide: Array) -> Array:
     return wide.clip(-(2**31), 2**31 - 1).astype(np.int32)
 
 
+def _add_halves(a: Array, b: Array) -> Array:
+    """Two 16-bit integers in each word, with no carry between them."""
+    low, high = (a + b) & 0xFFFF, (a >> 16) + (b >> 16)
+    words: Array = low | high << 16
+    return words
+
+
 @decodes("add sub", floats=False)
 def _add(d: Decoding) -> Run:
+    if d.opcode == "add" and (d.flag("s16x2") or d.flag("u16x2")):
+        return d.lanewise(_add_halves, "b32", "b32", "b32")
     type, function = d.type(), np.add if d.opcode == "add" else np.subtract
     if "cc" in d.modifiers:
         return _with_carry(d, type)
