@@ -20,11 +20,17 @@ from treadle.simulator import simulate
 from treadle.support.numerics import microscaled
 
 TYPES = {
-    "f16": (torch.float16, "fp16"), "bf16": (torch.bfloat16, "bf16"), "i8": (torch.int8, "i8"),
-    "f32": (torch.float32, "fp32"), "f64": (torch.float64, "fp64"), "u8": (torch.uint8, "u8"),
-    "e4m3": (torch.float8_e4m3fn, "fp8e4nv"), "e5m2": (torch.float8_e5m2, "fp8e5"),
-    "e4m3fnuz": (torch.float8_e4m3fnuz, "fp8e4b8"), "e5m2fnuz": (torch.float8_e5m2fnuz, "fp8e5b16"),
-}  # fmt: skip
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "i8": torch.int8,
+    "f32": torch.float32,
+    "f64": torch.float64,
+    "u8": torch.uint8,
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+    "e4m3fnuz": torch.float8_e4m3fnuz,
+    "e5m2fnuz": torch.float8_e5m2fnuz,
+}
 
 
 @triton.jit
@@ -45,8 +51,8 @@ def launched(kernel, chip, *arguments, **options):
 def tritons_mfmas(chip, instruction, left, right):
     """Those that Triton uses for a dot of the instruction's own shape, whose product must be exact."""
     side, k, generator = instruction.m, instruction.k, torch.Generator().manual_seed(0)
-    a = torch.randint(-4, 5, (side, k), generator=generator).to(TYPES[left.name][0])
-    b = torch.randint(-4, 5, (k, side), generator=generator).to(TYPES[right.name][0])
+    a = torch.randint(-4, 5, (side, k), generator=generator).to(TYPES[left.name])
+    b = torch.randint(-4, 5, (k, side), generator=generator).to(TYPES[right.name])
     c, precision = torch.zeros(side, side), "tf32" if instruction.rounds_inputs else "ieee"
     used = launched(multiply, chip, a, b, c, side, k, precision, num_warps=1)
     assert torch.equal(c, a.float() @ b.float()), (instruction.name, left, right)
@@ -75,7 +81,7 @@ def tritons_scaled_mfmas(chip, instruction, *types):
     for type, exponents in zip(types, scales, strict=True):
         limits = (0, 256) if type.is_integer else (-4, 5)
         drawn = torch.randint(*limits, (side, groups * scale_group(type)), generator=generator)
-        stored.append(drawn.to(TYPES[type.name][0]))
+        stored.append(drawn.to(TYPES[type.name]))
         numbers.append(microscaled((stored[-1] if type.is_integer else drawn).numpy(), exponents.numpy()))
     c, formats = torch.zeros(side, side), ["e2m1" if type.is_integer else type.name for type in types]
     options = {"num_warps": 2, "matrix_instr_nonkdim": side}  # in one wave, Triton decodes in software
@@ -85,7 +91,6 @@ def tritons_scaled_mfmas(chip, instruction, *types):
 
 
 def main(chip):
-    simulator_on_triton.TYPES |= dict(TYPES.values())
     unconfirmed = 0
     for instruction in machine_of(chip, 32).matrix_instructions:
         shape = "_" + re.search(r"\d+x\d+x\d+", instruction.name)[0]

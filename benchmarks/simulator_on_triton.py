@@ -1,11 +1,14 @@
 """Holds the simulator against code that it was not written beside: the assembly that Triton emits.
 
 Needs Triton (3.9 for Blackwell), and no GPU: `python benchmarks/simulator_on_triton.py [TARGET...]`. It runs the
-yardstick, and for Blackwell the self-test's dots and `triton_only.py` too. For sm80 and sm90 the checks are off,
-because Triton 3.6 leaves out the proxy fence between `cp.async` and `wgmma`. For Blackwell they are on, but for the
-fences of tensor memory, of which Triton emits none. A kernel that they stop is run again without them, and listed.
+yardstick, and for Blackwell the self-test's dots and `triton_only.py` too; or with `--serving`, that set.
+
+For sm80 and sm90 the checks are off, because Triton 3.6 leaves out the proxy fence between `cp.async` and `wgmma`.
+For Blackwell they are on, but for the fences of tensor memory, of which Triton emits none. A kernel that they stop is
+run again without them, and listed.
 """
 
+import argparse
 import importlib.util
 import re
 import sys
@@ -16,71 +19,27 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pretend_driver
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from treadle import selftest
-from treadle.abi.binary import Binary
-from treadle.abi.contract import TensorMap
 from treadle.selftest.cases import CASES
 from treadle.simulator import SimulationError, simulate
-from treadle.support.regions import Region
-
-TYPES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32", torch.int32: "i32", torch.int8: "i8"}
-TYPES |= {torch.float8_e4m3fn: "fp8e4nv", torch.float8_e5m2: "fp8e5", torch.uint8: "u8"}
 
 
-def type_of(value):
-    if hasattr(value, "block_shape"):
-        return f"tensordesc<{TYPES[value.base.dtype]}{list(value.block_shape)}>"
-    return f"*{TYPES[value.dtype]}" if torch.is_tensor(value) else "fp32" if isinstance(value, float) else "i32"
+def for_triton(argument):
+    if hasattr(argument, "block_shape"):
+        return TensorDescriptor(argument.base, argument.shape, argument.strides, argument.block_shape)
+    return argument
 
 
-def descriptor_parameters(descriptor, facts):
-    """Triton passes a tensor map where the chip has them, and otherwise a pointer, a shape, strides and a padding."""
-    base, sizes = descriptor.base, [*descriptor.shape, *descriptor.strides]
-    if facts is None:
-        return [base.data_ptr(), *sizes, 0, *sizes]
-    strides = tuple(stride * base.itemsize for stride in descriptor.strides[-2::-1])
-    extents, box, swizzle = tuple(descriptor.shape[::-1]), tuple(facts["block_size"][::-1]), facts["swizzle"]
-    return [TensorMap(base.data_ptr(), base.itemsize, extents, strides, box, swizzle and 16 << swizzle), *sizes]
-
-
-def launch(function, target, run, grid, *arguments, num_warps=4, num_stages=3, **keywords):
-    values = dict(zip(function.arg_names, arguments, strict=False)) | keywords
-    constants = {p.name: values[p.name] for p in function.params if p.is_constexpr or str(values[p.name]) == "1"}
-    signature = {name: "constexpr" if name in constants else type_of(values[name]) for name in function.arg_names}
-    aligned = [name for name, type in signature.items() if type[0] == "*" or (type == "i32" and values[name] % 16 == 0)]
-    attributes = {(function.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
-    on_amd = target.startswith("gfx")
-    if on_amd:  # as Triton's own launcher would: small tensors get buffer instructions, and two stages fit the LDS
-        chip, num_stages = GPUTarget("hip", target, 64), 2
-        for (position,), facts in attributes.items():
-            facts += [["tt.pointer_range", 32]] * (signature[function.arg_names[position]][0] == "*")
-    else:
-        chip = GPUTarget("cuda", int(target[2:]), 32)
-    source = ASTSource
-    if function.is_gluon():
-        from triton.experimental.gluon._runtime import GluonASTSource as source
-    source = source(function, signature, constants, attributes)
-    options = {name: value for name, value in keywords.items() if name not in function.arg_names}
-    kernel = triton.compile(source, target=chip, options={"num_warps": num_warps, "num_stages": num_stages, **options})
-    parameters, regions, descriptors = [], [], iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
-    for name, value in ((name, values[name]) for name in signature if name not in constants):
-        tensor = getattr(value, "base", value)
-        if torch.is_tensor(tensor):
-            regions.append(Region(name, tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()))
-        if tensor is not value:
-            parameters += descriptor_parameters(value, next(descriptors, None))
-        else:
-            parameters.append(value.data_ptr() if torch.is_tensor(value) else value)
-    parameters += [0, 0]  # Triton's two scratch pointers
-    types = tuple("f32" if isinstance(parameter, float) else "i64" for parameter in parameters)
-    assembly, threads = kernel.asm["amdgcn" if on_amd else "ptx"], chip.warp_size * kernel.metadata.num_warps
-    binary = Binary(kernel.name, target, types, assembly, b"", threads, kernel.metadata.shared)
-    return run(binary, grid, parameters, regions)
+def launch(function, target, run, grid, *arguments, **keywords):
+    pretend_driver.install(target, run)
+    if target.startswith("gfx"):  # two stages fit the LDS
+        keywords["num_stages"] = 2
+    function[grid](*map(for_triton, arguments), **keywords)
 
 
 class Simulated:
@@ -136,6 +95,23 @@ def check_selftest(make, target, run):
     assert not (fault := case.fault(tensors["out"].numpy())), fault
 
 
+def check_serving(recipe, target, run):
+    from measure import on_cpu
+
+    pretend_driver.install(target, run)
+    on_cpu(recipe.build(tiny=True))
+
+
+def serving_checks(target, folder, sources):
+    sys.path.insert(0, str(folder))
+    import stubs
+    from cases import CASES
+
+    stubs.install(sources.resolve())
+    stubs.pretend_gpu(sources.resolve())
+    return {name: partial(check_serving, recipe, target) for name, recipe in CASES.items()}
+
+
 def is_blackwell(target):
     return bool(re.fullmatch(r"sm1\d\d", target))
 
@@ -165,7 +141,24 @@ def verdict(check, target):
     return "right, with no report"
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("targets", nargs="*", default=["sm90", "sm80", "gfx942"])
+    parser.add_argument("--serving", type=Path, nargs=2, metavar=("CASES", "SOURCES"), help="the serving set's folders")
+    parser.add_argument("--only", default="", help="a pattern for the cases' names")
+    options, failures = parser.parse_args(), 0
+    for target in options.targets:
+        checks = serving_checks(target, *options.serving) if options.serving else checks_for(target)
+        for name in filter(partial(re.search, options.only), checks):
+            try:
+                print(f"{target} {name}: {verdict(checks[name], target)}", flush=True)
+            except triton.OutOfResources as error:
+                print(f"{target} {name}: Triton refuses it, for want of {error.name}", flush=True)
+            except Exception as error:  # one failing case must not hide the others
+                print(f"{target} {name}: FAILED: {type(error).__name__}: {str(error)[:400]}", flush=True)
+                failures += 1
+    return bool(failures)
+
+
 if __name__ == "__main__":
-    for target in sys.argv[1:] or ("sm90", "sm80", "gfx942"):
-        for name, check in checks_for(target).items():
-            print(f"{target} {name}: {verdict(check, target)}", flush=True)
+    sys.exit(main())

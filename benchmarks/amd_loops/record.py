@@ -64,11 +64,11 @@ def give_every_launch(**options):
 
 
 def prepare(options):
-    sys.path += [str(options.serving), str(Path(__file__).parents[2] / "tests")]
+    sys.path += [str(options.serving), str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "tests")]
     if not IS_TREADLE:
-        import pretend_rocm
+        import pretend_driver
 
-        pretend_rocm.install(options.chip)
+        pretend_driver.install(options.chip)
     import aiter_cases
     import stubs
     from cases.common import place
