@@ -114,6 +114,7 @@ class Plan(NamedTuple, Generic[Key]):
     loops: tuple[LoopPlan[Key], ...] = ()
     cache_hint_warps: int = 0  # cache hints run in launches of at most so many warps for each SM
     minimal_scratch: bool = False  # less scratch memory, at the price of barriers
+    rereads_operands: bool = False  # whether dots read from shared memory, in every trip, what no trip changes
     registers: Registers = Registers()
     blocks_per_sm: int = 1  # that its memory and registers were shared out for; a persistent grid has so many
 
@@ -140,6 +141,7 @@ class Plan(NamedTuple, Generic[Key]):
             loops=tuple(loop.renamed(name) for loop in self.loops),
             cache_hint_warps=self.cache_hint_warps,
             minimal_scratch=self.minimal_scratch,
+            rereads_operands=self.rereads_operands,
             registers=self.registers,
             blocks_per_sm=self.blocks_per_sm,
         )

@@ -36,6 +36,7 @@ from treadle.schedule.grid import map_programs_to_blocks
 from treadle.schedule.hoisting import hoist_loads
 from treadle.schedule.issuing import issue_dots
 from treadle.schedule.pipelining import pipeline_loops
+from treadle.schedule.rereading import reread_operands
 from treadle.schedule.rings import load_through_rings
 from treadle.schedule.roles import split_roles
 from treadle.schedule.scheduling import Scheduling
@@ -100,6 +101,7 @@ def restructuring(scheduling: Scheduling) -> list[Pass]:
         partial(stage_operands, scheduling=scheduling),
         partial(store_by_tma, scheduling=scheduling),
         partial(load_through_rings, scheduling=scheduling),
+        partial(reread_operands, scheduling=scheduling),
         partial(issue_dots, scheduling=scheduling),
         remove_dead_code,
         partial(map_programs_to_blocks, scheduling=scheduling),

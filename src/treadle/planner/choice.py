@@ -26,7 +26,7 @@ from treadle.schedule.facts import IllegalPlan
 from treadle.schedule.placement import Placement
 
 _HARMLESS_SPILL_BYTES = 64  # cheaper than any mechanism that would have to go to avoid them
-_HOPELESS_SPILL_BYTES = 1024  # only the last strategy is then worth the time to assemble
+_HOPELESS_SPILL_BYTES = 1024  # only the last strategy, with and without rereading, is then worth assembling
 _SPILL_BYTES_FOR_A_BLOCK = 16
 
 
@@ -96,7 +96,7 @@ def _try_in_order(problem: Problem, strategies: list[Strategy]) -> list[Candidat
             break
         held_back |= _has_registers_to_spare(problem, build)
         if build.code.spills > _HOPELESS_SPILL_BYTES:
-            del strategies[:-1]
+            strategies = list({strategy.rereads: strategy for strategy in strategies}.values())
     return list(tried.values())
 
 

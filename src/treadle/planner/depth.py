@@ -7,6 +7,7 @@ in. If it leaves memory that no further block could use, it grows.
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -18,7 +19,7 @@ from treadle.planner.draft import Draft, complete, draft_of
 from treadle.planner.problem import Notes, Problem
 from treadle.planner.roles import Slots, is_short
 from treadle.planner.rows import loads_with_rows
-from treadle.planner.strategy import MIN_RING_DEPTH, Strategy
+from treadle.planner.strategy import MIN_RING_DEPTH, Strategy, as_wished
 from treadle.planner.transfers import loop_depth
 from treadle.schedule.facts import KernelFacts
 from treadle.schedule.rings import obstacle_to_ring
@@ -38,10 +39,11 @@ def choose_depth(problem: Problem, strategy: Strategy) -> Draft | None:
     return leaner or _with_spare_memory(problem, draft)
 
 
-def _drafted(problem: Problem, strategy: Strategy) -> Draft:
+def _drafted(problem: Problem, strategy: Strategy, max_slots: int = sys.maxsize) -> Draft:
     notes = Notes()
-    slots, kept = _slots(problem.facts, strategy, notes), loads_with_rows(problem)
-    return draft_of(problem, strategy, {load: depth for load, depth in slots.items() if load not in kept}, notes)
+    wanted, kept = _slots(problem.facts, strategy, notes), loads_with_rows(problem)
+    slots = {load: min(depth, max_slots) for load, depth in wanted.items() if load not in kept}
+    return draft_of(problem, strategy, slots, notes)
 
 
 def _slots(facts: KernelFacts, strategy: Strategy, notes: Notes) -> Slots:
@@ -100,7 +102,28 @@ def _deepest_that_fits(problem: Problem, strategy: Strategy) -> Draft | None:
             choice = f"a depth below {depth}" if minimal_scratch else "less scratch memory, and more barriers"
             reason = f"a depth of {depth} would take {draft.shared_bytes} bytes of shared memory, and there are {room}"
             too_large = [Decision(problem.facts.function.span, "plan", choice, reason)]
+        if depth == MIN_RING_DEPTH and (squeezed := _squeezed(problem, draft.strategy, reason)):
+            return squeezed
+        if depth <= MIN_RING_DEPTH and strategy.rereads and "reread" not in wished:
+            return None  # the registers are not worth the rings
     raise OutOfResources(draft.shared_bytes, room, "shared memory", draft.buffers.users_of(Space.SHARED))
+
+
+def _squeezed(problem: Problem, strategy: Strategy, reason: str) -> Draft | None:
+    """Two ways to keep rings that do not fit at their least depth.
+
+    With no producer, rings end with their loop, and the epilogue can have their memory. With one, a single slot for
+    each load still overlaps something: one tile is copied while the dot of another runs.
+    """
+    if not strategy.producer:
+        return None
+    ways = {"no producer": (False, MIN_RING_DEPTH), "one slot in each ring": (True, 1)}
+    for choice, (producer, max_slots) in ways.items():
+        draft = _drafted(problem, as_wished(problem, replace(strategy, producer=producer)), max_slots)
+        if draft.plan.rings and draft.shared_bytes <= problem.facts.machine.shared_per_block:
+            draft.notes.add(problem.facts.function, "plan", choice, reason)
+            return complete(problem, draft)
+    return None
 
 
 def _crowds_out_waves(problem: Problem, draft: Draft) -> bool:

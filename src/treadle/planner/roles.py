@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from treadle.abi.plan import COMPUTE, PRODUCE
-from treadle.analysis.queries import holds_dot
+from treadle.analysis.queries import holds_dot, is_innermost_loop
 from treadle.analysis.trips import fixed_trips, max_trips
 from treadle.ir import Op
 from treadle.ir.opcodes import LOOPS
@@ -64,7 +64,7 @@ def choose_roles(facts: KernelFacts, strategy: Strategy, slots: Slots, notes: No
     """The roles, and those of `slots` that the producer fills, if there is one."""
     computing = Role(COMPUTE, 0, facts.warps, facts.warps)
     produced = _producible(facts, slots, notes) if strategy.producer else {}
-    pipelined = (load for load, depth in produced.items() if depth > 1)
+    pipelined = (load for load, depth in produced.items() if depth > 1 or _is_in_steady_loop(load, facts))
     loops = {op for load in pipelined for op in facts.nesting[load] if op.opcode in LOOPS}
     if all(is_short(loop, strategy) for loop in loops):
         return (computing,), {}
@@ -74,6 +74,10 @@ def choose_roles(facts: KernelFacts, strategy: Strategy, slots: Slots, notes: No
     only_tma = bool(boxes) and not any(isinstance(found, Obstacle) or found.box.has_edges for found in boxes)
     warps = 1 if only_tma else group
     return (computing, Role(PRODUCE, facts.warps, warps, group if large_dots(facts) else warps)), produced
+
+
+def _is_in_steady_loop(load: Op, facts: KernelFacts) -> bool:
+    return any(op.opcode in LOOPS and is_innermost_loop(op) and holds_dot(op) for op in facts.nesting[load])
 
 
 def _producible(facts: KernelFacts, slots: Slots, notes: Notes) -> Slots:

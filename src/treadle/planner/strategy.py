@@ -9,6 +9,7 @@ from treadle.abi.contract import OWN_LAUNCHER
 from treadle.abi.wishes import PLAN_WORDS, Settings
 from treadle.analysis.queries import holds_dot
 from treadle.planner.problem import Problem
+from treadle.schedule.rereading import invariant_operands
 
 MIN_RING_DEPTH = 2  # even for one stage, which authors ask for where Triton's pipelining fails them
 MAX_DIRECT_SLOTS = 3  # the copies before a loop are in no order, so its waits could not leave a fourth in flight
@@ -19,6 +20,7 @@ _FIELDS = {
     "depth": "depth", "roles": "producer", "persistent": "persistent", "tma": "tma", "overlap": "overlap",
     "turns": "ping_pong", "prefetch": "prefetch", "frugal": "minimal_scratch", "blocks": "max_blocks", "hint": "hint",
     "bytes_in_flight": "bytes_in_flight", "max_slots": "max_slots", "short_trips": "short_trips", "direct": "direct",
+    "reread": "rereads",
 }  # fmt: skip
 _SWITCHES = ("roles", "persistent", "tma", "overlap", "turns", "prefetch")
 
@@ -36,6 +38,7 @@ class Strategy:
     prefetch: bool = False  # of loads into registers
     direct: bool = False  # whether staged loads skip the registers
     minimal_scratch: bool = False
+    rereads: bool = False  # from shared memory, the operands of dots that no trip changes
     max_blocks: int = 0  # that should share an SM; 0 leaves that to the estimates
     hint: str = "auto"  # as the option `schedule_hint`
     bytes_in_flight: int = 48 * 1024  # a producer of small tiles gets more slots, until so many bytes are on their way
@@ -45,6 +48,7 @@ class Strategy:
     def settings(self, with_hint: bool) -> Settings:
         """In the words of a schedule file."""
         words = ["depth", *_SWITCHES, "frugal", "blocks"]
+        words += ["reread"] if self.rereads else []
         return tuple(
             (word, getattr(self, _FIELDS[word])) for word in ([*words, "hint", "direct"] if with_hint else words)
         )
@@ -80,6 +84,8 @@ def with_fallbacks(problem: Problem, best: Strategy) -> list[Strategy]:
     strategies.append(replace(alone, producer=False, overlap=False, prefetch=False))
     if is_staged and problem.options.num_stages < 2:  # staging takes registers too
         strategies.append(replace(strategies[-1], depth=1))
+    if not is_staged and any(invariant_operands(problem.facts.function)):
+        strategies += [replace(strategy, rereads=True) for strategy in strategies[-2:]]
     return list(dict.fromkeys(as_wished(problem, strategy) for strategy in strategies))
 
 

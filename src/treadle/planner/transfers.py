@@ -48,6 +48,7 @@ def choose_transfers(
         direct_slots=min(strategy.depth, MAX_DIRECT_SLOTS) if direct else MIN_RING_DEPTH,
         tma_stores=_stored_by_tma(facts, notes) if strategy.tma and slots else (),
         minimal_scratch=strategy.minimal_scratch,
+        rereads_operands=strategy.rereads,
     )
 
 

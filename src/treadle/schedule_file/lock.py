@@ -34,7 +34,7 @@ Table = dict[str, Any]
 _LOCK = {
     "for_plan": str, "for_launch": str, "persistent": bool, "reversed_axes": list, "resident": int, "registers": int,
     "one_block": bool, "accumulation_registers": bool, "frugal": bool, "hint_warps": int, "roles": list, "rings": list,
-    "ops": list, "loops": list, "issued": list, "direct_slots": int,
+    "ops": list, "loops": list, "issued": list, "direct_slots": int, "reread": bool,
 }  # fmt: skip
 _ROLE = {"name": str, "warps": int, "idle": int, "registers": int}
 _RING = {"slots": int, "filled_by": str, "emptied_by": str}
@@ -79,6 +79,7 @@ def table_of_lock(lock: Lock, kernel: str) -> Table:
         one_block=plan.registers.one_block,
         accumulation_registers=plan.registers.accumulator_file,
         frugal=plan.minimal_scratch,
+        reread=plan.rereads_operands,
         direct_slots=plan.direct_slots if plan.direct_loads else 0,
         hint_warps=plan.cache_hint_warps if any(loop.cache_hints for loop in loops) else 0,
         roles=[
@@ -150,6 +151,7 @@ def lock_in(table: Table, kernel: str) -> Lock:
         loops=tuple(_loop(row, [name for name, _ in ops], kernel, where) for row in rows("loops", _LOOP, "role", "at")),
         cache_hint_warps=table.get("hint_warps", 0),
         minimal_scratch=table.get("frugal", False),
+        rereads_operands=table.get("reread", False),
         registers=Registers(
             limit=table.get("registers", 0),
             by_role=by_role if any(by_role) else (),

@@ -28,6 +28,7 @@ _PLAN_NOTES = {
     "turns": "# warpgroups then start their dots in rotation",
     "prefetch": "# loads into registers start early",
     "frugal": "# less scratch memory, and more barriers",
+    "reread": "# dots read from shared memory what no trip changes",
     "blocks": "# the most that share an SM; 0 leaves it open",
     "hint": "# as schedule_hint",
 }
