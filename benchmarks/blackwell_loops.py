@@ -1,8 +1,9 @@
 """The steady loops of the yardstick's dots on Blackwell, beside Triton's: blackwell_loops.py TRITON [TARGET...]
 
 TRITON is a folder that holds Triton 3.9. No GPU is needed. One program of each case is simulated with a short loop and
-with a long one, and the difference gives what a trip executes. Each configuration of treadle's is also assembled at the
-case's full size. The exit status is 1 if one spills, or if ptxas drops a role's registers.
+with a long one, and the difference gives what a trip executes. Each configuration is also assembled at the case's
+full size, which needs nvdisasm. The tables go to results/printed/. The exit status is 1 if all of a case's
+configurations spill under treadle, or if ptxas drops a role's registers.
 """
 
 import json
@@ -85,15 +86,19 @@ def steady_loop(case, config):
 
 
 def assembled(case, config):
+    """At the case's full size, and by the same ptxas whichever compiler wrote the PTX."""
     from corpus import CudaIs
 
     from treadle.explain.watching import watching
-    from treadle.targets.nvidia.assembler import assemble_for
+    from treadle.targets.nvidia import assembler
+    from treadle.targets.nvidia.disassembler import disassembled
+    from treadle.targets.nvidia.module import ptx_version
 
-    with CudaIs("meta"), watching():
+    with CudaIs("meta"), watching(), mock.patch("treadle.simulator.simulate"):
         kernel = case().launch(**config)
-    cubin = assemble_for(kernel.asm["ptx"], kernel.metadata.target.arch)
-    names = sorted(set(TENSOR_CORES.findall(kernel.asm["sass"])))
+    ptx = re.sub(r"(?m)^\.version .*", f".version {ptx_version(*assembler.release())}", kernel.asm["ptx"])
+    cubin = assembler.assemble_for(ptx, kernel.metadata.target.arch)
+    names = sorted(set(TENSOR_CORES.findall(disassembled(cubin.image))))
     return {"spills": cubin.spills, "drops_roles": "C7506" in cubin.log, "sass": names}
 
 
@@ -104,8 +109,8 @@ def record(target):
     from cases import CASES
     from corpus import CudaIs
 
-    is_treadle, found = triton.jit.__module__.startswith("treadle"), {}
-    if not is_treadle:
+    found = {}
+    if not triton.jit.__module__.startswith("treadle"):
         import pretend_driver
 
         pretend_driver.install(target)
@@ -120,7 +125,7 @@ def record(target):
             for config in configs:
                 try:
                     loop = {} if "causal" in name else steady_loop(case, config)  # their loop is the plain one's
-                    found[name].append(loop | (assembled(case, config) if is_treadle else {}) | {"config": config})
+                    found[name].append(loop | assembled(case, config) | {"config": config})
                 except triton.OutOfResources:
                     found[name].append(None)
     print(json.dumps(found))
@@ -136,36 +141,50 @@ def recorded(target, triton):
     return [json.loads(output) for output in outputs]
 
 
-def row(target, name, ours, theirs):
+def tile_of(result):
+    config = result["config"]
+    return "x".join(str(config[side]) for side in ("BM", "BN", "BK") if side in config)
+
+
+def loop_row(ours, theirs):
     """For the first configuration that both compilers take."""
-    own, other = next((pair for pair in zip(ours, theirs, strict=True) if all(pair)), (None, None))
-    if own is None or "instructions" not in own:
-        return None
-    tile = "x".join(str(own["config"][side]) for side in ("BM", "BN", "BK") if side in own["config"])
-    cells = [f"{own[kind]:,.0f} / {other[kind]:,.0f}" for kind in ("instructions", "barriers")]
+    own, other = next(pair for pair in zip(ours, theirs, strict=True) if all(pair))
+    counts = [f"{own[kind]:,.0f} / {other[kind]:,.0f}" for kind in ("instructions", "barriers")]
     flying = " / ".join(f"{side['flying']:.2g}" if side["flying"] else "-" for side in (own, other))
-    return f"| {target} | {name} | {tile} | {' | '.join(cells)} | {flying} | {', '.join(own['sass'])} |"
+    return [tile_of(own), *counts, flying, ", ".join(own["sass"])]
+
+
+def spill_rows(ours, theirs):
+    for own, other in zip(ours, theirs, strict=True):
+        if own and own["spills"]:
+            options = own["config"]["num_warps"], own["config"]["num_stages"]
+            yield [tile_of(own), *options, own["spills"], other["spills"] if other else "does not fit"]
+
+
+def is_sound(results):
+    fitting = list(filter(None, results))
+    return any(not each["spills"] for each in fitting) and not any(each["drops_roles"] for each in fitting)
 
 
 def main(triton, *targets):
-    print("| Target | Case | Tile | Instructions | Barriers | Trips of dots in flight | treadle's SASS has |")
-    print("|-" * 7 + "|")
-    faults = 0
+    from figures import RESULTS, table
+
+    loops, spills, unsound = [], [], []
     for target in targets or ("sm100", "sm120"):
         ours, theirs = recorded(target, triton)
         for name in ours:
-            if line := row(target, name, ours[name], theirs[name]):
-                print(line, flush=True)
-        built = [(name, each) for name in ours for each in ours[name] if each]
-        faulty = [(name, each) for name, each in built if each["spills"] or each["drops_roles"]]
-        print(
-            f"{target}: {len(built)} configurations fit, and {len(faulty)} have a fault",
-            *faulty,
-            sep="\n",
-            file=sys.stderr,
-        )
-        faults += len(faulty)
-    return bool(faults)
+            loops += [] if "causal" in name else [[target, name, *loop_row(ours[name], theirs[name])]]
+            spills += [[target, name, *row] for row in spill_rows(ours[name], theirs[name])]
+            unsound += [] if is_sound(ours[name]) else [f"{name} on {target}"]
+    counts = "Instructions", "Barriers", "Trips of dots in flight"
+    tables = {
+        "blackwell-loops": table(["Target", "Case", "Tile", *counts, "treadle's SASS has"], loops),
+        "blackwell-spills": table(["Target", "Case", "Tile", "Warps", "Stages", "Bytes spilled", "Triton's"], spills),
+    }
+    for name, text in tables.items():
+        print(text)
+        (RESULTS / f"printed/{name}.md").write_text(text)
+    return f"spills or dropped roles: {', '.join(unsound)}" if unsound else 0
 
 
 if __name__ == "__main__":

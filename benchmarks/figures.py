@@ -50,7 +50,9 @@ class Comparison:
         return [report["cases"].get(name, {}).get(figure) for report in self.tritons]
 
     def gain(self, name):
-        return min(filter(None, self.rivals(name))) / self.cases[name]["us"]
+        """None where no Triton runs the case."""
+        times = list(filter(None, self.rivals(name)))
+        return min(times) / self.cases[name]["us"] if times else None
 
     def on_library(self, name):
         case = self.cases[name]
@@ -145,6 +147,21 @@ def serving_cases():
     return run.case_table(run.names())
 
 
+def held_out():
+    run = Comparison("held-out")
+    return run.case_table(run.names(), with_limits=False)
+
+
+def sm120_on_hopper():
+    roles, plain = (load(f"sm120/{name}")["cases"] for name in ("roles", "plain"))
+    gains = {name: plain[name]["us"] / roles[name]["us"] for name in roles}
+    rows = [
+        [name, number(roles[name]["us"], 1), number(plain[name]["us"], 1), number(gains[name], 2)] for name in roles
+    ]
+    mean = ["Geometric mean", "", "", number(geometric_mean(gains.values()), 2)]
+    return table(["Case", "sm120's schedule, µs", "With no producer and no TMA, µs", "Gain"], [*rows, mean])
+
+
 def ceilings():
     run = Comparison("serving")
     card = run.ceilings()
@@ -230,7 +247,7 @@ def amd_hints():
 
 def random_kernels():
     """From what three runs of the fuzzer printed."""
-    runs = {"An H100": "gpu", "The PTX simulator": "ptx", "The AMD simulator": "amd"}
+    runs = {"An H200": "gpu", "The PTX simulator": "ptx", "The AMD simulator": "amd"}
     columns = []
     for name in runs.values():
         text = (RESULTS / f"printed/random-kernels-{name}.txt").read_text()
@@ -241,7 +258,7 @@ def random_kernels():
 
 
 def headline():
-    run, real = Comparison("yardstick"), Comparison("serving")
+    run, real, unseen = map(Comparison, ("yardstick", "serving", "held-out"))
     dots, streams = run.names("dot/"), run.names("memory/")
     on_library = geometric_mean(filter(None, map(run.on_library, dots)))
     launches = [float(row.split("|")[-2]) for row in made("launch").splitlines()[2:]]
@@ -258,15 +275,19 @@ def headline():
             f"**{real.mean(real.cases, MAX_GAIN):.2f}x**",
         ],
         [
-            "Liger, FLA and Inductor's kernels, against 3.6 on an H200 ([method](docs/libraries.md))",
+            f"{len(unseen.cases)} cases of ten kernels of other packages, which it was not tuned on",
+            f"{unseen.mean(unseen.cases, MAX_GAIN):.2f}x",
+        ],
+        [
+            "Liger, FLA and Inductor's kernels, against 3.6 ([method](docs/libraries.md))",
             f"{liger:.2f}x, {fla:.2f}x and {inductor:.2f}x",
         ],
-        ["Time to compile", f"{own_seconds / their_seconds:.2f} of Triton's"],
-        ["Host time of a launch, against 3.6", f"{min(launches):.2f} to {max(launches):.2f} of Triton's"],
+        ["Time to compile, on an H100's host", f"{own_seconds / their_seconds:.2f} of Triton's"],
+        ["Host time of a launch there, against 3.6", f"{min(launches):.2f} to {max(launches):.2f} of Triton's"],
     ]
     return table(
         [
-            "Geometric means on an H100, on the same source ([method](docs/performance.md))",
+            "Geometric means on an H200, on the same source ([method](docs/performance.md))",
             "Against the faster of Triton 3.6 and 3.9",
         ],
         rows,

@@ -132,6 +132,15 @@ def is_arithmetic(op: Op) -> bool:
     return op.opcode in _REARRANGING or (OPCODES[op.opcode].elementwise and op.opcode not in ("inline_asm", "map"))
 
 
+def is_same_in_every_trip(value: Value, loop: Op) -> bool:
+    """Whether it is made before the loop, or by nothing but arithmetic on what is."""
+    varying = {argument for op in loop.walk() for block in op.blocks for argument in block.args}
+    for op in loop.walk():
+        if not (is_arithmetic(op) or op.opcode == "convert") or not varying.isdisjoint(op.operands):
+            varying.update(op.results)
+    return value not in varying
+
+
 def index_tiles(block: Block) -> set[Value]:
     """The tiles that are functions of their coordinates and of scalars.
 

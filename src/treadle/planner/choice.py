@@ -12,6 +12,7 @@ from typing import NamedTuple
 from treadle.abi.plan import Plan
 from treadle.abi.wishes import Settings
 from treadle.analysis.queries import is_coarsened
+from treadle.errors import AssemblerRefusal
 from treadle.ir import Decision, OpId
 from treadle.planner.depth import choose_depth
 from treadle.planner.draft import Draft, with_loops
@@ -90,7 +91,14 @@ def _try_in_order(problem: Problem, strategies: list[Strategy]) -> list[Candidat
         draft = choose_depth(problem, strategies.pop(0))
         if draft is None or (key := (_essence(draft.plan), held_back)) in tried:
             continue
-        build = _built(problem, draft.plan)
+        try:
+            build = _built(problem, draft.plan)
+        except AssemblerRefusal:
+            if (
+                strategies and len(draft.plan.roles) > 1
+            ):  # its share of the registers may be too few for one instruction
+                continue
+            raise
         tried[key] = Candidate(draft, build)
         if build.code.spills <= _HARMLESS_SPILL_BYTES and not build.code.warning:
             break

@@ -151,9 +151,14 @@ def _with_a_second_block(problem: Problem, strategy: Strategy) -> Draft | None:
         draft = _deepest_that_fits(problem, candidate)
         if draft is not None and draft.plan.blocks_per_sm > 1:
             reason = "two blocks then share an SM, and one's dots run during the other's arithmetic"
-            draft.notes.add(problem.facts.function, "plan", "a leaner one", reason)
+            draft.notes.add(problem.facts.function, "plan", _without(strategy, candidate), reason)
             return draft
     return None
+
+
+def _without(strategy: Strategy, leaner: Strategy) -> str:
+    lost = {"overlap": strategy.overlap and not leaner.overlap, "producer": strategy.producer and not leaner.producer}
+    return ", ".join(["a leaner one", *(f"no {mechanism}" for mechanism, is_lost in lost.items() if is_lost)])
 
 
 def _gathers_words(draft: Draft) -> bool:

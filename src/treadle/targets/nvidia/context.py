@@ -39,6 +39,11 @@ def _is_negation(value: Value) -> bool:
     return op is not None and (op.operands[0].constant == 0 or op.operands[1].constant == value.dtype.wrap(-1))
 
 
+def _is_among_constants(value: Value) -> bool:
+    choice = value.made_by("select")
+    return all(map(_is_among_constants, choice.operands[1:])) if choice else value.constant is not None
+
+
 class PtxLowering(Lowering):
     builder: PtxBuilder
     tensor_base: Value  # the address of the block's tensor memory, if it has any
@@ -150,6 +155,10 @@ class PtxLowering(Lowering):
         how: Attributes = {"rounding": "rtz"} if attrs.get("rounding") == "rtz" else {}
         if source is dtype:
             return value
+        if source is f64 and (choice := value.made_by("select")) and _is_among_constants(value):
+            # ptxas before 13.4 takes two conversions for the same if their operands have the same low word.
+            condition, *arms = choice.operands
+            return builder.emit("select", condition, *(self._cast(arm, dtype, attrs) for arm in arms))
         if self.capability >= 89 and source in (e4m3, e5m2):
             return self._cast(builder.cast(value, f16), dtype, attrs)
         if self.capability >= 89 and dtype in (e4m3, e5m2) and not how and source is not i1:

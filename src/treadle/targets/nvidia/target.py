@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from treadle.abi.options import Options
+from treadle.analysis.queries import holds_dot
 from treadle.errors import TreadleError
 from treadle.hardware.machine import Machine
 from treadle.hardware.nvidia import architecture_of, machine_of, own_architecture
@@ -11,7 +14,7 @@ from treadle.lower.kernel import lower_kernel
 from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.manager import run_passes
 from treadle.targets.base import Module, Scheduled, Target
-from treadle.targets.nvidia import assembler, foreign, subnormals
+from treadle.targets.nvidia import assembler, exponentials, foreign
 from treadle.targets.nvidia.builder import PtxBuilder
 from treadle.targets.nvidia.context import SHARED_SYMBOL
 from treadle.targets.nvidia.kernel import KernelLowering, TensorMemoryLowering
@@ -52,5 +55,8 @@ class NvidiaTarget(Target):
         kind = TensorMemoryLowering if self.machine.tensor_memory else KernelLowering
         lowering = kind(PtxBuilder(Block(kernel.function.params), self.capability), self.machine, kernel)
         threads = lower_kernel(lowering)
-        run_passes(threads, [fold_offsets, narrow_products, remove_dead_code, subnormals.flush_unseen])
+        run_passes(threads, [fold_offsets, narrow_products, remove_dead_code, exponentials.flush_unseen])
+        # A branch would keep the arithmetic from overlapping the dots.
+        if self.capability >= 90 and not any(map(holds_dot, kernel.function.body.ops)):
+            run_passes(threads, [partial(exponentials.flush_when_none_is_subnormal, capability=self.capability)])
         return PtxModule(threads, lowering, self.arch)

@@ -10,13 +10,15 @@ One dot is one block of text, so that nothing can come between its instructions:
 
 from __future__ import annotations
 
+from treadle.analysis.queries import is_same_in_every_trip
 from treadle.ir import Op, Value
 from treadle.ir.layouts import apply, log2, span
 from treadle.ir.matrix import DotPlan
+from treadle.ir.opcodes import LOOPS
 from treadle.ir.types import f32
 from treadle.lower.context import Handler
 from treadle.lower.dots import live_extents
-from treadle.targets.nvidia import descriptors
+from treadle.targets.nvidia import assembler, descriptors
 from treadle.targets.nvidia.context import PtxLowering, operand_type, register_list
 
 _FIRST_TURN_BARRIER = 4  # or later: before it come the whole block's, and one for each role
@@ -30,6 +32,13 @@ def _descriptor(lowering: PtxLowering, plan: DotPlan, view: Value, operand: str)
     return descriptors.low_word(lowering, plan, view, operand, address)
 
 
+def _may_be_overwritten(lowering: PtxLowering, dot: Op, operand: Value) -> bool:
+    """In a kernel with a call, ptxas before 13.1 may give a later dot the registers that the next trip still needs."""
+    loops = [op for op in lowering.buffers.nesting[dot] if op.opcode in LOOPS]
+    has_call = any(op.opcode in ("assert", "print") for op in lowering.buffers.nesting)
+    return bool(loops) and has_call and is_same_in_every_trip(operand, loops[-1]) and assembler.release() < (13, 1)
+
+
 class _Dot:
     """Builds the text of one dot. Its operands are the results, the sums that they start from, and then `inputs`."""
 
@@ -41,6 +50,7 @@ class _Dot:
         self.layout = self.plan.layout("c")
         first = self.operands[self.left]
         self.read_left = None if first.type.in_memory else lowering.reader(first, self.plan.layout(self.left))
+        self.copies_left = self.read_left is not None and _may_be_overwritten(lowering, op, first)
         self.sums = [] if c.constant == 0 else list(map(lowering.reader(c, self.layout), self.layout.offsets))
         self.inputs: dict[Value, int] = {}
         self.lines = ["{ .reg .b32 low; .reg .b64 a, b;", "wgmma.fence.sync.aligned;"]
@@ -98,6 +108,8 @@ class _Dot:
             return self._described(self.left, index)
         fragment = span(self.plan.columns(self.left, getattr(self.plan.instruction, self.left).registers))
         words = self.lowering.builder.to_words([self.read_left(index | offset) for offset in fragment])
+        if self.copies_left:  # ptxas would see through a `mov`
+            words = [self.lowering.shuffle_word(word, 0) for word in words]
         return "{" + ", ".join(map(self._input, words)) + "}"
 
     def _described(self, operand: str, index: int) -> str:
