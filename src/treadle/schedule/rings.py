@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from treadle.abi.plan import RingLoad
 from treadle.analysis.liveness import registers_of
-from treadle.analysis.queries import VIEWS, blocks_in, fills_with_zeros, last_readers, users_in
+from treadle.analysis.queries import VIEWS, behind, blocks_in, fills_with_zeros, last_readers, users_in
 from treadle.ir import Block, Builder, Effect, Function, Op, OpId, Space, Value, effect_of, tile
 from treadle.ir.layouts import SharedLayout, swizzled
 from treadle.ir.records import Box, Ring
@@ -20,7 +20,7 @@ from treadle.schedule.facts import KernelFacts, Obstacle, ops_by_id, refusal
 from treadle.schedule.scheduling import Scheduling
 
 _SMALLEST_SLOT = 128  # bytes: TMA's alignment
-_MAX_REGISTERS_READ_EARLY = 32
+_MAX_REGISTERS_READ_EARLY, _MAX_REGISTERS_READ_WHOLE = 32, 64
 
 
 def slot_layout(load: Op) -> SharedLayout:
@@ -176,4 +176,7 @@ def _readers(block: Block, slot: Value) -> set[str]:
 
 
 def _streams(op: Op, operand: Value) -> bool:
-    return op.opcode == "dot" and op.attrs["dot"].scalar and operand in op.operands[:2]
+    """Whether `op` is a dot that must read this operand a piece at a time."""
+    if op.opcode != "dot" or operand not in (behind(value, *VIEWS) for value in op.operands[:2]):
+        return False
+    return op.attrs["dot"].scalar or registers_of(operand) > _MAX_REGISTERS_READ_WHOLE
