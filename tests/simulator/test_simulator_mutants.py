@@ -1,9 +1,12 @@
+from itertools import product
+
 import mutants
 import pytest
 
 
-@pytest.mark.parametrize("target", ["sm90", "sm80"])
-@pytest.mark.parametrize("kernel", mutants.KERNELS)
+@pytest.mark.parametrize(
+    ("kernel", "target"), [*product(mutants.KERNELS, ["sm90", "sm80"]), ("matmul", "sm100"), ("matmul", "sm120")]
+)
 def test_deleting_a_barrier_wait_or_fence_is_reported(kernel, target):
     verdicts = list(mutants.verdicts(kernel, target))
     assert [(line, text) for line, text, verdict in verdicts if verdict == "SURVIVES"] == []

@@ -27,7 +27,7 @@ from treadle.schedule.facts import IllegalPlan
 from treadle.schedule.placement import Placement
 
 _HARMLESS_SPILL_BYTES = 64  # cheaper than any mechanism that would have to go to avoid them
-_HOPELESS_SPILL_BYTES = 1024  # only the last strategy, with and without rereading, is then worth assembling
+_HOPELESS_SPILL_BYTES = 1024  # only the plainest strategy, and those that reread, are then worth assembling
 _SPILL_BYTES_FOR_A_BLOCK = 16
 
 
@@ -104,7 +104,8 @@ def _try_in_order(problem: Problem, strategies: list[Strategy]) -> list[Candidat
             break
         held_back |= _has_registers_to_spare(problem, build)
         if build.code.spills > _HOPELESS_SPILL_BYTES:
-            strategies = list({strategy.rereads: strategy for strategy in strategies}.values())
+            holding = [strategy for strategy in strategies if not strategy.rereads]
+            strategies = [strategy for strategy in strategies if strategy not in holding[:-1]]
     return list(tried.values())
 
 

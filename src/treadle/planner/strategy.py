@@ -94,6 +94,7 @@ def as_wished(problem: Problem, strategy: Strategy) -> Strategy:
     if "depth" in changes:  # it means just so many slots, unless more are wished for too
         changes.setdefault("bytes_in_flight", 0)
         changes.setdefault("direct", False)  # which would double them
+        changes.setdefault("rereads", False)  # which would take their memory
     return replace(strategy, **changes)
 
 
