@@ -5,10 +5,12 @@ the order of each warp's instructions, and ask nothing of the race checker; for 
 in for them. `python tests/simulator/mutants.py [KERNEL...] [TARGET...]` lists the survivors.
 """
 
+import ctypes
 import os
 import re
 import sys
 from collections import Counter, defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import dropwhile, takewhile
@@ -236,13 +238,25 @@ def excuses(variants):
     return found
 
 
+@contextmanager
+def memory_restored(regions):
+    """A kernel that works in place would otherwise come to store only what is there already, which is no race."""
+    saved = [(region.address, ctypes.string_at(region.address, region.size)) for region in regions]
+    try:
+        yield
+    finally:
+        for address, data in saved:
+            ctypes.memmove(address, data, len(data))
+
+
 def is_reported(line, variants):
     for seed, (binary, launch) in enumerate(variants):
         lines = binary.assembly.split("\n")
         passed, waits = re.subn(r"mbarrier\.\w+_wait\S* (\S+),.*", r"mov.pred \1, 1;", lines[line - 1])
         lines[line - 1] = passed if waits else lines[line - 1].partition(";")[2]
         try:
-            simulator.simulate(replace(binary, assembly="\n".join(lines)), *launch, multiprocessors=1, seed=seed)
+            with memory_restored(launch[2]):
+                simulator.simulate(replace(binary, assembly="\n".join(lines)), *launch, multiprocessors=1, seed=seed)
         except simulator.SimulationError as error:
             assert error.kind != "unknown instruction", error
             return True
