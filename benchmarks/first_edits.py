@@ -12,6 +12,7 @@ import statistics
 import sys
 from pathlib import Path
 
+import serving_set
 import torch
 from library_cases import fla_cases, liger_cases, make_step
 
@@ -34,20 +35,6 @@ def library_steps():
         for library, builds in cases.items()
         for name, build in builds.items()
     }
-
-
-def serving_steps(folder, sources):
-    sys.path.insert(0, str(folder))
-    import stubs
-    from cases import CASES
-
-    def step(recipe):
-        case = recipe.build(False)
-        case.reset()
-        case.run()
-
-    stubs.install(sources.resolve())
-    return {f"serving/{name}": lambda recipe=recipe: step(recipe) for name, recipe in CASES.items()}
 
 
 def launches_of(step):
@@ -90,7 +77,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=[""], help="run only the cases whose names have one of these")
     parser.add_argument("--serving", type=Path, nargs=2, metavar=("CASES", "SOURCES"), help="the serving set's folders")
     options = parser.parse_intermixed_args()
-    steps = library_steps() | (serving_steps(*options.serving) if options.serving else {})
+    steps = library_steps() | (serving_set.steps(*options.serving, tiny=False) if options.serving else {})
     print("| Case | Kernel | What the edit changes | Modelled gain | Time before, µs | Measured gain |\n|-|-|-|-|-|-|")
     gains = []
     for name, step in steps.items():

@@ -20,6 +20,7 @@ from unittest import mock
 
 import numpy as np
 import pretend_driver
+import serving_set
 import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -103,13 +104,8 @@ def check_serving(recipe, target, run):
 
 
 def serving_checks(target, folder, sources):
-    sys.path.insert(0, str(folder))
-    import stubs
-    from cases import CASES
-
-    stubs.install(sources.resolve())
-    stubs.pretend_gpu(sources.resolve())
-    return {name: partial(check_serving, recipe, target) for name, recipe in CASES.items()}
+    recipes = serving_set.recipes(folder, sources, tiny=True)
+    return {name: partial(check_serving, recipe, target) for name, recipe in recipes.items()}
 
 
 def is_blackwell(target):

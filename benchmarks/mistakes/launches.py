@@ -77,19 +77,10 @@ def library_cases():
 
 
 def serving_cases(folder, sources):
-    """`folder` has the serving set's cases, and `sources` the kernels that its `fetch` brought."""
-    sys.path.insert(0, str(folder))
-    import stubs
-    from cases import CASES
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    import serving_set
 
-    def run(recipe):
-        case = recipe.build(True)
-        case.reset()
-        case.run()
-
-    stubs.install(sources)
-    stubs.pretend_gpu(sources)
-    return {f"serving/{name}": lambda recipe=recipe: run(recipe) for name, recipe in CASES.items()}
+    return serving_set.steps(folder, sources, tiny=True)
 
 
 def run_unchanged(cases):

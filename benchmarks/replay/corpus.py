@@ -128,19 +128,13 @@ def libraries():
 
 
 def serving(folder, sources):
-    """`folder` has the serving set's cases, and `sources` the kernels that its `fetch` brought."""
-    sys.path.insert(0, str(folder))
-    import stubs
-    from cases import CASES
+    sys.path.insert(0, str(ROOT / "benchmarks"))
+    import serving_set
 
-    stubs.install(sources)
-    stubs.pretend_gpu(sources)
     launches = []
-    for name, recipe in CASES.items():
-        with catching(launches, f"serving/{name}"):
-            case = recipe.build(True)
-            case.reset()
-            case.run()
+    for name, step in serving_set.steps(folder, sources, tiny=True).items():
+        with catching(launches, name):
+            step()
     return launches
 
 
