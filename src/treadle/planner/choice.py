@@ -94,9 +94,8 @@ def _try_in_order(problem: Problem, strategies: list[Strategy]) -> list[Candidat
         try:
             build = _built(problem, draft.plan)
         except AssemblerRefusal:
-            if (
-                strategies and len(draft.plan.roles) > 1
-            ):  # its share of the registers may be too few for one instruction
+            # A role's share of the registers may be too few for one instruction.
+            if strategies and len(draft.plan.roles) > 1:
                 continue
             raise
         tried[key] = Candidate(draft, build)

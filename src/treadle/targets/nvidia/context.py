@@ -39,9 +39,11 @@ def _is_negation(value: Value) -> bool:
     return op is not None and (op.operands[0].constant == 0 or op.operands[1].constant == value.dtype.wrap(-1))
 
 
-def _is_among_constants(value: Value) -> bool:
-    choice = value.made_by("select")
-    return all(map(_is_among_constants, choice.operands[1:])) if choice else value.constant is not None
+def _is_among_constants(value: Value, depth: int = 8) -> bool:
+    """An unrolled loop can chain thousands of choices, so only the last few are followed."""
+    if depth and (choice := value.made_by("select")):
+        return all(_is_among_constants(arm, depth - 1) for arm in choice.operands[1:])
+    return value.constant is not None
 
 
 class PtxLowering(Lowering):
