@@ -77,7 +77,7 @@ def choose_roles(facts: KernelFacts, strategy: Strategy, slots: Slots, notes: No
 
 
 def _is_in_steady_loop(load: Op, facts: KernelFacts) -> bool:
-    return any(op.opcode in LOOPS and is_innermost_loop(op) and holds_dot(op) for op in facts.nesting[load])
+    return any(is_innermost_loop(op) and holds_dot(op) for op in facts.nesting[load])
 
 
 def _producible(facts: KernelFacts, slots: Slots, notes: Notes) -> Slots:

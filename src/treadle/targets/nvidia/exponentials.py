@@ -40,7 +40,7 @@ def _adds_a_constant(op: Op) -> bool:
 def flush_when_none_is_subnormal(threads: Function, capability: int) -> None:
     """Safe because each thread tests its exponents. From sm90 on, that takes one instruction for each."""
     for block in list(blocks_in(threads.body)):
-        for group in list(_groups(block)):
+        for group in [group for group in _groups(block) if len(group) >= _FEWEST]:
             end = block.ops.index(group[-1])
             before = [op for op in block.ops[:end] if op not in group]
             block.ops[: end + 1] = before + _behind_a_test(group, capability)
@@ -50,13 +50,16 @@ def _groups(block: Block) -> Iterator[list[Op]]:
     """Exponentials of one source line, of which nothing needs any before the last."""
     group: list[Op] = []
     for op in block.ops:
-        is_needed = any(value.op in group for value in op.inputs())
-        if group and (is_needed or op.span != group[0].span or len(group) == _MOST):
-            yield from [group] if len(group) >= _FEWEST else []
+        if group and _ends(group, op):
+            yield group
             group = []
         if _keeps(op):
             group.append(op)
-    yield from [group] if len(group) >= _FEWEST else []
+    yield group
+
+
+def _ends(group: list[Op], op: Op) -> bool:
+    return len(group) == _MOST or op.span != group[0].span or any(value.op in group for value in op.inputs())
 
 
 def _behind_a_test(group: list[Op], capability: int) -> list[Op]:
