@@ -107,7 +107,7 @@ def styles():
         from measure_styles import CASES
 
     def shrunk(case):
-        sizes = [size if size <= 512 else 512 + size % 128 for size in case.args]
+        sizes = [512 + size % 128 if isinstance(size, int) and size > 512 else size for size in case.args]
         return lambda: case.func(*sizes)
 
     return _in_each_configuration({name: shrunk(case) for name, case in CASES.items()}, "cpu")
