@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pytest
-from building import normal
 
 import treadle
 import treadle.language as tl
@@ -19,18 +18,24 @@ def hopper(monkeypatch):
 
 
 @treadle.jit
-def narrowed_choices(x, out):
-    at = tl.arange(0, 512)
-    value, tenth, fifth = tl.load(x + at), tl.full((512,), 0.1, tl.float64), tl.full((512,), 0.2, tl.float64)
-    chosen = tl.where(value > 1, tenth, tl.where(value > 0, fifth, tl.zeros_like(value)))
-    tl.store(out + at, chosen.to(tl.float32) + (value < 0).to(tl.float64).to(tl.float32))
+def converted(x, out, THROUGH: tl.constexpr):
+    at = tl.arange(0, 128)
+    tl.store(out + at, tl.load(x + at).to(THROUGH).to(out.dtype.element_ty))
 
 
-def test_no_conversion_takes_doubles_that_are_chosen_among_constants():
-    x, out = normal(512, dtype=np.float64), np.zeros(512, np.float32)
-    ptx = narrowed_choices[(1,)](x, out).asm["ptx"]
-    assert ptx.count("cvt.rn.f32.f64") == 2, "only the two constants themselves"
-    assert (out == np.select([x > 1, x > 0], [0.1, 0.2], 1).astype(np.float32)).all()
+@pytest.mark.parametrize(("source", "result"), [("float64", "float32"), ("float64", "int32"), ("int64", "float32")])
+def test_a_narrowing_conversion_has_a_low_word_of_its_own(source, result):
+    x, out = (np.arange(-64, 64) * (2**24 + 1)).astype(source), np.zeros(128, result)
+    ptx = converted[(1,)](x, out, getattr(tl, source)).asm["ptx"]
+    assert re.findall(r"cvt\.r\w+\.\w32\.\w64 %\w+, (\S+);", ptx) == ["own"]
+    assert (out == x.astype(result)).all()
+
+
+@pytest.mark.parametrize("source", ["int32", "uint32"])
+def test_a_widened_integer_is_converted_from_its_own_width(source):
+    x, out = (np.arange(-64, 64) * (2**24 + 1)).astype(source), np.zeros(128, np.float32)
+    assert "shf.r" not in converted[(1,)](x, out, tl.int64).asm["ptx"]
+    assert (out == x.astype(np.float32)).all()
 
 
 @treadle.jit
@@ -45,11 +50,11 @@ def products_on_some_trips(q, keys, wanted, out, trips):
 
 
 @pytest.mark.parametrize("debug", [False, True])
-def test_beside_a_call_a_wgmma_gets_fresh_registers_in_each_trip(debug):
+def test_a_wgmma_gets_fresh_registers_in_each_trip(debug):
     q, keys, out = np.ones((64, 64), np.float16), np.ones((3, 64, 64), np.float16), np.zeros((64, 64), np.float32)
     ptx = products_on_some_trips[(1,)](q, keys, np.int32([1, 0, 1]), out, 3, debug=debug).asm["ptx"]
     assert re.search(r"wgmma\.mma_async.*}, {", ptx), "the operand is not in registers"
-    assert ("shfl.sync.bfly" in ptx) == (debug and assembler.release() < (13, 1))
+    assert ("shfl.sync.bfly" in ptx) == (assembler.release() < (13, 1))
     assert (out == 256).all()
 
 

@@ -11,7 +11,7 @@ from treadle.errors import CompilationError, TreadleError
 from treadle.hardware.machine import Machine
 from treadle.ir import Attributes, DType, Op, Value
 from treadle.ir.matrix import MatrixInstruction
-from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i32, u8, u32, u64
+from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i32, i64, u8, u32, u64
 from treadle.layout.movement import Transfer
 from treadle.lower.arithmetic import portable
 from treadle.lower.context import Lowering, Scheduled
@@ -39,11 +39,10 @@ def _is_negation(value: Value) -> bool:
     return op is not None and (op.operands[0].constant == 0 or op.operands[1].constant == value.dtype.wrap(-1))
 
 
-def _is_among_constants(value: Value, depth: int = 8) -> bool:
-    """An unrolled loop can chain thousands of choices, so only the last few are followed."""
-    if depth and (choice := value.made_by("select")):
-        return all(_is_among_constants(arm, depth - 1) for arm in choice.operands[1:])
-    return value.constant is not None
+def _before_widening(value: Value) -> Value | None:
+    """The 32-bit integer that a signed 64-bit one was made from. It converts faster, to the same number."""
+    widening = value.made_by("cast") if value.dtype is i64 else None
+    return widening.operands[0] if widening and widening.operands[0].dtype in (i32, u32) else None
 
 
 class PtxLowering(Lowering):
@@ -157,10 +156,8 @@ class PtxLowering(Lowering):
         how: Attributes = {"rounding": "rtz"} if attrs.get("rounding") == "rtz" else {}
         if source is dtype:
             return value
-        if source is f64 and (choice := value.made_by("select")) and _is_among_constants(value):
-            # ptxas before 13.4 takes two conversions for the same if their operands have the same low word.
-            condition, *arms = choice.operands
-            return builder.emit("select", condition, *(self._cast(arm, dtype, attrs) for arm in arms))
+        if source.bits == 64 and dtype.is_float and (narrow := _before_widening(value)):
+            return self._cast(narrow, dtype, attrs)
         if self.capability >= 89 and source in (e4m3, e5m2):
             return self._cast(builder.cast(value, f16), dtype, attrs)
         if self.capability >= 89 and dtype in (e4m3, e5m2) and not how and source is not i1:

@@ -109,7 +109,20 @@ def _cast(dtype: DType, source: DType, toward_zero: bool) -> str:
         rounding = ".rzi"
     elif dtype.is_float and (source.is_integer or dtype.bits < source.bits):
         rounding = ".rz" if toward_zero else ".rn"
-    return f"cvt{rounding}.{type_name(dtype)}.{type_name(source)} $0, $1;"
+    conversion = f"cvt{rounding}.{type_name(dtype)}.{type_name(source)}"
+    return _with_own_low_word(conversion) if source.bits == 64 > dtype.bits else f"{conversion} $0, $1;"
+
+
+def _with_own_low_word(conversion: str) -> str:
+    """ptxas 13.0 takes two narrowing conversions for the same if their operands' low words are in the same register.
+
+    A shift across both words, by a zero that it cannot know, gives each operand a low word of its own.
+    """
+    return (
+        "{ .reg .b32 low, high, zero; .reg .b64 own; mov.u32 zero, %nctaid.z; shr.u32 zero, zero, 16; "
+        "mov.b64 {low, high}, $1; shf.r.wrap.b32 low, low, high, zero; mov.b64 own, {low, high}; "
+        f"{conversion} $0, own; }}"
+    )
 
 
 def _pack(bits: int, count: int) -> str:

@@ -33,10 +33,12 @@ def _descriptor(lowering: PtxLowering, plan: DotPlan, view: Value, operand: str)
 
 
 def _may_be_overwritten(lowering: PtxLowering, dot: Op, operand: Value) -> bool:
-    """In a kernel with a call, ptxas before 13.1 may give a later dot the registers that the next trip still needs."""
+    """ptxas before 13.1 may give a later dot the registers that the next trip still needs.
+
+    That was seen beside a call, which much can make: an assertion, the device library, or ptxas itself.
+    """
     loops = [op for op in lowering.buffers.nesting[dot] if op.opcode in LOOPS]
-    has_call = any(op.opcode in ("assert", "print") for op in lowering.buffers.nesting)
-    return bool(loops) and has_call and is_same_in_every_trip(operand, loops[-1]) and assembler.release() < (13, 1)
+    return bool(loops) and is_same_in_every_trip(operand, loops[-1]) and assembler.release() < (13, 1)
 
 
 class _Dot:
