@@ -67,5 +67,6 @@ def reset_default_device():
     torch.set_default_dtype(torch.float32)
 
 
+sys.path.append("tests/v1/determinism")  # whose tests import their neighbour `utils`
 answer_for_the_native_library()
 choose_the_platform()

@@ -147,8 +147,8 @@ class Recorder:
             print(json.dumps(record), file=file)
 
     def not_about_kernels(self):
-        """The tests that Triton's interpreter is spared: those that launched nothing under treadle, and passed."""
-        if IS_TREADLE or HAS_GPU:
+        """The tests that Triton is spared: those that launched nothing under treadle, and passed."""
+        if IS_TREADLE:
             return []
         records = read_records(self.options.outcomes.parent.glob("treadle-*.jsonl")).values()
         return [record["test"] for record in records if record["outcome"] == "passed" and "launches" not in record]

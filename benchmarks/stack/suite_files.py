@@ -17,16 +17,21 @@ VLLM_FOLDERS = (
     *("kernels", "lora", "model_executor", "models", "quantization", "watermarking"),
     *("v1/attention", "v1/determinism", "v1/sample", "v1/spec_decode", "v1/worker"),
 )
+SGLANG_FOLDERS = (
+    *("attention", "dcp", "gemm", "kernels", "layers", "lora", "moe", "quant", "spec"),
+    *("unit/batch_invariant_ops", "unit/layers", "unit/lora", "unit/mem_cache"),
+)
 SUITES = {
     "flaggems": Suite("flag_gems", ("tests",), options_on_cpu=("--quick",)),
     "vllm": Suite("vllm", tuple(f"tests/{folder}" for folder in VLLM_FOLDERS), ("--noconftest",)),
-    "sglang": Suite("sglang", ("sglang/multimodal_gen/test/unit",)),
+    "sglang": Suite("sglang", tuple(f"test/registered/{folder}" for folder in SGLANG_FOLDERS)),
 }
 
 NEEDS_A_MODEL_OR_MORE_GPUS = re.compile(
-    r"\b(vllm_runner|hf_runner|LLM\(|RemoteOpenAIServer|multi_gpu_test|snapshot_download|mp\.spawn|ray\.)"
+    r"\b(vllm_runner|hf_runner|LLM\(|RemoteOpenAIServer|multi_gpu_test|snapshot_download|mp\.spawn|ray\."
+    r"|popen_launch_server|sgl\.Engine|multiprocess_test|torchrun)"
 )
-FOR_ANOTHER_DEVICE = re.compile(r"rocm|aiter|amd|gfx|xpu|cpu|helion|flashinfer|cutlass|cutedsl|sm1\d\d")
+FOR_ANOTHER_DEVICE = re.compile(r"rocm|aiter|amd|gfx|xpu|npu/|musa|mlx|cpu|helion|flashinfer|cutlass|cutedsl|sm1\d\d")
 
 
 def defines_a_kernel(module):
@@ -41,7 +46,8 @@ def uses_a_kernel(source, package):
         return True
     site = Path(find_spec(package).origin).parents[1]
     modules = re.findall(rf"(?:from|import) ({package}\.[\w.]+)", source)
-    return any("sglang.kernels" in name or defines_a_kernel(site / name.replace(".", "/")) for name in modules)
+    modules += [f"{module}.{name}" for module, name in re.findall(rf"from ({package}\.[\w.]+) import (\w+)", source)]
+    return any(defines_a_kernel(site / name.replace(".", "/")) for name in modules)
 
 
 def files_of(suite, root):
