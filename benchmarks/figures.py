@@ -233,6 +233,18 @@ def library_summary():
     )
 
 
+def training_steps():
+    rows = []
+    for job, result in load("training-steps").items():
+        own, theirs = result["treadle"], result["triton"]
+        speeds = [number(theirs[figure] / own[figure], 2) for figure in ("step_ms", "compiled_kernels_us")]
+        starts = [number(each["compile_s"], 0) for each in (own, theirs)]
+        rows.append([f"`{job}`", "Yes" if own["right"] else "No", number(own["step_ms"], 2), *speeds, *starts])
+    return table(
+        ["Job", "Right", "Step, ms", "On Triton", "Its kernels, on Triton's", "Cold start, s", "Triton's"], rows
+    )
+
+
 def amd_gfx942():
     return loop_tables.beside_triton(load("amd-loops"), "gfx942")
 

@@ -9,12 +9,12 @@ are bound by the host, whose speed drifts.
 import argparse
 import json
 import os
-import runpy
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
 COMMANDS = {"treadle": [sys.executable, "-m", "treadle", "run"], "triton": [sys.executable]}
@@ -27,25 +27,31 @@ def answer(value):
     print(ANSWER + json.dumps(value), flush=True)
 
 
+def module_of(steps_file):
+    """Dynamo must be able to import it again, by its name."""
+    sys.path.append(str(Path(steps_file).parent))
+    return import_module(Path(steps_file).stem)
+
+
 def serve(steps_file, job):
     """Compiles and checks a job. Then it times a turn for each line that it reads, and at last its kernels."""
     import torch
 
-    steps = runpy.run_path(steps_file)["measure"].__globals__
-    timings, report = steps["timings"], {"device": torch.cuda.get_device_name(), "torch": torch.__version__}
+    steps = module_of(steps_file)
+    timings, report = steps.timings, {"device": torch.cuda.get_device_name(), "torch": torch.__version__}
 
     def take_turns(loss, parameters):
         answer(report)
         for _ in sys.stdin:
             start = time.perf_counter()
             for _ in range(STEPS_IN_A_TURN):
-                steps["step"](loss, parameters)
+                steps.step(loss, parameters)
             torch.cuda.synchronize()
             answer((time.perf_counter() - start) * 1000 / STEPS_IN_A_TURN)
         return timings(loss, parameters)
 
-    steps["timings"] = take_turns
-    steps["measure"](job, False, report)
+    steps.timings = take_turns
+    steps.measure(job, False, report)
     answer(report)
 
 
@@ -95,7 +101,7 @@ def main():
     if options.serve:
         return serve(options.steps, options.serve)
 
-    jobs = options.jobs or list(runpy.run_path(options.steps)["JOBS"])
+    jobs = options.jobs or list(module_of(options.steps).JOBS)
     results = {}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         workers = {job: {name: Worker(name, options.steps, job, Path(scratch)) for name in COMMANDS} for job in jobs}
