@@ -39,7 +39,7 @@ class Binary:
     """One variant of a kernel, for one target.
 
     The entry takes, in order and each at its natural alignment: the function's parameters (an i1 as one byte);
-    the tensor maps, by value (128 bytes, aligned to 64); and, if it is persistent, the grid as three i32.
+    the tensor maps, by value (128 bytes, aligned to 64); and, if the contract says so, the grid as three i32.
     """
 
     name: str  # of the entry

@@ -10,7 +10,7 @@ from treadle.abi.options import Options
 from treadle.abi.plan import Plan, Registers
 from treadle.compiler import pipeline
 from treadle.errors import AssemblerRefusal, OutOfResources
-from treadle.ir import OpId, Space
+from treadle.ir import Function, OpId, Space
 from treadle.memory.barriers import insert_barriers
 from treadle.memory.buffers import Buffers
 from treadle.passes.manager import dump, run_passes
@@ -44,6 +44,7 @@ class PlanBuilder:
     facts: KernelFacts
     target: Target
     options: Options
+    source: Function  # one program, before its layouts
     _built: dict[Plan[OpId], Built] = field(default_factory=dict)
 
     def restructured(self, plan: Plan[OpId]) -> Scheduling:

@@ -74,6 +74,8 @@ def features_of(binary: Binary) -> frozenset[Feature]:
         Feature.SWAPPED: any(decision.reason.startswith("with b first") for decision in binary.decisions),
         Feature.COARSENED: "coarsen" in topics,
         Feature.SEARCHED: any(decision.choice.startswith("searched for") for decision in binary.decisions),
+        Feature.PACKED: any("side by side" in decision.choice for decision in binary.decisions),
+        Feature.IN_TURN: any("in turn" in decision.choice for decision in binary.decisions),
         Feature.CONVERSION: "conversion" in topics,
     }
     return frozenset(feature for feature, present in has.items() if present)

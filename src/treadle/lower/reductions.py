@@ -95,12 +95,11 @@ class Combiner:
             self.lowering.define(result, _member(items, member))
 
     def fold(self, items: Items, layout: Layout, bits: Columns) -> Items:
-        """Reduce over those of `bits` that are in registers, then over those in lanes."""
+        """Reduce over each of `bits` in turn. All are in registers or in lanes."""
         for bit in bits:
             if bit in layout.registers:
                 items = {at: self.combine(item, items[at | bit]) for at, item in items.items() if not at & bit}
-        for bit in bits:
-            if bit in layout.lanes:
+            else:
                 is_late = self.lowering.thread_bit(layout.lanes.index(bit))
                 others = {at: self.neighbour(item, layout, bit) for at, item in items.items()}
                 items = {at: self.combine_pair(is_late, item, others[at]) for at, item in items.items()}
@@ -119,12 +118,12 @@ def _reader_of_partials(kept: Layout, partials: Columns) -> Layout:
 def _reduce(lowering: Lowering, op: Op) -> None:
     combiner = Combiner(lowering, op)
     plan, layout = combiner.plan, combiner.layout
-    items = combiner.fold(combiner.items, layout, plan.registers + plan.lanes)
+    items = combiner.fold(combiner.items, layout, plan.early)
     if plan.warps:
-        writer = without(layout, plan.registers + plan.lanes)
+        writer = without(layout, plan.early)
         reader = _reader_of_partials(without(writer, plan.warps), plan.warps)
-        items = combiner.fold(combiner.exchange(items, writer, reader), reader, plan.warps)
-    columns = deletion(op.operands[0].type.size, union(plan.registers + plan.lanes + plan.warps))
+        items = combiner.fold(combiner.exchange(items, writer, reader), reader, plan.late)
+    columns = deletion(op.operands[0].type.size, union(plan.early + plan.late))
     combiner.define_results({apply(columns, at): item for at, item in items.items()})
 
 

@@ -49,6 +49,10 @@ def choose_plan(problem: Problem) -> Choice:
 def _settings(problem: Problem, draft: Draft) -> Settings:
     settings = dict(draft.strategy.settings(with_hint=problem.facts.machine.stages_operands))
     settings["depth"] = max([draft.strategy.depth, *(ring.slots for ring in draft.plan.rings)])
+    share = problem.facts.share
+    if share.is_a_parameter:
+        settings |= {"pack": share.packed} if share.packed > 1 else {"in_turn": share.in_turn}
+        settings["along"] = share.along
     if is_coarsened(draft.function.body):
         settings["coarsen"] = True
     return tuple(settings.items())

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import treadle.language as tl
 from treadle.abi.binary import Binary
 from treadle.abi.contract import OWN_LAUNCHER, Grid, Guards
 from treadle.compiler import Widths
@@ -21,7 +22,7 @@ from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launch import accesses, arguments, grids, placement
 from treadle.runtime.launch.arguments import Constant, Kind, Leaf
 from treadle.runtime.launch.arrays import Array, storage_of
-from treadle.runtime.launch.dispatch import Dispatcher, Outcome
+from treadle.runtime.launch.dispatch import Dispatcher, FixedSignature, Outcome
 from treadle.runtime.launch.launcher import Launcher, make_chooser, make_launcher
 from treadle.runtime.launch.sizes import Sizes, sizes_of
 from treadle.runtime.notices import mention_unverified
@@ -174,6 +175,7 @@ class CompiledKernel:
     """What a launch returns. Inductor pickles its `__dict__`, with `module`, `function` and `run` cleared."""
 
     sizes: Sizes | None = None  # of the last launch or warm-up that took the general path
+    has_fixed_signature = False  # whether whoever calls `run` vouches for the arguments' types and their device
 
     def __init__(self, specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> None:
         self.specialization, self.src = specialization, src
@@ -343,6 +345,8 @@ class CompiledKernel:
     @cached_property
     def run(self) -> Callable[..., None]:
         kinds, names = self.specialization.kinds, self.specialization.names
+        if self.has_fixed_signature and all(isinstance(kind, Constant | tl.dtype) for kind in kinds):
+            return FixedSignature(self, self.name, kinds).run
         unused = [at for at, kind in enumerate(kinds) if isinstance(kind, Constant)]
         dispatcher = Dispatcher(self, self.name, unused=unused)
         count = len(names)

@@ -101,7 +101,7 @@ class Search:
     @staticmethod
     def _code_of(kernel: CompiledKernel) -> object:
         binary = kernel.binary
-        return binary and (binary.image or binary.assembly, binary.shared_bytes, binary.contract.resident_blocks)
+        return binary and (binary.image or binary.assembly, binary.shared_bytes, binary.contract)
 
     def _try(self, move: Move, candidate: Specialization) -> None:
         loser: Specialization | None = candidate

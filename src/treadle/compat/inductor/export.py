@@ -30,7 +30,9 @@ class InductorSource(ASTSource):
     def compiled(self, specialization: Specialization) -> CompiledKernel:
         tuner, config = _compiling.get((None, None))
         if tuner is None or specialization.target == "cpu" or not tuner.inductor_meta.get("store_cubin"):
-            return self.likely_variant(specialization)
+            kernel = self.likely_variant(specialization)
+            kernel.has_fixed_signature = tuner is not None and not tuner.custom_kernel
+            return kernel
         kernel = self.portable_variant(specialization, _largest_grid_of(tuner, config, specialization.target))
         kernel.is_pinned = True
         return kernel

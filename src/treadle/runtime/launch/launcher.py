@@ -83,9 +83,9 @@ def make_launcher(
     if tests := _tests_for_failure(contract):
         scope["fallbacks"] = Memo(lambda outcomes: fallback(frozenset(compress(tests.values(), outcomes))))
         body.append(f"if {' or '.join(tests)}: return fallbacks[{', '.join(tests)},]({', '.join(slots)})")
-    if contract.resident_blocks:  # the grid is then a parameter, and the driver cannot refuse it
+    if contract.takes_grid:  # which the driver then cannot refuse
         limit = family_of(binary.target).max_grid_yz
-        body.append(f"if g1 > {limit} or g2 > {limit}: maker.check_grid((g0, g1, g2))")
+        body.append(f"if g0 >= {2**31} or g1 > {limit} or g2 > {limit}: maker.check_grid((g0, g1, g2))")
 
     values = ", ".join(_frame_values(binary, device))
     body += [
@@ -109,6 +109,8 @@ def _frame_values(binary: Binary, device: Device) -> list[str]:
     if contract.resident_blocks:  # that grid was for the kernel to read, and this one is the hardware's
         max_blocks, _, _ = contract.blocks_to_launch((2**31, 1, 1), device.sms)
         values.append(f"min(g0 * g1 * g2, {max_blocks}), 1, 1")
+    elif contract.takes_grid:
+        values += [f"(g{axis} + {each - 1}) // {each}" for axis, each in enumerate(contract.programs_per_block)]
     values.append(f"{binary.threads}, 1, 1, {binary.shared_bytes}, stream")
     return values
 
