@@ -1,6 +1,6 @@
 """On a GPU, times each launch of many programs under many plans: the data to which the cost model is fitted.
 
-    treadle run benchmarks/plans/measure_plans.py OUT --serving FOLDER SOURCES --held-out SOURCES
+treadle run benchmarks/plans/measure_plans.py OUT --serving FOLDER SOURCES --held-out SOURCES
 """
 
 import argparse

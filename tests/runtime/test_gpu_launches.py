@@ -165,6 +165,26 @@ def test_a_persistent_kernel_gets_the_grid_as_parameters(gpu, kernel):
         kernel[-1, -1](floats(), None)
 
 
+def test_blocks_with_several_programs_are_fewer_and_get_the_grid_as_parameters(gpu, kernel):
+    gpu.asks = {"programs_per_block": (1, 8, 1), "is_dependent": True}
+    kernel[3, 17, 2](floats(), None)
+    started = gpu.launches[-1]
+    assert (started.grid, started.values[-3:], started.attributes) == ((3, 3, 2), [3, 17, 2], {6: 1})
+    with pytest.raises(ArgumentError, match="grid"):
+        kernel[1, 65536](floats(), None)
+
+
+def test_a_fixed_signature_still_tells_alignments_and_sizes_apart(gpu, kernel):
+    x = floats()
+    compiled = kernel[(1,)](x, None, 32, 7)
+    compiled.has_fixed_signature = True
+    for tensor, n in [(x, 32), (on_gpu(x[1:]), 32), (x, 34)] * 2:
+        compiled.run(2, 1, 1, 9, *[None] * 5, tensor, None, n, 7, 16)
+    assert gpu.launches[1:4] == gpu.launches[4:]
+    assert [started.binary.assembly for started in gpu.launches[4:]] == ["(16, 16, 1)", "(4, 16, 1)", "(16, 2, 1)"]
+    assert (gpu.launches[-1].stream, gpu.launches[-1].values) == (9, [x.data_ptr(), 34, 7])
+
+
 def test_values_and_the_grid_may_choose_the_variant(gpu, kernel):
     def choose(values, grid):
         return values[1] // 128, grid[0] > 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from treadle.analysis.queries import ACCESSES, carried_values, deciders_of
+from treadle.analysis.queries import ACCESSES, carried_values, deciders_of, sole_opcode
 from treadle.analysis.threads import counts_computing_warps
 from treadle.ir import Block, Function, Op, Value
 from treadle.ir.opcodes import CONTROL
@@ -52,11 +52,8 @@ class Divergence:
 
 def combines_exactly(op: Op) -> bool:
     """Whether a reduction or a scan gives the same bits in any order."""
-    *steps, end = op.blocks[0].ops
-    if len(steps) != 1 or set(steps[0].operands) != set(op.blocks[0].args) or end.operands != steps[0].results:
-        return False
-    step = steps[0]
-    return step.opcode in _EXACT_ON_ANY_TYPE or (step.opcode in _EXACT_ON_INTEGERS and not step.result.dtype.is_float)
+    opcode = sole_opcode(op.blocks[0])
+    return opcode in _EXACT_ON_ANY_TYPE or (opcode in _EXACT_ON_INTEGERS and not op.operands[0].dtype.is_float)
 
 
 def obstacle_to_lockstep(function: Function, axis: int) -> tuple[Op, str] | None:

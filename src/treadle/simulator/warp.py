@@ -126,9 +126,7 @@ class Warp:
 
     def exit(self, mask: Mask) -> bool:
         if self.is_early:
-            raise SimulationError(
-                "race", "it ends without waiting for the launch before, as later ones assume"
-            )
+            raise SimulationError("race", "it ends without waiting for the launch before, as later ones assume")
         lanes = self._leave(mask)
         self.alive = self.alive & ~lanes
         self.block.activity.progress += 1
