@@ -51,7 +51,9 @@ class Recorder(Watcher):
                 kernels, agree, times = study.timed(kernel, self.out / "lock", self.has_time)
             plans = [(k.binary.summary, k.binary.registers, k.binary.spills, k.binary.shared_bytes) for k in kernels]
             sizes = sizes_of(grid, call.leaves)
-            record = self.name, kernel.specialization, kernel.widths, kernel.failed, sizes, plans, agree, times
+            own = kernel.specialization
+            source = own.__getstate__()["function"], own.options
+            record = self.name, source, kernel.widths, kernel.failed, sizes, plans, agree, times
             path.write_bytes(pickle.dumps(record))
         return Outcome(kernel)
 

@@ -28,8 +28,6 @@ class KernelLowering(PtxLowering):
         self._set_up()
         if self.plan.grid.dependent:
             self.builder.effect("griddepcontrol.wait;")
-            if __import__("os").environ.get("EARLY"):
-                self.builder.effect("griddepcontrol.launch_dependents;")
 
     def _set_up(self) -> None:
         """None of this touches global memory."""
