@@ -70,6 +70,11 @@ class GridPlan(NamedTuple):
         return x, y, z
 
     @property
+    def share(self) -> GridPlan:
+        """Only which programs a block has."""
+        return GridPlan(along=self.along, packed=self.packed, in_turn=self.in_turn)
+
+    @property
     def is_a_parameter(self) -> bool:
         return self.persistent or self.packed > 1 or self.in_turn > 1
 

@@ -43,6 +43,7 @@ def binary_of(built: Built, choice: Choice, more_guards: Set[Guard] = frozenset(
         contract=contract,
         decisions=list(dict.fromkeys([*function.decisions, *choice.notes, *code.decisions])),
         listings={"scheduled": format_function(function), **code.listings},
+        scales=choice.scales,
         summary=_summary(built, choice),
     )
 
@@ -56,6 +57,7 @@ def _summary(built: Built, choice: Choice) -> ScheduleSummary:
     innermost = [op for op in computing.walk() if op.opcode == "for" and steps.has_lasting_names(op)]
     return ScheduleSummary(
         settings=choice.settings,
+        runners_up=choice.runners_up,
         plan=plan.renamed(int),
         sites=tuple((steps.source_word(op), op.span) for op in facts.ops.values()),
         failures=tuple(sorted(guard.describe([p.name for p in facts.function.params]) for guard in facts.waived)),

@@ -21,7 +21,7 @@ _WIDE_TILE = 64
 def choose_grid(facts: KernelFacts, strategy: Strategy, has_producer: bool, notes: Notes) -> GridPlan:
     grid = facts.share
     if grid.is_a_parameter:
-        notes.add(facts.function, "grid", str(grid), "a block would be too little work for one")
+        notes.add(facts.function, "grid", str(grid), "one is too little work for a block")
     elif has_producer:
         grid = _for_a_producer(facts, strategy, notes)
     return grid._replace(dependent=strategy.dependent)

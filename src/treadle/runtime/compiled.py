@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import treadle.language as tl
 from treadle.abi.binary import Binary
 from treadle.abi.contract import OWN_LAUNCHER, Grid, Guards
+from treadle.abi.scale import SCALES, USUAL_SCALE
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.ir import format_function
@@ -127,9 +128,12 @@ def variant(
     specialization: Specialization, src: Any, widths: Widths, failed: Guards = frozenset(), warmup: bool = False
 ) -> CompiledKernel:
     variants: dict[tuple[Widths, Guards], CompiledKernel] = specialization.variants
-    if failed and (widths, failed) not in variants and (widths, specialization.all_guards) in variants:
-        failed |= specialization.all_guards  # a warm-up has made it, so that no launch need wait
+    usual = widths._replace(scale=USUAL_SCALE)
+    if failed and (widths, failed) not in variants and (usual, specialization.all_guards) in variants:
+        widths, failed = usual, failed | specialization.all_guards  # a warm-up has made it, so that no launch need wait
     if (widths, failed) not in variants:
+        if known := next((each for each in list(variants.values()) if each.suits(widths, failed)), None):
+            return variants.setdefault((widths, failed), known)
         observer = specialization.observer
         with observer(specialization, widths, failed, warmup) if observer else nullcontext():
             variants.setdefault((widths, failed), listened_to(specialization, src, widths, failed))
@@ -138,15 +142,30 @@ def variant(
 
 def covering_variants(specialization: Specialization, src: Any, divisors: Sequence[int]) -> CompiledKernel:
     """Make all that covered launches with these divisors can need. The result is the one for an ordinary launch."""
-    ordinary = variant(specialization, src, specialization.widths(divisors), warmup=True)
+    ordinary = at_every_scale(specialization, src, specialization.widths(divisors))
     if ordinary.binary is None:
         return ordinary
     narrowest = specialization.variants_for(divisors).narrowest
     specialization.examples.setdefault(narrowest, specialization.examples[ordinary.widths])
-    for kernel in ordinary, variant(specialization, src, narrowest, warmup=True):
-        if kernel.binary and kernel.binary.contract.has_guards:
-            variant(specialization, src, kernel.widths, specialization.all_guards, warmup=True)
+    variant(specialization, src, narrowest, warmup=True)
+    for kernel in list(specialization.variants.values()):
+        if kernel.binary and kernel.binary.contract.has_guards and not kernel.failed:
+            usual = kernel.widths._replace(scale=USUAL_SCALE)
+            specialization.examples.setdefault(usual, specialization.examples[kernel.widths])
+            variant(specialization, src, usual, specialization.all_guards, warmup=True)
     return ordinary
+
+
+def at_every_scale(specialization: Specialization, src: Any, widths: Widths) -> CompiledKernel:
+    """This variant, and those for other sizes of launch with the same long axis. Most kernels need only the one."""
+    kernel = variant(specialization, src, widths, warmup=True)
+    for scale in reversed(SCALES) if kernel.binary and kernel.binary.scales != SCALES else ():
+        is_possible = not scale.has_few_trips or specialization.prepared.few_trips
+        if is_possible and scale.long_axis == widths.scale.long_axis:
+            other = widths._replace(scale=scale)
+            specialization.examples.setdefault(other, specialization.examples[widths])
+            variant(specialization, src, other, warmup=True)
+    return kernel
 
 
 def listened_to(specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> CompiledKernel:
@@ -176,6 +195,7 @@ class CompiledKernel:
 
     sizes: Sizes | None = None  # of the last launch or warm-up that took the general path
     has_fixed_signature = False  # whether whoever calls `run` vouches for the arguments' types and their device
+    keeps_scale = False  # whether launches of any size through `run` get the plan for this one's
 
     def __init__(self, specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> None:
         self.specialization, self.src = specialization, src
@@ -210,6 +230,11 @@ class CompiledKernel:
         self.module: None = None
         self.function: int | None = None
         self._loaded = PerProcess()
+
+    def suits(self, widths: Widths, failed: Guards) -> bool:
+        """Whether it is the variant with these widths, or differs only in a scale for which it would do."""
+        is_alike = failed == self.failed and widths._replace(scale=self.widths.scale) == self.widths
+        return is_alike and (widths == self.widths or self.binary is None or widths.scale in self.binary.scales)
 
     def start(
         self, grid: Grid, stream: int | None, values: Sequence[object], leaves: list[Leaf], device: Device | None
@@ -313,16 +338,21 @@ class CompiledKernel:
         """The launcher for arguments with the divisors of these leaves. Their values may choose the variant."""
         specialization, divisors = self.specialization, arguments.divisors_of(leaves)
         variants = specialization.variants_for(divisors) if self.binary and not self.is_pinned else None
-        if self.binary is None or variants is None or not (variants.positions or variants.reads_grid):
+        if self.binary is None or variants is None:
+            return self.launcher(device, ignored)
+        if not (variants.positions or variants.reads_grid) and (self.keeps_scale or self.binary.scales == SCALES):
             return self.launcher(device, ignored)
 
         def choose(key: tuple[int, ...]) -> Launcher:
             values = dict(zip(variants.positions, key, strict=False))
             grid = key[len(variants.positions) :]
-            widths = specialization.widths(divisors, values, grid or None)
+            widths = self._widths_for(divisors, values, grid)
             return variant(specialization, self.src, widths).launcher(device, ignored)
 
-        return make_chooser(self.binary, ignored, variants.positions, variants.reads_grid, choose)
+        return make_chooser(self.binary, ignored, variants.positions, choose)
+
+    def _widths_for(self, divisors: Sequence[int], values: Any, grid: Sequence[int]) -> Widths:
+        return self.specialization.widths(divisors, values, grid, self.widths.scale if self.keeps_scale else None)
 
     # Launching a compiled kernel directly. Its callers know only of Triton's coarser specialisation, so the
     # variant is chosen anew from the arguments.
@@ -336,9 +366,10 @@ class CompiledKernel:
         specialization = self.specialization
         leaves = arguments.all_leaves(values, specialization.kinds)
         grid = grids.grid_of(grid)
-        widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
-        is_chosen = self.is_pinned or (widths == self.widths and not self.failed)
+        widths = self._widths_for(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
+        is_chosen = self.is_pinned or self.suits(widths, frozenset())
         kernel = self if is_chosen else variant(specialization, self.src, widths)
+        kernel.keeps_scale = self.keeps_scale
         device = placement.device_for(arguments.arrays_of(leaves))
         return kernel.start(grid, stream, values, leaves, device)
 

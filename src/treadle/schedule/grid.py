@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from treadle.abi.contract import FEW_PROGRAMS, OWN_LAUNCHER, Guards
+from treadle.abi.plan import GridPlan
 from treadle.analysis.lockstep import obstacle_to_lockstep
 from treadle.analysis.queries import users_in
 from treadle.analysis.threads import only_orders_launches, reads_position
@@ -34,7 +35,7 @@ def obstacle_to_reordering(function: Function) -> Obstacle | None:
     return None
 
 
-def obstacle_to_turns(function: Function, waived: Guards) -> Obstacle | None:
+def _obstacle_to_turns(function: Function, waived: Guards) -> Obstacle | None:
     """Why a block cannot run several programs, one after the other."""
     if OWN_LAUNCHER in waived:
         return Obstacle("another launcher would not pass the grid")
@@ -44,14 +45,19 @@ def obstacle_to_turns(function: Function, waived: Guards) -> Obstacle | None:
 def obstacle_to_persistence(function: Function, waived: Guards) -> Obstacle | None:
     if FEW_PROGRAMS in waived:
         return Obstacle("the grid has more programs than a block can count")
-    return obstacle_to_turns(function, waived)
+    return _obstacle_to_turns(function, waived)
 
 
-def obstacle_to_packing(function: Function, waived: Guards, axis: int) -> Obstacle | None:
-    if found := obstacle_to_lockstep(function, axis):
+def obstacle_to_sharing(facts: KernelFacts, share: GridPlan) -> Obstacle | None:
+    """Why a block cannot have these programs. `facts` are those of one program."""
+    if share.along not in range(3) or min(share.packed, share.in_turn) != 1:
+        return Obstacle("a block has programs along axis 0, 1 or 2, either side by side or in turn")
+    if share.packed.bit_count() != 1 or share.packed > warps_when_packed(facts) * facts.machine.lanes:
+        return Obstacle("programs side by side must be a power of two, and have a thread each")
+    if share.packed > 1 and (found := obstacle_to_lockstep(facts.function, share.along)):
         op, reason = found
         return Obstacle(f"the {op.opcode} at {op.span} {reason}")
-    return obstacle_to_turns(function, waived)
+    return _obstacle_to_turns(facts.function, facts.waived) if share.is_a_parameter else None
 
 
 def warps_when_packed(facts: KernelFacts) -> int:
@@ -66,7 +72,7 @@ def obstacle_to_dependence(facts: KernelFacts) -> Obstacle | None:
 
 
 def map_programs_to_blocks(function: Function, scheduling: Scheduling) -> None:
-    """Programs that run side by side were packed before the layouts."""
+    """A block's share has been found legal. Programs that run side by side were packed before the layouts."""
     grid, facts = scheduling.plan.grid, scheduling.facts
     if grid.dependent and (obstacle := obstacle_to_dependence(facts)):
         raise refusal(function, "has a dependent launch", obstacle)
@@ -79,8 +85,6 @@ def map_programs_to_blocks(function: Function, scheduling: Scheduling) -> None:
             raise refusal(function, "has a persistent grid", obstacle)
         _loop_over_programs(function, _of_a_resident_block)
     if grid.in_turn > 1:
-        if obstacle := obstacle_to_turns(facts.function, facts.waived):
-            raise refusal(function, "gives a block several programs", obstacle)
         _loop_over_programs(function, partial(_along_one_axis, grid.along))
 
 

@@ -126,13 +126,11 @@ def _tests_for_failure(contract: Contract) -> dict[str, Guard]:
 
 
 def make_chooser(
-    binary: Binary, ignored: Sequence[int], positions: Sequence[int], by_grid: bool, choose: Callable[[Any], Launcher]
+    binary: Binary, ignored: Sequence[int], positions: Sequence[int], choose: Callable[[Any], Launcher]
 ) -> Launcher:
     """A launcher that hands over to the one that `choose` gives for the parameters at `positions`, and the grid."""
     slots = _slots(binary, ignored)
-    key = "".join(f"v{at}, " for at in positions)
-    if by_grid:
-        key += "g0, g1, g2"
+    key = ", ".join([*(f"v{at}" for at in positions), "g0, g1, g2"])
     return define(binary.name, slots, [f"return chosen[{key}]({', '.join(slots)})"], {"chosen": Memo(choose)})
 
 
