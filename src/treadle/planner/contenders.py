@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from treadle.abi.plan import GridPlan
+from treadle.hardware.occupancy import blocks_by_memory
+from treadle.planner.draft import Draft
+from treadle.planner.roles import large_dots
 from treadle.planner.problem import Problem
 from treadle.planner.strategy import Strategy, allowed, as_wished
 from treadle.planner.workload import Workload
 from treadle.schedule.grid import obstacle_to_sharing, warps_when_packed
 
-_DEPTHS, _DEPTHS_WITH_A_PRODUCER = (2, 3, 4, 1), (2, 3, 4, 5, 6)
+_DEPTHS, _DEPTHS_WITH_A_PRODUCER = (2, 3, 4), (2, 3, 4, 5, 6)
 _PACKED, _IN_TURN = (2, 4, 8, 16, 32, 64), (2, 8)
 _MAX_PACKED_ELEMENTS = 64  # of one tile, in a thread
 
@@ -34,12 +37,16 @@ def strategies(problem: Problem, work: Workload) -> list[Strategy]:
     return list(dict.fromkeys(as_wished(problem, each) for each in found))
 
 
-def leaner(problem: Problem, strategy: Strategy) -> list[Strategy]:
-    """For one whose draft has fewer blocks than its rings would allow."""
-    if problem.wishes.loops or problem.facts.machine.stages_operands:
+def leaner(problem: Problem, strategy: Strategy, draft: Draft) -> list[Strategy]:
+    """For one whose draft has fewer blocks or slots than was hoped. Each saves what kept those out."""
+    machine, plan = problem.facts.machine, draft.plan
+    if problem.wishes.loops or machine.stages_operands:
         return []
-    frugal = replace(strategy, minimal_scratch=True)
-    found = [frugal, replace(frugal, overlap=False)] if strategy.producer else [frugal]
+    found = []
+    if plan.blocks_per_sm >= blocks_by_memory(machine, draft.shared_bytes, plan.warps):
+        found.append(replace(strategy, minimal_scratch=True))
+    elif len(plan.roles) > 1 and machine.has_asynchronous_dots and large_dots(problem.facts):
+        found.append(replace(strategy, overlap=False))
     return [as_wished(problem, each) for each in found]
 
 

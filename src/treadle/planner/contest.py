@@ -101,7 +101,7 @@ class Contest:
         contender.attempts = attempts
         contender.outline = self.guesser.drafted(contender.strategy, draft)
         if contender.outline.blocks < hoped.blocks or contender.outline.slots < hoped.slots:
-            for strategy in contenders.leaner(self.problem, contender.strategy):
+            for strategy in contenders.leaner(self.problem, contender.strategy, draft):
                 self._enter(contender.share, strategy)
 
     def _build(self, contender: Contender, attempts: Attempts) -> None:

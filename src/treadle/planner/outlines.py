@@ -31,6 +31,7 @@ class Guesser:
         self._slot_bytes = max((loop.ring_bytes for loop in self._loops), default=0)
         self._beside_rings: dict[Hashable, int] = {}  # bytes of shared memory, by the kind of strategy
         self._most_slots: dict[Hashable, int] = {}  # that a draft got, where that was fewer than it asked for
+        self._most_blocks: dict[Hashable, int] = {}  # that the registers of roles allow, with and without overlap
         self._registers_over_guess: dict[Hashable, float] = {}
 
     def guessed(self, strategy: Strategy, share: GridPlan, warps: int) -> Outline:
@@ -40,9 +41,10 @@ class Guesser:
         by_threads = any(loop.copies > loop.box_copies * tma for loop in loops)
         producers = (min(warps, machine.warpgroup) if by_threads else 1) if slots and strategy.producer else 0
         shared_bytes = slots * self._slot_bytes + self._beside_rings.get(kind, self.work.stretches[0].ring_bytes)
+        blocks = blocks_by_memory(machine, shared_bytes, warps + producers)
         outline = Outline(
             warps=warps,
-            blocks=blocks_by_memory(machine, shared_bytes, warps + producers),
+            blocks=min(blocks, self._most_blocks.get(strategy.overlap, blocks)) if producers else blocks,
             producers=producers,
             slots=slots,
             tma=tma,
@@ -61,6 +63,8 @@ class Guesser:
         self._beside_rings[kind] = max(draft.shared_bytes - outline.slots * self._slot_bytes, 0)
         if 1 < asked.depth > outline.slots:
             self._most_slots[kind] = outline.slots
+        if outline.producers and plan.blocks_per_sm < blocks_by_memory(self.machine, draft.shared_bytes, plan.warps):
+            self._most_blocks[asked.overlap] = plan.blocks_per_sm
         return _within(outline, self.machine, plan.registers.limit or self._registers(outline), plan.warps)
 
     def learn(self, outline: Outline, registers: int) -> None:
