@@ -69,7 +69,7 @@ class PreparedKernel:
         machine = target_named(target).machine
         # Where tiles pass through registers on their way, longer ones would crowd those.
         coarse = self.coarse if machine.has_async_copies else None
-        scales = Scales(card_for(target).processors, self.few_trips)
+        scales = Scales(card_for(target).processors, self.few_trips, self.options.expected_programs)
         return Variants(self.function, coarse, divisors, scales, unspecialised, by_program=machine.stages_operands)
 
     def compilation(self, target: str, widths: Widths) -> Compilation:

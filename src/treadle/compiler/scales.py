@@ -20,8 +20,11 @@ class Scales(NamedTuple):
 
     sms: int  # of the target's usual card, so that a variant does not depend on the machine that compiles it
     few_trips: LaunchTest | None
+    expected_programs: int = 0  # which then stand for every launch's
 
     def of(self, values: Mapping[int, int] | Sequence[int] | None, grid: Sequence[int] | None) -> Scale:
+        if self.expected_programs:
+            return scale_of((self.expected_programs, 1, 1), self.sms, has_few_trips=False)
         if grid is None:
             return USUAL_SCALE
         has_few_trips = self.few_trips is not None and values is not None and not self.few_trips.refuted(values, grid)

@@ -8,13 +8,14 @@ from dataclasses import replace
 from treadle.abi.plan import GridPlan
 from treadle.hardware.occupancy import blocks_by_memory
 from treadle.planner.draft import Draft
-from treadle.planner.roles import large_dots
 from treadle.planner.problem import Problem
+from treadle.planner.roles import large_dots
 from treadle.planner.strategy import Strategy, allowed, as_wished
 from treadle.planner.workload import Workload
 from treadle.schedule.grid import obstacle_to_sharing, warps_when_packed
 
-_DEPTHS, _DEPTHS_WITH_A_PRODUCER = (2, 3, 4), (2, 3, 4, 5, 6)
+_DEPTHS = (2, 3, 4)
+_DEPTHS_BY_TMA = (5, 6)  # threads' copies pass through the first-level cache, which has what shared memory leaves
 _PACKED, _IN_TURN = (2, 4, 8, 16, 32, 64), (2, 8)
 _MAX_PACKED_ELEMENTS = 64  # of one tile, in a thread
 
@@ -29,7 +30,8 @@ def strategies(problem: Problem, work: Workload) -> list[Strategy]:
         plain = found[0]
         found = [replace(plain, depth=depth) for depth in (min(problem.options.num_stages, plain.depth) or 1, *_DEPTHS)]
         if everything.producer:
-            found += [replace(plain, producer=True, depth=depth) for depth in _DEPTHS_WITH_A_PRODUCER]
+            deeper = _DEPTHS_BY_TMA if everything.tma and any(loop.boxes for loop in work.stretches[1:]) else ()
+            found += [replace(plain, producer=True, depth=depth) for depth in (*_DEPTHS, *deeper)]
         # Loads may share a ring, so a depth that is just too large is left for its draft to judge.
         found[1:] = [each for each in found[1:] if (each.depth - 2) * slot_bytes < machine.shared_per_block]
     if machine.takes_register_limit and not problem.scale.crowd:  # each block has an SM to itself

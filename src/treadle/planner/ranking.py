@@ -12,14 +12,14 @@ from treadle.planner.workload import Stretch
 
 # What each departure from the plain plan must gain. With less, `benchmarks/plans/fit.py` shows worse picks.
 _FOR_SHARING_A_BLOCK, _FOR_TWICE_THE_PROGRAMS = 0.05, 0.02
-_FOR_A_PRODUCER, _FOR_A_SLOT_WITH_NONE = 0.005, 0.01
+_FOR_A_PRODUCERS_WARP, _FOR_A_SLOT_WITH_NONE = 0.006, 0.01
 
 
 def handicap(plan: Outline) -> Numbers:
     programs = plan.packed * plan.in_turn
     sharing = _FOR_SHARING_A_BLOCK * (programs > 1) + _FOR_TWICE_THE_PROGRAMS * np.log2(programs)
-    further_slots = np.maximum(plan.slots - 2, 0)
-    return 1 + sharing + np.where(plan.producers, _FOR_A_PRODUCER, _FOR_A_SLOT_WITH_NONE * further_slots)
+    further_slots = np.maximum(plan.slots - 2, 0) * (plan.producers == 0)
+    return 1 + sharing + _FOR_A_PRODUCERS_WARP * plan.producers + _FOR_A_SLOT_WITH_NONE * further_slots
 
 
 def times(stretches: Sequence[Stretch], plans: Sequence[Outline], crowds: Sequence[int], card: Card) -> Numbers:

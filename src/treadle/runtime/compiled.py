@@ -159,7 +159,9 @@ def covering_variants(specialization: Specialization, src: Any, divisors: Sequen
 def at_every_scale(specialization: Specialization, src: Any, widths: Widths) -> CompiledKernel:
     """This variant, and those for other sizes of launch with the same long axis. Most kernels need only the one."""
     kernel = variant(specialization, src, widths, warmup=True)
-    for scale in reversed(SCALES) if kernel.binary and kernel.binary.scales != SCALES else ():
+    if kernel.binary is None or kernel.binary.scales == SCALES or specialization.options.expected_programs:
+        return kernel
+    for scale in reversed(SCALES):  # a plan for large launches often suits smaller ones
         is_possible = not scale.has_few_trips or specialization.prepared.few_trips
         if is_possible and scale.long_axis == widths.scale.long_axis:
             other = widths._replace(scale=scale)
