@@ -1,6 +1,8 @@
 """On a GPU, times each launch of many programs under many plans: the data to which the cost model is fitted.
 
 treadle run benchmarks/plans/measure_plans.py OUT --serving FOLDER SOURCES --held-out SOURCES
+
+plan_records.py turns what it leaves in OUT into the file that fit.py reads.
 """
 
 import argparse
@@ -15,6 +17,7 @@ from pathlib import Path
 
 import triton
 from plan_programs import SUITES
+from plan_records import measurement
 from plan_study import Study
 
 from treadle.compare.trial import unseen
@@ -48,13 +51,10 @@ class Recorder(Watcher):
         if not path.exists():
             path.touch()
             with unseen():
-                kernels, agree, times = study.timed(kernel, self.out / "lock", self.has_time)
-            plans = [(k.binary.summary, k.binary.registers, k.binary.spills, k.binary.shared_bytes) for k in kernels]
+                rivals, times, tritons = study.timed(kernel, self.out / "lock", self.has_time)
             sizes = sizes_of(grid, call.leaves)
-            own = kernel.specialization
-            source = own.__getstate__()["function"], own.options
-            record = self.name, source, kernel.widths, kernel.failed, sizes, plans, agree, times
-            path.write_bytes(pickle.dumps(record))
+            measured = measurement(self.name, call.device.name, kernel, sizes, rivals, times, tritons)
+            path.write_bytes(pickle.dumps(measured))
         return Outcome(kernel)
 
 

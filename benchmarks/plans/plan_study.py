@@ -3,6 +3,7 @@
 import fcntl
 import math
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 from treadle.analysis.queries import holds_dot
 from treadle.compare.copies import Copies
+from treadle.compat.beside import launching
 from treadle.errors import TreadleError
 from treadle.runtime import drivers
 from treadle.runtime.compiled import variant
@@ -82,6 +84,7 @@ def _alone(lock_file):
 
 
 def _round(starts, prepare):
+    starts = [starts[0], *starts]  # whatever comes first in a round is slower, and is not counted
     spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in starts]
     torch.cuda._sleep(400_000)  # so that the host gets ahead
     for start, (before, after) in zip(starts, spans, strict=True):
@@ -91,7 +94,7 @@ def _round(starts, prepare):
         start()
         after.record()
     torch.cuda.synchronize()
-    return [1000 * before.elapsed_time(after) for before, after in spans]
+    return [1000 * before.elapsed_time(after) for before, after in spans[1:]]
 
 
 def _microseconds(starts, prepare):
@@ -119,16 +122,25 @@ class Study:
         self._starter(kernel, self.grid)()
         return all(torch.equal(copy.own, copy.spare) for copy in self.copies.all)
 
+    def _tritons_launch(self):
+        """A function of the grid and the stream, or None if no Triton here can run the kernel."""
+        moved = replace(self.call, leaves=self.copies.leaves)
+        with suppress(Exception):
+            return launching.variant_for(moved).starter(moved)
+
     def timed(self, kernel, lock_file, goes_on):
-        """The kernels, whether each gives the bits of the first, and by grid their times."""
-        kernels = _rivals(kernel, self.grid, goes_on)
+        """The binaries of the plans, their times by grid, and Triton's."""
+        kernels, triton = _rivals(kernel, self.grid, goes_on), self._tritons_launch()
         for each in kernels:
             each.launcher(self.call.device)
         grids = [self.grid, *(_shrunk(self.grid, n) for n in SMALLER_GRIDS if 3 * n < math.prod(self.grid))]
+        stream, times = drivers.current_stream(self.call.device.ordinal), {}
         with _alone(lock_file):
-            agree = list(map(self._has_the_same_bits, kernels))
-            times = {
-                grid: _microseconds([self._starter(each, grid) for each in kernels], self.copies.reset_inputs)
-                for grid in grids
-            }
-        return kernels, agree, times
+            if differing := [each for each in kernels if not self._has_the_same_bits(each)]:
+                print(f"{kernel.name}: {len(differing)} of {len(kernels)} plans give other bits", flush=True)
+            for grid in grids:
+                starts = [self._starter(each, grid) for each in kernels]
+                starts += [partial(triton, grid, stream)] if triton else []
+                times[grid] = _microseconds(starts, self.copies.reset_inputs)
+        tritons = {grid: each.pop() for grid, each in times.items()} if triton else {}
+        return [each.binary for each in kernels], times, tritons

@@ -1,5 +1,7 @@
 """The cost model's picks against the committed timings, and the few variants that launches' sizes cause."""
 
+import json
+import pickle
 import sys
 from pathlib import Path
 from statistics import geometric_mean
@@ -14,6 +16,7 @@ import treadle
 from treadle.abi.scale import Scale, scale_of
 from treadle.explain import explain
 from treadle.planner.cost import Costs
+from treadle.runtime.launch.sizes import Sizes
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks/plans"))
 
@@ -67,6 +70,17 @@ def test_tiny_programs_are_packed_only_where_they_are_many(sm90):
     assert notes and all("times as long" in note.reason for note in notes)
 
 
+def test_a_measurement_becomes_a_record_with_no_source(sm90, tmp_path):
+    own, grid = variant_for(kernel(["x", "y"], NORM), 200_000), (200_000, 1, 1)
+    sizes = Sizes(grid, (0, 0), {})
+    measured = plan_records.measurement("norm", "H200", own, sizes, [own.binary], {grid: [50.0]}, {grid: 150.0})
+    (tmp_path / "one.pickle").write_bytes(pickle.dumps(measured))
+    plan_records.main(tmp_path, tmp_path / "plans.jsonl")
+    (launch,) = fit.timed_launches(plan_records.read(tmp_path / "plans.jsonl"))
+    assert (launch.programs, launch.us, fit.loss_of(launch)) == (200_000, [50.0], 1)
+    assert launch.record["triton_us"] == {"200000": 150.0} and "rsqrt" not in json.dumps(launch.record)
+
+
 def test_a_row_has_the_same_bits_under_the_plan_for_any_size(sm90):
     norm, x, results = kernel(["x", "y"], NORM), torch.randn(7 * 128), []
     for programs in 1, 7, 4096, 1_000_000:
@@ -82,6 +96,16 @@ def test_after_a_warm_up_no_size_of_launch_compiles(tensor, sm90, monkeypatch):
     monkeypatch.setattr(treadle.knobs.runtime, "jit_cache_hook", lambda **_: True)  # which declines
     variants = [variant_for(norm, 3**power) for power in range(13)]
     assert None not in variants and any(each.binary.contract.takes_grid for each in variants)
+
+
+@pytest.mark.parametrize("tensor", [torch.float32, torch.zeros(128)], ids=["placeholders", "tensors"])
+def test_nor_does_a_grid_that_is_long_on_another_axis(tensor, sm90, monkeypatch):
+    norm, x = kernel(["x", "y"], NORM.replace("id(0)", "id(1)")), torch.empty(128, device="meta")
+    norm.warmup(tensor, tensor, grid=(1, 1))
+    monkeypatch.setattr(treadle.knobs.runtime, "jit_cache_hook", lambda **_: True)
+    variants = [norm.warmup(x, torch.empty_like(x), grid=(1, 3**power)) for power in range(11)]
+    assert None not in variants
+    assert variants[-1].binary.contract.programs_per_block[1] > 1
 
 
 def test_a_launch_with_few_trips_is_told_from_one_with_many(sm90):

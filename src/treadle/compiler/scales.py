@@ -20,6 +20,7 @@ class Scales(NamedTuple):
 
     sms: int  # of the target's usual card, so that a variant does not depend on the machine that compiles it
     few_trips: LaunchTest | None
+    axes: frozenset[int]  # along which programs can differ, and the first
     expected_programs: int = 0  # which then stand for every launch's
 
     def of(self, values: Mapping[int, int] | Sequence[int] | None, grid: Sequence[int] | None) -> Scale:
@@ -28,7 +29,12 @@ class Scales(NamedTuple):
         if grid is None:
             return USUAL_SCALE
         has_few_trips = self.few_trips is not None and values is not None and not self.few_trips.refuted(values, grid)
-        return scale_of(tuple(grid), self.sms, has_few_trips)
+        scale = scale_of(tuple(grid), self.sms, has_few_trips)
+        return scale if scale.long_axis in self.axes else scale._replace(long_axis=0)
+
+
+def axes_of(function: Function) -> frozenset[int]:
+    return frozenset({0, *(op.attrs["axis"] for op in function.walk() if op.opcode == "program_id")})
 
 
 def _is_open(op: Op) -> bool:

@@ -70,7 +70,7 @@ class Variants:
         """That of an ordinary launch of its scale if that is right for this one, and else the narrowest."""
         own, ordinary = self.choose(values, grid), self.choose()
         is_right = (own.accesses, own.coarsened) == (ordinary.accesses, ordinary.coarsened)
-        return ordinary._replace(scale=own.scale._replace(long_axis=0)) if is_right else self.narrowest
+        return ordinary._replace(scale=own.scale) if is_right else self.narrowest
 
     def for_any_launch(self, max_grid: Sequence[int]) -> Widths:
         """The one that is right whatever the values are, in any grid that is no larger than this."""

@@ -157,13 +157,13 @@ def covering_variants(specialization: Specialization, src: Any, divisors: Sequen
 
 
 def at_every_scale(specialization: Specialization, src: Any, widths: Widths) -> CompiledKernel:
-    """This variant, and those for other sizes of launch with the same long axis. Most kernels need only the one."""
+    """This variant, and those for other sizes and shapes of grid. Most kernels need only the one."""
     kernel = variant(specialization, src, widths, warmup=True)
     if kernel.binary is None or kernel.binary.scales == SCALES or specialization.options.expected_programs:
         return kernel
     for scale in reversed(SCALES):  # a plan for large launches often suits smaller ones
         is_possible = not scale.has_few_trips or specialization.prepared.few_trips
-        if is_possible and scale.long_axis == widths.scale.long_axis:
+        if is_possible and scale.long_axis in specialization.prepared.axes:
             other = widths._replace(scale=scale)
             specialization.examples.setdefault(other, specialization.examples[widths])
             variant(specialization, src, other, warmup=True)
