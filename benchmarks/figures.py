@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 from statistics import geometric_mean
 
-sys.path[:0] = [str(Path(__file__).parent), str(Path(__file__).parent / "plans")]
+sys.path.insert(0, str(Path(__file__).parent))
+sys.path.insert(0, str(Path(__file__).parent / "plans"))
 
 import fit
 import limits

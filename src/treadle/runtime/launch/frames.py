@@ -81,7 +81,7 @@ class FrameMaker:
             raise ArgumentError(f"{self.binary.name} needs {expected}: {error}") from None
 
     def check_grid(self, grid: Grid) -> None:
-        grids.check_limits(grid, self.binary.target, self.binary.threads)
+        grids.check_limits(grid, self.binary.target, self.binary)
 
     def recover(self, status: int, memory: bytearray, grid: Grid) -> None:
         """Start a failed launch again if only this thread's current device or context was at fault, or else raise."""

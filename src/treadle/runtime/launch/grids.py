@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from treadle.abi.binary import Binary
 from treadle.abi.contract import Grid
 from treadle.runtime.errors import ArgumentError
 from treadle.runtime.targets import family_of
@@ -23,9 +24,10 @@ def grid_of(sizes: Any) -> Grid:
     return x, y, z
 
 
-def check_limits(grid: Sequence[int], target: str, threads: int) -> None:
+def check_limits(grid: Sequence[int], target: str, binary: Binary | None) -> None:
     """Refuse what the target's driver would, wherever the kernel runs and whichever schedule it has."""
-    x, y, z = grid
+    x, y, z = grid_of(grid)
+    threads = binary.threads // binary.contract.programs_per_block[0] if binary else 0  # of one program
     family = family_of(target)
     if 0 in grid:
         return
