@@ -204,7 +204,7 @@ def test_launches_through_hip(hip):
     with pytest.raises(ArgumentError, match=r"from 0 to 2\*\*31 - 1"):
         launch((2**31, 1), False, 1.0, programs_per_block=4)
     with pytest.raises(ArgumentError, match="at most 4,294,967,295 threads"):
-        launch((2**26, 1), False, 1.0, programs_per_block=4)
+        launch((2**24, 1), False, 1.0, programs_per_block=4)
     with pytest.raises(ArgumentError, match="at most 4,294,967,295 threads"):
         launch((2**24, 1), False, 1.0)
     hip.max_blocks = 5

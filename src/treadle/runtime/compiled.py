@@ -243,7 +243,8 @@ class CompiledKernel:
     ) -> Outcome:
         """Run on `device` or, if that is None, on the CPU. `leaves` are those of the arguments `values`."""
         arrays, hooks = arguments.arrays_of(leaves), knobs.runtime
-        grids.check_limits(grid, self.specialization.target, self.binary)
+        threads = grids.threads_of_a_program(self.binary, self.specialization.options) if self.binary else 0
+        grids.check_limits(grid, self.specialization.target, threads)
         if placement.has_meta(arrays):
             return self._pretend(grid, values, leaves)
         if any(array.read_only for array in arrays):

@@ -51,6 +51,7 @@ class FrameMaker:
     def __init__(self, binary: Binary, options: Options, device: Device, function: int) -> None:
         self.binary, self.device, self.function = binary, device, function
         self.options = replace(options, launch_pdl=True) if binary.contract.is_dependent else options
+        self.threads_of_a_program = grids.threads_of_a_program(binary, options)
         self.driver = drivers.gpu()
         codes = _codes_of(binary)
         ends = [struct.calcsize("".join(codes[: at + 1])) for at in range(len(codes))]
@@ -81,7 +82,7 @@ class FrameMaker:
             raise ArgumentError(f"{self.binary.name} needs {expected}: {error}") from None
 
     def check_grid(self, grid: Grid) -> None:
-        grids.check_limits(grid, self.binary.target, self.binary)
+        grids.check_limits(grid, self.binary.target, self.threads_of_a_program)
 
     def recover(self, status: int, memory: bytearray, grid: Grid) -> None:
         """Start a failed launch again if only this thread's current device or context was at fault, or else raise."""

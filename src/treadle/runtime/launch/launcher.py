@@ -84,8 +84,9 @@ def make_launcher(
         scope["fallbacks"] = Memo(lambda outcomes: fallback(frozenset(compress(tests.values(), outcomes))))
         body.append(f"if {' or '.join(tests)}: return fallbacks[{', '.join(tests)},]({', '.join(slots)})")
     if contract.takes_grid:  # which the driver then cannot refuse
-        limit = family_of(binary.target).max_grid_yz
-        body.append(f"if g0 >= {2**31} or g1 > {limit} or g2 > {limit}: maker.check_grid((g0, g1, g2))")
+        family = family_of(binary.target)
+        x, yz = (family.max_threads_x or 0) // maker.threads_of_a_program or 2**31 - 1, family.max_grid_yz
+        body.append(f"if g0 > {x} or g1 > {yz} or g2 > {yz}: maker.check_grid((g0, g1, g2))")
 
     values = ", ".join(_frame_values(binary, device))
     body += [
