@@ -2,9 +2,10 @@
 
 import json
 import re
+import sys
 from collections import Counter, defaultdict
 
-COMPILERS = ("treadle", "triton")
+COMPILERS = {"treadle": [sys.executable, "-m", "treadle", "run"], "triton": [sys.executable]}  # how each runs Python
 NOT_RUN = {"outcome": "not run"}
 COLUMNS = (
     *("Suite", "Tests", "Launch a kernel", "Pass under treadle", "Fail", "Run out of time"),

@@ -43,9 +43,8 @@ def batches_of(suite, options):
 
 def command_for(batch, outcomes, options):
     suite = SUITES[batch.suite]
-    python = [sys.executable, "-m", "treadle", "run"] if batch.compiler == "treadle" else [sys.executable]
     return [
-        *python,
+        *COMPILERS[batch.compiler],
         *("-m", "pytest", "-p", f"for_{batch.suite}", "-p", "recording", "-p", "no:cacheprovider"),
         *("-q", "--tb=no", "--disable-warnings", "--continue-on-collection-errors", "--import-mode=importlib"),
         *("--rootdir=.", f"--outcomes={outcomes}", f"--cases={options.cases}", f"--sample-seed={options.seed}"),

@@ -17,7 +17,8 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-COMMANDS = {"treadle": [sys.executable, "-m", "treadle", "run"], "triton": [sys.executable]}
+from suite_results import COMPILERS
+
 CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TREADLE_CACHE_DIR")
 TURNS, STEPS_IN_A_TURN = 24, 10
 ANSWER = "answer: "
@@ -59,7 +60,7 @@ class Worker:
     def __init__(self, compiler, steps_file, job, scratch):
         caches = {name: str(scratch / compiler / job / name) for name in CACHES}
         self.process = subprocess.Popen(
-            [*COMMANDS[compiler], __file__, steps_file, "--serve", job],
+            [*COMPILERS[compiler], __file__, steps_file, "--serve", job],
             env=os.environ | caches | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -104,7 +105,7 @@ def main():
     jobs = options.jobs or list(module_of(options.steps).JOBS)
     results = {}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        workers = {job: {name: Worker(name, options.steps, job, Path(scratch)) for name in COMMANDS} for job in jobs}
+        workers = {job: {name: Worker(name, options.steps, job, Path(scratch)) for name in COMPILERS} for job in jobs}
         reports = {job: [worker.read() for worker in workers[job].values()] for job in jobs}
         for job in jobs:
             if None in reports[job]:
