@@ -11,8 +11,11 @@ from pathlib import Path
 from statistics import geometric_mean
 
 sys.path.insert(0, str(Path(__file__).parent))
+sys.path.insert(0, str(Path(__file__).parent / "plans"))
 
+import fit
 import limits
+import plan_records
 from amd_loops import loop_tables
 
 ROOT = Path(__file__).parents[1]
@@ -243,6 +246,10 @@ def training_steps():
     return table(
         ["Job", "Right", "Step, ms", "On Triton", "Its kernels, on Triton's", "Cold start, s", "Triton's"], rows
     )
+
+
+def cost_model():
+    return fit.table(fit.timed_launches(plan_records.read()))
 
 
 def amd_gfx942():

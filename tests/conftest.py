@@ -23,3 +23,20 @@ def private_caches(tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not (drivers.has_gpu() and pytest.importorskip("torch").cuda.is_available()):
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def only_strategies(monkeypatch):
+    """Call it with fields of a `Strategy`. The cost model then has only those contenders, wherever there are any."""
+    from treadle.planner import contenders
+
+    def restrict(**fields):
+        def strategies(*given, original=contenders.strategies):
+            found = original(*given)
+            return [each for each in found if fields.items() <= vars(each).items()] or found
+
+        monkeypatch.setattr(contenders, "strategies", strategies)
+        monkeypatch.setattr("treadle.runtime.cache.store.read", lambda *_: None)
+        monkeypatch.setattr("treadle.runtime.cache.store.write", lambda *_: None)
+
+    return restrict

@@ -142,8 +142,12 @@ class Hip:
             sizes = [a.size for a in parse(binary.assembly).facts(binary.name)[1] if not a.kind.startswith("hidden")]
             places = (POINTER * len(sizes)).from_address(parameters)
             values = [int.from_bytes(ctypes.string_at(*pair), "little") for pair in zip(places, sizes, strict=True)]
+            grid = (x, y, z)
+            if binary.contract.takes_grid:  # which the simulator passes by itself
+                values, grid = values[:-3], tuple(values[-3:])
+                assert binary.contract.blocks_to_launch(grid, 304) == (x, y, z)
             as_launched = replace(binary, parameters=("u64",) * len(values), threads=threads, shared_bytes=lds)
-            simulate(as_launched, (x, y, z), values, self.regions)
+            simulate(as_launched, grid, values, self.regions)
             self.launches.append((kind, device, stream))
         return self.last_error
 
@@ -186,6 +190,7 @@ def test_launches_through_hip(hip):
     hip.regions += [Region(name, tensor.data_ptr(), tensor.nbytes) for name, tensor in (("x", x), ("out", out))]
 
     def launch(grid, negate, scale, **options):
+        options.setdefault("programs_per_block", 1)
         scaled_sums[grid](x.as_subclass(OnAmd), negate, out.as_subclass(OnAmd), scale, 500, 512, **options)
         return out.tolist()
 
@@ -194,7 +199,12 @@ def test_launches_through_hip(hip):
     assert launch((6, 1), False, 1.0, launch_cooperative_grid=True) == x.sum(1).tolist()
     assert hip.launches == [("plain", 1, STREAM), ("plain", 1, STREAM), ("cooperative", 1, STREAM)]
     assert drivers.device(1)[1:7] == ("Stand-in", "gfx942", 304, 65536, 131072, 64)
+    assert launch((6, 1), True, 1.0, programs_per_block=4) == (-x.sum(1)).tolist()
 
+    with pytest.raises(ArgumentError, match=r"from 0 to 2\*\*31 - 1"):
+        launch((2**31, 1), False, 1.0, programs_per_block=4)
+    with pytest.raises(ArgumentError, match="at most 4,294,967,295 threads"):
+        launch((2**24, 1), False, 1.0, programs_per_block=4)
     with pytest.raises(ArgumentError, match="at most 4,294,967,295 threads"):
         launch((2**24, 1), False, 1.0)
     hip.max_blocks = 5

@@ -51,8 +51,8 @@ def attention(q, k, v, out, flag, n, M: tl.constexpr, QUIRK: tl.constexpr):
 
 @pytest.mark.parametrize("quirk", ["values first", "one tile", "assertions", "guarded store", "whole reduction"])
 @pytest.mark.parametrize("warps", [4, 8])
-def test_chained_dots_get_as_much_overlap_as_is_legal(quirk, warps, monkeypatch):
-    monkeypatch.setattr("treadle.planner.depth._AMPLE_DEPTH", 2)  # as when larger tiles leave no room
+def test_chained_dots_get_as_much_overlap_as_is_legal(quirk, warps, only_strategies):
+    only_strategies(producer=True, depth=2)  # as when larger tiles leave no room
     q, k, v = whole_numbers(16 * warps, 32), whole_numbers(3, 32, 32), whole_numbers(3, 32, 32, seed=1)
     total = np.zeros(q.shape, np.float32)
     options = {"num_warps": warps, "num_stages": 2, "debug": quirk == "assertions"}

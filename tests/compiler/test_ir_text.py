@@ -25,7 +25,7 @@ def test_the_dump_after_every_pass_reads_back_whole(target, tmp_path, monkeypatc
         assert format_function(function) == path.read_text(), path.name
         levels.add(function.level)
     assert levels == set(Level)
-    assert "stage 1\n  cluster" in next(tmp_path.rglob("*loops.txt")).read_text()
+    assert any("stage 0\n  cluster" in path.read_text() for path in tmp_path.rglob("*loops.txt"))
 
 
 def test_source_positions_and_odd_text_survive():

@@ -63,12 +63,13 @@ tl.store(out + square, total)"""
 
 @pytest.mark.parametrize("target", ["sm80", "sm90", "gfx942"])
 @pytest.mark.parametrize("name", BODIES)
-def test_the_loop_is_pipelined_and_reads_no_further_than_the_plain_one(name, target, monkeypatch):
+def test_the_loop_is_pipelined_and_reads_no_further_than_the_plain_one(name, target, monkeypatch, only_strategies):
+    only_strategies(producer=target == "sm90", depth=3)
     binary = run(BODIES[name], target, monkeypatch, used=67 if "continue" in name else 5)
     assert all(choice.startswith("searched") for choice in choices(binary, "break") + choices(binary, "continue"))
     if target == "sm90":
         reasons = [decision.reason for decision in binary.decisions]
-        assert "cp.async.bulk.tensor" in binary.assembly and "into a ring of 8 slots" in reasons
+        assert "cp.async.bulk.tensor" in binary.assembly and "into a ring of 3 slots" in reasons
     else:
         assert max(int(choice.split()[0]) for choice in choices(binary, "pipeline")) >= 3
 

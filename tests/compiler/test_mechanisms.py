@@ -178,7 +178,8 @@ def test_patterns_that_ptxas_gets_wrong_are_avoided():
         assert all(f"mov.b32 {register}," in text for register in registers.split(", "))
 
 
-def test_a_producer_s_odd_warp_is_counted_as_the_hardware_does():
+def test_a_producer_s_odd_warp_is_counted_as_the_hardware_does(only_strategies):
+    only_strategies(producer=True)
     x = normal(8)
     binary = Built(kernels.swiglu, x, x, x, x, 256, 256, 256, BM=32, BN=32, BK=32, num_warps=16).binary()
     assert binary.threads == 544 and binary.registers * 640 <= 65536

@@ -29,7 +29,8 @@ def saved_and_applied(case, kernel, options, path, locked):
 
 
 @pytest.mark.parametrize("way", FITS)
-def test_rings_that_do_not_fit_at_their_least_depth_are_kept_another_way(way, tmp_path):
+def test_rings_that_do_not_fit_at_their_least_depth_are_kept_another_way(way, tmp_path, only_strategies):
+    only_strategies(producer=True)
     make, options = FITS[way]
     kernel = (case := make("cpu")).check(**options)
     assert way in choices(kernel.binary, "plan") and "cp.async.bulk.tensor" in kernel.asm["ptx"]

@@ -107,7 +107,8 @@ def test_the_timeline_shows_a_dot_in_flight_during_the_next_softmax(module):
     assert {bar.iteration for bar in hidden} == {dot.iteration + 1}
 
 
-def test_a_depth_or_an_instruction_that_was_not_given_says_why(module):
+def test_a_depth_or_an_instruction_that_was_not_given_says_why(module, only_strategies):
+    only_strategies(depth=12)
     (deep,) = explain(attend(module, width=256, num_stages=12, without="roles,overlap", num_warps=8)[0]).kernels
     assert any("bytes of shared memory" in note.reason for note in deep.notes if note.topic == "plan")
     dot = notes_at(explain(attend(module, num_warps=2)[0]).kernels[0], "scores =")["dot"]

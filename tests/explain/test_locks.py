@@ -8,7 +8,7 @@ from explained import attend, edited, unlocked
 
 import treadle
 from treadle.explain import explain
-from treadle.planner import depth, loops, roles, transfers
+from treadle.planner import loops, rings, roles, transfers
 from treadle.schedule_file.matching import ScheduleNotUsed
 
 pytestmark = [
@@ -40,7 +40,7 @@ def slots(kernel):
 def test_a_planner_with_other_judgements_gives_a_locked_file_the_same_assembly(target, module, apply, monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", target)
     default, _ = attend(module)
-    monkeypatch.setattr(depth, "_SMALLEST_TILE", 1 << 20)
+    monkeypatch.setattr(rings, "_SMALLEST_TILE", 1 << 20)
     monkeypatch.setattr(roles, "is_short", lambda *_: True)
     monkeypatch.setattr(transfers, "_staged", lambda *_: ())
     monkeypatch.setattr(loops.staging, "_FOR_ADDRESSES", 1000)
@@ -81,7 +81,7 @@ def test_a_lock_may_give_each_ring_a_producer_of_its_own(module, saved, apply):
         (r'"compute", warps = 4', '"compute", warps = 8', "other computing warps than the 4"),
         (r'"produce", warps = 1', '"produce", warps = 3', "a power of two of warps"),
         (r'filled_by = "produce"', 'filled_by = "nobody"', "one of its roles"),
-        (r"slots = 8", "slots = 0", "`slots` must be from 1 to 32"),
+        (r"slots = [2-9]", "slots = 0", "`slots` must be from 1 to 32"),
         (r'op = "load", at = "qs', 'op = "load", at = "xs', "which the kernel does not have"),
         (r"ring = 1, tma = true", "tma = true", "takes for a `store` of tiles something that is none"),
         (r"ring = 1, tma = true", "staged = true", "sm90 does not"),

@@ -231,7 +231,7 @@ def test_a_monstrous_value_gets_a_message(saved, apply, value, message):
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [
-        ("depth = 8", "depth = 1", "After a change to the plan"),
+        ("depth = 6", "depth = 1", "After a change to the plan"),
         ('op = "wait"', 'op = "load"', "After a change to the plan"),
         ('op = "wait"', 'op = "Wait"', "Is it the wait at"),
         ('at = "scores = tl.dot(qs, ks)"', 'at = "score = tl.dot(qs, ks)"', "Is it the start dot at `scores ="),

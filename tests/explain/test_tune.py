@@ -44,11 +44,11 @@ def launch(device="cpu", **options):
 
 @pytest.fixture
 def session(tmp_path, monkeypatch):
-    """Its clock likes a depth of 5."""
+    """Its clock likes a depth of 2."""
 
     def clock(bench, kernels, repeats):
         plans = [dict(kernel.binary.summary.settings) for kernel in kernels]
-        return [100.0 + 10 * abs(plan["depth"] - 5) for plan in plans]
+        return [100.0 + 10 * abs(plan["depth"] - 2) for plan in plans]
 
     monkeypatch.setenv("TREADLE_TARGET", "sm80")
     monkeypatch.setenv("TREADLE_WORKERS", "1")
@@ -67,7 +67,7 @@ def saved_depth(session):
 
 def test_the_search_climbs_and_leaves_tensors_as_one_launch_would(session, capsys):
     assert launch()
-    assert saved_depth(session) == 5
+    assert saved_depth(session) == 2
     assert "120.0 -> 100.0 us (1.200x)" in capsys.readouterr().err
     treadle.knobs.runtime.launch_enter_hook = None
     assert launch(schedule=session.path)
@@ -85,7 +85,7 @@ def test_the_files_other_entries_stay_and_a_shorter_search_loses_no_gain(session
     session.path.write_text(OTHER)
     assert launch()
     tuned = session.path.read_text()
-    assert tuned.startswith(OTHER) and "depth = 5" in tuned
+    assert tuned.startswith(OTHER) and "depth = 2" in tuned
     assert again(session, 0) and session.path.read_text() == tuned
 
 
@@ -101,7 +101,7 @@ def test_a_file_that_cannot_be_written_stops_neither_the_search_nor_the_program(
     assert launch() and session.has_unsaved and session.path.read_text() == "something else"
     session.path.unlink()
     session.save()
-    assert saved_depth(session) == 5
+    assert saved_depth(session) == 2
 
 
 def test_each_candidate_is_unloaded_once_it_has_lost(session, monkeypatch):
@@ -135,13 +135,13 @@ def test_an_interrupt_keeps_the_best_so_far_and_puts_the_tensors_back(session, m
     clock = Bench.microseconds
 
     def impatient(bench, kernels, repeats):
-        if dict(kernels[0].binary.summary.settings)["depth"] == 4:
+        if dict(kernels[0].binary.summary.settings)["depth"] == 2:
             raise KeyboardInterrupt
         return clock(bench, kernels, repeats)
 
     monkeypatch.setattr(Bench, "microseconds", impatient)
     assert launch()
-    assert saved_depth(session) == 4
+    assert saved_depth(session) == 2
 
 
 def test_a_candidate_with_another_output_is_dropped(session, monkeypatch, capsys):
@@ -149,26 +149,26 @@ def test_a_candidate_with_another_output_is_dropped(session, monkeypatch, capsys
 
     def faulty(bench, kernel):
         ran = run(bench, kernel)
-        if dict(kernel.binary.summary.settings)["depth"] == 5:
+        if dict(kernel.binary.summary.settings)["depth"] == 3:
             bench.arguments[2][3, 3] += 2**-10
         return ran
 
     monkeypatch.setattr(Bench, "run", faulty)
     assert launch()
-    assert saved_depth(session) == 4
+    assert saved_depth(session) == 2
     assert "gave another output" in capsys.readouterr().err
 
 
 def test_a_fault_of_the_compiler_costs_one_candidate(session, monkeypatch, capsys):
     def faulty(candidate, *rest):
-        if dict(candidate.options.schedule[0].plan)["depth"] == 4:
+        if dict(candidate.options.schedule[0].plan)["depth"] == 3:
             raise KeyError("inside")
         return variant(candidate, *rest)
 
     monkeypatch.setattr("treadle.tune.search.variant", faulty)
     assert launch()
-    assert saved_depth(session) == 5
-    assert "failed to compile a legal schedule, depth = 4: KeyError('inside')" in capsys.readouterr().err
+    assert saved_depth(session) == 2
+    assert "failed to compile a legal schedule, depth = 3: KeyError('inside')" in capsys.readouterr().err
 
 
 def test_a_kernel_whose_writes_cannot_be_undone_runs_once_untuned(session, capsys):
@@ -188,7 +188,7 @@ def test_a_kernel_whose_writes_cannot_be_undone_runs_once_untuned(session, capsy
 def test_every_move_that_the_checker_allows_gives_the_same_bits(target, tmp_path, monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", target)
     kernel, expected = attend(module_of(tmp_path, ATTENTION), run=True)
-    shifts = [move for move in moves_from(schedule_of(kernel), Random(1)) if move.schedule.loops]
+    shifts = [move for move in moves_from(schedule_of(kernel), (), Random(1)) if move.schedule.loops]
     codes, refused = {kernel.binary.assembly}, 0
     while len(codes) < 4 or not refused:
         try:

@@ -57,7 +57,7 @@ def test_refused(target, call, message, monkeypatch):
 @pytest.mark.parametrize(("target", "count"), [("sm80", 0), ("sm90", 2)])
 def test_dependent_launch_starts_with_hopper(target, count, monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", target)
-    launched = kernel([], "tl.extra.cuda.gdc.gdc_wait()\ntl.extra.cuda.gdc_launch_dependents()")[(1,)]()
+    launched = kernel([], "tl.extra.cuda.gdc.gdc_wait()\ntl.extra.cuda.gdc_launch_dependents()")[(1,)](launch_pdl=True)
     assert launched.asm["ptx"].count("griddepcontrol") == count
 
 

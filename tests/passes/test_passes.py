@@ -39,7 +39,8 @@ def all_passes():
     machine = NAMES["sm90"]
     scheduling = SimpleNamespace(facts=SimpleNamespace(machine=machine), plan=plan.Plan(ONE_WARP))
     steps = [*pipeline.preparation(Options()), *pipeline.specialisation(Widths((), ()))]
-    steps += [*pipeline.coarsening([]), *pipeline.layouts(machine, Options(), 1), *pipeline.numbering()]
+    steps += [*pipeline.coarsening([]), *pipeline.packing(0, 2)]
+    steps += [*pipeline.layouts(machine, Options(), 1), *pipeline.numbering()]
     steps += [*pipeline.restructuring(scheduling), *pipeline.pipelining(scheduling)]
     return {name_of(step): step.func if isinstance(step, partial) else step for step in steps} | {"barriers": barriers}
 

@@ -170,7 +170,7 @@ class Library:
             return 400 if self.contexts[-1] else 201
         *sizes, stream, attributes, count = read("7IPPI", config)
         codes = [SIZES.get(name, "Q") for name in binary.parameters] + ["120xq"] * len(binary.contract.tensor_maps)
-        codes += "iii" * bool(binary.contract.resident_blocks)
+        codes += "iii" * bool(binary.contract.takes_grid)
         values = [read(code, at)[0] for code, at in zip(codes, read(f"{len(codes)}P", parameters), strict=True)]
         for at in range(len(binary.parameters), len(binary.parameters) + len(binary.contract.tensor_maps)):
             values[at] = self.encoded[values[at]]

@@ -109,8 +109,9 @@ def test_compiling_in_the_background(fill, heard):
     with ThreadPoolExecutor(2) as pool:
         with treadle.AsyncCompileMode(pool):
             futures = [fill.warmup(x, 64, BLOCK=block, grid=None) for block in (32, 64, 32)]
-        assert futures[0] is futures[2] and len(heard) == 2
-        assert fill[(1,)](x, 64, BLOCK=64) is futures[1].result()
+        assert futures[0] is futures[2] and {keywords["compile"]["constants"][3,] for keywords in heard} == {32, 64}
+        heard.clear()
+        assert fill[(1,)](x, 64, BLOCK=64) is futures[1].result() and not heard
         with treadle.AsyncCompileMode(pool, ignore_errors=True):
             fill.warmup(x, 64, num_warps=64, grid=None)
         with pytest.raises(treadle.OutOfResources), treadle.AsyncCompileMode(pool):

@@ -23,6 +23,7 @@ import treadle
 import treadle.language as tl
 from treadle.abi.binary import Binary
 from treadle.abi.contract import Contract, TensorMapRecipe
+from treadle.compiler import Widths
 from treadle.runtime import drivers, knobs
 from treadle.runtime.compiled import CompiledKernel
 from treadle.runtime.drivers.cuda import CudaDriver
@@ -48,14 +49,14 @@ def gpu(monkeypatch):
         threads, asks = 32 * specialization.options.num_warps, {} if failed else library.asks
         contract = Contract(**{name: value for name, value in asks.items() if name != "shared_bytes"})
         shared = asks.get("shared_bytes", 256)
-        made = Binary(function.name, target, types, repr(widths), b"", threads, shared, contract=contract)
+        made = Binary(function.name, target, types, repr(widths.accesses), b"", threads, shared, contract=contract)
         with library.lock:
             if made not in library.binaries:
                 library.binaries.append(made)
             return replace(made, image=b"%d" % library.binaries.index(made))
 
     def variants(target, divisors, unspecialised):
-        return SimpleNamespace(choose=lambda values, grid: divisors, positions=(), reads_grid=False)
+        return SimpleNamespace(choose=lambda values, grid: Widths((), divisors), positions=(), reads_grid=False)
 
     def launch(*args, original=treadle.JITFunction.launch, **kwargs):
         library.general += 1
@@ -165,9 +166,29 @@ def test_a_persistent_kernel_gets_the_grid_as_parameters(gpu, kernel):
         kernel[-1, -1](floats(), None)
 
 
+def test_blocks_with_several_programs_are_fewer_and_get_the_grid_as_parameters(gpu, kernel):
+    gpu.asks = {"programs_per_block": (1, 8, 1), "is_dependent": True}
+    kernel[3, 17, 2](floats(), None)
+    started = gpu.launches[-1]
+    assert (started.grid, started.values[-3:], started.attributes) == ((3, 3, 2), [3, 17, 2], {6: 1})
+    with pytest.raises(ArgumentError, match="grid"):
+        kernel[1, 65536](floats(), None)
+
+
+def test_a_fixed_signature_still_tells_alignments_and_sizes_apart(gpu, kernel):
+    x = floats()
+    compiled = kernel[(1,)](x, None, 32, 7)
+    compiled.has_fixed_signature = True
+    for tensor, n in [(x, 32), (on_gpu(x[1:]), 32), (x, 34)] * 2:
+        compiled.run(2, 1, 1, 9, *[None] * 5, tensor, None, n, 7, 16)
+    assert gpu.launches[1:4] == gpu.launches[4:]
+    assert [started.binary.assembly for started in gpu.launches[4:]] == ["(16, 16, 1)", "(4, 16, 1)", "(16, 2, 1)"]
+    assert (gpu.launches[-1].stream, gpu.launches[-1].values) == (9, [x.data_ptr(), 34, 7])
+
+
 def test_values_and_the_grid_may_choose_the_variant(gpu, kernel):
     def choose(values, grid):
-        return values[1] // 128, grid[0] > 2
+        return Widths((), (values[1] // 128, grid[0] > 2))
 
     Specialization.prepared.variants = lambda *_, **__: SimpleNamespace(choose=choose, positions=(1,), reads_grid=True)
     x, launches = floats(), [(1, 16), (1, 528), (3, 528), (2, 16)]

@@ -24,7 +24,7 @@ def test_attention_has_no_more_variants_over_all_lengths_than_in_triton(monkeypa
     """Triton has three: for 1, for multiples of 16, and for the rest."""
     monkeypatch.setenv("TREADLE_TARGET", "sm90")
     variants = set()
-    monkeypatch.setattr("treadle.runtime.jit.variant", lambda own, _, widths, **__: variants.add((own, widths)))
+    monkeypatch.setattr("treadle.runtime.jit.at_every_scale", lambda own, _, widths: variants.add((own, widths)))
     tensors = [torch.empty(8, dtype=dtype) for dtype in [*[torch.bfloat16] * 4, torch.float32]]
     for length in range(1, 4097):
         kernels.attention.warmup(*tensors, length, 0.1, 64, False, 64, 64, grid=None)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from treadle.abi.contract import Contract, TensorMapRecipe
+from treadle.abi.scale import SCALES, Scale
 from treadle.abi.summary import ScheduleSummary
 from treadle.ir import Decision
 
@@ -39,7 +40,7 @@ class Binary:
     """One variant of a kernel, for one target.
 
     The entry takes, in order and each at its natural alignment: the function's parameters (an i1 as one byte);
-    the tensor maps, by value (128 bytes, aligned to 64); and, if it is persistent, the grid as three i32.
+    the tensor maps, by value (128 bytes, aligned to 64); and, if the contract says so, the grid as three i32.
     """
 
     name: str  # of the entry
@@ -54,4 +55,5 @@ class Binary:
     contract: Contract = field(default_factory=Contract)
     decisions: list[Decision] = field(default_factory=list)
     listings: dict[str, str] = field(default_factory=dict)  # other texts for `.asm`, by name
+    scales: tuple[Scale, ...] = SCALES  # of the launches that its plan suits. It is right in any.
     summary: ScheduleSummary | None = None  # None in a binary that this compiler did not make

@@ -102,6 +102,13 @@ class Contract(NamedTuple):
     disjoint: tuple[tuple[int, int], ...] = ()  # pairs of pointer parameters whose storage must not overlap
     reach: tuple[tuple[int, int], ...] = ()  # pointer parameters, each with the most bytes that its storage may have
     resident_blocks: int = 0  # on each SM, if the kernel is persistent
+    programs_per_block: Grid = (1, 1, 1)  # along each axis, if it is not
+    is_dependent: bool = False  # whether it waits for the launch before it, and so may start while that one ends
+
+    @property
+    def takes_grid(self) -> bool:
+        """Whether the grid of programs is not the hardware's, and is passed as the last three parameters."""
+        return bool(self.resident_blocks) or self.programs_per_block != (1, 1, 1)
 
     @property
     def has_guards(self) -> bool:
@@ -121,10 +128,11 @@ class Contract(NamedTuple):
         return frozenset(failed)
 
     def blocks_to_launch(self, grid: Grid, sms: int) -> Grid:
-        """The hardware's grid. A persistent kernel gets the user's grid as its last three parameters."""
-        if not self.resident_blocks:
-            return grid
-        return min(math.prod(grid), sms * self.resident_blocks), 1, 1
+        """The hardware's grid."""
+        if self.resident_blocks:
+            return min(math.prod(grid), sms * self.resident_blocks), 1, 1
+        x, y, z = (-(-programs // each) for programs, each in zip(grid, self.programs_per_block, strict=True))
+        return x, y, z
 
 
 def overlap(first: Storage, second: Storage) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from treadle.abi.wishes import Wishes
 
-MECHANISMS = ("roles", "tma", "persistent", "overlap", "prefetch", "realign", "coarsen")
+MECHANISMS = ("roles", "tma", "persistent", "overlap", "prefetch", "realign", "coarsen", "pack", "dependent")
 
 
 class ExternLibrary(NamedTuple):
@@ -33,6 +33,8 @@ class Options:
     launch_pdl: bool = False
     default_dot_input_precision: str = ""  # of an f32 dot that names none; if empty, the target's
     schedule_hint: str = "auto"
+    programs_per_block: int = 0  # wherever that is legal; 0 leaves it to the planner
+    expected_programs: int = 0  # in the grid that the plan is to suit; 0 for each launch's own
     matrix_instr_nonkdim: int = 0
     waves_per_eu: int = 0
     kpack: int = 0

@@ -54,12 +54,37 @@ class IssuedLoop(NamedTuple, Generic[Key]):
 
 
 class GridPlan(NamedTuple):
-    persistent: bool = False  # whether each block runs many programs in turn
+    """How programs are dealt to blocks. A block has one, unless it is persistent or has several `along` an axis."""
+
+    persistent: bool = False  # whether there are only as many blocks as fit at once, each with many programs in turn
     reversed_axes: tuple[int, ...] = ()  # along which the last program starts first
+    along: int = 0
+    packed: int = 1  # programs of a block that run side by side, each on its share of the threads
+    in_turn: int = 1  # or one after the other
+    dependent: bool = False  # whether blocks may start while the launch before ends. They wait for it themselves.
+
+    @property
+    def programs_per_block(self) -> tuple[int, int, int]:
+        """Along each axis, in a grid that is not persistent."""
+        x, y, z = (self.packed * self.in_turn if axis == self.along else 1 for axis in range(3))
+        return x, y, z
+
+    @property
+    def share(self) -> GridPlan:
+        """Only which programs a block has."""
+        return GridPlan(along=self.along, packed=self.packed, in_turn=self.in_turn)
+
+    @property
+    def is_a_parameter(self) -> bool:
+        return self.persistent or self.packed > 1 or self.in_turn > 1
 
     def __str__(self) -> str:
         if self.persistent:
             return "persistent"
+        if self.packed > 1:
+            return f"{self.packed} programs side by side"
+        if self.in_turn > 1:
+            return f"{self.in_turn} programs in turn"
         return "heaviest first" if self.reversed_axes else "plain"
 
 

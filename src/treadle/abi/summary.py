@@ -46,6 +46,7 @@ class Allocation(NamedTuple):
 
 class ScheduleSummary(NamedTuple):
     settings: Settings  # the wishes that would give this plan
+    runners_up: tuple[Settings, ...]  # and those for the plans that the cost model ranks next
     plan: Plan[int]  # without its loops' places
     sites: tuple[tuple[str, Span | None], ...]  # by their ids, the word and the source of the ops that a plan can name
     failures: tuple[str, ...]  # of a fallback variant, in words: the guards that it does without

@@ -94,6 +94,12 @@ def reduces_floats(block: Block) -> bool:
     return any(op.opcode in ("reduce", "scan") and any(v.dtype.is_float for v in op.operands) for op in block.walk())
 
 
+def sole_opcode(block: Block) -> str | None:
+    """Of a combiner that only applies one op to its two arguments."""
+    op = block.yielded[0].op
+    return op.opcode if op and len(block.ops) == len(block.args) == 2 and set(op.operands) == set(block.args) else None
+
+
 def is_coarsened(block: Block) -> bool:
     return any("merged" in op.attrs for op in block.walk())
 

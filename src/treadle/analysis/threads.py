@@ -15,6 +15,7 @@ _BLOCK = re.compile(
     r"%(tid|ntid|warpid|\w+_smem_size)\b|\b(bar|barrier|mbarrier|setmaxnreg|s_barrier\w*|s_getreg\w*)\b|\.shared\b"
 )
 _GRID = re.compile(r"%(n?ctaid|n?clusterid|gridid)\b")
+_BETWEEN_LAUNCHES = re.compile(r"griddepcontrol\.\w+; mov\.u32 \$0, 0;")
 
 
 def _assembly(function: Function) -> list[Op]:
@@ -28,13 +29,18 @@ def counts_warps(function: Function) -> Op | None:
 
 def counts_computing_warps(function: Function) -> Op | None:
     """Assembly that could tell if more warps ran it. Each thread that holds a copy repeats an effect."""
-    visible = (op for op in _assembly(function) if not op.attrs["pure"] or _THREAD.search(op.attrs["text"]))
+    visible = (op for op in _assembly(function) if may_differ(op) and not only_orders_launches(op))
     return counts_warps(function) or next(visible, None)
 
 
 def reads_position(op: Op) -> bool:
     """Whether it is assembly that asks which block it is in."""
     return op.opcode == "inline_asm" and _GRID.search(op.attrs["text"]) is not None
+
+
+def only_orders_launches(op: Op) -> bool:
+    """Whether it is `gdc_wait` or `gdc_launch_dependents`."""
+    return op.opcode == "inline_asm" and _BETWEEN_LAUNCHES.fullmatch(op.attrs["text"]) is not None
 
 
 def divergent_ops(function: Function, flow: Flow) -> set[Op]:

@@ -7,14 +7,17 @@ from functools import partial
 
 from treadle.abi.binary import Code
 from treadle.abi.options import Options
-from treadle.abi.plan import Plan, Registers
+from treadle.abi.plan import GridPlan, Plan, Registers
+from treadle.analysis.lockstep import combines_exactly
 from treadle.compiler import pipeline
 from treadle.errors import AssemblerRefusal, OutOfResources
-from treadle.ir import OpId, Space
+from treadle.ir import Function, OpId, Space
+from treadle.layout.reduction import tree_of
 from treadle.memory.barriers import insert_barriers
 from treadle.memory.buffers import Buffers
 from treadle.passes.manager import dump, run_passes
-from treadle.schedule.facts import KernelFacts
+from treadle.schedule.facts import KernelFacts, refusal
+from treadle.schedule.grid import obstacle_to_sharing, warps_when_packed
 from treadle.schedule.scheduling import Scheduling
 from treadle.schedule.steps import word_for
 from treadle.schedule.validation import validate
@@ -44,7 +47,34 @@ class PlanBuilder:
     facts: KernelFacts
     target: Target
     options: Options
+    source: Function  # one program, before its layouts
     _built: dict[Plan[OpId], Built] = field(default_factory=dict)
+    _by_share: dict[GridPlan, PlanBuilder] = field(default_factory=dict)
+
+    def with_share(self, share: GridPlan) -> PlanBuilder:
+        """For blocks that have this share of the grid. It is asked of the builder for one program."""
+        alone = self.facts
+        if share == alone.share:
+            return self
+        if share not in self._by_share:
+            if obstacle := obstacle_to_sharing(alone, share):
+                raise refusal(alone.function, f"has {share}", obstacle)
+            function, warps = self._packed_function(share) if share.packed > 1 else (alone.function, alone.warps)
+            facts = KernelFacts(function, alone.machine, warps, alone.waived, share)
+            self._by_share[share] = PlanBuilder(facts, self.target, self.options, self.source)
+        return self._by_share[share]
+
+    def _packed_function(self, share: GridPlan) -> tuple[Function, int]:
+        """Each sum keeps the order that it has in one program."""
+        function, warps = self.source.clone(), warps_when_packed(self.facts)
+        reductions = ([op for op in each.walk() if op.opcode == "reduce"] for each in (function, self.facts.function))
+        for op, alone in zip(*reductions, strict=True):
+            if not combines_exactly(op):
+                op.attrs["tree"] = tree_of(alone)
+        run_passes(function, pipeline.packing(share.along, share.packed))
+        run_passes(function, pipeline.layouts(self.facts.machine, self.options, warps, share.packed))
+        run_passes(function, pipeline.numbering())
+        return function, warps
 
     def restructured(self, plan: Plan[OpId]) -> Scheduling:
         validate(plan, self.facts)

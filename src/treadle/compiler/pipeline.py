@@ -1,6 +1,6 @@
 """The compiler's passes, in order. Each list takes the IR one stretch of the way:
 
-front end -> preparation -> coarsening -> specialisation -> layouts -> numbering
+front end -> preparation -> coarsening -> specialisation -> packing -> layouts -> numbering
           -> [the planner chooses a plan] -> restructuring -> pipelining -> memory -> the target's lowering
 """
 
@@ -28,6 +28,7 @@ from treadle.passes.fusion import fuse_fp8_dots, fuse_products, keep_sums_wide
 from treadle.passes.induction import count_loops
 from treadle.passes.manager import Pass
 from treadle.passes.naming import name_printing_programs, number_ops
+from treadle.passes.packing import drop_lost_realignments, pack_programs
 from treadle.passes.padding import skip_padding
 from treadle.passes.simplify import simplify
 from treadle.passes.slices import lower_slices
@@ -77,14 +78,19 @@ def specialisation(widths: Widths) -> list[Pass]:
     ]
 
 
-def layouts(machine: Machine, options: Options, warps: int) -> list[Pass]:
+def packing(axis: int, programs: int) -> list[Pass]:
+    """For a plan whose blocks run several programs side by side. Each reduction has its `tree` by now."""
+    return [partial(pack_programs, axis=axis, count=programs), simplify, drop_lost_realignments]
+
+
+def layouts(machine: Machine, options: Options, warps: int, programs: int = 1) -> list[Pass]:
     """These settle every bit of the result. Nothing after them changes one."""
     return [
         partial(fuse_fp8_dots, machine=machine),
         partial(plan_dots, machine=machine, warps=warps, max_registers=options.maxnreg),
         partial(order_k_for_reads, machine=machine, kpack=options.kpack),
         partial(order_n_for_writes, machine=machine),
-        partial(assign_layouts, machine=machine, warps=warps),
+        partial(assign_layouts, machine=machine, warps=warps, programs=programs),
         remove_dead_code,
     ]
 

@@ -15,7 +15,9 @@ from treadle.analysis.integers.claims import LaunchTest, ordinary_launch
 from treadle.analysis.integers.strides import Need
 from treadle.compiler import pipeline
 from treadle.compiler.driver import Compilation
+from treadle.compiler.scales import Scales, axes_of, few_trips_test
 from treadle.compiler.variants import Coarse, Variants, Widths
+from treadle.hardware.rates import card_for
 from treadle.ir import Function
 from treadle.passes.coarsening import coarsenings, condition_of
 from treadle.passes.manager import observe, run_passes
@@ -59,17 +61,26 @@ class PreparedKernel:
         run_passes(function, pipeline.coarsening(list(likely.values())))
         return Coarse(function, LaunchTest(tested, list(likely)))
 
+    @cached_property
+    def few_trips(self) -> LaunchTest | None:
+        return few_trips_test(self.function)
+
+    @cached_property
+    def axes(self) -> frozenset[int]:
+        return axes_of(self.function)
+
     def variants(self, target: str, divisors: Sequence[int], unspecialised: Container[int] = ()) -> Variants:
         machine = target_named(target).machine
         # Where tiles pass through registers on their way, longer ones would crowd those.
         coarse = self.coarse if machine.has_async_copies else None
-        return Variants(self.function, coarse, divisors, unspecialised, by_program=machine.stages_operands)
+        scales = Scales(card_for(target).processors, self.few_trips, self.axes, self.options.expected_programs)
+        return Variants(self.function, coarse, divisors, scales, unspecialised, by_program=machine.stages_operands)
 
     def compilation(self, target: str, widths: Widths) -> Compilation:
         function = (self.coarse.function if widths.coarsened and self.coarse else self.function).clone()
         function.name = target_named(target).entry_name(function.name)
         run_passes(function, pipeline.specialisation(widths))
-        return Compilation(function, target_named(target), self.options)
+        return Compilation(function, target_named(target), self.options, widths.scale)
 
     def compile(self, target: str, widths: Widths, failed: Guards = frozenset()) -> Binary:
         """With guards that have `failed`, it is the fallback variant for the launches that fail those."""

@@ -27,11 +27,13 @@ def binary_of(built: Built, choice: Choice, more_guards: Set[Guard] = frozenset(
         disjoint=tuple((first, second) for first, second in overlaps),
         reach=code.reach,
         resident_blocks=plan.blocks_per_sm if plan.grid.persistent else 0,
+        programs_per_block=plan.grid.programs_per_block,
+        is_dependent=plan.grid.dependent,
     )
     return Binary(
         name=function.name,
         target=facts.machine.name,
-        parameters=tuple(value.dtype.name for value in facts.function.params),
+        parameters=tuple(value.dtype.name for value in built.builder.source.params),
         assembly=code.assembly,
         image=code.image,
         threads=plan.warps * facts.machine.lanes,
@@ -41,6 +43,7 @@ def binary_of(built: Built, choice: Choice, more_guards: Set[Guard] = frozenset(
         contract=contract,
         decisions=list(dict.fromkeys([*function.decisions, *choice.notes, *code.decisions])),
         listings={"scheduled": format_function(function), **code.listings},
+        scales=choice.scales,
         summary=_summary(built, choice),
     )
 
@@ -54,10 +57,11 @@ def _summary(built: Built, choice: Choice) -> ScheduleSummary:
     innermost = [op for op in computing.walk() if op.opcode == "for" and steps.has_lasting_names(op)]
     return ScheduleSummary(
         settings=choice.settings,
+        runners_up=choice.runners_up,
         plan=plan.renamed(int),
         sites=tuple((steps.source_word(op), op.span) for op in facts.ops.values()),
         failures=tuple(sorted(guard.describe([p.name for p in facts.function.params]) for guard in facts.waived)),
-        widths=access_bytes(facts.function),
+        widths=access_bytes(built.builder.source),
         roles=tuple(RoleSummary(r.name, r.warps, count) for r, count in zip(plan.roles, registers, strict=True)),
         loops=tuple(
             LoopSummary(schedule.loop.span, role.name, steps.steps_of(schedule))

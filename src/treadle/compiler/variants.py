@@ -6,11 +6,13 @@ from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from treadle.abi.scale import USUAL_SCALE, Scale
 from treadle.analysis.accesses import AccessAnalysis
 from treadle.analysis.integers.alignment import Claim
 from treadle.analysis.integers.bounds import MAX_GRID
 from treadle.analysis.integers.claims import LaunchTest, ordinary_launch
 from treadle.analysis.row_lengths import measured_parameters, parts_of
+from treadle.compiler.scales import Scales
 from treadle.ir import Function
 from treadle.ir.records import Access
 
@@ -21,6 +23,7 @@ class Widths(NamedTuple):
     row_parts: tuple[int, ...]  # for each parameter that bounds a long row: see `row_lengths.value_range`
     accesses: tuple[Access, ...]
     coarsened: bool = False  # whether those are the accesses of the kernel whose loops' trips are merged
+    scale: Scale = USUAL_SCALE
 
 
 class Coarse(NamedTuple):
@@ -41,30 +44,33 @@ class Variants:
         function: Function,
         coarse: Coarse | None,
         divisors: Sequence[int],
+        scales: Scales,
         unspecialised: Container[int] = (),
         by_program: bool = False,
     ) -> None:
         self._plain = self._usual = _WidthsOfOneFunction(function, divisors, unspecialised, by_program)
+        self.scales = scales
         self._trips: LaunchTest | None = None
         if coarse:
             merged = _WidthsOfOneFunction(coarse.function, divisors, unspecialised, by_program, coarsened=True)
             pairs = zip(merged.choose(None, None).accesses, self._plain.choose(None, None).accesses, strict=True)
             if all(ours.copied >= plain.copied for ours, plain in pairs):  # a hint about one trip may be lost
                 self._usual, self._trips = merged, coarse.test
-        tests = [test for test in (self._plain.test, self._usual.test, self._trips) if test]
+        tests = [test for test in (self._plain.test, self._usual.test, self._trips, scales.few_trips) if test]
         tested = {at for test in tests for at in test.positions}
         self.positions = tuple(sorted(tested | self._plain.measured | self._usual.measured))
         self.reads_grid = any(test.reads_grid for test in tests)
 
     def choose(self, values: Values | None = None, grid: Sequence[int] | None = None) -> Widths:
         """Only the values at `positions` are read. Without them or the grid, it is that of an ordinary launch."""
-        return (self._plain if _refuted(self._trips, values, grid) else self._usual).choose(values, grid)
+        widths = (self._plain if _refuted(self._trips, values, grid) else self._usual).choose(values, grid)
+        return widths._replace(scale=self.scales.of(values, grid))
 
     def choose_of_two(self, values: Values | None, grid: Sequence[int] | None) -> Widths:
-        """That of an ordinary launch if it is right for this one, and else the narrowest."""
-        ordinary = self.choose()
-        is_right = self.choose(values, grid)._replace(row_parts=ordinary.row_parts) == ordinary
-        return ordinary if is_right else self.narrowest
+        """That of an ordinary launch of its scale if that is right for this one, and else the narrowest."""
+        own, ordinary = self.choose(values, grid), self.choose()
+        is_right = (own.accesses, own.coarsened) == (ordinary.accesses, ordinary.coarsened)
+        return ordinary._replace(scale=own.scale) if is_right else self.narrowest
 
     def for_any_launch(self, max_grid: Sequence[int]) -> Widths:
         """The one that is right whatever the values are, in any grid that is no larger than this."""

@@ -21,6 +21,7 @@ _ORDER = (
     "schedule",
     "plan",
     "grid",
+    "weighed",
     "recipe",
     "order",
     "pipeline",

@@ -51,6 +51,10 @@ def generate(seed: int) -> RandomKernel:
     b.options |= {name: b.pick(*values) for name, values in HINTS.items() if b.chance(0.3)}
     other_plan = _other_plan(b) if b.chance(0.25) else None
     _second_part(b)
+    if b.chance(0.3):
+        b.options["programs_per_block"] = b.pick(2, 4, 8, 32)
+    if b.chance(0.7):  # its own grid is so small that the planner would seldom weigh resident blocks
+        b.options["expected_programs"] = b.pick(100, 400, 2000, 100_000)
     launch = Launch(b.grid, b.options, b.arguments, other_plan)
     return RandomKernel(seed, tuple(b.scopes[0].statements), launch, frozenset(b.features))
 
@@ -102,7 +106,7 @@ def _other_plan(b: Builder) -> dict[str, int | str]:
     b.features.add(Feature.TWO_PLANS)
     without = b.random.sample(MECHANISMS, b.pick(1, 2, 3, len(MECHANISMS)))
     hint = b.pick("auto", *HINTS["schedule_hint"])
-    return {"without": ",".join(without), "num_stages": b.pick(1, 2, 4), "schedule_hint": hint}
+    return {"without": ",".join(without), "programs_per_block": 1, "num_stages": b.pick(1, 2, 4), "schedule_hint": hint}
 
 
 def _steps(b: Builder, count: int) -> None:

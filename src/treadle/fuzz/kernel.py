@@ -116,6 +116,10 @@ class Feature(StrEnum):
     SWAPPED = "swapped wgmma"
     COARSENED = "merged trips"
     SEARCHED = "jumps that are searched for"
+    PRODUCER = "a producer"
+    PERSISTENT = "a persistent grid"
+    PACKED = "programs side by side"
+    IN_TURN = "programs in turn"
     CONVERSION = "layout conversion"
 
 

@@ -67,6 +67,8 @@ class _Trial:
 
 
 def features_of(binary: Binary) -> frozenset[Feature]:
+    assert binary.summary is not None
+    plan = binary.summary.plan
     topics = {decision.topic for decision in binary.decisions if not decision.choice.startswith("not")}
     has = {
         Feature.PIPELINED: "pipeline" in topics,
@@ -74,6 +76,10 @@ def features_of(binary: Binary) -> frozenset[Feature]:
         Feature.SWAPPED: any(decision.reason.startswith("with b first") for decision in binary.decisions),
         Feature.COARSENED: "coarsen" in topics,
         Feature.SEARCHED: any(decision.choice.startswith("searched for") for decision in binary.decisions),
+        Feature.PRODUCER: len(plan.roles) > 1,
+        Feature.PERSISTENT: plan.grid.persistent,
+        Feature.PACKED: plan.grid.packed > 1,
+        Feature.IN_TURN: plan.grid.in_turn > 1,
         Feature.CONVERSION: "conversion" in topics,
     }
     return frozenset(feature for feature, present in has.items() if present)

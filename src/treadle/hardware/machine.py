@@ -42,6 +42,7 @@ class Machine:
     has_cache_hints: bool = False  # whether a thread can ask for memory to be cached, without waiting
     has_async_copies: bool = False  # into shared memory, with barriers to wait for them on
     has_tma: bool = False  # copies of whole boxes
+    has_dependent_launch: bool = False  # whether a kernel can start early, and wait for the one before it
     max_roles: int = 1  # each takes a named barrier; more than one only where warps can reallocate registers
     takes_register_limit: bool = False  # whether its assembler can be held to a number of registers
     # Whether a dot's operands reach shared memory through registers, and the order of instructions is ours to choose.

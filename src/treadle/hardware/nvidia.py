@@ -135,6 +135,7 @@ def machine_of(capability: int, is_generic: bool = False, unverified: bool = Fal
         has_cache_hints=True,
         has_async_copies=True,
         has_tma=has_roles,
+        has_dependent_launch=capability >= 90,
         max_roles=7 if has_roles else 1,
         takes_register_limit=True,
     )

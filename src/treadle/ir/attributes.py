@@ -59,6 +59,7 @@ class Attributes(TypedDict, total=False):
     merged: int
     live_k: int
     live_n: int
+    tree: tuple[int, ...]
     access: Access
     dot: DotPlan
     layout: Layout

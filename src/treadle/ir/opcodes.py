@@ -223,8 +223,9 @@ _ON_TILES: dict[str, Opcode] = {
     **_rows("gather", lambda types, _: [tile(types[0].dtype, types[1].shape)], "axis"),
     # (values, mask) -> i32[bins]. Values outside the bins are dropped.
     **_rows("histogram", None, "layout!"),
-    # (*tiles). The block combines (*left, *right) scalars.
-    **_rows("reduce", _reduce, "axis layout!"),
+    # (*tiles). The block combines (*left, *right) scalars. A {tree} has the bits of a position along the axis, in the
+    # order in which pairs that differ in them are combined. With none, that follows the layout.
+    **_rows("reduce", _reduce, "axis tree? layout!"),
     **_rows("scan", _each, "axis reverse? layout!"),
     # (a, b, acc), 2-D or with a leading batch. The {precision} "tf32" or "ieee" only matters for f32. {imprecise} is
     # how many fp8 products may be added coarsely, and {level} counts the dots in a row that feed a or b.

@@ -63,8 +63,9 @@ def _access_cost(op: Op, layout: Layout) -> int:
 class Assignment:
     """After `run`, tiles have `layout`, and accesses have the attribute `layout`, which their operands must be in."""
 
-    def __init__(self, body: Block, machine: Machine, warps: int) -> None:
-        self.body, self.machine, self.warps = body, machine, warps
+    def __init__(self, body: Block, machine: Machine, warps: int, programs: int = 1) -> None:
+        """With several `programs`, a tile's first axis may run over those."""
+        self.body, self.machine, self.warps, self.programs = body, machine, warps, programs
         self.indices, self.users = index_tiles(body), users_in(body)
         self.accesses = [op for op in body.walk() if op.opcode in _GLOBAL and op.operands[0].shape]
         self.reductions = [op for op in body.walk() if op.opcode == "reduce"]
@@ -88,6 +89,8 @@ class Assignment:
 
     def _coalesced(self, shape: Shape, axis: int, vector: int, least: int = 1) -> Layout:
         """For a scan, warps split other axes, or else take one stretch each: they then exchange the fewest totals."""
+        if shape[0] == self.programs > 1:
+            return self._by_program(shape, axis, vector, least)
         layout = coalesced(shape, axis, vector, self.machine.lanes, self.warps, least)
         if shape not in self.scanned or 0 in layout.warps:
             return layout
@@ -95,6 +98,14 @@ class Assignment:
         free = [bit for bit in (*layout.registers, *layout.warps) if bit not in held or bit in layout.warps]
         warps = sorted(sorted(free, key=lambda bit: (bit in along, -bit))[: len(layout.warps)])
         return coalesced(shape, axis, vector, self.machine.lanes, tuple(warps), least) if warps else layout
+
+    def _by_program(self, shape: Shape, axis: int, vector: int, least: int) -> Layout:
+        """A program has the same threads in every tile, so its scalars are wherever its tiles are."""
+        lanes, threads = self.machine.lanes, self.machine.lanes * self.warps // self.programs
+        own_lanes, own_warps = min(threads, lanes), max(threads // lanes, 1)
+        own = coalesced(shape[1:] or (1,), max(axis - 1, 0), vector, own_lanes, own_warps, least)
+        columns = own.threads + axis_bits(shape)[0]
+        return Layout(own.registers, columns[: log2(lanes)], columns[log2(lanes) :])
 
     def run(self) -> None:
         self._spread_from_dots([op for op in self.body.walk() if op.opcode == "dot"])

@@ -27,13 +27,13 @@ _SHORTEST_TRANSPOSED_ROW = 16  # elements: the narrowest swizzle has 32 bytes
 _DEEPEST_RECOMPUTATION = 8
 
 
-def assign_layouts(function: Function, machine: Machine, warps: int) -> None:
-    lay_out_block(function, function.body, machine, warps)
+def assign_layouts(function: Function, machine: Machine, warps: int, programs: int = 1) -> None:
+    lay_out_block(function, function.body, machine, warps, programs)
     function.level = Level.LAID_OUT
 
 
-def lay_out_block(function: Function, body: Block, machine: Machine, warps: int) -> None:
-    assignment = Assignment(body, machine, warps)
+def lay_out_block(function: Function, body: Block, machine: Machine, warps: int, programs: int = 1) -> None:
+    assignment = Assignment(body, machine, warps, programs)
     assignment.run()
     _Converter(function, assignment).rewrite(body)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from treadle.ir import Op
@@ -15,6 +16,8 @@ class ReductionPlan(NamedTuple):
     registers: Columns
     lanes: Columns
     warps: Columns
+    early: Columns  # those that a reduction combines before it meets other warps, in order
+    late: Columns  # and the rest
     exchanged: Columns  # the index bits of the partial results that pass between warps
     member_bytes: tuple[int, ...]
 
@@ -39,17 +42,26 @@ class ReductionPlan(NamedTuple):
         return f"{self.per_thread} per thread, {self.shuffles} shuffle steps{across}"
 
 
-def plan_reduction(layout: Layout, bits: Columns, member_bytes: Sequence[int], scan: bool = False) -> ReductionPlan:
-    """A reduction meets other warps last. A scan must keep to the order of the axis, so may do so with bits to go."""
+def plan_reduction(layout: Layout, bits: Columns, member_bytes: Sequence[int], order: Columns = ()) -> ReductionPlan:
+    """Warps meet last, unless the bits must be taken in a given `order`."""
     registers, lanes, warps = (tuple(bit for bit in bits if bit in columns) for columns in layout)
-    done = [bit for bit in registers + lanes if not (scan and warps and bit > warps[0])]
-    remaining = sorted(bit for bit in (*layout.registers, *layout.threads) if bit and bit not in done)
+    order = order or registers + lanes + warps
+    early = tuple(takewhile(lambda bit: bit not in warps, order))
+    remaining = sorted(bit for bit in (*layout.registers, *layout.threads) if bit and bit not in early)
     # Lowest come the bits that one access can cover, and then the lanes', which so fall in different banks.
     vector = (*(bit for bit in remaining if bit in layout.registers), *warps)[:2]
     exchanged = tuple(dict.fromkeys((*vector, *(bit for bit in layout.lanes if bit in remaining), *remaining)))
-    return ReductionPlan(registers, lanes, warps, exchanged, tuple(member_bytes))
+    return ReductionPlan(registers, lanes, warps, early, order[len(early) :], exchanged, tuple(member_bytes))
 
 
 def plan_of(op: Op) -> ReductionPlan:
+    """A scan keeps to the order of the axis."""
     bits = axis_bits(op.operands[0].shape)[op.attrs["axis"]]
-    return plan_reduction(op.attrs["layout"], bits, [value.dtype.bytes for value in op.operands], op.opcode == "scan")
+    order = bits if op.opcode == "scan" else tuple(bits[position] for position in op.attrs.get("tree", ()))
+    return plan_reduction(op.attrs["layout"], bits, [value.dtype.bytes for value in op.operands], order)
+
+
+def tree_of(reduction: Op) -> tuple[int, ...]:
+    """The attribute `tree` with which it would give the same bits in any other layout."""
+    plan, bits = plan_of(reduction), axis_bits(reduction.operands[0].shape)[reduction.attrs["axis"]]
+    return tuple(map(bits.index, plan.early + plan.late))

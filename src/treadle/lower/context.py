@@ -71,6 +71,10 @@ class Lowering(ABC):
     def shuffle_word(self, word: Value, mask: int) -> Value:
         """The u32 of the lane whose number differs from this one's by `mask`."""
 
+    def reduce_lanes(self, opcode: str, value: Value) -> Value | None:
+        """All lanes' values, combined by one instruction; or None if there is none."""
+        return None
+
     @abstractmethod
     def shared_base(self) -> Value: ...
 

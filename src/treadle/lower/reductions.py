@@ -6,6 +6,9 @@ shuffles combine the lanes, and the warps' four partial results meet in shared m
 
 from __future__ import annotations
 
+from itertools import groupby
+
+from treadle.analysis.queries import sole_opcode
 from treadle.ir import Block, Effect, Op, Value, effect_of
 from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, deletion, log2, union
 from treadle.layout.movement import without
@@ -19,9 +22,13 @@ _SYMMETRIC = frozenset(("add", "mul", "and", "or", "xor", "min", "max", "min_nan
 _MAX_READ_DIRECTLY = 2  # bits: more partial results than that are spread over lanes, and shuffled again
 
 
+def _is_pure(block: Block) -> bool:
+    return not any(op.blocks or len(op.results) > 1 or effect_of(op) is not Effect.NONE for op in block.ops)
+
+
 def _commutes(block: Block) -> bool:
     """Whether swapping a combiner's left and right arguments plainly gives the same expressions."""
-    if any(op.blocks or len(op.results) > 1 or effect_of(op) is not Effect.NONE for op in block.ops):
+    if not _is_pure(block):
         return False
     numbers: dict[object, int] = {}
 
@@ -94,17 +101,37 @@ class Combiner:
         for member, result in enumerate(self.op.results):
             self.lowering.define(result, _member(items, member))
 
-    def fold(self, items: Items, layout: Layout, bits: Columns) -> Items:
-        """Reduce over those of `bits` that are in registers, then over those in lanes."""
-        for bit in bits:
-            if bit in layout.registers:
-                items = {at: self.combine(item, items[at | bit]) for at, item in items.items() if not at & bit}
-        for bit in bits:
-            if bit in layout.lanes:
-                is_late = self.lowering.thread_bit(layout.lanes.index(bit))
-                others = {at: self.neighbour(item, layout, bit) for at, item in items.items()}
-                items = {at: self.combine_pair(is_late, item, others[at]) for at, item in items.items()}
+    def fold(self, items: Items, layout: Layout, bits: Columns, for_first_lane: bool = False) -> Items:
+        """Reduce over each of `bits` in turn. All are in registers or in lanes.
+
+        `for_first_lane`, the other lanes' results may be wrong. That lane always holds the earlier part.
+        """
+        for is_in_lanes, neighbours in groupby(bits, layout.lanes.__contains__):
+            if is_in_lanes:
+                items = self._over_lanes(items, layout, tuple(neighbours), for_first_lane)
+            else:
+                for bit in neighbours:
+                    items = {at: self.combine(item, items[at | bit]) for at, item in items.items() if not at & bit}
         return items
+
+    def _over_lanes(self, items: Items, layout: Layout, bits: Columns, for_first_lane: bool) -> Items:
+        if len(bits) == len(layout.lanes) and (reduced := self._by_one_instruction(items)):
+            return reduced
+        for bit in bits:
+            is_late = self.lowering.thread_bit(layout.lanes.index(bit))
+            if for_first_lane and _is_pure(self.op.blocks[0]):
+                is_late = self.lowering.builder.negation(self.lowering.builder.true)
+            others = {at: self.neighbour(item, layout, bit) for at, item in items.items()}
+            items = {at: self.combine_pair(is_late, item, others[at]) for at, item in items.items()}
+        return items
+
+    def _by_one_instruction(self, items: Items) -> Items | None:
+        """Over all the lanes of a warp, where the chip has such an instruction."""
+        opcode, lowering = sole_opcode(self.op.blocks[0]), self.lowering
+        if opcode is None:
+            return None
+        reduced = {at: lowering.reduce_lanes(opcode, value) for at, (value,) in items.items()}
+        return {at: [value] for at, value in reduced.items() if value is not None}
 
 
 def _reader_of_partials(kept: Layout, partials: Columns) -> Layout:
@@ -119,12 +146,12 @@ def _reader_of_partials(kept: Layout, partials: Columns) -> Layout:
 def _reduce(lowering: Lowering, op: Op) -> None:
     combiner = Combiner(lowering, op)
     plan, layout = combiner.plan, combiner.layout
-    items = combiner.fold(combiner.items, layout, plan.registers + plan.lanes)
+    items = combiner.fold(combiner.items, layout, plan.early, for_first_lane=bool(plan.warps))
     if plan.warps:
-        writer = without(layout, plan.registers + plan.lanes)
+        writer = without(layout, plan.early)
         reader = _reader_of_partials(without(writer, plan.warps), plan.warps)
-        items = combiner.fold(combiner.exchange(items, writer, reader), reader, plan.warps)
-    columns = deletion(op.operands[0].type.size, union(plan.registers + plan.lanes + plan.warps))
+        items = combiner.fold(combiner.exchange(items, writer, reader), reader, plan.late)
+    columns = deletion(op.operands[0].type.size, union(plan.early + plan.late))
     combiner.define_results({apply(columns, at): item for at, item in items.items()})
 
 

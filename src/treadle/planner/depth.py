@@ -1,22 +1,15 @@
-"""Decides the depth of the rings.
-
-It starts from the strategy's, which is `num_stages`. Small tiles get more slots, and short loops fewer. If that does
-not fit in shared memory, the depth shrinks. If it leaves one warpgroup alone on an SM, it shrinks to let a second block
-in. If it leaves memory that no further block could use, it grows.
-"""
+"""Fits a strategy's rings into shared memory. Short loops get fewer slots, and if the rings do not fit, all do."""
 
 from __future__ import annotations
 
 import sys
 from dataclasses import replace
-from functools import cache
 
-from treadle.analysis.queries import holds_dot, is_innermost_loop
 from treadle.errors import OutOfResources
-from treadle.hardware.occupancy import memory_of_each
-from treadle.ir import Decision, Effect, Op, Space, effect_of
+from treadle.ir import Decision, Space
 from treadle.planner.draft import Draft, complete, draft_of
 from treadle.planner.problem import Notes, Problem
+from treadle.planner.rings import loads_for_rings
 from treadle.planner.roles import Slots, is_short
 from treadle.planner.rows import loads_with_rows
 from treadle.planner.strategy import MIN_RING_DEPTH, Strategy, as_wished
@@ -24,19 +17,13 @@ from treadle.planner.transfers import loop_depth
 from treadle.schedule.facts import KernelFacts
 from treadle.schedule.rings import obstacle_to_ring
 
-_SMALLEST_TILE = 16  # bytes
-_AMPLE_DEPTH = 6
-
 
 def choose_depth(problem: Problem, strategy: Strategy) -> Draft | None:
-    """The strategy's plan at the best depth, or None if it plainly has too few registers."""
+    """The strategy's plan at the greatest depth that fits, or None if it plainly has too few registers."""
     draft = _deepest_that_fits(problem, strategy)
     while draft and not problem.wishes.plan and _crowds_out_waves(problem, draft):
         draft = _deepest_that_fits(problem, replace(draft.strategy, depth=draft.plan.direct_slots - 1))
-    if draft is None or strategy.max_blocks or problem.wishes.plan:
-        return draft
-    leaner = _with_a_second_block(problem, draft.strategy) if _idles_alone(problem, draft) else None
-    return leaner or _with_spare_memory(problem, draft)
+    return draft
 
 
 def _drafted(problem: Problem, strategy: Strategy, max_slots: int = sys.maxsize) -> Draft:
@@ -65,22 +52,11 @@ def _slots(facts: KernelFacts, strategy: Strategy, notes: Notes) -> Slots:
 
 
 def _worth_a_ring(facts: KernelFacts, strategy: Strategy) -> Slots:
-    """The loads of the innermost loops with dots; and with one slot, the dots' other operands."""
-
-    @cache
-    def is_innermost_with_dots(loop: Op) -> bool:
-        return holds_dot(loop) and not any(op.opcode == "for" and holds_dot(op) for op in loop.blocks[-1].walk())
-
+    """A dot's operand outside such a loop gets one."""
     slots = {}
-    for op in facts.ops.values():
-        if op.opcode != "load" or op.result.type.bytes < _SMALLEST_TILE or effect_of(op) is not Effect.READ:
-            continue
-        loop = next((outer for outer in reversed(facts.nesting[op]) if outer.opcode != "if"), None)
-        if loop and is_innermost_with_dots(loop):
-            depth = max(loop_depth(loop, strategy), MIN_RING_DEPTH)
-            slots[op] = min(depth, 2) if is_short(loop, strategy) else depth
-        elif all(user.opcode == "to_shared" for user in facts.users[op.result]):
-            slots[op] = 1
+    for load, loop in loads_for_rings(facts).items():
+        depth = max(loop_depth(loop, strategy), MIN_RING_DEPTH) if loop else 1
+        slots[load] = min(depth, 2) if loop and is_short(loop, strategy) else depth
     return slots
 
 
@@ -130,55 +106,3 @@ def _crowds_out_waves(problem: Problem, draft: Draft) -> bool:
     """Whether direct loads have more slots than they need, and leave some scheduler with a single wave."""
     plan = draft.plan
     return plan.direct_slots > MIN_RING_DEPTH and plan.blocks_per_sm * plan.warps < 2 * problem.facts.machine.schedulers
-
-
-def _idles_alone(problem: Problem, draft: Draft) -> bool:
-    """Whether one warpgroup is alone on its SM, whose tensor cores then rest during arithmetic."""
-    if draft.plan.blocks_per_sm > 1 or problem.facts.warps != problem.facts.machine.warpgroup:
-        return False
-    loops = (op for op in draft.function.walk() if op.opcode == "for" and is_innermost_loop(op))
-    return any(inner.opcode == "dot_wait" and inner.results for loop in loops for inner in loop.walk())
-
-
-def _with_a_second_block(problem: Problem, strategy: Strategy) -> Draft | None:
-    without_overlap = replace(strategy, overlap=False)
-    depths = sorted({min(strategy.depth, depth) for depth in (2, 3)}, reverse=True)
-    leans = dict.fromkeys((strategy, without_overlap, replace(without_overlap, producer=False)))
-    candidates = [replace(lean, depth=depth, minimal_scratch=True) for lean in leans for depth in depths]
-    if problem.options.num_stages == 1:
-        candidates.append(replace(strategy, depth=1))
-    for candidate in candidates:
-        draft = _deepest_that_fits(problem, candidate)
-        if draft is not None and draft.plan.blocks_per_sm > 1:
-            reason = "two blocks then share an SM, and one's dots run during the other's arithmetic"
-            draft.notes.add(problem.facts.function, "plan", _without(strategy, candidate), reason)
-            return draft
-    return None
-
-
-def _without(strategy: Strategy, leaner: Strategy) -> str:
-    lost = {"overlap": strategy.overlap and not leaner.overlap, "producer": strategy.producer and not leaner.producer}
-    return ", ".join(["a leaner one", *(f"no {mechanism}" for mechanism, is_lost in lost.items() if is_lost)])
-
-
-def _gathers_words(draft: Draft) -> bool:
-    """Such copies come back to the same lines of the first-level cache, which has what shared memory leaves."""
-    pushes = (op for op in draft.function.walk() if op.opcode == "ring_push")
-    return any(op.attrs["access"].contiguity == 1 for op in pushes)
-
-
-def _with_spare_memory(problem: Problem, draft: Draft) -> Draft:
-    """Memory that no further block could use gives a producer more slots."""
-    strategy, plan, machine = draft.strategy, draft.plan, problem.facts.machine
-    step = sum(ring.slot_bytes for ring in draft.buffers.rings if ring.slots >= strategy.depth)
-    if len(plan.roles) == 1 or strategy.minimal_scratch or not step or _gathers_words(draft):
-        return draft
-    spare = memory_of_each(machine, plan.blocks_per_sm) - draft.shared_bytes
-    depth = min(strategy.depth + spare // step, _AMPLE_DEPTH)
-    if depth <= strategy.depth:
-        return draft
-    larger = _drafted(problem, replace(strategy, depth=depth))
-    deeper = complete(problem, larger) if larger.shared_bytes <= machine.shared_per_block else None
-    if deeper and (deeper.plan.blocks_per_sm, deeper.plan.registers) == (plan.blocks_per_sm, plan.registers):
-        return deeper
-    return draft

@@ -19,15 +19,22 @@ _WIDE_TILE = 64
 
 
 def choose_grid(facts: KernelFacts, strategy: Strategy, has_producer: bool, notes: Notes) -> GridPlan:
-    """With a producer, a persistent block loads its next program during the epilogue of the last."""
+    grid = facts.share
+    if grid.is_a_parameter:
+        notes.add(facts.function, "grid", str(grid), "one is too little work for a block")
+    elif has_producer:
+        grid = _for_a_producer(facts, strategy, notes)
+    return grid._replace(dependent=strategy.dependent)
+
+
+def _for_a_producer(facts: KernelFacts, strategy: Strategy, notes: Notes) -> GridPlan:
+    """A persistent block loads its next program during the epilogue of the last."""
     grid, reason = GridPlan(), ""
-    if not has_producer:
-        return grid
     if not strategy.persistent:
         reason = "it was switched off, or the launch is cooperative or dependent"
     elif not large_dots(facts):
         reason = "its tiles are small, so other resident blocks hide each one's start and end"
-    elif obstacle := obstacle_to_persistence(facts):
+    elif obstacle := obstacle_to_persistence(facts.function, facts.waived):
         reason = obstacle.reason
     elif uneven := _unequal_work(facts):
         reason = f"the {uneven.opcode} at {uneven.span} gives programs unequal work"

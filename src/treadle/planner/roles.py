@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from treadle.abi.plan import COMPUTE, PRODUCE
 from treadle.analysis.queries import holds_dot, is_innermost_loop
-from treadle.analysis.trips import fixed_trips, max_trips
+from treadle.analysis.trips import fixed_trips
 from treadle.ir import Op
 from treadle.ir.opcodes import LOOPS
 from treadle.ir.records import Role
@@ -27,31 +25,6 @@ def large_dots(facts: KernelFacts) -> list[Op]:
         return [op for op in facts.function.walk() if op.opcode == "dot_start"]
     dots = (op for op in facts.function.walk() if op.opcode == "dot" and not op.attrs["dot"].scalar)
     return [op for op in dots if facts.warps >= machine.warpgroup and op.result.shape[-2] >= _ROWS_OF_A_LARGE_DOT]
-
-
-def for_short_loops(facts: KernelFacts, strategy: Strategy, notes: Notes) -> Strategy:
-    """`strategy`, less a producer and its depth if all loops with dots are short."""
-    loops = [op for op in facts.function.walk() if op.opcode in LOOPS and holds_dot(op)]
-    if strategy.producer and loops and all(op.opcode == "for" and max_trips(op) < strategy.short_trips for op in loops):
-        reason = "the loops are short, and more resident blocks hide more than a producer would"
-        notes.add(loops[0], "plan", "no producer", reason)
-        return replace(strategy, producer=False, depth=min(strategy.depth, 2))
-    return strategy
-
-
-def for_copies_by_threads(facts: KernelFacts, strategy: Strategy, num_stages: int, notes: Notes) -> Strategy:
-    """`strategy`, less a producer and its depth if TMA could make none of the loops' loads, and the dots are light.
-
-    Such a producer takes as many warps and registers as those that compute, which halves the resident blocks.
-    """
-    is_light = num_stages == 1 or not large_dots(facts)
-    loads = [op for op in facts.ops.values() if op.opcode == "load" and op.result.shape]
-    in_loops = [op for op in loads if any(outer.opcode in LOOPS and holds_dot(outer) for outer in facts.nesting[op])]
-    if strategy.producer and is_light and in_loops and all(isinstance(facts.box(op), Obstacle) for op in in_loops):
-        reason = "threads make all the copies, and more resident blocks hide more than a producer would"
-        notes.add(in_loops[0], "plan", "no producer", reason)
-        return replace(strategy, producer=False, depth=min(strategy.depth, 2))
-    return strategy
 
 
 def is_short(loop: Op, strategy: Strategy) -> bool:

@@ -9,6 +9,7 @@ from treadle.abi.contract import OWN_LAUNCHER
 from treadle.abi.wishes import PLAN_WORDS, Settings
 from treadle.analysis.queries import holds_dot
 from treadle.planner.problem import Problem
+from treadle.schedule.grid import obstacle_to_dependence
 from treadle.schedule.rereading import invariant_operands
 
 MIN_RING_DEPTH = 2  # even for one stage, which authors ask for where Triton's pipelining fails them
@@ -20,7 +21,7 @@ _FIELDS = {
     "depth": "depth", "roles": "producer", "persistent": "persistent", "tma": "tma", "overlap": "overlap",
     "turns": "ping_pong", "prefetch": "prefetch", "frugal": "minimal_scratch", "blocks": "max_blocks", "hint": "hint",
     "bytes_in_flight": "bytes_in_flight", "max_slots": "max_slots", "short_trips": "short_trips", "direct": "direct",
-    "reread": "rereads",
+    "reread": "rereads", "dependent": "dependent",
 }  # fmt: skip
 _SWITCHES = ("roles", "persistent", "tma", "overlap", "turns", "prefetch")
 
@@ -37,6 +38,7 @@ class Strategy:
     ping_pong: bool = False  # of warpgroups at the tensor cores, where dots overlap
     prefetch: bool = False  # of loads into registers
     direct: bool = False  # whether staged loads skip the registers
+    dependent: bool = False  # whether the launch overlaps the one before
     minimal_scratch: bool = False
     rereads: bool = False  # from shared memory, the operands of dots that no trip changes
     max_blocks: int = 0  # that should share an SM; 0 leaves that to the estimates
@@ -49,6 +51,7 @@ class Strategy:
         """In the words of a schedule file."""
         words = ["depth", *_SWITCHES, "frugal", "blocks"]
         words += ["reread"] if self.rereads else []
+        words += ["dependent"] if self.dependent else []
         return tuple(
             (word, getattr(self, _FIELDS[word])) for word in ([*words, "hint", "direct"] if with_hint else words)
         )
@@ -69,6 +72,7 @@ def allowed(problem: Problem) -> Strategy:
         ping_pong="overlap" not in options.without,
         prefetch="prefetch" not in options.without,
         direct=machine.has_direct_loads,
+        dependent="dependent" not in options.without and not synchronised and not obstacle_to_dependence(problem.facts),
         hint=options.schedule_hint,
     )
 
@@ -103,5 +107,5 @@ def refuse_impossible_wishes(problem: Problem) -> None:
     for word, value in problem.wishes.plan:
         if word not in PLAN_WORDS:
             raise problem.refusal(f"a plan has no `{word}`")
-        if word in (*_SWITCHES, "direct") and value and not getattr(possible, _FIELDS[word]):
+        if word in (*_SWITCHES, "direct", "dependent") and value and not getattr(possible, _FIELDS[word]):
             raise problem.refusal(f"the plan has `{word} = true`, which the target or the launch's options rule out")

@@ -104,9 +104,9 @@ class ASTSource:
             kernel.asm.caveat = "takes a descriptor as its base, its extents and its strides, and not as a tensor map"
         return kernel
 
-    def likely_variant(self, specialization: Specialization) -> CompiledKernel:
+    def likely_variant(self, specialization: Specialization, grid: Grid | None = None) -> CompiledKernel:
         """The one that an ordinary launch through treadle will choose."""
-        return variant(specialization, self, specialization.widths(self.divisors()))
+        return variant(specialization, self, specialization.widths(self.divisors(), grid=grid))
 
     def portable_variant(self, specialization: Specialization, max_grid: Grid) -> CompiledKernel:
         """One that is right for any arguments of this signature, in any grid that is no larger than `max_grid`."""

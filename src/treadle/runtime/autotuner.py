@@ -22,7 +22,7 @@ from treadle.runtime.cache import store
 from treadle.runtime.drivers import Device
 from treadle.runtime.errors import ArgumentError, AutotunerError, PTXASError, UnknownKeyword, shown_plainly
 from treadle.runtime.generated import Memo, define
-from treadle.runtime.hooks.deferral import deferring_to
+from treadle.runtime.hooks.deferral import ahead_of_its_launch, deferring_to
 from treadle.runtime.jit import JITFunction, KernelInterface
 from treadle.runtime.launch import placement
 from treadle.runtime.launch.arrays import Array, as_array
@@ -210,7 +210,8 @@ class Autotuner(KernelInterface):
         settings = {**kwargs, **config.all_kwargs(), "warmup": True}
         if config.pre_hook:  # which may set a descriptor's block shape
             config.pre_hook({**self.nargs, **settings})
-        self.fn.run(*args, **settings)
+        with ahead_of_its_launch():
+            self.fn.run(*args, **settings)
 
     def _first_that_fits(self, configs: list[Config], args: Sequence[object], kwargs: dict[str, Any]) -> Config:
         """Where nothing could be timed. If none fits, launching the first will say why."""

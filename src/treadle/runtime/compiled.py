@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import treadle.language as tl
 from treadle.abi.binary import Binary
 from treadle.abi.contract import OWN_LAUNCHER, Grid, Guards
+from treadle.abi.scale import SCALES, USUAL_SCALE
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.ir import format_function
@@ -21,7 +23,7 @@ from treadle.runtime.errors import ArgumentError, shown_plainly
 from treadle.runtime.launch import accesses, arguments, grids, placement
 from treadle.runtime.launch.arguments import Constant, Kind, Leaf
 from treadle.runtime.launch.arrays import Array, storage_of
-from treadle.runtime.launch.dispatch import Dispatcher, Outcome
+from treadle.runtime.launch.dispatch import Dispatcher, FixedSignature, Outcome
 from treadle.runtime.launch.launcher import Launcher, make_chooser, make_launcher
 from treadle.runtime.launch.sizes import Sizes, sizes_of
 from treadle.runtime.notices import mention_unverified
@@ -126,9 +128,12 @@ def variant(
     specialization: Specialization, src: Any, widths: Widths, failed: Guards = frozenset(), warmup: bool = False
 ) -> CompiledKernel:
     variants: dict[tuple[Widths, Guards], CompiledKernel] = specialization.variants
-    if failed and (widths, failed) not in variants and (widths, specialization.all_guards) in variants:
-        failed |= specialization.all_guards  # a warm-up has made it, so that no launch need wait
+    usual = widths._replace(scale=USUAL_SCALE)
+    if failed and (widths, failed) not in variants and (usual, specialization.all_guards) in variants:
+        widths, failed = usual, failed | specialization.all_guards  # a warm-up has made it, so that no launch need wait
     if (widths, failed) not in variants:
+        if known := next((each for each in list(variants.values()) if each.suits(widths, failed)), None):
+            return variants.setdefault((widths, failed), known)
         observer = specialization.observer
         with observer(specialization, widths, failed, warmup) if observer else nullcontext():
             variants.setdefault((widths, failed), listened_to(specialization, src, widths, failed))
@@ -137,15 +142,32 @@ def variant(
 
 def covering_variants(specialization: Specialization, src: Any, divisors: Sequence[int]) -> CompiledKernel:
     """Make all that covered launches with these divisors can need. The result is the one for an ordinary launch."""
-    ordinary = variant(specialization, src, specialization.widths(divisors), warmup=True)
+    ordinary = at_every_scale(specialization, src, specialization.widths(divisors))
     if ordinary.binary is None:
         return ordinary
     narrowest = specialization.variants_for(divisors).narrowest
     specialization.examples.setdefault(narrowest, specialization.examples[ordinary.widths])
-    for kernel in ordinary, variant(specialization, src, narrowest, warmup=True):
-        if kernel.binary and kernel.binary.contract.has_guards:
-            variant(specialization, src, kernel.widths, specialization.all_guards, warmup=True)
+    variant(specialization, src, narrowest, warmup=True)
+    for kernel in list(specialization.variants.values()):
+        if kernel.binary and kernel.binary.contract.has_guards and not kernel.failed:
+            usual = kernel.widths._replace(scale=USUAL_SCALE)
+            specialization.examples.setdefault(usual, specialization.examples[kernel.widths])
+            variant(specialization, src, usual, specialization.all_guards, warmup=True)
     return ordinary
+
+
+def at_every_scale(specialization: Specialization, src: Any, widths: Widths) -> CompiledKernel:
+    """This variant, and those for other sizes and shapes of grid. Most kernels need only the one."""
+    kernel = variant(specialization, src, widths, warmup=True)
+    if kernel.binary is None or kernel.binary.scales == SCALES or specialization.options.expected_programs:
+        return kernel
+    for scale in reversed(SCALES):  # a plan for large launches often suits smaller ones
+        is_possible = not scale.has_few_trips or specialization.prepared.few_trips
+        if is_possible and scale.long_axis in specialization.prepared.axes:
+            other = widths._replace(scale=scale)
+            specialization.examples.setdefault(other, specialization.examples[widths])
+            variant(specialization, src, other, warmup=True)
+    return kernel
 
 
 def listened_to(specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> CompiledKernel:
@@ -174,6 +196,8 @@ class CompiledKernel:
     """What a launch returns. Inductor pickles its `__dict__`, with `module`, `function` and `run` cleared."""
 
     sizes: Sizes | None = None  # of the last launch or warm-up that took the general path
+    has_fixed_signature = False  # whether whoever calls `run` vouches for the arguments' types and their device
+    keeps_scale = False  # whether launches of any size through `run` get the plan for this one's
 
     def __init__(self, specialization: Specialization, src: Any, widths: Widths, failed: Guards) -> None:
         self.specialization, self.src = specialization, src
@@ -209,12 +233,18 @@ class CompiledKernel:
         self.function: int | None = None
         self._loaded = PerProcess()
 
+    def suits(self, widths: Widths, failed: Guards) -> bool:
+        """Whether it is the variant with these widths, or differs only in a scale for which it would do."""
+        is_alike = failed == self.failed and widths._replace(scale=self.widths.scale) == self.widths
+        return is_alike and (widths == self.widths or self.binary is None or widths.scale in self.binary.scales)
+
     def start(
         self, grid: Grid, stream: int | None, values: Sequence[object], leaves: list[Leaf], device: Device | None
     ) -> Outcome:
         """Run on `device` or, if that is None, on the CPU. `leaves` are those of the arguments `values`."""
         arrays, hooks = arguments.arrays_of(leaves), knobs.runtime
-        grids.check_limits(grid, self.specialization.target, self.binary.threads if self.binary else 0)
+        threads = grids.threads_of_a_program(self.binary, self.specialization.options) if self.binary else 0
+        grids.check_limits(grid, self.specialization.target, threads)
         if placement.has_meta(arrays):
             return self._pretend(grid, values, leaves)
         if any(array.read_only for array in arrays):
@@ -311,16 +341,21 @@ class CompiledKernel:
         """The launcher for arguments with the divisors of these leaves. Their values may choose the variant."""
         specialization, divisors = self.specialization, arguments.divisors_of(leaves)
         variants = specialization.variants_for(divisors) if self.binary and not self.is_pinned else None
-        if self.binary is None or variants is None or not (variants.positions or variants.reads_grid):
+        if self.binary is None or variants is None:
+            return self.launcher(device, ignored)
+        if not (variants.positions or variants.reads_grid) and (self.keeps_scale or self.binary.scales == SCALES):
             return self.launcher(device, ignored)
 
         def choose(key: tuple[int, ...]) -> Launcher:
             values = dict(zip(variants.positions, key, strict=False))
             grid = key[len(variants.positions) :]
-            widths = specialization.widths(divisors, values, grid or None)
+            widths = self._widths_for(divisors, values, grid)
             return variant(specialization, self.src, widths).launcher(device, ignored)
 
-        return make_chooser(self.binary, ignored, variants.positions, variants.reads_grid, choose)
+        return make_chooser(self.binary, ignored, variants.positions, choose)
+
+    def _widths_for(self, divisors: Sequence[int], values: Any, grid: Sequence[int]) -> Widths:
+        return self.specialization.widths(divisors, values, grid, self.widths.scale if self.keeps_scale else None)
 
     # Launching a compiled kernel directly. Its callers know only of Triton's coarser specialisation, so the
     # variant is chosen anew from the arguments.
@@ -334,15 +369,18 @@ class CompiledKernel:
         specialization = self.specialization
         leaves = arguments.all_leaves(values, specialization.kinds)
         grid = grids.grid_of(grid)
-        widths = specialization.widths(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
-        is_chosen = self.is_pinned or (widths == self.widths and not self.failed)
+        widths = self._widths_for(arguments.divisors_of(leaves), arguments.values_of(leaves), grid)
+        is_chosen = self.is_pinned or self.suits(widths, frozenset())
         kernel = self if is_chosen else variant(specialization, self.src, widths)
+        kernel.keeps_scale = self.keeps_scale
         device = placement.device_for(arguments.arrays_of(leaves))
         return kernel.start(grid, stream, values, leaves, device)
 
     @cached_property
     def run(self) -> Callable[..., None]:
         kinds, names = self.specialization.kinds, self.specialization.names
+        if self.has_fixed_signature and all(isinstance(kind, Constant | tl.dtype) for kind in kinds):
+            return FixedSignature(self, self.name, kinds).run
         unused = [at for at, kind in enumerate(kinds) if isinstance(kind, Constant)]
         dispatcher = Dispatcher(self, self.name, unused=unused)
         count = len(names)

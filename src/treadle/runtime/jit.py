@@ -16,7 +16,7 @@ from treadle.frontend import ConstexprFunction, KernelSource, constexpr_function
 from treadle.ir import Span
 from treadle.runtime import drivers, interception, targets
 from treadle.runtime.aot import ASTSource
-from treadle.runtime.compiled import CompiledKernel, covering_variants, variant
+from treadle.runtime.compiled import CompiledKernel, at_every_scale, covering_variants, variant
 from treadle.runtime.errors import ArgumentError, Declined, shown_plainly
 from treadle.runtime.hooks import deferral, preloading
 from treadle.runtime.hooks.compiling import announced
@@ -207,21 +207,17 @@ class JITFunction(KernelSource, KernelInterface):
         device = placement.device_for(arguments.arrays_of(leaves))
         specialization, src = self._specialized(kinds, options, targets.target_for(device))
         if warmup:
-            kernel = _warm_up(specialization, src, leaves)
+            is_exact = deferral.is_for_one_launch.get() or placement.has_meta(arguments.arrays_of(leaves))
+            if callable(grid) and is_exact:
+                grid = grid(dict(zip(self.arg_names, values, strict=True)))
+            kernel = _warm_up(specialization, src, leaves, _plain(grid), is_exact)
             if isinstance(kernel, CompiledKernel):
-                kernel.sizes = sizes_of(self._grid_of_warm_up(grid, values, leaves), leaves)
+                kernel.sizes = sizes_of(_plain(grid), leaves)
             return Outcome(kernel)
         grid = grids.grid_of(grid)
         divisors, numbers = arguments.divisors_of(leaves), arguments.values_of(leaves)
         kernel = variant(specialization, src, specialization.widths(divisors, numbers, grid))
         return kernel.start(grid, stream, values, leaves, device)
-
-    def _grid_of_warm_up(self, grid: Any, values: Sequence[object], leaves: Sequence[Leaf]) -> Grid | None:
-        """It is often a dummy, and Triton never calls it. With meta tensors it is there to be explained."""
-        if callable(grid) and placement.has_meta(arguments.arrays_of(leaves)):
-            grid = grid(dict(zip(self.arg_names, values, strict=True)))
-        is_plain = type(grid) is tuple and 0 < len(grid) < 4 and all(type(n) is int and 0 < n < 2**31 for n in grid)
-        return grids.grid_of(grid) if is_plain else None
 
     def _specialized(
         self, kinds: list[Kind], keywords: dict[str, Any], target: str
@@ -292,16 +288,29 @@ class JITFunction(KernelSource, KernelInterface):
         return self  # like a function
 
 
-def _warm_up(specialization: Specialization, src: ASTSource, leaves: Sequence[Leaf]) -> Any:
-    """Placeholders for the tensors stand for every launch that is alike to Triton. The grid is often a dummy."""
+def _plain(grid: Any) -> Grid | None:
+    is_plain = type(grid) in (tuple, list) and 0 < len(grid) < 4 and all(type(n) is int and 0 < n < 2**31 for n in grid)
+    return grids.grid_of(grid) if is_plain else None
+
+
+def _warm_up(
+    specialization: Specialization, src: ASTSource, leaves: Sequence[Leaf], grid: Grid | None, is_exact: bool
+) -> Any:
+    """Placeholders for the tensors stand for every launch that is alike to Triton.
+
+    Unless the grid `is_exact`, it may be a dummy, which Triton never calls. So it stands for one of any size.
+    """
     divisors, arrays = arguments.divisors_of(leaves), arguments.arrays_of(leaves)
     if arrays and all(array.is_placeholder for array in arrays):
         specialization.cover(divisors)
         widths = specialization.widths(divisors)
         finish = partial(covering_variants, specialization, src, divisors)
-    else:
-        widths = specialization.widths(divisors, arguments.values_of(leaves))
+    elif is_exact:
+        widths = specialization.widths(divisors, arguments.values_of(leaves), grid)
         finish = partial(variant, specialization, src, widths, warmup=True)
+    else:
+        widths = specialization.widths(divisors, arguments.values_of(leaves), grid)
+        finish = partial(at_every_scale, specialization, src, widths)
     take = deferral.taker.get()
     return take(specialization, widths, finish) if take else finish()
 

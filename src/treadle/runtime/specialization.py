@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from treadle.abi.binary import Binary
 from treadle.abi.contract import Guards, guards_on
 from treadle.abi.options import Options
+from treadle.abi.scale import Scale
 from treadle.compiler import PreparedKernel, Variants, Widths
 from treadle.frontend import Backend, KernelSource, build_function
 from treadle.hardware.amd import SCALED_MFMAS
@@ -126,14 +127,20 @@ class Specialization:
         variants: Variants = self._variants_by_divisors[usable]
         return variants
 
-    def widths(self, divisors: Sequence[int], values: Any = None, grid: Sequence[int] | None = None) -> Widths:
-        """`values` has the parameters' values by position. It and the grid are None where they are not known."""
+    def widths(
+        self, divisors: Sequence[int], values: Any = None, grid: Sequence[int] | None = None, scale: Scale | None = None
+    ) -> Widths:
+        """`values` has the parameters' values by position. It and the grid are None where they are not known.
+
+        A `scale` stands in place of the launch's own.
+        """
         widths = NO_WIDTHS
         positions: Sequence[int] = ()
         if self.target != "cpu":
             variants = self.variants_for(divisors)
             choose = variants.choose_of_two if self._is_covered(divisors) else variants.choose
             widths, positions = choose(values, grid), variants.positions
+            widths = widths._replace(scale=scale) if scale else widths
         if widths not in self.examples:
             read = None if values is None else {at: values[at] for at in positions}
             self.examples[widths] = Example(divisors, read, grid)

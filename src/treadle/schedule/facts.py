@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from treadle.abi.contract import Guards, describable
+from treadle.abi.plan import GridPlan
 from treadle.analysis.aliasing import AliasAnalysis
 from treadle.analysis.boxes import BoxAnalysis, BoxOfAccess
 from treadle.analysis.flow import Flow
@@ -15,6 +16,8 @@ from treadle.errors import CompilationError
 from treadle.hardware.machine import Machine
 from treadle.ir import Block, Function, Op, OpId
 from treadle.ir.records import LONGEST_BOX_SIDE, MAX_BOX_AXES, VECTOR_BYTES
+
+_ONE_EACH = GridPlan()
 
 
 class Obstacle(NamedTuple):
@@ -34,8 +37,16 @@ def refusal(op: Op | Function, wish: str, obstacle: Obstacle) -> IllegalPlan:
 class KernelFacts:
     """`function` has its layouts and ids, and is never changed. The `waived` guards may not be relied on."""
 
-    def __init__(self, function: Function, machine: Machine, warps: int, waived: Guards = frozenset()) -> None:
+    def __init__(
+        self,
+        function: Function,
+        machine: Machine,
+        warps: int,
+        waived: Guards = frozenset(),
+        share: GridPlan = _ONE_EACH,
+    ) -> None:
         self.function, self.machine, self.warps, self.waived = function, machine, warps, waived
+        self.share = share  # of the grid, that a block has. If its programs are side by side, they are in `function`.
         self.aliasing, self.flow = AliasAnalysis(function.body, waived), Flow(function.body)
         self.nesting, self.users = self.aliasing.nesting, users_in(function.body)
         self.ops: dict[OpId, Op] = ops_by_id(function)

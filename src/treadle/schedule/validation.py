@@ -114,5 +114,9 @@ def _faults_of_grid(plan: Plan[OpId], facts: KernelFacts) -> Iterator[str]:
         yield "has no blocks on an SM"
     if plan.grid.persistent and facts.machine.stages_operands:
         yield f"has a persistent grid, but the back end for {facts.machine.name} has none"
+    if plan.grid.share != facts.share:
+        yield "gives a block other programs than the layouts are for"
+    if plan.grid.programs_per_block != (1, 1, 1) and (plan.grid.persistent or plan.grid.reversed_axes):
+        yield "gives a block several neighbouring programs, which a persistent or reversed grid cannot"
     if not set(plan.grid.reversed_axes) <= {0, 1, 2}:
         yield "reverses an axis that grids do not have"

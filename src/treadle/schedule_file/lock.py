@@ -34,7 +34,8 @@ Table = dict[str, Any]
 _LOCK = {
     "for_plan": str, "for_launch": str, "persistent": bool, "reversed_axes": list, "resident": int, "registers": int,
     "one_block": bool, "accumulation_registers": bool, "frugal": bool, "hint_warps": int, "roles": list, "rings": list,
-    "ops": list, "loops": list, "issued": list, "direct_slots": int, "reread": bool,
+    "ops": list, "loops": list, "issued": list, "direct_slots": int, "reread": bool, "along": int, "pack": int,
+    "in_turn": int, "dependent": bool,
 }  # fmt: skip
 _ROLE = {"name": str, "warps": int, "idle": int, "registers": int}
 _RING = {"slots": int, "filled_by": str, "emptied_by": str}
@@ -74,6 +75,10 @@ def table_of_lock(lock: Lock, kernel: str) -> Table:
         for_launch=lock.launch,
         persistent=plan.grid.persistent,
         reversed_axes=list(plan.grid.reversed_axes),
+        along=plan.grid.along,
+        pack=plan.grid.packed if plan.grid.packed > 1 else 0,
+        in_turn=plan.grid.in_turn if plan.grid.in_turn > 1 else 0,
+        dependent=plan.grid.dependent,
         resident=plan.blocks_per_sm,
         registers=plan.registers.limit,
         one_block=plan.registers.one_block,
@@ -147,7 +152,14 @@ def lock_in(table: Table, kernel: str) -> Lock:
             IssuedLoop(name_in(row, "for", kernel), row["role"], row["slots"])
             for row in rows("issued", _ISSUED, "role", "at", "slots")
         ),
-        grid=GridPlan(table.get("persistent", False), whole_numbers(table, "reversed_axes", where)),
+        grid=GridPlan(
+            persistent=table.get("persistent", False),
+            reversed_axes=whole_numbers(table, "reversed_axes", where),
+            along=table.get("along", 0),
+            packed=table.get("pack", 1),
+            in_turn=table.get("in_turn", 1),
+            dependent=table.get("dependent", False),
+        ),
         loops=tuple(_loop(row, [name for name, _ in ops], kernel, where) for row in rows("loops", _LOOP, "role", "at")),
         cache_hint_warps=table.get("hint_warps", 0),
         minimal_scratch=table.get("frugal", False),

@@ -64,6 +64,7 @@ def simulate(
             Counters(report, kernel.machine),
             chosen,
             programs=(x, y, z),
+            contract=binary.contract,
             races=GlobalRaces(memory) if chosen.checks and chosen.between_programs else None,
         )
         has_ended = False
@@ -101,7 +102,7 @@ def _entry_arguments(binary: Binary, grid: Grid, arguments: Sequence[float | Ten
         if described is None:
             raise TreadleError(f"the arguments of `{binary.name}` do not fit its tensor maps: it needs another variant")
         values.append(described)
-    return [*values, *grid] if binary.contract.resident_blocks else values
+    return [*values, *grid] if binary.contract.takes_grid else values
 
 
 def _bits(argument: float | TensorMap, type: str) -> int | TensorMap:

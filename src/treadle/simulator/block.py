@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.abi.contract import Grid
+from treadle.abi.contract import Contract, Grid
 from treadle.simulator.barriers import CountingBarrier, PhaseBarrier
 from treadle.simulator.clocks import Timeline
 from treadle.simulator.code import Kernel
@@ -30,7 +30,8 @@ class Launch:
     memory: GlobalMemory
     counters: Counters
     settings: Settings
-    programs: Grid  # more than the blocks, if the kernel is persistent
+    programs: Grid  # which may be more than the blocks
+    contract: Contract
     races: GlobalRaces | None  # if races between programs are checked
 
     @property
@@ -45,7 +46,7 @@ class Block:
         self.memory, self.counters = launch.memory, launch.counters
         self.checks = settings.checks
         self.timeline = Timeline(kernel.instructions)
-        self.programs = [Program(f"block {position}", self.timeline)]  # then those of a persistent kernel, in turn
+        self.programs = [Program(f"block {position}", self.timeline)]  # then those that it runs in turn
         self.races = launch.races or (GlobalRaces(self.memory) if self.checks else None)
         self.agreements = Agreements(kernel.machine.lanes, self.checks)
         end = kernel.dynamic_shared_start + launch.shared_bytes
@@ -59,12 +60,19 @@ class Block:
         self.activity = Activity(warps, living=warps)
 
     def program(self, turn: int) -> Program:
-        """The one that this block of a persistent kernel runs in its `turn`, counted from 1."""
+        """The one that this block runs in its `turn`, counted from 1."""
         if turn == len(self.programs):
-            (width, height, _), number = self.launch.programs, self.position[0] + (turn - 1) * self.launch.grid[0]
-            position = number % width, number // width % height, number // (width * height)
+            position = self._position_in(turn)
             self.programs.append(Program(f"program {position}", self.timeline))
         return self.programs[turn]
+
+    def _position_in(self, turn: int) -> tuple[int, ...]:
+        launch = self.launch
+        if not launch.contract.resident_blocks:
+            steps = zip(self.position, launch.grid, launch.contract.programs_per_block, strict=True)
+            return tuple(at + (turn - 1) * blocks * (each > 1) for at, blocks, each in steps)
+        (width, height, _), number = launch.programs, self.position[0] + (turn - 1) * launch.grid[0]
+        return number % width, number // width % height, number // (width * height)
 
     def barrier(self, number: int) -> CountingBarrier:
         if number not in self.barriers:

@@ -12,6 +12,7 @@ import numpy as np
 from treadle.simulator.clocks import GENERIC, Actor, Agent
 from treadle.simulator.code import Array
 from treadle.simulator.conflicts import Conflicts
+from treadle.simulator.faults import SimulationError
 from treadle.simulator.histories import Cells, GlobalShadow, History, Record
 from treadle.simulator.memory import GlobalMemory
 from treadle.simulator.races import Access
@@ -26,6 +27,7 @@ class Accessor(Actor, Protocol):
     program: Program
     global_agent: Agent
     fences: Fences
+    is_early: bool
 
     def store_operation(self) -> Hashable: ...
 
@@ -81,6 +83,8 @@ class GlobalRaces:
         """`changed` marks the bytes that a plain store changes. It takes the `step` only at cells that have one."""
         if not len(record.addresses):
             return
+        if warp.is_early:
+            raise SimulationError("race", f"global memory is {record.access} while the launch before may be running")
         writes = record.access != "read"
         if not warp.instruction.may_have_users_line:
             self.memory.require_at_home(warp.instruction.span, record.addresses, record.size, writes, record.partial)

@@ -55,6 +55,7 @@ class Warp:
         self.clock, self.private = Clock(), Private(len(self.lanes), kernel.machine.lockstep)
         self.program, self.fences = block.programs[0], Fences(len(self.lanes))
         self._programs_begun = 0
+        self.is_early = block.launch.contract.is_dependent  # whether the launch before may still be running
         self.stores: dict[Instruction, int] = {}  # how often it has come to each global store since its last barrier
         self.queues: dict[str, WarpQueue] = {}
         self.being_read: dict[int, Operation] = {}
@@ -124,6 +125,8 @@ class Warp:
         return True
 
     def exit(self, mask: Mask) -> bool:
+        if self.is_early:
+            raise SimulationError("race", "it ends without waiting for the launch before, as later ones assume")
         lanes = self._leave(mask)
         self.alive = self.alive & ~lanes
         self.block.activity.progress += 1

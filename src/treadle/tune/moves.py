@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations, zip_longest
 from random import Random
 from typing import NamedTuple
 
 from treadle.abi.hints import HINTS
-from treadle.abi.wishes import LoopRows, Name, Row, Setting, Wishes
+from treadle.abi.wishes import LoopRows, Name, Row, Setting, Settings, Wishes
 from treadle.schedule.placement import Cluster, Placement, serialised
 
 Change = tuple[str, Setting]  # a word of the plan, and its new value
 
-_SWITCHES = ("roles", "tma", "persistent", "overlap", "turns", "prefetch", "frugal")
-_DEPTHS, _BLOCKS = range(1, 9), range(5)
+_SWITCHES = ("tma", "persistent", "overlap", "turns", "prefetch", "frugal")  # which the cost model seldom weighs
 
 
 class Move(NamedTuple):
@@ -63,27 +61,21 @@ _SHIFTS = (
 )
 
 
-def moves_from(start: Wishes, random: Random) -> list[Move]:
-    """The likeliest gains first: one change to the plan, or two switches on; then other pairs, and moves of ops."""
-    changes = _changes(dict(start.plan))
-    singles = [_replanned(start), *(_replanned(start, change) for change in changes)]
-    # Some mechanisms pay only together, as a producer does with a persistent grid.
-    singles += [_replanned(start, *both) for both in combinations((c for c in changes if c[1] is True), 2)]
-    pairs = [_replanned(start, one, other) for one, other in combinations(changes, 2) if one[0] != other[0]]
-    shifts = [move for index in range(len(start.loops)) for move in _shifts(start, index)]
-    random.shuffle(pairs)
-    random.shuffle(shifts)
-    turns = zip_longest(shifts[0::3], shifts[1::3], shifts[2::3], pairs)
-    return [*singles, *(move for turn in turns for move in turn if move)]
-
-
-def _changes(plan: dict[str, Setting]) -> list[Change]:
+def moves_from(start: Wishes, runners_up: Sequence[Settings], random: Random) -> list[Move]:
+    """The likeliest gains first: the plans that the cost model ranks next, one change to the plan, and moves of ops."""
+    plan = dict(start.plan)
     changes: list[Change] = [(word, not plan[word]) for word in _SWITCHES]
-    changes += [("depth", depth) for depth in sorted(_DEPTHS, key=lambda depth: abs(depth - int(plan["depth"])))]
-    if "hint" in plan:
-        changes += [("hint", hint) for hint in HINTS]
-    changes += [("blocks", blocks) for blocks in _BLOCKS]
-    return [(word, value) for word, value in changes if plan[word] != value]
+    changes += [("hint", hint) for hint in HINTS if plan.get("hint", hint) != hint]
+    plans = [_replanned(start, *_differences(plan, dict(other))) for other in runners_up]
+    plans += [_replanned(start), *(_replanned(start, change) for change in changes)]
+    shifts = [move for index in range(len(start.loops)) for move in _shifts(start, index)]
+    random.shuffle(shifts)
+    return plans + shifts
+
+
+def _differences(plan: dict[str, Setting], other: dict[str, Setting]) -> list[Change]:
+    one_program = {word: 1 for word in ("pack", "in_turn") if word in plan}
+    return [(word, value) for word, value in (one_program | other).items() if plan.get(word) != value]
 
 
 def _replanned(start: Wishes, *changes: Change) -> Move:

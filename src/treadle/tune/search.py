@@ -13,7 +13,7 @@ from treadle.abi.wishes import Wishes
 from treadle.errors import TreadleError
 from treadle.runtime import knobs
 from treadle.runtime.compiled import CompiledKernel, variant
-from treadle.runtime.schedules import schedule_of, with_schedule
+from treadle.runtime.schedules import schedule_of, summary_of, with_schedule
 from treadle.runtime.specialization import Specialization
 from treadle.schedule_file import with_valid_lock
 from treadle.tune.bench import Bench, Untunable
@@ -37,7 +37,7 @@ class Search:
         self._random = Random(0)
         self._codes = {self._code_of(self.start)}
         self._tried = {schedule_of(self.start)}
-        self._moves = deque(moves_from(schedule_of(self.start), self._random))
+        self._moves = deque(moves_from(schedule_of(self.start), summary_of(self.start).runners_up, self._random))
         self._leader: Specialization | None = None  # of the best, once that is a candidate
         self._compiling: dict[Future[Any], tuple[Move, Specialization]] = {}
 
@@ -101,7 +101,7 @@ class Search:
     @staticmethod
     def _code_of(kernel: CompiledKernel) -> object:
         binary = kernel.binary
-        return binary and (binary.image or binary.assembly, binary.shared_bytes, binary.contract.resident_blocks)
+        return binary and (binary.image or binary.assembly, binary.shared_bytes, binary.contract)
 
     def _try(self, move: Move, candidate: Specialization) -> None:
         loser: Specialization | None = candidate
@@ -111,7 +111,7 @@ class Search:
                 self.best, self._leader = kernel, candidate
                 self.taken.append((move.description, gain))
                 self._abandon()  # those moves lack this gain, and come again with it
-                self._moves = deque(moves_from(schedule_of(kernel), self._random))
+                self._moves = deque(moves_from(schedule_of(kernel), summary_of(self.start).runners_up, self._random))
         finally:
             if loser:
                 _unload(loser)

@@ -30,10 +30,21 @@ class InductorSource(ASTSource):
     def compiled(self, specialization: Specialization) -> CompiledKernel:
         tuner, config = _compiling.get((None, None))
         if tuner is None or specialization.target == "cpu" or not tuner.inductor_meta.get("store_cubin"):
-            return self.likely_variant(specialization)
+            kernel = self.likely_variant(specialization, _likely_grid(tuner, config))
+            kernel.keeps_scale = tuner is not None  # it tunes for one size too, and a build would stall its first step
+            kernel.has_fixed_signature = tuner is not None and not tuner.custom_kernel
+            return kernel
         kernel = self.portable_variant(specialization, _largest_grid_of(tuner, config, specialization.target))
         kernel.is_pinned = True
         return kernel
+
+
+def _likely_grid(tuner: Any, config: Any) -> Grid | None:
+    """From Inductor's hints, which are the sizes that it saw, rounded up. Templates and users' kernels have none."""
+    if tuner is None or not tuner.size_hints or tuner.inductor_meta.get("grid_type") not in _BLOCKS_OF_XNUMEL:
+        return None
+    x, y, z = (-(-tuner.size_hints.get(axis, 1) // config.kwargs.get(f"{axis.upper()}BLOCK", 1)) for axis in "xyz")
+    return x, y, z
 
 
 def _largest_grid_of(tuner: Any, config: Any, target: str) -> Grid:

@@ -19,6 +19,18 @@ Taker = Callable[[Specialization, Widths, Callable[[], Any]], Any]
 
 taker: ContextVar[Taker | None] = ContextVar("taker", default=None)
 
+is_for_one_launch: ContextVar[bool] = ContextVar("is_for_one_launch", default=False)
+"""Whether a warm-up's grid is that of the launch to come. A program's own is often a dummy."""
+
+
+@contextmanager
+def ahead_of_its_launch() -> Iterator[None]:
+    token = is_for_one_launch.set(True)
+    try:
+        yield
+    finally:
+        is_for_one_launch.reset(token)
+
 
 @contextmanager
 def deferring_to(take: Taker | None) -> Iterator[None]:

@@ -47,7 +47,7 @@ class Launchable(Protocol):
     def launch(self, grid: Any, stream: int | None, options: dict[str, Any], values: Sequence[object]) -> Outcome: ...
 
 
-_dispatchers: weakref.WeakValueDictionary[int, Dispatcher] = weakref.WeakValueDictionary()
+_dispatchers: weakref.WeakValueDictionary[int, dict[Any, Any]] = weakref.WeakValueDictionary()
 
 
 def forget_launches() -> None:
@@ -97,7 +97,7 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             if launcher and key is not None:
                 if len(launchers) >= Memo.SIZE:
                     launchers.clear()
-                launchers[key] = launcher(self._ones(classes, kinds, values))
+                launchers[key] = launcher(_ones(classes, kinds, values, (*self.constant, *self.unused)))
             return kernel
 
         scope = {
@@ -148,15 +148,6 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             f"return launcher(g0, g1, g2, current_stream(device) if stream is None else stream, {slots})",
         ]
 
-    def _ones(self, classes: Sequence[type], kinds: Sequence[Kind], values: Sequence[object]) -> list[int]:
-        """For each integer that was specialised away, though the shortcut passes it, the next parameter's position."""
-        positions, count = [], 0
-        for at, kind in enumerate(kinds):
-            if classes[at] is int and isinstance(kind, Constant) and at not in (*self.constant, *self.unused):
-                positions.append(count)
-            count += len(list(arguments.leaves_of(values[at], kind)))
-        return positions
-
     def _summary(self, position: int, value: Any) -> tuple[Hashable, list[object]]:
         """The key and the slots of an argument of any other class."""
         if is_bare_pointer(value) and (tensor := tensor_behind(value, address := value.data_ptr())) is not None:
@@ -167,10 +158,54 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
         return (kind, arguments.divisors_of(leaves), *places), arguments.slots_of(leaves)
 
 
+def _ones(classes: Sequence[type], kinds: Sequence[Kind], values: Sequence[object], unread: Sequence[int]) -> list[int]:
+    """For each integer that was specialised away, though the shortcut passes it, the next parameter's position."""
+    positions, count = [], 0
+    for at, kind in enumerate(kinds):
+        if classes[at] is int and isinstance(kind, Constant) and at not in unread:
+            positions.append(count)
+        count += len(list(arguments.leaves_of(values[at], kind)))
+    return positions
+
+
+class FixedSignature(dict[Hashable, Launcher]):
+    """The shortcut for a caller that always passes tensors of the signature's types, on one device.
+
+    Inductor's generated code does, as its guards have tested. So only alignments and sizes are left to tell apart.
+    `run` takes what `CompiledKernel.run` does, and `kinds` are types and constants.
+    """
+
+    def __init__(self, owner: Launchable, name: str, kinds: Sequence[Kind]) -> None:
+        self.owner, reading = owner, _Reading(knows_tensors=True)
+        for at, kind in enumerate(kinds):
+            if isinstance(kind, tl.pointer_type):
+                reading.add_tensor(f"a{at}", f"p{at}")
+            elif isinstance(kind, tl.dtype):
+                reading.add_value(at, float if kind.is_floating() else int)
+        values = [f"a{at}" for at in range(len(kinds))]
+        body = [
+            "try:",
+            *(f"    {statement}" for statement in reading.statements),
+            f"    launcher = find(key := ({''.join(f'{part}, ' for part in reading.key)}))",
+            "except Exception: key = launcher = None",
+            f"if launcher is None: learn(key, (g0, g1, g2), stream, {', '.join(values)})",
+            f"else: launcher(g0, g1, g2, stream, {', '.join(reading.slots)})",
+        ]
+        scope = {"find": self.get, "learn": self._learn, "DIVISORS": DIVISORS, "rare": _rare}
+        self.run = define(name, ["g0, g1, g2, stream", *(f"unused{at}" for at in range(5)), *values], body, scope)
+        _dispatchers[id(self)] = self
+
+    def _learn(self, key: Hashable, grid: Any, stream: int | None, *values: object) -> None:
+        launcher = self.owner.launch(grid, stream, {}, values).launcher
+        if launcher and key is not None and stream is not None:
+            self[key] = launcher(())
+
+
 @dataclass
 class _Reading:
     """The code that reads the arguments `a0`, `a1`, ..., each in the quickest way for its class."""
 
+    knows_tensors: bool = False  # their types and their device
     statements: list[str] = field(default_factory=list)
     key: list[str] = field(default_factory=list)  # expressions for all that the general path looks at
     slots: list[str] = field(default_factory=list)  # and for what the launcher takes
@@ -182,7 +217,7 @@ class _Reading:
     def add_value(self, at: int, kind: type) -> None:
         value, pointer = f"a{at}", f"p{at}"
         if is_tensor_class(kind):
-            self._add_tensor(value, pointer)
+            self.add_tensor(value, pointer)
         elif kind is int:
             usual = f"DIVISORS[{value} & 15] if 1 < {value} < {2**31}"
             self.key.append(f"{usual} else None if {value} == 1 else rare({value})")
@@ -192,7 +227,7 @@ class _Reading:
         elif kind is TensorDescriptor:
             base, shape = f"b{at}", f"h{at}"
             self.statements += [f"{base} = {value}.base", f"{shape} = {value}.shape"]
-            self._add_tensor(base, pointer)
+            self.add_tensor(base, pointer)
             self.key += [f"{shape}[-1] & 15", f"*{value}.block_shape", f"{value}.padding"]
             self.slots += [f"*{shape}", f"*{value}.strides[:-1]"]
         else:
@@ -200,9 +235,10 @@ class _Reading:
             self.key.append(f"k{at}")
             self.slots.append(f"*s{at}")
 
-    def _add_tensor(self, tensor: str, pointer: str) -> None:
+    def add_tensor(self, tensor: str, pointer: str) -> None:
         self.statements.append(f"{pointer} = {tensor}.data_ptr()")
-        self.key += [f"{tensor}.get_device()", f"{tensor}.dtype", f"{pointer} & 15"]
+        self.key += [] if self.knows_tensors else [f"{tensor}.get_device()", f"{tensor}.dtype"]
+        self.key.append(f"{pointer} & 15")
         self.slots += [pointer, tensor]
 
 

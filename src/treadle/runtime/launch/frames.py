@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -39,7 +40,7 @@ def _codes_of(binary: Binary) -> list[str]:
     """Each of the entry's parameters, in `struct`'s notation."""
     codes = [_CODES.get(name, "Q") for name in binary.parameters]  # the others are pointers
     codes += ["128s" for _ in binary.contract.tensor_maps]
-    if binary.contract.resident_blocks:
+    if binary.contract.takes_grid:
         codes += ["I", "I", "I"]  # the grid: unsigned, so that a negative size is refused
     return codes
 
@@ -48,7 +49,9 @@ class FrameMaker:
     """Makes the frames of one loaded binary, and deals with a launch that fails."""
 
     def __init__(self, binary: Binary, options: Options, device: Device, function: int) -> None:
-        self.binary, self.options, self.device, self.function = binary, options, device, function
+        self.binary, self.device, self.function = binary, device, function
+        self.options = replace(options, launch_pdl=True) if binary.contract.is_dependent else options
+        self.threads_of_a_program = grids.threads_of_a_program(binary, options)
         self.driver = drivers.gpu()
         codes = _codes_of(binary)
         ends = [struct.calcsize("".join(codes[: at + 1])) for at in range(len(codes))]
@@ -79,7 +82,7 @@ class FrameMaker:
             raise ArgumentError(f"{self.binary.name} needs {expected}: {error}") from None
 
     def check_grid(self, grid: Grid) -> None:
-        grids.check_limits(grid, self.binary.target, self.binary.threads)
+        grids.check_limits(grid, self.binary.target, self.threads_of_a_program)
 
     def recover(self, status: int, memory: bytearray, grid: Grid) -> None:
         """Start a failed launch again if only this thread's current device or context was at fault, or else raise."""

@@ -6,7 +6,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from treadle.abi.binary import Binary
 from treadle.abi.contract import Grid
+from treadle.abi.options import Options
 from treadle.runtime.errors import ArgumentError
 from treadle.runtime.targets import family_of
 
@@ -23,9 +25,16 @@ def grid_of(sizes: Any) -> Grid:
     return x, y, z
 
 
+def threads_of_a_program(binary: Binary, options: Options) -> int:
+    """Programs that share a block count as they would alone."""
+    if binary.contract.programs_per_block == (1, 1, 1):
+        return binary.threads
+    return options.num_warps * family_of(binary.target).warp_size
+
+
 def check_limits(grid: Sequence[int], target: str, threads: int) -> None:
     """Refuse what the target's driver would, wherever the kernel runs and whichever schedule it has."""
-    x, y, z = grid
+    x, y, z = grid_of(grid)
     family = family_of(target)
     if 0 in grid:
         return

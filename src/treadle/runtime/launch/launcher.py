@@ -83,9 +83,10 @@ def make_launcher(
     if tests := _tests_for_failure(contract):
         scope["fallbacks"] = Memo(lambda outcomes: fallback(frozenset(compress(tests.values(), outcomes))))
         body.append(f"if {' or '.join(tests)}: return fallbacks[{', '.join(tests)},]({', '.join(slots)})")
-    if contract.resident_blocks:  # the grid is then a parameter, and the driver cannot refuse it
-        limit = family_of(binary.target).max_grid_yz
-        body.append(f"if g1 > {limit} or g2 > {limit}: maker.check_grid((g0, g1, g2))")
+    if contract.takes_grid:  # which the driver then cannot refuse
+        family = family_of(binary.target)
+        x, yz = (family.max_threads_x or 0) // maker.threads_of_a_program or 2**31 - 1, family.max_grid_yz
+        body.append(f"if g0 > {x} or g1 > {yz} or g2 > {yz}: maker.check_grid((g0, g1, g2))")
 
     values = ", ".join(_frame_values(binary, device))
     body += [
@@ -109,6 +110,8 @@ def _frame_values(binary: Binary, device: Device) -> list[str]:
     if contract.resident_blocks:  # that grid was for the kernel to read, and this one is the hardware's
         max_blocks, _, _ = contract.blocks_to_launch((2**31, 1, 1), device.sms)
         values.append(f"min(g0 * g1 * g2, {max_blocks}), 1, 1")
+    elif contract.takes_grid:
+        values += [f"(g{axis} + {each - 1}) // {each}" for axis, each in enumerate(contract.programs_per_block)]
     values.append(f"{binary.threads}, 1, 1, {binary.shared_bytes}, stream")
     return values
 
@@ -124,13 +127,11 @@ def _tests_for_failure(contract: Contract) -> dict[str, Guard]:
 
 
 def make_chooser(
-    binary: Binary, ignored: Sequence[int], positions: Sequence[int], by_grid: bool, choose: Callable[[Any], Launcher]
+    binary: Binary, ignored: Sequence[int], positions: Sequence[int], choose: Callable[[Any], Launcher]
 ) -> Launcher:
     """A launcher that hands over to the one that `choose` gives for the parameters at `positions`, and the grid."""
     slots = _slots(binary, ignored)
-    key = "".join(f"v{at}, " for at in positions)
-    if by_grid:
-        key += "g0, g1, g2"
+    key = ", ".join([*(f"v{at}" for at in positions), "g0, g1, g2"])
     return define(binary.name, slots, [f"return chosen[{key}]({', '.join(slots)})"], {"chosen": Memo(choose)})
 
 

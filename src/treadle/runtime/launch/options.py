@@ -15,7 +15,10 @@ from treadle.runtime.launch.extern_libs import libraries_named
 OURS = tuple(field.name for field in dataclasses.fields(Options))
 
 # A constexpr with the name of one of Triton's options is that option too.
-_ONLY_OURS = ("without", "schedule", "unverified", "solver_cutoff", "solver_max_branches", "solver_cheapest_first")
+_ONLY_OURS = (
+    "without", "schedule", "unverified", "programs_per_block", "expected_programs", "solver_cutoff",
+    "solver_max_branches", "solver_cheapest_first",
+)  # fmt: skip
 ALSO_AS_CONSTEXPR = frozenset(OURS).difference(_ONLY_OURS)
 
 # Triton's options that ask for nothing which a result depends on. Clusters (`num_ctas`) only split a program's work.
@@ -65,8 +68,9 @@ def _as_python(value: Any) -> Any:
 def _checked(options: Options) -> Options:
     if not isinstance(options.num_warps, int) or options.num_warps < 1 or options.num_warps.bit_count() != 1:
         raise BrokenRule(f"num_warps must be a power of 2, not {options.num_warps!r}")
-    if not isinstance(options.num_stages, int) or options.num_stages < 0:
-        raise BrokenRule(f"num_stages must be an integer from 0 up, not {options.num_stages!r}")
+    for name in "num_stages", "programs_per_block", "expected_programs":
+        if not isinstance(count := getattr(options, name), int) or count < 0:
+            raise BrokenRule(f"{name} must be an integer from 0 up, not {count!r}")
     imprecise = options.max_num_imprecise_acc_default
     if imprecise is not None and (not isinstance(imprecise, int) or imprecise < 0):
         raise BrokenRule(f"max_num_imprecise_acc_default must be an integer from 0 up, not {imprecise!r}")

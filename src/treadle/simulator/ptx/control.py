@@ -161,10 +161,14 @@ def _sleep(d: Decoding) -> Run:
 
 @decodes("griddepcontrol")
 def _grid_dependency(d: Decoding) -> Run:
-    """Launches never overlap here."""
+    """Launches never overlap here, but a dependent one is held to what it would need if they did."""
     d.require_architecture(90)
-    d.need("wait", "launch_dependents")
-    return lambda warp, mask: None
+    waits = d.need("wait", "launch_dependents") == "wait"
+
+    def run(warp: Warp, mask: Mask) -> None:
+        warp.is_early &= not waits
+
+    return run
 
 
 @decodes("setmaxnreg")

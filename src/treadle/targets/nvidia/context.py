@@ -69,6 +69,13 @@ class PtxLowering(Lowering):
         text = f"shfl.sync.bfly.b32 $0, $1, {mask}, 31, -1;"
         return self.builder.op("native_read", [word], [word.type], text=text).result
 
+    def reduce_lanes(self, opcode: str, value: Value) -> Value | None:
+        if value.dtype not in (i32, u32) or opcode not in ("add", "min", "max", "and", "or", "xor"):
+            return None
+        type = "b32" if opcode in ("and", "or", "xor") else operand_type(value.dtype)
+        text = f"redux.sync.{opcode}.{type} $0, $1, -1;"
+        return self.builder.op("native_read", [value], [value.type], text=text).result
+
     def shared_base(self) -> Value:
         return self.builder.assume_bits(self.builder.pure(f"mov.u32 $0, {SHARED_SYMBOL};", i32), 0x3FC00)
 

@@ -25,6 +25,12 @@ class KernelLowering(PtxLowering):
     )
 
     def begin(self) -> None:
+        self._set_up()
+        if self.plan.grid.dependent:
+            self.builder.effect("griddepcontrol.wait;")
+
+    def _set_up(self) -> None:
+        """None of this touches global memory."""
         builder, has_tensor_memory = self.builder, self.buffers.tensor_address is not None
         if not self.buffers.rings and not has_tensor_memory:
             return

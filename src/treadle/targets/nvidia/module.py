@@ -11,7 +11,7 @@ from treadle.abi.plan import Registers
 from treadle.errors import AssemblerRefusal, PTXASError
 from treadle.ir import Function
 from treadle.memory.buffers import SWIZZLE_PERIOD
-from treadle.schedule.grid import GRID_PARAMETERS
+from treadle.passes.positions import GRID_PARAMETERS
 from treadle.targets.nvidia import assembler, copies, foreign, libdevice
 from treadle.targets.nvidia.context import SHARED_SYMBOL, PtxLowering
 from treadle.targets.nvidia.printer import Printer
@@ -61,10 +61,10 @@ class PtxModule:
         yield f".extern .shared .align {SWIZZLE_PERIOD} .b8 {SHARED_SYMBOL}[];"
 
     def _parameters(self) -> list[str]:
-        """The tensor maps come before a persistent kernel's grid."""
+        """The tensor maps come before the grid."""
         values = self.threads.params
         parameters = [f".param .b{value.dtype.bytes * 8} param_{index}" for index, value in enumerate(values)]
-        own = len(values) - GRID_PARAMETERS if self.lowering.plan.grid.persistent else len(values)
+        own = len(values) - GRID_PARAMETERS if self.lowering.plan.grid.is_a_parameter else len(values)
         parameters[own:own] = [f".param .align 64 .b8 {name}[128]" for name in self.maps]
         return parameters
 

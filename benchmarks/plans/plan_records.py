@@ -1,0 +1,87 @@
+"""The timings of plans, as they are committed: each launch's workload, each plan's outline, and no source.
+
+    python benchmarks/plans/plan_records.py FOLDER [TIMINGS.jsonl]
+
+That makes them from what measure_plans.py has left in the folder. It needs no GPU.
+"""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+from treadle.abi.binary import Code
+from treadle.abi.scale import FEW_TRIPS
+from treadle.explain.executions import Executions
+from treadle.ir.opcodes import LOOPS
+from treadle.planner import outlines
+from treadle.planner.cost import Outline
+from treadle.planner.workload import Stretch, workload_of
+
+COMMITTED = Path(__file__).parents[1] / "results/plans.jsonl"
+
+
+def _loops(function):
+    return [op for op in function.walk() if op.opcode in LOOPS]
+
+
+def _rounded(numbers):
+    return [int(number) if number == int(number) else round(number, 2) for number in numbers]
+
+
+def measurement(program, device, kernel, sizes, rivals, times, tritons):
+    """Of one launch, as it is pickled. It holds the kernel, so that a new feature of the model needs no new timings.
+
+    By grid, `times` has each rival's microseconds, and `tritons` has Triton's if that can run the kernel.
+    """
+    variant = kernel.specialization, kernel.widths, kernel.failed
+    codes = [(each.summary, each.registers, each.spills, each.shared_bytes) for each in rivals]
+    return program, device, variant, sizes, codes, times, tritons
+
+
+def record_of(measured):
+    program, _, (specialization, widths, failed), sizes, codes, times, tritons = measured
+    compilation = specialization.prepared.compilation(specialization.target, widths)
+    facts = compilation.builder(failed).facts
+    executions = Executions(compilation.specialised, sizes.grid, sizes.values)
+    pairs = zip(_loops(facts.function), _loops(compilation.specialised), strict=True)
+    guess, real = workload_of(facts), workload_of(facts, {loop: executions.trips[own] for loop, own in pairs})
+    has_few_trips = not executions.assumed and all(real.stretches[at].runs < FEW_TRIPS for at in guess.guessed)
+
+    def outline(summary, registers, spills, shared_bytes):
+        code = Code("", registers=registers, spills=spills)
+        return outlines.built(facts.machine, summary.plan, dict(summary.settings)["overlap"], code, shared_bytes)
+
+    return {
+        "program": program,
+        "kernel": facts.function.name,
+        "stretches": [_rounded(stretch) for stretch in real.stretches],
+        "runs_are_known": not executions.assumed,
+        "guessed_runs": _rounded(each.runs for each in (guess.with_few_trips() if has_few_trips else guess.stretches)),
+        "plans": [_rounded(outline(*code)) for code in codes],
+        "us": {x * y * z: each for (x, y, z), each in times.items()},
+        "triton_us": {x * y * z: each for (x, y, z), each in tritons.items()},
+    }
+
+
+def write(path, device, records):
+    heading = {"device": device, "stretches": Stretch._fields, "plans": Outline._fields}
+    ordered = sorted(records, key=lambda record: (record["program"], record["kernel"]))
+    path.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in (heading, *ordered)))
+
+
+def read(path=COMMITTED):
+    heading, *records = map(json.loads, path.read_text().splitlines())
+    assert (heading["stretches"], heading["plans"]) == (list(Stretch._fields), list(Outline._fields)), "measure again"
+    return records
+
+
+def main(folder, path=COMMITTED):
+    finished = [file for file in Path(folder).glob("*.pickle") if file.stat().st_size]
+    measured = [pickle.loads(file.read_bytes()) for file in finished]
+    (device,) = {each[1] for each in measured}
+    write(Path(path), device, map(record_of, measured))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,30 @@
+"""Ranks plans by the cost model. The plainer of two wins unless the other gains more than the model can be out by."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from treadle.hardware.rates import Card
+from treadle.planner.cost import Costs, Numbers, Outline, cycles
+from treadle.planner.workload import Stretch
+
+# What each departure from the plain plan must gain. With less, `benchmarks/plans/fit.py` shows worse picks.
+_FOR_SHARING_A_BLOCK, _FOR_TWICE_THE_PROGRAMS = 0.05, 0.02
+_FOR_A_PRODUCERS_WARP, _FOR_A_SLOT_WITH_NONE = 0.006, 0.01
+
+
+def handicap(plan: Outline) -> Numbers:
+    programs = plan.packed * plan.in_turn
+    sharing = _FOR_SHARING_A_BLOCK * (programs > 1) + _FOR_TWICE_THE_PROGRAMS * np.log2(programs)
+    further_slots = np.maximum(plan.slots - 2, 0) * (plan.producers == 0)
+    return 1 + sharing + _FOR_A_PRODUCERS_WARP * plan.producers + _FOR_A_SLOT_WITH_NONE * further_slots
+
+
+def times(stretches: Sequence[Stretch], plans: Sequence[Outline], crowds: Sequence[int], card: Card) -> Numbers:
+    """Of each plan, with its handicap: the geometric mean over launches with so many programs for each SM."""
+    work = Stretch(*np.array(stretches, float).T[:, :, None, None])
+    plan = Outline(*np.array(plans, float).T[:, :, None])
+    each = cycles(work, plan, np.array(crowds) * card.processors, card, Costs()) * handicap(plan)
+    return np.exp(np.log(each).mean(axis=1))
