@@ -37,6 +37,7 @@ def pytest_addoption(parser):
     parser.addoption("--sample-seed", default="0")
     parser.addoption("--test-seconds", type=float, default=10)
     parser.addoption("--simulate", action="store_true")
+    parser.addoption("--only-failures", action="store_true")
 
 
 def pytest_configure(config):
@@ -146,12 +147,13 @@ class Recorder:
         with self.options.outcomes.open("a") as file:
             print(json.dumps(record), file=file)
 
-    def not_about_kernels(self):
-        """The tests that Triton is spared: those that launched nothing under treadle, and passed."""
+    def spared(self):
+        """Triton is spared the tests that passed under treadle and launched nothing, or on request all that passed."""
         if IS_TREADLE:
             return []
         records = read_records(self.options.outcomes.parent.glob("treadle-*.jsonl")).values()
-        return [record["test"] for record in records if record["outcome"] == "passed" and "launches" not in record]
+        passed = [record for record in records if record["outcome"] == "passed"]
+        return [record["test"] for record in passed if self.options.only_failures or "launches" not in record]
 
     def pytest_collectreport(self, report):
         if report.failed:
@@ -171,7 +173,7 @@ class Recorder:
             by_function[item.nodeid.partition("[")[0]].append(item)
         samples = [sample(cases, self.options.cases, self.options.sample_seed) for cases in by_function.values()]
         turns = {case: turn for cases in samples for turn, case in enumerate(cases)}
-        done = {*read_records([self.options.outcomes]), *self.not_about_kernels()}
+        done = {*read_records([self.options.outcomes]), *self.spared()}
         items[:] = [case for case in sorted(turns, key=turns.get) if case.nodeid not in done]
 
     @pytest.hookimpl(wrapper=True)

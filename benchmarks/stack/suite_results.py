@@ -7,9 +7,11 @@ from collections import Counter, defaultdict
 
 COMPILERS = {"treadle": [sys.executable, "-m", "treadle", "run"], "triton": [sys.executable]}  # how each runs Python
 NOT_RUN = {"outcome": "not run"}
-COLUMNS = (
-    *("Suite", "Tests", "Launch a kernel", "Pass under treadle", "Fail", "Run out of time"),
-    *("Pass under Triton", "Of those, pass under treadle"),
+COLUMNS = ("Suite", "Tests", "Launch a kernel", "Pass under treadle", "Fail", "Run out of time")
+OF_ALL = ("Pass under Triton", "Of those, pass under treadle")
+OF_FAILURES = (
+    *("Of those that do not pass, run under Triton", "Pass only under Triton", "Not reached by Triton"),
+    "Of those that pass under either, pass under treadle",
 )
 
 
@@ -19,10 +21,24 @@ def read_records(paths):
     return {record["test"]: record for record in map(json.loads, lines)}
 
 
+def file_of(test):
+    return test.partition("::")[0]
+
+
 def outcomes_of(folder):
-    """Each test's records under treadle and under Triton."""
+    """Each test's records under treadle and under Triton. A file that treadle does not load stands for its tests."""
     ours, theirs = (read_records(sorted(folder.glob(f"{compiler}-*.jsonl"))) for compiler in COMPILERS)
-    return {test: (ours.get(test, NOT_RUN), theirs.get(test, NOT_RUN)) for test in sorted(ours | theirs)}
+    return {
+        test: (ours.get(test) or ours.get(file_of(test), NOT_RUN), theirs.get(test, NOT_RUN))
+        for test in sorted(ours | theirs)
+    }
+
+
+def files_in_doubt(files, folder):
+    """Those of which treadle has run no test, or has not passed one."""
+    records = read_records(folder.glob("treadle-*.jsonl")).values()
+    run, doubted = ({file_of(record["test"]) for record in some} for some in (records, not_passed(records)))
+    return [file for file in files if file in doubted or file not in run]
 
 
 def print_causes(heading, records):
@@ -49,34 +65,60 @@ def not_passed(records):
     return [record for record in records if record["outcome"] != "passed"]
 
 
+def not_reached_by_triton(pairs):
+    """treadle's records of those tests, if they do not pass."""
+    return not_passed(ours for ours, theirs in pairs if theirs is NOT_RUN)
+
+
 def print_causes_in(folder):
-    pairs = outcomes_of(folder).values()
+    outcomes = outcomes_of(folder)
+    pairs = outcomes.values()
     launching = list(filter(launches, pairs))
     print(f"\n# {folder.name}")
     print_causes("Pass only under Triton:", not_passed(passed_by_triton(launching)))
     idle = passed_by_triton(pair for pair in pairs if not launches(pair))
     print_causes("Pass only under Triton, and launch no kernel:", not_passed(idle))
-    others = [ours for ours, theirs in launching if ours["outcome"] == "failed" and theirs["outcome"] != "passed"]
-    print_causes("Fail under treadle, and do not pass under Triton:", others)
-    print_causes("Files that do not load:", [ours for ours, _ in pairs if ours["outcome"] == "not collected"])
+    others = [ours for ours, theirs in launching if theirs["outcome"] not in ("passed", "not run")]
+    print_causes("Pass under neither:", [ours for ours in not_passed(others) if ours is not NOT_RUN])
+    print_causes("Do not pass under treadle, and were not run under Triton:", not_reached_by_triton(pairs))
+    print_causes("Recorded only under Triton:", [theirs for ours, theirs in pairs if ours is NOT_RUN])
+    print_causes("Files that do not load:", [ours for test, (ours, _) in outcomes.items() if is_unloaded(test, ours)])
 
 
-def print_row(folder):
-    """The result is the share that passes under treadle of what passes under Triton, or None if nothing does."""
+def is_unloaded(test, record):
+    return record["outcome"] == "not collected" and record["test"] == test
+
+
+def against_all(launching):
+    """The figures under OF_ALL but the last, and the two terms of the share."""
+    compared = passed_by_triton(launching)
+    return [len(compared)], len(compared) - len(not_passed(compared)), len(compared)
+
+
+def against_failures(launching):
+    """The same for OF_FAILURES. A test that Triton has not reached is taken to pass there."""
+    failures = [(ours, theirs) for ours, theirs in launching if ours["outcome"] not in ("passed", "not run")]
+    passing = sum(ours["outcome"] == "passed" for ours, _ in launching)
+    lost, unknown = len(passed_by_triton(failures)), len(not_reached_by_triton(failures))
+    return [len(failures) - unknown, lost, unknown], passing, passing + lost + unknown
+
+
+def print_row(folder, against):
+    """The result is the share that passes under treadle, or None if there is nothing to compare with."""
     pairs = outcomes_of(folder).values()
     launching = list(filter(launches, pairs))
     counts = Counter(ours["outcome"] for ours, _ in launching)
-    compared = passed_by_triton(launching)
-    agreeing = len(compared) - len(not_passed(compared))
-    share = agreeing / len(compared) if compared else None
-    figures = [len(pairs), len(launching), counts["passed"], counts["failed"], counts["too long"], len(compared)]
+    of_triton, agreeing, compared = against(launching)
+    share = agreeing / compared if compared else None
+    figures = [len(pairs), len(launching), counts["passed"], counts["failed"], counts["too long"], *of_triton]
     print("|", " | ".join(map(str, [folder.name, *figures, f"{agreeing} ({share:.1%})" if compared else "-"])), "|")
     return share
 
 
-def report(folders):
+def report(folders, only_failures=False):
     """Prints the causes, and then the table. The result has each suite's share."""
     for folder in folders:
         print_causes_in(folder)
-    print(f"\n| {' | '.join(COLUMNS)} |\n{'|-' * len(COLUMNS)}|")
-    return [print_row(folder) for folder in folders]
+    columns, against = (COLUMNS + OF_FAILURES, against_failures) if only_failures else (COLUMNS + OF_ALL, against_all)
+    print(f"\n| {' | '.join(columns)} |\n{'|-' * len(columns)}|")
+    return [print_row(folder, against) for folder in folders]

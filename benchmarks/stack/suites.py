@@ -5,6 +5,9 @@
 Each option names the folder that has a project's tests; its package must be importable. With no GPU, each compiler
 interprets the kernels, and treadle also compiles them for sm90. A run goes on from what OUT already holds. The exit
 status is 1 if, in any suite, under 98% of the tests that pass under Triton pass under treadle, or none passes there.
+
+With --only-failures, Triton runs only the tests that do not pass under treadle. The share is then of the tests that
+pass under either compiler, and one that Triton does not reach counts against treadle.
 """
 
 import argparse
@@ -20,7 +23,7 @@ from typing import NamedTuple
 
 from pretence import HAS_GPU
 from suite_files import SUITES, files_of
-from suite_results import COMPILERS, read_records, report
+from suite_results import COMPILERS, files_in_doubt, read_records, report
 
 GOAL = 0.98
 TRITON_ON_CPU = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}  # or else vLLM, with no driver, switches it off
@@ -32,13 +35,13 @@ class Batch(NamedTuple):
     suite: str
     number: int
     files: list[str]
-    compiler: str
+    compiler: str = "treadle"
 
 
 def batches_of(suite, options):
     files = list(files_of(SUITES[suite], getattr(options, suite)))
     count = min(options.batches, len(files))
-    return [Batch(suite, at, files[at::count], compiler) for at in range(count) for compiler in options.compilers]
+    return [Batch(suite, at, files[at::count]) for at in range(count)]
 
 
 def command_for(batch, outcomes, options):
@@ -50,6 +53,7 @@ def command_for(batch, outcomes, options):
         *("--rootdir=.", f"--outcomes={outcomes}", f"--cases={options.cases}", f"--sample-seed={options.seed}"),
         f"--test-seconds={options.test_seconds}",
         *(["--simulate"] if options.simulate else []),
+        *(["--only-failures"] if options.only_failures else []),
         *suite.options,
         *(() if HAS_GPU else suite.options_on_cpu),
         *batch.files,
@@ -70,6 +74,15 @@ def environment_for(batch, scratch):
     if HAS_GPU:
         return environment
     return environment | ({"TREADLE_TARGET": "sm90"} if batch.compiler == "treadle" else TRITON_ON_CPU)
+
+
+def run_in_turn(batch, options, deadline):
+    """treadle goes first, since its records say what Triton is spared."""
+    if "treadle" in options.compilers:
+        run(batch, options, deadline)
+    files = files_in_doubt(batch.files, options.out / batch.suite) if options.only_failures else batch.files
+    if "triton" in options.compilers and files:
+        run(batch._replace(files=files, compiler="triton"), options, deadline)
 
 
 def run(batch, options, deadline):
@@ -127,6 +140,7 @@ def parse_options():
     parser.add_argument("--batches", type=int, default=10, help="into which each suite's files are dealt")
     parser.add_argument("--simulate", action="store_true", help="with no GPU, treadle runs the PTX in its simulator")
     parser.add_argument("--compilers", nargs="+", choices=COMPILERS, default=COMPILERS)
+    parser.add_argument("--only-failures", action="store_true", help="spare Triton the tests that pass under treadle")
     return parser.parse_args()
 
 
@@ -137,8 +151,8 @@ def main():
     batches = [batch for suite in suites for batch in batches_of(suite, options)]
     batches.sort(key=lambda batch: batch.number)  # the suites take turns
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda batch: run(batch, options, deadline), batches))
-    shares = report([options.out / suite for suite in suites])
+        list(pool.map(lambda batch: run_in_turn(batch, options, deadline), batches))
+    shares = report([options.out / suite for suite in suites], options.only_failures)
     return any(share is None or share < GOAL for share in shares)
 
 
