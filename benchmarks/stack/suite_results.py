@@ -72,7 +72,8 @@ def not_reached_by_triton(pairs):
 
 def print_causes_in(folder):
     outcomes = outcomes_of(folder)
-    pairs = outcomes.values()
+    unloaded = {test: ours for test, (ours, _) in outcomes.items() if is_unloaded(test, ours)}
+    pairs = [pair for test, pair in outcomes.items() if test not in unloaded]
     launching = list(filter(launches, pairs))
     print(f"\n# {folder.name}")
     print_causes("Pass only under Triton:", not_passed(passed_by_triton(launching)))
@@ -82,7 +83,7 @@ def print_causes_in(folder):
     print_causes("Pass under neither:", [ours for ours in not_passed(others) if ours is not NOT_RUN])
     print_causes("Do not pass under treadle, and were not run under Triton:", not_reached_by_triton(pairs))
     print_causes("Recorded only under Triton:", [theirs for ours, theirs in pairs if ours is NOT_RUN])
-    print_causes("Files that do not load:", [ours for test, (ours, _) in outcomes.items() if is_unloaded(test, ours)])
+    print_causes("Files that do not load:", unloaded.values())
 
 
 def is_unloaded(test, record):
