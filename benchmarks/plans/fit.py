@@ -25,7 +25,8 @@ from treadle.planner.workload import Stretch
 H200 = Card("H200", 132, 1.755, 4800, 4096)  # at its usual clock under load
 JITTER_MICROSECONDS = 0.5  # between two timings of one code, however short
 _SMALL_MICROSECONDS = 15  # launches of about this length say little about their plans
-_ERROR_OF_A_RATIO, _ERROR_OF_A_TIME, _ERROR_OF_A_CONSTANT = 0.05, 0.5, 1.0  # as logarithms: the scales of the residuals
+_ERROR_OF_A_RATIO, _ERROR_OF_A_TIME, _ERROR_OF_A_CONSTANT = 0.05, 0.3, 1.0  # as logarithms: the scales of the residuals
+_REGRET, _NEAR_TIE = 0.3, 0.02
 _MAX_STRETCHES = 6  # the busiest of each kernel
 
 
@@ -62,6 +63,8 @@ class Fit:
         self.work = Stretch(*np.array([_padded(each.record) for each in launches], float)[self.launch].T)
         self.plans = Outline(*np.concatenate([each.record["plans"] for each in launches]).astype(float).T)
         best = np.array([min(each.us) for each in launches])[self.launch]
+        self.starts = np.flatnonzero(np.diff(self.launch, prepend=-1))
+        self.losses = np.log(np.maximum((self.us - JITTER_MICROSECONDS) / best, 1))
         of_a_kernel = Counter(each.record["kernel"] for each in launches)
         repeats = np.array([len(each.us) ** 0.5 * of_a_kernel[each.record["kernel"]] ** 0.25 for each in launches])
         self.weights = (best / self.us) ** 2 * best / (best + _SMALL_MICROSECONDS) / repeats[self.launch]
@@ -73,7 +76,15 @@ class Fit:
         scaled = [(errors - shared) / _ERROR_OF_A_RATIO, shared * self.is_known / _ERROR_OF_A_TIME]
         weighed = np.concatenate([part * self.weights for part in scaled])
         tempered = np.sign(weighed) * np.sqrt(2 * np.sqrt(1 + (3 * weighed) ** 2) - 2) / 3  # outliers count linearly
-        return np.concatenate([tempered, (logarithms - np.log(Costs())) / _ERROR_OF_A_CONSTANT])
+        return np.concatenate(
+            [tempered, self._regrets(modelled) / _REGRET, (logarithms - np.log(Costs())) / _ERROR_OF_A_CONSTANT]
+        )
+
+    def _regrets(self, modelled):
+        """For each launch, the root of the loss that is to be expected, if near ties are picked at random."""
+        times = np.log(modelled * ranking.handicap(self.plans))
+        odds = np.exp((np.minimum.reduceat(times, self.starts)[self.launch] - times) / _NEAR_TIE)
+        return np.sqrt(np.bincount(self.launch, odds * self.losses) / np.bincount(self.launch, odds) + 0.01)
 
     def costs(self, steps=15):
         """By damped Gauss-Newton steps from today's."""
@@ -88,9 +99,9 @@ class Fit:
 def loss_of(launch):
     """The time of the model's pick over the best one's. It knows only what the planner would: the launch's scale."""
     record = launch.record
-    pairs = zip(record["stretches"], record["guessed_runs"], strict=True)
-    stretches = [Stretch._make(stretch)._replace(runs=runs) for stretch, runs in pairs]
-    crowds = CROWDS[scale_of((launch.programs, 1, 1), H200.processors, False).crowd]
+    pairs = zip(record["stretches"], record["guesses"], strict=True)
+    stretches = [Stretch._make(stretch)._replace(runs=runs, trips=trips) for stretch, (runs, trips) in pairs]
+    crowds = CROWDS[scale_of((launch.programs, 1, 1), H200.processors).crowd]
     modelled = ranking.times(stretches, record["plans"], crowds, H200)
     picked = np.array(launch.us)[modelled == modelled.min()].mean()  # plans that it cannot tell apart count alike
     return max((picked - JITTER_MICROSECONDS) / min(launch.us), 1)

@@ -8,14 +8,16 @@ That makes them from what measure_plans.py has left in the folder. It needs no G
 import json
 import pickle
 import sys
+from bisect import bisect_left
 from pathlib import Path
 
 from treadle.abi.binary import Code
-from treadle.abi.scale import FEW_TRIPS
+from treadle.abi.scale import MOST_TRIPS, TRIPS
 from treadle.explain.executions import Executions
 from treadle.ir.opcodes import LOOPS
 from treadle.planner import outlines
 from treadle.planner.cost import Outline
+from treadle.planner.strategy import Strategy
 from treadle.planner.workload import Stretch, workload_of
 
 COMMITTED = Path(__file__).parents[1] / "results/plans.jsonl"
@@ -46,18 +48,21 @@ def record_of(measured):
     executions = Executions(compilation.specialised, sizes.grid, sizes.values)
     pairs = zip(_loops(facts.function), _loops(compilation.specialised), strict=True)
     guess, real = workload_of(facts), workload_of(facts, {loop: executions.trips[own] for loop, own in pairs})
-    has_few_trips = not executions.assumed and all(real.stretches[at].runs < FEW_TRIPS for at in guess.guessed)
+    longest = max((real.stretches[at].trips for at in guess.guessed), default=0)
+    guesses = guess.with_trips(TRIPS[bisect_left(MOST_TRIPS, round(longest, 2))])
 
     def outline(summary, registers, spills, shared_bytes):
         code = Code("", registers=registers, spills=spills)
-        return outlines.built(facts.machine, summary.plan, dict(summary.settings)["overlap"], code, shared_bytes)
+        words = dict(summary.settings)
+        strategy = Strategy(overlap=words["overlap"], prefetch=words["prefetch"])
+        return outlines.built(facts.machine, summary.plan, strategy, code, shared_bytes)
 
     return {
         "program": program,
         "kernel": facts.function.name,
         "stretches": [_rounded(stretch) for stretch in real.stretches],
         "runs_are_known": not executions.assumed,
-        "guessed_runs": _rounded(each.runs for each in (guess.with_few_trips() if has_few_trips else guess.stretches)),
+        "guesses": [_rounded((each.runs, each.trips)) for each in guesses],
         "plans": [_rounded(outline(*code)) for code in codes],
         "us": {x * y * z: each for (x, y, z), each in times.items()},
         "triton_us": {x * y * z: each for (x, y, z), each in tritons.items()},

@@ -33,6 +33,7 @@ def _changes(kernel, programs):
         for depth in dict.fromkeys((stages, 2, 3, 4)):
             yield from ({"roles": roles, "persistent": roles, "depth": depth, "blocks": 0} for roles in (False, True))
         yield from ({"depth": 6}, {"roles": False, "depth": 1}, {"blocks": 1}, {"blocks": 2})
+        yield from ({"roles": False, "persistent": False, "tma": False, "depth": depth} for depth in (2, 3))
         yield from ({word: not own[word]} for word in ("tma", "persistent", "overlap", "turns", "frugal"))
     elif any(map(holds_dot, function.body.ops)):
         yield from ({"depth": 1}, {"tma": False}, {"frugal": True})
@@ -40,8 +41,10 @@ def _changes(kernel, programs):
         largest = max(value.type.size for op in function.walk() for value in op.results)
         threads = 32 * max(kernel.metadata.num_warps, 4)
         counts = [count for count in (2, 4, 8, 16, 32, 64) if largest * count <= MAX_PACKED_ELEMENTS * threads]
-        yield from ({"pack": count} for count in (1, *counts))
-    yield from ({"prefetch": False}, {"blocks": 1})
+        yield from ({"pack": count, "batch": 1, "blocks": 0} for count in (1, *counts))
+        for packed in dict.fromkeys((1, own.get("pack", 1))) if loops else ():
+            yield from ({"pack": packed, "batch": batch, "prefetch": True} for batch in (2, 4, 8, 16))
+    yield from ({"prefetch": not own["prefetch"], "batch": 1}, {"blocks": int(not own["blocks"])})
     if programs > SMALLER_GRIDS[-1]:
         yield from ({"in_turn": count, "pack": 1} for count in (2, 8))
 
@@ -50,7 +53,8 @@ def _rivals(kernel, grid, goes_on):
     """The kernel itself, and each other code that a change gives."""
     found, start = {kernel.binary.assembly: kernel}, schedule_of(kernel)
     along = next((axis for axis in range(3) if grid[axis] >= 8), 0)
-    own = {word: value for word, value in start.plan if word != "frugal"} | {"along": along}
+    own = {word: value for word, value in start.plan if word != "frugal"}
+    own = {"batch": 1} | own | {"along": along}
     for change in _changes(kernel, math.prod(grid)):
         if not goes_on():
             break

@@ -1,5 +1,6 @@
 """AOTInductor and `cpp_wrapper`: in the simulator behind a stand-in for CUDA's driver, and on a GPU if there is one."""
 
+import os
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -88,7 +89,8 @@ def check_exported(model, cases, shapes, folder, **settings):
     torch._inductor.aoti_compile_and_package(program, package_path=path, inductor_configs=settings)
     if inputs[0].is_cuda:
         torch.save(cases, folder / "cases.pt")
-        subprocess.run([sys.executable, "-I", "-c", LOAD_AND_RUN, path, folder / "cases.pt"], check=True)
+        plain = {name: value for name, value in os.environ.items() if not name.startswith("TREADLE_")}
+        subprocess.run([sys.executable, "-I", "-c", LOAD_AND_RUN, path, folder / "cases.pt"], check=True, env=plain)
         return
     loaded = torch._inductor.aoti_load_package(path)
     for inputs, expected in cases:

@@ -34,7 +34,7 @@ tl.store(y + at, v * tl.rsqrt(tl.sum(v * v)))
 def test_its_picks_for_kernels_that_it_was_not_fitted_to():
     """The goal is 3% on average, and 10% at worst. docs/cost-model.md has today's figures, which must not slip."""
     losses = np.array([fit.loss_of(each) for each in LAUNCHES if each.is_unseen])
-    assert len(losses) > 100 and geometric_mean(losses) < 1.033 and (losses > 1.1).mean() < 0.12
+    assert len(losses) > 100 and geometric_mean(losses) < 1.03 and (losses > 1.1).mean() < 0.1
 
 
 def test_its_constants_are_those_of_the_fit():
@@ -47,7 +47,7 @@ def test_its_constants_are_those_of_the_fit():
     [((1, 1, 1), 0, 0), ((132, 1, 1), 0, 0), ((133, 1, 1), 1, 0), ((2, 1000, 1), 2, 1), ((4, 4, 9000), 4, 2)],
 )
 def test_a_launchs_scale(grid, crowd, axis):
-    assert scale_of(grid, 132, has_few_trips=False) == Scale(crowd, False, axis)
+    assert scale_of(grid, 132) == Scale(crowd, long_axis=axis)
 
 
 @pytest.fixture
@@ -115,4 +115,4 @@ def test_a_launch_with_few_trips_is_told_from_one_with_many(sm90):
         own = kernels.matmul.warmup(a, b, c, 64, 64, k, k, 1, 64, 1, 64, 1, **sizes, grid=(1,)).specialization
         return own.widths([16] * len(own.function.params), [k] * len(own.function.params), (1, 1, 1)).scale
 
-    assert scale(256).has_few_trips and not scale(4096).has_few_trips
+    assert [scale(k).trips for k in (64, 65, 448, 449, 4096)] == [0, 1, 1, 2, 2]

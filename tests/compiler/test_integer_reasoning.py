@@ -2,6 +2,7 @@
 
 import operator
 import random
+from itertools import product
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ MEANINGS = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "or": operator.or_,
     "xor": operator.xor, "shl": operator.lshift, "shr": operator.rshift, "div": _quotient,
     "rem": lambda a, b: a - _quotient(a, b) * b, "lt": operator.lt, "ge": operator.ge, "cast": lambda a: a, "abs": abs,
-    "select": lambda c, a, b: a if c else b,
+    "select": lambda c, a, b: a if c else b, "min": min, "max": max, "gt": operator.gt, "le": operator.le,
 }  # fmt: skip
 
 
@@ -67,6 +68,22 @@ def test_folding_keeps_every_value(seed):
             assert not number & ~builder.bits(result) & (1 << result.dtype.bits) - 1
             if result.dtype.bits > 1:
                 pool.append((result, number))
+
+
+@pytest.mark.parametrize("dtype", [i32, i64])
+@pytest.mark.parametrize("opcode", ["lt", "le", "gt", "ge"])
+def test_a_comparison_of_two_offsets_keeps_its_outcome_at_the_ends_of_their_type(dtype, opcode):
+    least, most = dtype.limits
+    ranges = [(least, most), (0, most - 64), (0, 1 << 20), (-(1 << 20), most - 64), (least + 64, 0)]
+    for first, second, (left, right) in product(ranges, ranges, [(8, 0), (0, 8), (9, 1), (1, 9), (-3, 0)]):
+        x, y = Value(dtype.scalar), Value(dtype.scalar)
+        builder = ThreadBuilder(Block([x, y]))
+        builder.assume_range(x, *first), builder.assume_range(y, *second)
+        result = builder.emit(opcode, builder.apply("add", x, left), builder.apply("add", y, right))
+        for a, b in product(
+            *([low, high, *(n for n in (-9, -1, 0, 8) if low <= n <= high)] for low, high in (first, second))
+        ):
+            assert evaluate(result, {x: a, y: b}) == MEANINGS[opcode](dtype.wrap(a + left), dtype.wrap(b + right))
 
 
 @treadle.jit

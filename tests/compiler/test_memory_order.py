@@ -104,7 +104,8 @@ tl.store(q + r[:, None] * 64 + r[None, :], total)
         ("tl.debug_barrier()", False),
     ],
 )
-def test_tma_reads_what_threads_wrote_only_after_a_fence(monkeypatch, before, is_fenced):
+def test_tma_reads_what_threads_wrote_only_after_a_fence(monkeypatch, before, is_fenced, only_strategies):
+    only_strategies(tma=True, depth=3)
     ptx = compiled(monkeypatch, before + PRODUCT, np.float16).asm["ptx"]
     assert ("fence.proxy.async.global" in ptx[: ptx.index("cp.async.bulk.tensor")]) == is_fenced
 

@@ -88,12 +88,13 @@ def rows(x, out, n, STEP: tl.constexpr, BLOCK: tl.constexpr):
         tl.store(out + at, tl.load(x + at) * 2)
 
 
-@pytest.mark.parametrize(("step", "choice"), [(1, "in registers"), (512, "only into the cache")])
-def test_a_sweep_along_a_row_holds_no_prefetch_in_registers(step, choice):
+@pytest.mark.parametrize(("step", "choice"), [(1, "1 iteration ahead, in registers"), (512, "none")])
+def test_a_sweep_along_a_row_loads_nothing_a_trip_early(step, choice, only_strategies):
+    only_strategies(prefetch=True, batch=1)
     x = whole_numbers(3, 512)
     built = Built(rows, x, x, 3 * step, STEP=step, BLOCK=512)
     binary = built.binary()
-    assert choice in "".join(choices(binary, "prefetch"))
+    assert choices(binary, "prefetch") == [choice]
     assert built.run(binary)[1] == (x * 2).tobytes()
 
 
@@ -105,7 +106,8 @@ def weighted_rows(x, weights, out, n, BLOCK: tl.constexpr):
 
 
 @pytest.mark.parametrize("block", [1024, 2048])
-def test_a_load_from_one_place_is_neither_prefetched_nor_hinted(block):
+def test_a_load_from_one_place_is_neither_prefetched_nor_hinted(block, only_strategies):
+    only_strategies(prefetch=True, batch=1)
     x, weights = whole_numbers(3, block), whole_numbers(block)
     built = Built(weighted_rows, x, weights, x, 3, BLOCK=block)
     binary = built.binary()
@@ -137,11 +139,12 @@ def test_only_a_long_row_is_shifted_when_it_is_stored_unaligned(block, is_shifte
     assert built.run(binary)[1] == (x * 2).tobytes()
 
 
-def test_a_load_that_may_not_pass_a_store_is_still_hinted_to_the_cache():
-    x = whole_numbers(3, 512)
-    built = Built(rows, x, x, 3, STEP=1, BLOCK=512)
+def test_a_load_that_is_too_large_for_registers_is_hinted_unless_the_loop_may_write_there(only_strategies):
+    only_strategies(prefetch=True, batch=1)
+    x = whole_numbers(3, 4096)
+    built = Built(rows, x, x, 3, STEP=1, BLOCK=4096)
     fallback = built.program.compile("sm90", built.widths, frozenset([disjoint(0, 1)]))
-    assert "prefetch.global.L2" in fallback.assembly and "prefetch.global.L2" not in built.binary().assembly
+    assert "prefetch.global.L2" in built.binary().assembly and "prefetch.global.L2" not in fallback.assembly
     assert built.run(fallback)[1] == (x * 2).tobytes()
 
 

@@ -115,7 +115,8 @@ def two_loops(a, b, out, n):
         tl.store(out + 256 + side[:, None] * 64 + side[None, :], large)
 
 
-def test_tma_fills_a_ring_where_threads_have_read_another_only_after_a_proxy_fence(monkeypatch):
+def test_tma_fills_a_ring_where_threads_have_read_another_only_after_a_proxy_fence(monkeypatch, only_strategies):
+    only_strategies(tma=True, depth=3)
     monkeypatch.setenv("TREADLE_TARGET", "sm90")
     a, b, out = np.ones((64, 256), np.float16), np.ones((64, 256), np.float16), np.zeros(256 + 4096, np.float32)
     ptx = two_loops[(1,)](a, b, out, 256, without="roles").asm["ptx"]

@@ -196,7 +196,8 @@ def test_a_few_rows_of_fp8_are_added_in_f32():
 
 
 @pytest.mark.parametrize("offset", [0, 1, 4])
-def test_a_pointer_from_memory_is_copied_whole_only_if_it_is_aligned(offset):
+def test_a_pointer_from_memory_is_copied_whole_only_if_it_is_aligned(offset, only_strategies):
+    only_strategies(depth=2)
     a, storage, out = numbers(16, 192), numbers(192 * 64 + 8), torch.zeros(16, 64)
     b = storage[offset : offset + 192 * 64].view(192, 64)
     compiled = product[(1,)](a, torch.tensor([b.data_ptr()]), out, *a.stride(), *b.stride(), 16, True)

@@ -179,7 +179,8 @@ def multiply(programs, staged, tiles):
     return product[(programs,)](a, b, c, 512, staged, tiles).binary, c
 
 
-def test_tma_needs_the_proxy_fence_after_the_kernel_s_own_stores(monkeypatch):
+def test_tma_needs_the_proxy_fence_after_the_kernel_s_own_stores(monkeypatch, only_strategies):
+    only_strategies(tma=True, depth=3)
     monkeypatch.setenv("TREADLE_TARGET", "sm90")
     assert (multiply(1, staged=True, tiles=1)[1] == 1024).all()
     mutate(monkeypatch, r"fence\.proxy\.async(\.global)?;", "fence.proxy.async.shared::cta;")

@@ -107,12 +107,21 @@ class LoopPlan(NamedTuple, Generic[Key]):
     read_ahead: str = ""  # "half" or "all": how much of k is read from shared memory an iteration early
     is_tight: bool = False  # whether registers are too few for reads to start before the last ones are used
     speculative: tuple[Key, ...] = ()  # the staged loads whose writes and reads need no predicate
+    batch: int = 1  # if more than 1, each stage runs for so many trips before the next one does
     places: Places | None = None  # None only in a lock, which leaves them to the file's rows
 
     def renamed(self, name: Callable[[Key], OtherKey]) -> LoopPlan[OtherKey]:
         turn, hints, speculative = (tuple(map(name, ops)) for ops in (self.turn, self.cache_hints, self.speculative))
         return LoopPlan(
-            name(self.loop), self.role, turn, hints, self.recipe, self.read_ahead, self.is_tight, speculative, None
+            name(self.loop),
+            self.role,
+            turn,
+            hints,
+            self.recipe,
+            self.read_ahead,
+            self.is_tight,
+            speculative,
+            self.batch,
         )
 
 

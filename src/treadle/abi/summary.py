@@ -24,6 +24,7 @@ class LoopSummary(NamedTuple):
     span: Span | None
     role: str
     steps: tuple[Step, ...]  # in source order
+    batch: int = 1  # trips that go through each stage together
 
 
 class RoleSummary(NamedTuple):

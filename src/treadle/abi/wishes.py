@@ -19,6 +19,7 @@ PLAN_WORDS: dict[str, type] = {
     "depth": int, "roles": bool, "persistent": bool, "tma": bool, "overlap": bool, "turns": bool, "prefetch": bool,
     "frugal": bool, "blocks": int, "hint": str, "bytes_in_flight": int, "max_slots": int, "short_trips": int,
     "coarsen": bool, "direct": bool, "reread": bool, "pack": int, "in_turn": int, "along": int, "dependent": bool,
+    "batch": int,
 }  # fmt: skip
 
 

@@ -32,6 +32,8 @@ from treadle.passes.packing import drop_lost_realignments, pack_programs
 from treadle.passes.padding import skip_padding
 from treadle.passes.simplify import simplify
 from treadle.passes.slices import lower_slices
+from treadle.passes.speculation import speculate_loads
+from treadle.passes.whole_masks import skip_whole_masks
 from treadle.passes.widths import apply_row_lengths, apply_widths
 from treadle.schedule.grid import map_programs_to_blocks
 from treadle.schedule.hoisting import hoist_loads
@@ -56,6 +58,7 @@ def preparation(options: Options) -> list[Pass]:
         lower_slices,  # after `count_loops`, by which advancing pointers are index tiles
         simplify,
         drop_skipped_trips,
+        speculate_loads,
         partial(fuse_products, multiplies=options.enable_fp_fusion),
         keep_sums_wide,
         weaken_unused_atomics,
@@ -120,6 +123,9 @@ def pipelining(scheduling: Scheduling) -> list[Pass]:
     return [
         partial(pipeline_loops, scheduling=scheduling),
         decide_comparisons,  # no earlier, or selects that a schedule file has rows for would be gone
+        *(
+            [] if scheduling.facts.machine.stages_operands else [skip_whole_masks]
+        ),  # which order their loops in one piece
         remove_dead_code,
         partial(plan_conversions, machine=scheduling.facts.machine, minimal_scratch=scheduling.plan.minimal_scratch),
     ]

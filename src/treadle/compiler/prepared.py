@@ -15,7 +15,7 @@ from treadle.analysis.integers.claims import LaunchTest, ordinary_launch
 from treadle.analysis.integers.strides import Need
 from treadle.compiler import pipeline
 from treadle.compiler.driver import Compilation
-from treadle.compiler.scales import Scales, axes_of, few_trips_test
+from treadle.compiler.scales import Scales, axes_of, trips_test
 from treadle.compiler.variants import Coarse, Variants, Widths
 from treadle.hardware.rates import card_for
 from treadle.ir import Function
@@ -62,8 +62,8 @@ class PreparedKernel:
         return Coarse(function, LaunchTest(tested, list(likely)))
 
     @cached_property
-    def few_trips(self) -> LaunchTest | None:
-        return few_trips_test(self.function)
+    def trips(self) -> LaunchTest | None:
+        return trips_test(self.function)
 
     @cached_property
     def axes(self) -> frozenset[int]:
@@ -73,7 +73,7 @@ class PreparedKernel:
         machine = target_named(target).machine
         # Where tiles pass through registers on their way, longer ones would crowd those.
         coarse = self.coarse if machine.has_async_copies else None
-        scales = Scales(card_for(target).processors, self.few_trips, self.axes, self.options.expected_programs)
+        scales = Scales(card_for(target).processors, self.trips, self.axes, self.options.expected_programs)
         return Variants(self.function, coarse, divisors, scales, unspecialised, by_program=machine.stages_operands)
 
     def compilation(self, target: str, widths: Widths) -> Compilation:

@@ -64,7 +64,7 @@ def _summary(built: Built, choice: Choice) -> ScheduleSummary:
         widths=access_bytes(built.builder.source),
         roles=tuple(RoleSummary(r.name, r.warps, count) for r, count in zip(plan.roles, registers, strict=True)),
         loops=tuple(
-            LoopSummary(schedule.loop.span, role.name, steps.steps_of(schedule))
+            LoopSummary(schedule.loop.span, role.name, steps.steps_of(schedule), schedule.batch)
             for role, schedule in built.scheduling.loops
             if steps.has_lasting_names(schedule.loop)
         ),

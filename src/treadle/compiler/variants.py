@@ -56,7 +56,7 @@ class Variants:
             pairs = zip(merged.choose(None, None).accesses, self._plain.choose(None, None).accesses, strict=True)
             if all(ours.copied >= plain.copied for ours, plain in pairs):  # a hint about one trip may be lost
                 self._usual, self._trips = merged, coarse.test
-        tests = [test for test in (self._plain.test, self._usual.test, self._trips, scales.few_trips) if test]
+        tests = [test for test in (self._plain.test, self._usual.test, self._trips, scales.trips) if test]
         tested = {at for test in tests for at in test.positions}
         self.positions = tuple(sorted(tested | self._plain.measured | self._usual.measured))
         self.reads_grid = any(test.reads_grid for test in tests)

@@ -10,8 +10,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from statistics import fmean
 
 from treadle.abi.binary import Binary
+from treadle.abi.summary import LoopSummary
 from treadle.analysis.queries import ACCESSES
 from treadle.explain import assembly
 from treadle.explain.executions import Executions
@@ -129,7 +131,7 @@ class Model:
     def _home(self) -> Place:
         return Place(*(self.function.span or ("", 0))[:2])
 
-    def _place(self, op: Op) -> Place:
+    def _place(self, op: Op | LoopSummary) -> Place:
         return Place(*op.span[:2]) if op.span else self._home
 
     @cached_property
@@ -155,13 +157,25 @@ class Model:
             runs = max(self.executions.of[op], self.executions.trips.get(op, 0))
             of_places[self._place(op)] = max(of_places[self._place(op)], runs)
         ceilings = [1.0] * len(self.lines)
-        for at, cycle in self._cycles:  # the outer ones come first
-            trips = [self.executions.trips[loop] for loop in self._loops[at]]
-            ceilings[cycle.first : cycle.last + 1] = [sum(trips) / len(trips)] * (cycle.last + 1 - cycle.first)
+        for cycle, rounds in self._rounds():
+            ceilings[cycle.first : cycle.last + 1] = [rounds] * (cycle.last + 1 - cycle.first)
         for first, last in assembly.slow_paths(self.lines, [cycle for _, cycle in self._cycles], self.dialect):
             ceilings[first:last] = [0.0] * (last - first)
         pairs = zip(self.lines, ceilings, strict=True)
         return [min(of_places.get(line.at, ceiling), ceiling) if line.kind else 0.0 for line, ceiling in pairs]
+
+    def _rounds(self) -> Iterator[tuple[assembly.Cycle, float]]:
+        """How often each cycle runs, the outer ones first. A loop's full batches stand for its smaller ones too."""
+        assert self.binary.summary is not None
+        batches = {self._place(loop): loop.batch for loop in self.binary.summary.loops if loop.batch > 1}
+        counted = set()
+        for at, cycle in self._cycles:
+            trips = fmean(self.executions.trips[loop] for loop in self._loops[at])
+            if at in batches:
+                entries = fmean(self.executions.of[loop] for loop in self._loops[at])
+                trips = 0 if at in counted else max(trips / batches[at], min(entries, trips))
+                counted.add(at)
+            yield cycle, trips
 
     @cached_property
     def _warps(self) -> Sequence[int]:

@@ -80,6 +80,7 @@ class Builder:
         self.workspaces: list[Workspace] = []
         self.features: set[Feature] = set()
         self.is_extended = False  # whether to draw what Triton refuses
+        self.has_dots = seed % 6 != 5  # programs run side by side only where there are none
         self._spellings: dict[int, str] = {}
         self._numbers = itertools.count()
 

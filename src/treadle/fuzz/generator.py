@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from treadle.abi.options import MECHANISMS
-from treadle.fuzz import extensions, idioms, protocols, workspaces
+from treadle.fuzz import extensions, idioms, protocols, sweeps, workspaces
 from treadle.fuzz.accesses import load, store
 from treadle.fuzz.builder import ARITHMETIC, Builder, Index, cast, numeric, tame
 from treadle.fuzz.extremes import extremes
@@ -42,7 +42,8 @@ Update = Callable[[], str]
 def generate(seed: int) -> RandomKernel:
     b = Builder(seed)
     _opening(b)
-    main = b.pick(*[_dot_loop] * 8, *[_loop] * 4, _dot, _dot, _branch, _branch, *[operate] * 3, *_IDIOMS)
+    with_dots = (*[_dot_loop] * 8, *[_loop] * 4, _dot, _dot, _branch, _branch, *[operate] * 3, *_IDIOMS)
+    main = b.pick(*with_dots) if b.has_dots else b.pick(_loop, _branch, operate, sweeps.recurrence)
     main(b)
     _steps(b, b.pick(2, 3, 5, 8) if main in (_dot, _branch, operate) else b.pick(0, 1, 2, 3))
     _ending(b)
@@ -51,10 +52,12 @@ def generate(seed: int) -> RandomKernel:
     b.options |= {name: b.pick(*values) for name, values in HINTS.items() if b.chance(0.3)}
     other_plan = _other_plan(b) if b.chance(0.25) else None
     _second_part(b)
-    if b.chance(0.3):
+    if b.chance(0.3 if b.has_dots else 0.8):
         b.options["programs_per_block"] = b.pick(2, 4, 8, 32)
     if b.chance(0.7):  # its own grid is so small that the planner would seldom weigh resident blocks
         b.options["expected_programs"] = b.pick(100, 400, 2000, 100_000)
+    if b.chance(0.15):
+        (sweeps.masked_scores if b.has_dots and b.warps in (4, 8) else sweeps.recurrence)(b)
     launch = Launch(b.grid, b.options, b.arguments, other_plan)
     return RandomKernel(seed, tuple(b.scopes[0].statements), launch, frozenset(b.features))
 
@@ -122,6 +125,9 @@ def _store_unused(b: Builder) -> None:
 
 
 def _dot(b: Builder) -> None:
+    if not b.has_dots:
+        operate(b)
+        return
     flavour = b.pick(*FLAVOURS)
     shape = result_shape(b, flavour)
     start = b.define(operand(b, shape, flavour.total, flavour.room // 2)) if b.chance(0.3) else None
@@ -240,7 +246,7 @@ def _loop_header(b: Builder, trips: int, has_dots: bool) -> tuple[str, Index]:
 
 
 def _dot_loop(b: Builder) -> None:
-    _loop(b, b.pick(1, 1, 1, 1, 2))
+    _loop(b, b.pick(1, 1, 1, 1, 2) * b.has_dots)
 
 
 def _condition(b: Builder) -> str:
@@ -265,7 +271,7 @@ def _jump_condition(b: Builder) -> str:
 
 
 def _branch(b: Builder) -> None:
-    variables = [_accumulator(b, 1) if b.chance(0.2) else _carried(b, 1) for _ in range(b.pick(1, 1, 2))]
+    variables = [_accumulator(b, 1) if b.chance(0.2) and b.has_dots else _carried(b, 1) for _ in range(b.pick(1, 1, 2))]
     condition, arms = _condition(b), []
     for _ in range(b.pick(1, 2)):
         with b.nested():

@@ -72,6 +72,7 @@ def features_of(binary: Binary) -> frozenset[Feature]:
     topics = {decision.topic for decision in binary.decisions if not decision.choice.startswith("not")}
     has = {
         Feature.PIPELINED: "pipeline" in topics,
+        Feature.BATCHED: any(loop.batch > 1 for loop in plan.loops),
         Feature.TENSOR_CORES: "matrix" in map(dialect_of(binary.target).kind_of, binary.assembly.split()),
         Feature.SWAPPED: any(decision.reason.startswith("with b first") for decision in binary.decisions),
         Feature.COARSENED: "coarsen" in topics,

@@ -87,6 +87,7 @@ class Attributes(TypedDict, total=False):
     repeated: bool
     slots: int
     recipe: str
+    batch: int
     level: int
     operand: int
     second_half: int

@@ -179,7 +179,7 @@ _AT_EVERY_LEVEL: dict[str, Opcode] = {
     **_rows(
         "for",
         lambda types, _: list(types[3:]),
-        "num_stages? breaks? step? max_trips? merged? id? over_programs? recipe? rolled? label?",
+        "num_stages? breaks? step? max_trips? merged? id? over_programs? recipe? batch? rolled? label?",
     ),
     # (*initial) with two blocks over the carried values: one yields the condition, the other the next values.
     **_rows("while", _each, "rolled?"),

@@ -26,6 +26,7 @@ _Offers = list[tuple[Value, Layout | None]]
 _GLOBAL = (*ACCESSES, "ring_push")
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
 _CONVERSION_LATENCY, _BARRIER_LATENCY = 12, 24  # in the unit of `_access_cost`
+_PART_OF_A_WORD = 2  # which must be joined with others, and gets little out of a request
 _SWAP_LOOP = 500  # at least two round trips to memory, and more when threads compete
 
 
@@ -57,7 +58,8 @@ def _access_cost(op: Op, layout: Layout) -> int:
     sector = bits[log2(vector) : log2(_SECTOR_BYTES // size)]
     partial = sum(bit not in layout.lanes for bit in sector) if op.opcode != "load" and near else 0
     swapping = _SWAP_LOOP if vector < _least_vector(op) else 0
-    return (len(layout.offsets) // vector) * (1 + (lines << partial) + swapping)
+    narrow = _PART_OF_A_WORD if vector * size < 4 else 0
+    return (len(layout.offsets) // vector) * (1 + (lines << partial) + swapping + narrow)
 
 
 class Assignment:

@@ -17,6 +17,7 @@ from treadle.ir.records import Conversion
 
 BANK_ROW = 128  # bytes that shared memory serves at once
 _WARP_SCRATCH, _BLOCK_SCRATCH = 2048, 32768
+_PERMUTING_BYTES, _MOVING_A_WORD = 0.5, 0.25  # as parts of a pass through the banks, which all of an SM shares
 
 
 class Transfer(NamedTuple):
@@ -113,15 +114,25 @@ def plan_conversion(source: Layout, target: Layout, size: int, machine: Machine,
     writer, reader = without(source, fixed + rounds), without(target, fixed + rounds)
     bits = [1 << bit for bit in range(count) if 1 << bit not in fixed + rounds]
 
-    def cost(shared: SharedLayout) -> int:
-        store = plan_transfer(writer, shared, size, machine.matrix_stores)
-        return store.cost + plan_transfer(reader, shared, size, machine.matrix_loads).cost
+    def cost(shared: SharedLayout) -> float:
+        sides = (writer, machine.matrix_stores), (reader, machine.matrix_loads)
+        transfers = [(side, plan_transfer(side, shared, size, matrices)) for side, matrices in sides]
+        return sum(transfer.cost + _shuffling(side, transfer, size) for side, transfer in transfers)
 
     rows = _candidate_rows(common, (reader, writer), size)
     shared = min((_spread_over_banks(count, bits, row, (writer, reader), size) for row in rows), key=cost)
     round_bytes = size << len(bits)
     copies = 1 << len(source.warps) if within_warps else 1
     return Conversion(shared, rounds, within_warps, round_bytes, round_bytes * copies)
+
+
+def _shuffling(layout: Layout, transfer: Transfer, size: int) -> float:
+    """The cost of moves between registers, where a vector's order is not that in which the tile is held and used."""
+    words, per_word = (size << len(layout.registers)) / 4, log2(max(4 // size, 1))
+    pairs = list(zip(transfer.vector, layout.registers, strict=False))
+    if any(moved != held for moved, held in pairs[:per_word]):
+        return words * _PERMUTING_BYTES
+    return words * _MOVING_A_WORD if any(moved != held for moved, held in pairs) else 0
 
 
 def _candidate_rows(common: list[int], sides: tuple[Layout, ...], size: int) -> list[Columns]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from treadle.analysis.queries import is_innermost_loop
 from treadle.ir import Block, Op, Value
+from treadle.ir.opcodes import LOOPS
 from treadle.ir.records import Role
 from treadle.ir.types import i1
 from treadle.lower.context import Handler, Lowering
@@ -44,6 +44,12 @@ def _bind(lowering: Lowering, values: Sequence[Value], registers: Sequence[Value
         lowering.tiles[value] = dict(zip(value.register_layout.offsets, elements, strict=True))
 
 
+def _has_a_loop_of_tiles(loop: Op) -> bool:
+    """What is hoisted past such a loop holds registers that it needs. One of scalars, as for a lock, needs few."""
+    inner_loops = (op for block in loop.blocks for op in block.walk() if op.opcode in LOOPS)
+    return any(value.shape for inner in inner_loops for op in inner.walk() for value in op.operands)
+
+
 def _loop(lowering: Lowering, op: Op) -> None:
     builder, fixed = lowering.builder, len(op.operands) - len(op.results)
     bounds = [lowering.scalars[value] for value in op.operands[:fixed]]
@@ -51,7 +57,7 @@ def _loop(lowering: Lowering, op: Op) -> None:
     blocks = []
     for block in op.blocks:
         arguments = [Value(value.type) for value in bounds[:1] + initial]
-        with builder.inside(Block(arguments), hoist=is_innermost_loop(op)) as lowered:
+        with builder.inside(Block(arguments), hoist=not _has_a_loop_of_tiles(op)) as lowered:
             _bind(lowering, block.args, arguments)
             lowering.lower(block.ops[:-1])
             likes = op.results if block is op.blocks[-1] else block.yielded
@@ -59,7 +65,7 @@ def _loop(lowering: Lowering, op: Op) -> None:
         blocks.append(lowered)
     builder.span = op.span
     pipelined = any(not _PIPELINED.isdisjoint(inner.attrs) for inner in op.walk())
-    loop = builder.op(op.opcode, bounds + initial, blocks=blocks, rolled=pipelined)
+    loop = builder.op(op.opcode, bounds + initial, blocks=blocks, rolled=pipelined or "batch" in op.attrs)
     if is_over_programs(op):
         loop.attrs["over_programs"] = True
     _bind(lowering, op.results, loop.results)
@@ -73,7 +79,9 @@ def _if(lowering: Lowering, op: Op) -> None:
         return results
 
     then, otherwise = (partial(arm, block) for block in op.blocks)
-    _bind(lowering, op.results, lowering.builder.branch(lowering.scalars[op.operands[0]], then, otherwise))
+    gives_tiles = any(value.held for value in op.results)  # their arithmetic would be hoisted, and so always be done
+    condition = lowering.scalars[op.operands[0]]
+    _bind(lowering, op.results, lowering.builder.branch(condition, then, otherwise, rare=(gives_tiles, gives_tiles)))
 
 
 def _roles(lowering: Lowering, op: Op) -> None:

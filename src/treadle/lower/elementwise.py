@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.analysis.queries import source_bits
 from treadle.ir import OPCODES, Op, Value
 from treadle.ir.layouts import apply
+from treadle.ir.types import bf16, f16, f32
 from treadle.layout.rules import operand_layout
 from treadle.lower.context import Handler, Lowering, Reader, thread_type
 
@@ -14,7 +15,25 @@ def _arithmetic(lowering: Lowering, op: Op) -> None:
         lowering.scalars[op.result] = lowering.arithmetic(op, [lowering.scalars[v] for v in op.operands])
         return
     readers = [lowering.reader(value, op.result.held) for value in op.operands]
+    if _widens_a_result_of_16_bits(op):
+        readers = [_in_pairs(lowering, readers[0], op.result.register_layout.registers[0])]
     lowering.define(op.result, lambda offset: lowering.arithmetic(op, [read(offset) for read in readers]))
+
+
+def _widens_a_result_of_16_bits(op: Op) -> bool:
+    if op.opcode != "cast" or op.result.dtype is not f32 or not (op.result.held and op.result.held.registers):
+        return False
+    return op.operands[0].dtype in (f16, bf16) and bool(op.operands[0].made_by("add", "sub", "mul", "fma"))
+
+
+def _in_pairs(lowering: Lowering, read: Reader, bit: int) -> Reader:
+    """The same elements, each out of a word with its neighbour, which a target may compute with one instruction."""
+
+    def half(offset: int) -> Value:
+        pair = read(offset & ~bit), read(offset | bit)
+        return lowering.builder.unpack(lowering.builder.pack(pair), pair[0].dtype)[bool(offset & bit)]
+
+    return half
 
 
 def _const(lowering: Lowering, op: Op) -> None:

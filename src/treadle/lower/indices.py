@@ -19,8 +19,11 @@ from treadle.analysis.integers import bounds
 from treadle.analysis.integers.on_demand import KnownBounds
 from treadle.ir import Attributes, Block, DType, Type, Value
 from treadle.ir.folding import FoldingBuilder
-from treadle.ir.types import i1
+from treadle.ir.types import i1, i32
 from treadle.lower.division import narrow_type, quotient
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_NEAR = 1 << 20  # further than any two elements of a tile of indices are apart, as a rule
 
 
 def split_constant(value: Value) -> tuple[Value, int]:
@@ -98,7 +101,37 @@ def _never_wraps(builder: IndexBuilder, base: Value, addend: int) -> bool:
 
 def _compare(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
     outcome = bounds.comparison(opcode, builder.known[left], builder.known[right]).constant
-    return None if outcome is None else builder.const(outcome, i1)
+    return _against_a_number(builder, opcode, left, right) if outcome is None else builder.const(outcome, i1)
+
+
+def _against_a_number(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
+    """`x + 8 < y + 1` is `y - x > 7` where nothing wraps. A tile's registers then share the difference."""
+    (x, left_addend), (y, right_addend) = split_constant(left), split_constant(right)
+    number = right_addend - left_addend
+    if x.dtype.kind != "int" or not 0 < abs(number) < _NEAR or x.constant is not None:
+        return None
+    if not all(_never_wraps(builder, base, addend) for base, addend in ((x, left_addend), (y, right_addend))):
+        return None
+    if y.constant is not None:
+        limit = y.constant + number
+        return builder.apply(opcode, x, limit) if x.dtype.wrap(limit) == limit else None
+    if number > 0:
+        opcode, x, y, number = _MIRRORED[opcode], y, x, -number
+    if x.dtype.bits == 32 and builder.is_nonnegative(x):  # then all negative `y` give the same outcome
+        y = builder.apply("max", y, -1) if builder.known[y].low < -1 else y
+    room = _difference(builder, y, x)
+    return None if room is None else builder.apply(_MIRRORED[opcode], room, -number)
+
+
+def _difference(builder: IndexBuilder, x: Value, y: Value) -> Value | None:
+    """An i32 that is `x - y` where that is near zero, and otherwise at least as far as `_NEAR` on the same side."""
+    (least, most), (x_low, x_high, _), (y_low, y_high, _) = x.dtype.limits, builder.known[x], builder.known[y]
+    if x_low - y_high < least or x_high - y_low > most:
+        return None
+    difference = builder.emit("sub", x, y)
+    if x.dtype.bits == 32:
+        return difference
+    return builder.cast(builder.apply("max", builder.apply("min", difference, _NEAR), -_NEAR), i32)
 
 
 def _equality(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:

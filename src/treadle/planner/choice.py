@@ -92,9 +92,11 @@ def _weighed(problem: Problem, contender: Contender, ratio: float) -> Decision:
         "one program": not (contender.share.is_a_parameter or outline.slots),
         "a producer" if outline.producers else "no producer": outline.slots,
         f"{outline.slots} slots": outline.slots,
+        f"batches of {outline.batch} trips": outline.batch > 1,
         "no overlap": not outline.overlap,
+        "no prefetch": not outline.prefetch,
         "frugal": contender.strategy.minimal_scratch,
-        "any registers": outline.unhurried,
+        "any registers": contender.strategy.max_blocks == 1,
     }
     blocks = f"{'' if contender.result else 'about '}{outline.blocks} on an SM"
     choice = ", ".join(part for part, applies in parts.items() if applies)

@@ -6,17 +6,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from treadle.abi.plan import GridPlan
+from treadle.abi.scale import CROWDS
+from treadle.hardware.machine import Machine
 from treadle.hardware.occupancy import blocks_by_memory
 from treadle.planner.draft import Draft
+from treadle.planner.loops.loads import MAX_BATCH_REGISTERS
 from treadle.planner.problem import Problem
 from treadle.planner.roles import large_dots
-from treadle.planner.strategy import Strategy, allowed, as_wished
+from treadle.planner.strategy import MIN_RING_DEPTH, Strategy, allowed, as_wished
 from treadle.planner.workload import Workload
 from treadle.schedule.grid import obstacle_to_sharing, warps_when_packed
 
 _DEPTHS = (2, 3, 4)
 _DEPTHS_BY_TMA = (5, 6)  # threads' copies pass through the first-level cache, which has what shared memory leaves
 _PACKED, _IN_TURN = (2, 4, 8, 16, 32, 64), (2, 8)
+_BATCHES, _MAX_BATCH_INSTRUCTIONS = (2, 4, 8, 16), 1500
+_FEW_WARPS = 16  # for each SM: the launch then has no use for the blocks that ptxas saves registers for
 _MAX_PACKED_ELEMENTS = 64  # of one tile, in a thread
 
 
@@ -28,15 +33,43 @@ def strategies(problem: Problem, work: Workload) -> list[Strategy]:
     found = [replace(everything, producer=False, bytes_in_flight=0)]
     if slot_bytes := max((loop.ring_bytes for loop in work.stretches[1:]), default=0):
         plain = found[0]
-        found = [replace(plain, depth=depth) for depth in (min(problem.options.num_stages, plain.depth) or 1, *_DEPTHS)]
+        least = MIN_RING_DEPTH if work.needs_rings else 1
+        own = max(min(problem.options.num_stages, plain.depth), least)
+        found = [replace(plain, depth=depth) for depth in (own, *_DEPTHS)]
+        if everything.tma and any(loop.boxes for loop in work.stretches[1:]):
+            found += [replace(each, tma=False) for each in found]
+        found.append(replace(plain, depth=least))
         if everything.producer:
             deeper = _DEPTHS_BY_TMA if everything.tma and any(loop.boxes for loop in work.stretches[1:]) else ()
             found += [replace(plain, producer=True, depth=depth) for depth in (*_DEPTHS, *deeper)]
         # Loads may share a ring, so a depth that is just too large is left for its draft to judge.
         found[1:] = [each for each in found[1:] if (each.depth - 2) * slot_bytes < machine.shared_per_block]
-    if machine.takes_register_limit and not problem.scale.crowd:  # each block has an SM to itself
+    if machine.takes_register_limit and CROWDS[problem.scale.crowd][0] * work.warps <= _FEW_WARPS:
         found += [replace(each, max_blocks=1) for each in found if not each.producer]
+    if everything.prefetch:
+        found += [replace(found[0], batch=batch) for batch in _BATCHES if _has_room(work, machine, batch)]
+    if any(loop.prefetched for loop in work.stretches) and not any(loop.products for loop in work.stretches):
+        found.append(replace(found[0], prefetch=False))
     return list(dict.fromkeys(as_wished(problem, each) for each in found))
+
+
+def _has_room(work: Workload, machine: Machine, batch: int, packed: int = 1) -> bool:
+    """Whether some loop could have such batches, without too many registers or too much code."""
+    threads = machine.lanes * (max(work.warps, machine.schedulers) if packed > 1 else work.warps)
+    loops = [loop for loop in work.stretches if loop.early_waits]
+    registers = max((loop.early_bytes for loop in loops), default=0) * packed / 4 / threads
+    instructions = sum(loop.steps + loop.operations * packed / threads for loop in loops)
+    is_long_enough = any(batch < 2 * loop.trips for loop in loops)
+    return (
+        is_long_enough and batch * registers <= MAX_BATCH_REGISTERS and batch * instructions <= _MAX_BATCH_INSTRUCTIONS
+    )
+
+
+def suits_a_share(strategy: Strategy, share: GridPlan, work: Workload, machine: Machine) -> bool:
+    """Whether it is worth weighing for a block that has several programs."""
+    if strategy.producer or strategy.max_blocks:
+        return False
+    return strategy.batch == 1 or _has_room(work, machine, strategy.batch, share.packed)
 
 
 def leaner(problem: Problem, strategy: Strategy, draft: Draft) -> list[Strategy]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from treadle.abi.plan import GridPlan
-from treadle.abi.scale import CROWDS, SCALES, Scale
+from treadle.abi.scale import CROWDS, SCALES, TRIPS, Scale
 from treadle.errors import OutOfResources
 from treadle.hardware.rates import card_for
 from treadle.planner import contenders, outlines, ranking
@@ -48,7 +48,7 @@ class Contest:
         strategies = contenders.strategies(problem, self.work)
         for number, share in enumerate(contenders.shares(problem)):
             for strategy in strategies:
-                if not number or not (strategy.producer or strategy.max_blocks):
+                if not number or contenders.suits_a_share(strategy, share, self.work, self.machine):
                     self._enter(share, strategy)
 
     def _enter(self, share: GridPlan, strategy: Strategy) -> None:
@@ -61,7 +61,7 @@ class Contest:
 
     def times(self, scale: Scale) -> Numbers:
         """Of each contender, in the model's cycles."""
-        stretches = self.work.with_few_trips() if scale.has_few_trips else self.work.stretches
+        stretches = self.work.with_trips(TRIPS[scale.trips])
         times = ranking.times(stretches, [each.outline for each in self.contenders], CROWDS[scale.crowd], self.card)
         return times * [_FOR_FRUGALITY if each.strategy.minimal_scratch else 1 for each in self.contenders]
 
@@ -107,8 +107,7 @@ class Contest:
     def _build(self, contender: Contender, attempts: Attempts) -> None:
         useful_blocks = CROWDS[self.problem.scale.crowd][-1]
         draft, build = contender.result = attempts.best(useful_blocks, contender.notes)
-        overlap = draft.strategy.overlap
-        contender.outline = outlines.built(self.machine, build.plan, overlap, build.code, build.shared_bytes)
+        contender.outline = outlines.built(self.machine, build.plan, draft.strategy, build.code, build.shared_bytes)
         self.guesser.learn(contender.outline, build.code.registers)
 
     def scales_suited_by(self, winner: Contender) -> tuple[Scale, ...]:

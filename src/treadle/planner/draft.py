@@ -77,7 +77,9 @@ def complete(problem: Problem, draft: Draft) -> Draft | None:
         blocks, registers = shares
     if machine.has_accumulator_file and carried_sums(draft.function.body) >= machine.vector_registers:
         registers = registers._replace(accumulator_file=True)
-    draft.plan = plan._replace(blocks_per_sm=blocks, registers=registers._replace(one_block=strategy.max_blocks == 1))
+    # To save registers, the assembler would put a batch's loads off until their values are wanted.
+    one_block = strategy.max_blocks == 1 or any(loop.batch > 1 for loop in plan.loops)
+    draft.plan = plan._replace(blocks_per_sm=blocks, registers=registers._replace(one_block=one_block))
     _enlarge_staging(problem, draft)
     return draft
 

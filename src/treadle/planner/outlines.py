@@ -50,15 +50,17 @@ class Guesser:
             tma=tma,
             persistent=bool(producers) and strategy.persistent and any(loop.asynchronous for loop in loops),
             overlap=strategy.overlap,
-            unhurried=strategy.max_blocks == 1,
+            prefetch=strategy.prefetch,
+            unhurried=strategy.max_blocks == 1 or strategy.batch > 1,
             packed=share.packed,
             in_turn=share.in_turn,
+            batch=strategy.batch,
         )
         return _within(outline, machine, self._registers(outline), warps)
 
     def drafted(self, asked: Strategy, draft: Draft) -> Outline:
         """Roles have had their registers shared out by now."""
-        plan, outline = draft.plan, _of_plan(draft.plan, draft.strategy.overlap)
+        plan, outline = draft.plan, _of_plan(draft.plan, draft.strategy)
         kind = _kind_of(asked, plan.grid)
         self._beside_rings[kind] = max(draft.shared_bytes - outline.slots * self._slot_bytes, 0)
         if 1 < asked.depth > outline.slots:
@@ -87,7 +89,9 @@ class Guesser:
             operand_words = max(stretch.ring_bytes for stretch in work.stretches) / 4
             fetching = _PER_COPY * copies + (0 if outline.slots else _PER_OPERAND_WORD * operand_words)
             registers = _BESIDE_DOTS + tiles + (0 if outline.producers else fetching / threads)
-        return registers * (_WHEN_UNHURRIED if outline.unhurried else 1)
+        early_words = max(stretch.early_bytes for stretch in work.stretches) / 4 * outline.packed
+        registers += early_words * (outline.batch - 1) / threads
+        return float(registers * (_WHEN_UNHURRIED if outline.unhurried else 1))
 
 
 def _kind_of(strategy: Strategy, share: GridPlan) -> Hashable:
@@ -95,15 +99,15 @@ def _kind_of(strategy: Strategy, share: GridPlan) -> Hashable:
     return share.packed, strategy.producer, strategy.minimal_scratch, strategy.depth > 1
 
 
-def built(machine: Machine, plan: Plan[OpId], overlap: bool, code: Code, shared_bytes: int) -> Outline:
+def built(machine: Machine, plan: Plan[OpId], strategy: Strategy, code: Code, shared_bytes: int) -> Outline:
     """Blocks that are not persistent may be more than were planned for, if the code takes fewer registers."""
-    outline = _of_plan(plan, overlap)._replace(spills=code.spills + _SPILLS_LIKE_A_WARNING * bool(code.warning))
+    outline = _of_plan(plan, strategy)._replace(spills=code.spills + _SPILLS_LIKE_A_WARNING * bool(code.warning))
     if not plan.grid.persistent:
         outline = outline._replace(blocks=blocks_by_memory(machine, shared_bytes, plan.warps))
     return _within(outline, machine, code.registers, plan.warps)
 
 
-def _of_plan(plan: Plan[OpId], overlap: bool) -> Outline:
+def _of_plan(plan: Plan[OpId], strategy: Strategy) -> Outline:
     return Outline(
         warps=plan.roles[0].warps,
         blocks=plan.blocks_per_sm,
@@ -111,10 +115,12 @@ def _of_plan(plan: Plan[OpId], overlap: bool) -> Outline:
         slots=max((ring.slots for ring in plan.rings), default=plan.direct_slots if plan.staged_loads else 0),
         tma=any(load.by_tma for load in plan.ring_loads),
         persistent=plan.grid.persistent,
-        overlap=overlap,
+        overlap=strategy.overlap,
+        prefetch=strategy.prefetch,
         unhurried=plan.registers.one_block,
         packed=plan.grid.packed,
         in_turn=plan.grid.in_turn,
+        batch=max((loop.batch for loop in plan.loops), default=1),
     )
 
 

@@ -11,7 +11,9 @@ from treadle.planner.cost import Costs, Numbers, Outline, cycles
 from treadle.planner.workload import Stretch
 
 # What each departure from the plain plan must gain. With less, `benchmarks/plans/fit.py` shows worse picks.
-_FOR_SHARING_A_BLOCK, _FOR_TWICE_THE_PROGRAMS = 0.05, 0.02
+_FOR_SHARING_A_BLOCK, _FOR_TWICE_THE_PROGRAMS = 0.04, 0.01
+_FOR_TWICE_THE_BATCH = 0.01
+_FOR_A_SPILLED_BYTE = 0.001  # of a block with several programs or trips, whose spills are where it spends its time
 _FOR_A_PRODUCERS_WARP, _FOR_A_SLOT_WITH_NONE = 0.006, 0.01
 
 
@@ -19,7 +21,9 @@ def handicap(plan: Outline) -> Numbers:
     programs = plan.packed * plan.in_turn
     sharing = _FOR_SHARING_A_BLOCK * (programs > 1) + _FOR_TWICE_THE_PROGRAMS * np.log2(programs)
     further_slots = np.maximum(plan.slots - 2, 0) * (plan.producers == 0)
-    return 1 + sharing + _FOR_A_PRODUCERS_WARP * plan.producers + _FOR_A_SLOT_WITH_NONE * further_slots
+    rings = _FOR_A_PRODUCERS_WARP * plan.producers + _FOR_A_SLOT_WITH_NONE * further_slots
+    spills = _FOR_A_SPILLED_BYTE * plan.spills * (plan.packed * plan.batch > 1)
+    return 1 + sharing + rings + spills + _FOR_TWICE_THE_BATCH * np.log2(plan.batch)
 
 
 def times(stretches: Sequence[Stretch], plans: Sequence[Outline], crowds: Sequence[int], card: Card) -> Numbers:

@@ -21,7 +21,7 @@ _FIELDS = {
     "depth": "depth", "roles": "producer", "persistent": "persistent", "tma": "tma", "overlap": "overlap",
     "turns": "ping_pong", "prefetch": "prefetch", "frugal": "minimal_scratch", "blocks": "max_blocks", "hint": "hint",
     "bytes_in_flight": "bytes_in_flight", "max_slots": "max_slots", "short_trips": "short_trips", "direct": "direct",
-    "reread": "rereads", "dependent": "dependent",
+    "reread": "rereads", "dependent": "dependent", "batch": "batch",
 }  # fmt: skip
 _SWITCHES = ("roles", "persistent", "tma", "overlap", "turns", "prefetch")
 
@@ -37,6 +37,7 @@ class Strategy:
     overlap: bool = False  # of a dot with the arithmetic that follows the one before it
     ping_pong: bool = False  # of warpgroups at the tensor cores, where dots overlap
     prefetch: bool = False  # of loads into registers
+    batch: int = 1  # the most trips of a loop with no dots whose loads are made together
     direct: bool = False  # whether staged loads skip the registers
     dependent: bool = False  # whether the launch overlaps the one before
     minimal_scratch: bool = False
@@ -52,6 +53,7 @@ class Strategy:
         words = ["depth", *_SWITCHES, "frugal", "blocks"]
         words += ["reread"] if self.rereads else []
         words += ["dependent"] if self.dependent else []
+        words += ["batch"] if self.batch > 1 else []
         return tuple(
             (word, getattr(self, _FIELDS[word])) for word in ([*words, "hint", "direct"] if with_hint else words)
         )

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from treadle.analysis.liveness import fullest
+from treadle.abi.scale import TRIPS
+from treadle.analysis.liveness import fullest, registers_of
 from treadle.analysis.queries import ACCESSES, holds_dot
-from treadle.analysis.trips import fixed_trips, max_trips
+from treadle.analysis.trips import fixed_trips, loops_set_by_the_launch, max_trips
 from treadle.ir import OPCODES, Op, Value
+from treadle.ir.layouts import axis_bits
 from treadle.ir.opcodes import LOOPS
 from treadle.layout.movement import stays_in_thread
 from treadle.layout.reduction import plan_of
+from treadle.planner.loops.loads import batchable, hinted_to_cache, prefetched
 from treadle.planner.registers import registers_at_dots
 from treadle.planner.rings import loads_for_rings
 from treadle.schedule.facts import KernelFacts, Obstacle
+from treadle.schedule.loop import LoopSchedule
 from treadle.schedule.rings import obstacle_to_ring, slot_bytes
 
-_USUAL_TRIPS, _USUAL_FEW_TRIPS = 32, 3  # of a loop with dots whose bounds only the launch knows
-_USUAL_TRIPS_WITHOUT_DOTS = 4
+_USUAL_TRIPS, _USUAL_TRIPS_WITHOUT_DOTS = TRIPS[-1], 6  # of a loop whose bounds no launch can tell
 
 # How many of the chip's instructions an op takes for one element, where that is not one.
 _INSTRUCTIONS = {
@@ -28,12 +30,16 @@ _INSTRUCTIONS = {
     "exp": 3, "log": 20, "log2": 20, "sin": 30, "cos": 30, "erf": 25, "extern": 25, "inline_asm": 2,
 }  # fmt: skip
 _INSTRUCTIONS_OF_A_DIVISION = 20  # of integers, by one that is no constant
+_SHARED_BY_INDICES, _USUAL_VECTOR = ("add", "sub", "mul", "cast", "and", "or"), 4
+_WAIT_FOR_THE_CACHE = 0.25  # beside one for memory
+_SECTOR, _LINE, _BARRIER = 32, 128, 3
 
 
 class Stretch(NamedTuple):
     """One trip of a loop, without the loops in it; or all that is outside loops."""
 
     runs: float  # in one program
+    trips: float = 1  # each time that the loop is entered
     steps: float = 0  # instructions that each thread runs, however few elements it holds
     operations: float = 0  # and instructions for single elements, over all threads
     products: float = 0  # multiply-adds on tensor cores, counted as if of 16-bit floats
@@ -43,61 +49,102 @@ class Stretch(NamedTuple):
     copies: int = 0  # the vectors of those
     box_copies: int = 0  # the vectors of those that TMA could copy instead
     boxes: int = 0  # how many loads those are
-    scattered: int = 0  # elements of other accesses that have no neighbours in their tile
-    other_bytes: int = 0  # of all accesses that no ring could take
-    waits: int = 0  # for such loads, one after the other
+    edges: int = 0  # those of them for which each trip tests whether the tile is whole
+    box_rows: int = 0  # of up to 128 bytes, which TMA takes one at a time
+    other_bytes: int = 0  # of the accesses that no ring could take, and that go to memory
+    cached_bytes: int = 0  # of the loads of what every program reads, or this one has read before
+    short_rows: int = 0  # of adjacent elements, in accesses where those do not fill a sector
+    short_bytes: int = 0  # in those rows
+    exchanges: int = 0  # between threads, one after the other: a shuffle counts once, and a barrier three times
+    waits: float = 0  # for such loads, one after the other
+    early_waits: float = 0  # those of them that a batch of trips would share
+    early_bytes: int = 0  # of the registers, in all threads, that the loads behind those take
+    prefetched: int = 0  # whether those loads start a trip early, where there are no batches
 
 
 class Workload(NamedTuple):
     warps: int
     tile_registers: int  # the most that a thread's live tiles take
     stretches: tuple[Stretch, ...]  # the first is outside loops
-    guessed: tuple[int, ...] = ()  # the positions of the loops with dots whose trips only a launch can tell
+    guessed: tuple[int, ...] = ()  # the positions of the loops whose trips a launch tells
+    needs_rings: bool = False  # whether threads would otherwise load some operand in small pieces
 
-    def with_few_trips(self) -> tuple[Stretch, ...]:
-        return tuple(
-            each._replace(runs=each.runs * _USUAL_FEW_TRIPS / _USUAL_TRIPS) if position in self.guessed else each
-            for position, each in enumerate(self.stretches)
-        )
-
-
-def _usual_trips(loop: Op) -> float:
-    usual = _USUAL_TRIPS if holds_dot(loop) else _USUAL_TRIPS_WITHOUT_DOTS
-    return usual if loop.opcode == "while" else fixed_trips(loop) or min(max_trips(loop), usual)
+    def with_trips(self, trips: float) -> tuple[Stretch, ...]:
+        """In place of the guesses, where that is fewer."""
+        stretches = list(self.stretches)
+        for position in self.guessed:
+            loop = stretches[position]
+            if trips < loop.trips:
+                stretches[position] = loop._replace(runs=loop.runs * trips / loop.trips, trips=trips)
+        return tuple(stretches)
 
 
 def workload_of(facts: KernelFacts, runs: Mapping[Op, float] | None = None) -> Workload:
     """`runs` has each loop's trips in one program, over all its entries, where they are known."""
+
+    def around(op: Op) -> Op | None:
+        return next((outer for outer in reversed(facts.nesting[op]) if outer.opcode in LOOPS), None)
+
     members: dict[Op | None, list[Op]] = defaultdict(list, {None: []})
-    for op, around in facts.nesting.items():
-        if all(outer.opcode in (*LOOPS, "if") for outer in around):
-            members[next((outer for outer in reversed(around) if outer.opcode in LOOPS), None)].append(op)
+    for op, nest in facts.nesting.items():
+        if all(outer.opcode in (*LOOPS, "if") for outer in nest):
+            members[around(op)].append(op)
     ringed = {load for load in loads_for_rings(facts) if not obstacle_to_ring(load, facts)}
+    by_launch = loops_set_by_the_launch(facts.function)
+
+    def runs_of(loop: Op | None) -> float:
+        if loop is None:
+            return 1
+        return runs[loop] if runs else runs_of(around(loop)) * _usual_trips(loop, loop in by_launch)
+
     stretches = []
     for loop, ops in members.items():
-        loops = [outer for outer in (*facts.nesting[loop], loop) if outer.opcode in LOOPS] if loop else []
-        count = runs[loop] if runs and loop else math.prod(map(_usual_trips, loops))
-        totals: Counter[str] = Counter(waits=_waits(ops, ringed), chained=_chained(ops, facts))
+        totals: Counter[str] = Counter(chained=_chained(ops, facts))
         for op in ops:
-            totals.update(_of_a_ringed_load(op, facts) if op in ringed else _demands(op))
-        stretches.append(Stretch(count, **totals))
+            totals.update(_of_a_ringed_load(op, facts) if op in ringed else _demands(op, facts))
+        totals.update(_of_waiting(loop, ops, ringed, facts))
+        entries = runs_of(around(loop)) if loop else 1
+        stretches.append(Stretch(runs_of(loop), runs_of(loop) / (entries or 1), **totals))
     body = facts.function.body
     registers = registers_at_dots(body) or fullest(body, "load", "reduce", "scan", "convert", *LOOPS)[0]
-    with_dots = [(at, loop) for at, loop in enumerate(members) if loop and stretches[at].products]
-    guessed = tuple(at for at, loop in with_dots if _usual_trips(loop) == _USUAL_TRIPS and not _is_fixed(loop))
-    return Workload(facts.warps, registers, tuple(stretches), guessed)
+    guessed = tuple(position for position, loop in enumerate(members) if loop in by_launch)
+    return Workload(facts.warps, registers, tuple(stretches), guessed, any(map(_is_held_in_pieces, ringed)))
 
 
-def _is_fixed(loop: Op) -> bool:
-    return loop.opcode == "for" and bool(fixed_trips(loop))
+def _is_held_in_pieces(load: Op) -> bool:
+    access = load.attrs["access"]
+    held = load.result.register_layout.vector(axis_bits(load.result.shape)[access.axis])
+    return held < access.vector and held * load.result.dtype.bytes < 4
 
 
-def _waits(ops: list[Op], ringed: set[Op]) -> int:
+def _usual_trips(loop: Op, is_set_by_the_launch: bool) -> float:
+    usual = _USUAL_TRIPS if is_set_by_the_launch or holds_dot(loop) else _USUAL_TRIPS_WITHOUT_DOTS
+    return usual if loop.opcode == "while" else fixed_trips(loop) or min(max_trips(loop), usual)
+
+
+def _of_waiting(loop: Op | None, ops: list[Op], ringed: set[Op], facts: KernelFacts) -> dict[str, float]:
+    if loop is None or loop.opcode != "for":
+        return {"waits": _waits(ops, ringed, facts)}
+    schedule, aliasing = LoopSchedule(loop), facts.aliasing
+    if not (loads := batchable(schedule, aliasing)):
+        return {"waits": _waits(ops, ringed | set(prefetched(schedule, aliasing)), facts)}
+    words = sum(max(registers_of(load.result), 1) for load in loads) * facts.warps * facts.machine.lanes
+    waits = _waits(ops, set(), facts)
+    return {
+        "waits": waits,
+        "early_waits": waits - _waits(ops, set(loads), facts),
+        "early_bytes": 4 * words,
+        "prefetched": bool(prefetched(schedule, aliasing) or hinted_to_cache(schedule, aliasing)),
+    }
+
+
+def _waits(ops: list[Op], hidden: set[Op], facts: KernelFacts) -> float:
     """The longest chain of loads in which each needs the one before, for its address or for a branch around it."""
-    depths: dict[Value | Op, int] = {}
+    depths: dict[Value | Op, float] = {}
     for op in ops:
         depth = max([depths.get(op, 0), *(depths.get(value, 0) for value in op.operands)])
-        depth += op.opcode == "load" and op not in ringed
+        if op.opcode == "load" and op not in hidden:
+            depth += _WAIT_FOR_THE_CACHE if _is_cached(op, facts) else 1
         depths.update(dict.fromkeys([op, *op.results, *(inner for arm in op.blocks for inner in arm.ops)], depth))
     return max(depths.values(), default=0)
 
@@ -109,32 +156,53 @@ def _chained(ops: list[Op], facts: KernelFacts) -> int:
 
 def _of_a_ringed_load(load: Op, facts: KernelFacts) -> dict[str, int]:
     copies = load.result.type.size // load.attrs["access"].copied
-    has_box = not isinstance(facts.box(load), Obstacle)
-    return {"ring_bytes": slot_bytes(load), "copies": copies, "box_copies": copies * has_box, "boxes": has_box}
+    demands, found = {"ring_bytes": slot_bytes(load), "copies": copies}, facts.box(load)
+    if isinstance(found, Obstacle):
+        return demands
+    return demands | {"box_copies": copies, "boxes": 1, "edges": found.box.has_edges, "box_rows": _rows(load, _LINE)}
 
 
-def _demands(op: Op) -> dict[str, float]:
+def _demands(op: Op, facts: KernelFacts) -> dict[str, float]:
     if op.opcode in ACCESSES:
-        return _of_an_access(op)
+        return _of_an_access(op, facts)
     if op.opcode in ("dot", "dot_start"):
         return _of_a_dot(op)
     if op.opcode in ("reduce", "scan"):
         plan, each = plan_of(op), len(op.blocks[0].ops) - 1
         steps = (plan.shuffles + len(plan.warps)) * (each + len(op.operands))
         operations = each * op.operands[0].type.size * (2 if op.opcode == "scan" else 1)
-        return {"steps": steps, "operations": operations}
+        return {"steps": steps, "operations": operations, "exchanges": plan.shuffles + _BARRIER * bool(plan.warps)}
     if op.opcode == "convert" and not stays_in_thread(op.operands[0].register_layout, op.result.register_layout):
-        return {"steps": 8, "operations": op.result.type.size / 2}
+        return {"steps": 8, "operations": op.result.type.size / 2, "exchanges": _BARRIER}
     if op.opcode == "to_shared" and not op.operands[0].made_by("load"):
         return {"steps": 4, "operations": op.result.type.size / 4}
-    return _of_arithmetic(op) if OPCODES[op.opcode].elementwise and op.results else {}
+    return _of_arithmetic(op, facts) if OPCODES[op.opcode].elementwise and op.results else {}
 
 
-def _of_an_access(op: Op) -> dict[str, float]:
+def _rows(op: Op, longest: int) -> int:
+    """The runs of adjacent elements in an access, each of at most so many bytes."""
     tile, access = op.operands[2].type, op.attrs.get("access")
-    vectors = tile.size / (access.vector if access else 1)
-    demands = {"other_bytes": tile.bytes, "steps": 2, "operations": 2 * vectors}
-    return demands | {"scattered": tile.size} if access is None or access.contiguity == 1 else demands
+    adjacent = tile.shape[access.axis] if access and access.contiguity > 1 else 1
+    return tile.bytes // min(adjacent * tile.dtype.bytes, longest)
+
+
+def _of_an_access(op: Op, facts: KernelFacts) -> dict[str, float]:
+    tile, access = op.operands[2].type, op.attrs.get("access")
+    demands = {"steps": 2, "operations": 2 * tile.size / (access.vector if access else 1)}
+    if op.opcode == "load" and _is_cached(op, facts):
+        return demands | {"cached_bytes": tile.bytes}
+    if (rows := _rows(op, _SECTOR)) * _SECTOR > tile.bytes:
+        return demands | {"short_rows": rows, "short_bytes": tile.bytes}
+    return demands | {"other_bytes": tile.bytes}
+
+
+def _is_cached(load: Op, facts: KernelFacts) -> bool:
+    if not any(value.made_by("program_id") for value in facts.flow.upstream(load.operands[:1])):
+        return True
+    around = [op for op in facts.nesting[load] if op.opcode in LOOPS]
+    earlier = (op for op in facts.aliasing.before(load) if op.opcode == "load")
+    in_other_loops = (op for op in earlier if around and around[-1] not in facts.nesting[op] and facts.nesting[op])
+    return any(op.attrs.get("roots") == load.attrs.get("roots") for op in in_other_loops)
 
 
 def _of_a_dot(op: Op) -> dict[str, float]:
@@ -150,11 +218,14 @@ def _of_a_dot(op: Op) -> dict[str, float]:
     return demands | {"steps": fragments, "operations": 32 * products / (instruction.m * instruction.n * instruction.k)}
 
 
-def _of_arithmetic(op: Op) -> dict[str, float]:
-    """An index tile's elements mostly share their arithmetic, so it counts as a scalar does."""
+def _of_arithmetic(op: Op, facts: KernelFacts) -> dict[str, float]:
+    """A thread's elements of an index tile share their sums, and those of one vector most else."""
     result = op.results[0]
     divides = op.opcode in ("div", "rem") and result.dtype.is_integer and op.operands[1].constant is None
     each = _INSTRUCTIONS_OF_A_DIVISION if divides else _INSTRUCTIONS.get(op.opcode, 1)
-    if result.held is None or result.dtype.pointee:
+    is_index = result.held is None and not any(value.dtype.is_float for value in (result, *op.operands))
+    if result.dtype.pointee or not result.shape or (is_index and op.opcode in _SHARED_BY_INDICES):
         return {"steps": each}
-    return {"operations": each * result.type.size * max(result.dtype.bits, 16) / 32}
+    elements = result.type.size * (1 / _USUAL_VECTOR if is_index else max(result.dtype.bits, 16) / 32)
+    idle = max(1 - elements / (facts.warps * facts.machine.lanes), 0)  # threads that repeat others' work
+    return {"steps": each * idle, "operations": each * elements}

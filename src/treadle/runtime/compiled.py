@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import treadle.language as tl
 from treadle.abi.binary import Binary
 from treadle.abi.contract import OWN_LAUNCHER, Grid, Guards
-from treadle.abi.scale import SCALES, USUAL_SCALE
+from treadle.abi.scale import MANY_TRIPS, SCALES, USUAL_SCALE
 from treadle.compiler import Widths
 from treadle.errors import TreadleError
 from treadle.ir import format_function
@@ -162,7 +162,7 @@ def at_every_scale(specialization: Specialization, src: Any, widths: Widths) -> 
     if kernel.binary is None or kernel.binary.scales == SCALES or specialization.options.expected_programs:
         return kernel
     for scale in reversed(SCALES):  # a plan for large launches often suits smaller ones
-        is_possible = not scale.has_few_trips or specialization.prepared.few_trips
+        is_possible = scale.trips == MANY_TRIPS or specialization.prepared.trips
         if is_possible and scale.long_axis in specialization.prepared.axes:
             other = widths._replace(scale=scale)
             specialization.examples.setdefault(other, specialization.examples[widths])

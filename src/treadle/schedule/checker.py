@@ -69,6 +69,8 @@ def _holds(schedule: LoopSchedule, dependence: Dependence) -> bool:
     first, second, distance, _ = dependence
     if distance == 0:
         return schedule.is_before(first, second)
+    if schedule.batch > 1:  # the later trip may be of the same batch
+        return schedule.time(first)[0] <= schedule.time(second)[0]
     steps_between = schedule.time(second)[0] + distance - schedule.time(first)[0]
     return steps_between > 0 or (steps_between == 0 and _is_earlier_in_a_step(schedule, first, second))
 

@@ -16,12 +16,21 @@ With a load in stage 0 and a sum in stage 1:
 A value is named by its original and an iteration, counted from the steady loop's counter. What a step needs and has
 not computed, an earlier step has: it becomes a carried value of the steady loop. Index arithmetic is recomputed
 instead.
+
+In a loop of batches, each stage runs for all of a batch's trips before the next stage starts. The loads then wait for
+memory together, which those of different steps cannot: a warp has only a few counters of what is on its way.
+
+    for k in range(0, trips - 1, 2):
+        x0, x1 = load(k), load(k + 1)
+        total = total + x0 + x1
+    for k in range(trips // 2 * 2, trips):
+        total += load(k)
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import groupby
+from itertools import groupby, product
 
 from treadle.analysis.liveness import registers_of
 from treadle.analysis.queries import is_arithmetic
@@ -31,6 +40,7 @@ from treadle.schedule.loop import LoopSchedule
 
 Key = tuple[Value, int]
 _REGISTERS_WORTH_A_BRANCH = 32
+_SMALL_BATCHES = (4, 2, 1)
 _ON_VIEWS = ("from_shared", "gather", "from_tensor", "to_tensor")  # these may be given one that was never made
 
 
@@ -47,7 +57,8 @@ def name_carried_values(loop: Op) -> None:
 
 def expand(schedule: LoopSchedule) -> tuple[list[Op], list[Value]]:
     """The ops that replace a counted loop, and its results."""
-    return _Expander(schedule).run()
+    expander = _Expander(schedule)
+    return expander.in_batches() if schedule.batch > 1 else expander.in_steps()
 
 
 class _Phase:
@@ -157,6 +168,13 @@ def _is_harmless(op: Op) -> bool:
     return effect_of(op) is Effect.NONE and not unpredictable
 
 
+def _sizes_of_batches(batch: int, trips: int | None) -> list[int]:
+    """The trips that are left over go in smaller ones."""
+    if trips is None:
+        return [batch, *(size for size in _SMALL_BATCHES if size < batch)]
+    return [size for size in (batch * (trips >= batch), trips % batch) if size]
+
+
 class _Expander:
     def __init__(self, schedule: LoopSchedule) -> None:
         self.schedule, self.loop = schedule, schedule.loop
@@ -200,7 +218,33 @@ class _Expander:
         self._carry(key)
         return self.results[key]
 
-    def run(self) -> tuple[list[Op], list[Value]]:
+    def in_batches(self) -> tuple[list[Op], list[Value]]:
+        """A loop for each size of batch. Each goes on from where the last one ended."""
+        builder, values, dtype = Builder(Block(), self.loop.span), list(self.initial.values()), self.counter.dtype
+        zero, _, one = self.loop.operands[:3]
+        done = zero
+        for size in _sizes_of_batches(self.schedule.batch, self.trips.constant):
+            length = builder.const(size, dtype)
+            batches = builder.emit("div", builder.emit("sub", self.trips, done), length)
+            loop = Op("for", [zero, batches, one, *values], attrs=self.loop.attrs.copy(), span=self.loop.span)
+            loop.blocks = [self._batch(size, done, length)]
+            values = loop.results = [argument.like(loop) for argument in self.initial]
+            builder.block.ops.append(loop)
+            done = builder.emit("add", done, builder.emit("mul", batches, length))
+        return builder.block.ops, values
+
+    def _batch(self, size: int, done: Value, length: Value) -> Block:
+        number, arguments = self.counter.like(), {(argument, 0): argument.like() for argument in self.initial}
+        builder = Builder(Block([number, *arguments.values()]), self.loop.span)
+        body = _Phase(self, builder.emit("add", done, builder.emit("mul", number, length)), arguments.__getitem__)
+        body.builder = builder
+        for stage, trip in product(range(self.schedule.stages), range(size)):
+            own = range(stage, stage + 1)
+            body.step(trip + stage, own, certain=own)
+        builder.op("yield", [body.get(argument, size) for argument in self.initial])
+        return builder.block
+
+    def in_steps(self) -> tuple[list[Op], list[Value]]:
         first, last, stages = self.certain[0], self.certain[-1], self.schedule.stages
         setup = Builder(Block(), self.loop.span)
         zero, peeled = (setup.const(number, self.counter.dtype) for number in (0, last - first))

@@ -13,8 +13,9 @@ from __future__ import annotations
 
 from treadle.analysis.aliasing import AliasAnalysis
 from treadle.analysis.queries import blocks_in, is_arithmetic
-from treadle.ir import Block, Builder, Effect, Function, Op, effect_of
+from treadle.ir import Block, Effect, Function, Op, effect_of
 from treadle.ir.opcodes import LOOPS
+from treadle.passes.speculation import leave_branch, needed_by
 from treadle.schedule.facts import KernelFacts, Obstacle, ops_by_id, refusal
 from treadle.schedule.scheduling import Scheduling
 
@@ -35,16 +36,6 @@ def can_pass(load: Op, op: Op, aliasing: AliasAnalysis) -> bool:
     return True
 
 
-def _needed_by(load: Op, ops: list[Op]) -> list[Op]:
-    """Those of `ops` that it takes values from, directly or through arithmetic."""
-    values, needed = set(load.operands), []
-    for op in reversed(ops):
-        if not values.isdisjoint(op.results):
-            needed.append(op)
-            values.update(op.operands if is_arithmetic(op) else ())
-    return needed[::-1]
-
-
 def can_leave_branch(load: Op, facts: KernelFacts) -> bool:
     """Whether it could be the first thing in its arm of an `if`, whose condition is known at once."""
     if not facts.nesting[load] or load.operands[1].layout is not None:
@@ -53,9 +44,7 @@ def can_leave_branch(load: Op, facts: KernelFacts) -> bool:
     before = ops[: ops.index(load)]
     if any(value.made_by("load") for value in facts.flow.upstream(condition)):
         return False
-    return all(map(is_arithmetic, _needed_by(load, before))) and all(
-        can_pass(load, op, facts.aliasing) for op in before
-    )
+    return all(map(is_arithmetic, needed_by(load, before))) and all(can_pass(load, op, facts.aliasing) for op in before)
 
 
 def hoist_loads(function: Function, scheduling: Scheduling) -> None:
@@ -70,7 +59,10 @@ def hoist_loads(function: Function, scheduling: Scheduling) -> None:
             raise refusal(load, "starts this load early", obstacle)
         passed = []
         if can_leave_branch(original, facts):
-            passed += _leave_branch(load, aliasing.nesting[load][-1], homes)
+            arm, branch = homes[load], aliasing.nesting[load][-1]
+            passed += arm.ops[: arm.ops.index(load)]
+            leave_branch(load, arm, branch, homes[branch])
+            homes[load] = homes[branch]
         passed += _move_up(load, homes[load], hoisted, aliasing)
         scheduling.guards |= aliasing.passing(
             load, (op for each in passed for op in each.walk() if op.opcode == "store")
@@ -82,25 +74,10 @@ def _homes(function: Function) -> dict[Op, Block]:
     return {op: block for block in blocks_in(function.body) for op in block.ops}
 
 
-def _leave_branch(load: Op, branch: Op, homes: dict[Op, Block]) -> list[Op]:
-    """Returns the ops that it passes."""
-    arm, outer, builder = homes[load], homes[branch], Builder(Block(), load.span)
-    before = arm.ops[: arm.ops.index(load)]
-    needed, taken = _needed_by(load, before), branch.operands[0]
-    if arm is branch.blocks[1]:
-        taken = builder.emit("xor", taken, builder.const(1, taken.dtype))
-    load.operands[1] = builder.emit("and", load.operands[1], builder.broadcast(taken, load.result.shape))
-    moved, position = [*needed, *builder.block.ops, load], outer.ops.index(branch)
-    arm.ops = [op for op in arm.ops if op not in moved]
-    outer.ops[position:position] = moved
-    homes[load] = outer
-    return before
-
-
 def _move_up(load: Op, block: Block, hoisted: set[Op], aliasing: AliasAnalysis) -> list[Op]:
     """Returns the ops that it passes."""
     start = end = block.ops.index(load)
-    needed = set(_needed_by(load, block.ops[:end]))
+    needed = set(needed_by(load, block.ops[:end]))
     for op in reversed(block.ops[:end]):
         if op in hoisted or (op in needed and not is_arithmetic(op)) or not can_pass(load, op, aliasing):
             break

@@ -10,6 +10,7 @@ class LoopSchedule(Placement[Op]):
     def __init__(self, loop: Op, stages: int = 1) -> None:
         self.loop = loop
         (self.body,) = loop.blocks
+        self.batch = loop.attrs.get("batch", 1)  # trips that go through each stage together, if more than 1
         super().__init__(self.body.ops[:-1], stages)
         self.carried = dict(zip(self.body.args[1:], self.body.yielded, strict=True))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from treadle.abi.plan import LoopPlan
 from treadle.analysis.aliasing import AliasAnalysis
-from treadle.analysis.queries import blocks_in, uses_tensor_memory
+from treadle.analysis.queries import blocks_in, holds_dot, uses_tensor_memory
 from treadle.ir import Block, Function, Op, OpId
 from treadle.ir.records import Role
 from treadle.schedule import staging
@@ -20,6 +20,7 @@ from treadle.schedule.roles import bodies_of
 from treadle.schedule.scheduling import Scheduling
 
 TURN = ("turn_take", "turn_give")
+MAX_BATCH = 32
 
 
 class LoopSite(NamedTuple):
@@ -49,7 +50,9 @@ def pipeline_loops(function: Function, scheduling: Scheduling) -> None:
         add_planned_ops(site, plan, scheduling)
         schedule = LoopSchedule(site.loop)
         pipeline(site, schedule.read_back(plan.places) if plan.places else schedule, scheduling)
-        if schedule.stages > 1 or schedule.of_kind("ring_wait"):
+        if schedule.batch > 1:
+            function.decide(site.loop, "pipeline", f"{schedule.stages} stages, in batches of {schedule.batch} trips")
+        elif schedule.stages > 1 or schedule.of_kind("ring_wait"):
             function.decide(site.loop, "pipeline", f"{schedule.stages} stages in the role {site.role.name}")
 
 
@@ -57,6 +60,10 @@ def add_planned_ops(site: LoopSite, plan: LoopPlan[OpId], scheduling: Scheduling
     loop, (body,) = site.loop, site.loop.blocks
     if plan.recipe:
         loop.attrs["recipe"] = plan.recipe
+    if plan.batch != 1:
+        if obstacle := obstacle_to_batches(loop, plan.batch):
+            raise refusal(loop, f"has batches of {plan.batch} trips here", obstacle)
+        loop.attrs["batch"] = plan.batch
     staging.read_ahead(body, plan)
     staging.mark_speculative(body, plan.speculative)
     if plan.turn:
@@ -68,6 +75,14 @@ def add_planned_ops(site: LoopSite, plan: LoopPlan[OpId], scheduling: Scheduling
         hint.attrs["max_warps_per_sm"] = scheduling.plan.cache_hint_warps
         body.ops.insert(body.ops.index(load), hint)
     name_carried_values(loop)
+
+
+def obstacle_to_batches(loop: Op, trips: int) -> Obstacle | None:
+    if trips.bit_count() != 1 or not 1 < trips <= MAX_BATCH:
+        return Obstacle(f"a batch is a power of two, up to {MAX_BATCH}")
+    if holds_dot(loop) or any("ring" in op.attrs for op in loop.walk()):
+        return Obstacle("that is for loops with no dots and no rings")
+    return None
 
 
 def _add_turn(site: LoopSite, dots: tuple[OpId, ...], scheduling: Scheduling) -> None:

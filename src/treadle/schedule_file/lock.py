@@ -45,7 +45,7 @@ _OP = {
 }  # fmt: skip
 _LOOP = {
     "role": str, **WHEREABOUTS, "turn": list, "hinted": list, "recipe": str, "read_ahead": str, "tight": bool,
-    "unpredicated": list,
+    "unpredicated": list, "batch": int,
 }  # fmt: skip
 _CHOICES = {"recipe": ("none", "local-prefetch", "attention", "small-gemm", "ping-pong"), "read_ahead": ("half", "all")}
 
@@ -120,6 +120,7 @@ def _table_of_loop(loop: LoopPlan[Name], numbers: Mapping[Name, int], kernel: st
         read_ahead=loop.read_ahead,
         tight=loop.is_tight,
         unpredicated=[numbers[name] for name in loop.speculative],
+        batch=loop.batch if loop.batch > 1 else 0,
     )
 
 
@@ -210,4 +211,5 @@ def _loop(row: Table, ops: list[Name], kernel: str, where: str) -> LoopPlan[Name
         read_ahead=row.get("read_ahead", ""),
         is_tight=row.get("tight", False),
         speculative=named("unpredicated"),
+        batch=row.get("batch", 1),
     )

@@ -74,8 +74,8 @@ def moves_from(start: Wishes, runners_up: Sequence[Settings], random: Random) ->
 
 
 def _differences(plan: dict[str, Setting], other: dict[str, Setting]) -> list[Change]:
-    one_program = {word: 1 for word in ("pack", "in_turn") if word in plan}
-    return [(word, value) for word, value in (one_program | other).items() if plan.get(word) != value]
+    plain = {word: 1 for word in ("pack", "in_turn", "batch") if word in plan}
+    return [(word, value) for word, value in (plain | other).items() if plan.get(word) != value]
 
 
 def _replanned(start: Wishes, *changes: Change) -> Move:

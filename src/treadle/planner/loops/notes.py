@@ -27,7 +27,9 @@ def note_loads(schedule: LoopSchedule, strategy: Strategy, aliasing: AliasAnalys
         stage, _ = schedule.time(load)
         lead = min((schedule.time(user)[0] for user in users[load.result]), default=stage) - stage
         choice = "only into the cache, in small launches" if load.attrs["id"] in hinted else "none"
-        if lead:
+        if lead and schedule.batch > 1:
+            notes.add(load, "prefetch", f"for {schedule.batch} iterations at once, in registers")
+        elif lead:
             notes.add(load, "prefetch", f"{lead} {'iteration' if lead == 1 else 'iterations'} ahead, in registers")
         elif obstacle := obstacle_to_loading_early(schedule, load, aliasing):
             notes.add(load, "prefetch", choice, obstacle.reason, _how_to_free(load, schedule.loop, aliasing))

@@ -7,7 +7,7 @@ from treadle.abi.wishes import LoopRows
 from treadle.analysis.aliasing import AliasAnalysis
 from treadle.ir import Op, OpId
 from treadle.planner.loops import rings, staging
-from treadle.planner.loops.loads import hinted_to_cache
+from treadle.planner.loops.loads import batch_for, hintable, hinted_to_cache
 from treadle.planner.loops.notes import note_loads
 from treadle.planner.loops.overlap import dots_in_a_turn
 from treadle.planner.problem import Notes, Problem
@@ -34,8 +34,8 @@ def plan_loops(
         elif loop in with_staging:
             plan = staging.plan_staged_loop(loop, machine, site.role.warps, strategy, aliasing, notes)
         else:
-            plan = _added_ops(site, scheduling, strategy, aliasing)
-        if wished and not _has_turn(wished):
+            plan = _added_ops(site, scheduling, strategy, aliasing, wished)
+        if wished and not _has_rows_for(wished, *TURN):
             plan = plan._replace(turn=())
         add_planned_ops(site, plan, scheduling)
         schedule = _proposed(loop, strategy, aliasing)
@@ -49,20 +49,25 @@ def plan_loops(
     return tuple(plans)
 
 
-def _has_turn(wished: LoopRows) -> bool:
-    return any(row.name.what in (steps.WORDS[opcode] for opcode in TURN) for row in wished.rows)
+def _has_rows_for(wished: LoopRows, *opcodes: str) -> bool:
+    return any(row.name.what in (steps.WORDS[opcode] for opcode in opcodes) for row in wished.rows)
 
 
-def _added_ops(site: LoopSite, scheduling: Scheduling, strategy: Strategy, aliasing: AliasAnalysis) -> LoopPlan[OpId]:
+def _added_ops(
+    site: LoopSite, scheduling: Scheduling, strategy: Strategy, aliasing: AliasAnalysis, wished: LoopRows | None
+) -> LoopPlan[OpId]:
     machine, schedule = scheduling.facts.machine, LoopSchedule(site.loop)
     can_alternate = site.role.warps > machine.warpgroup and len(scheduling.plan.roles) > 1 and not machine.tensor_memory
     turn = dots_in_a_turn(schedule) if strategy.overlap and strategy.ping_pong and can_alternate else ()
-    hinted = hinted_to_cache(schedule, aliasing) if strategy.prefetch and machine.has_cache_hints else []
+    batch = batch_for(schedule, aliasing, strategy.batch) if strategy.prefetch else 1
+    hints = hintable if wished and _has_rows_for(wished, "prefetch") else hinted_to_cache
+    hinted = hints(schedule, aliasing) if strategy.prefetch and machine.has_cache_hints and batch == 1 else []
     return LoopPlan(
         site.loop.attrs["id"],
         site.role.name,
         turn=tuple(dot.attrs["id"] for dot in turn),
         cache_hints=tuple(load.attrs["id"] for load in hinted),
+        batch=batch,
     )
 
 
