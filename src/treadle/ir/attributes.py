@@ -99,6 +99,7 @@ class Attributes(TypedDict, total=False):
     variable: str
     role: int
     rolled: bool
+    limits: tuple[int, int]
     partial: bool
     transposes: int
     store: int

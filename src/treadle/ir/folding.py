@@ -69,6 +69,10 @@ class FoldingBuilder(Builder):
     def hoisting(self) -> bool:
         return self._floor < len(self._blocks) - 1
 
+    def is_hoisted(self, value: Value) -> bool:
+        """Whether it was made outside all the blocks that new ops may rise out of."""
+        return self._level.get(value, 0) <= self._floor
+
     def op(
         self,
         opcode: str,

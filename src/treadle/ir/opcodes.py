@@ -301,7 +301,7 @@ _OF_INSTRUCTIONS = (
 _OF_ONE_THREAD: dict[str, Opcode] = {
     **_rows("thread_id", _index),
     # The same number as a new value, of which more may be known.
-    **_rows("copy", _same),
+    **_rows("copy", _same, "limits?"),
     # Joins values into an unsigned integer, the first in the low bits; and gives its {index}-th part.
     **_rows("pack", None),
     **_rows("unpack", None, "index"),

@@ -27,6 +27,7 @@ _GLOBAL = (*ACCESSES, "ring_push")
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
 _CONVERSION_LATENCY, _BARRIER_LATENCY = 12, 24  # in the unit of `_access_cost`
 _PART_OF_A_WORD = 2  # which must be joined with others, and gets little out of a request
+_FEW_INTEGERS = 4
 _SWAP_LOOP = 500  # at least two round trips to memory, and more when threads compete
 
 
@@ -188,8 +189,17 @@ class Assignment:
         if "layout" in op.attrs:
             return []
         layout = self._cheapest(op, offered) if offered else self._own_choice(op)
-        op.attrs["layout"] = layout
+        op.attrs["layout"] = self._in_every_thread(op) or layout
         return [(value, layout) for value in (*op.results, *access_operands(op))]
+
+    def _in_every_thread(self, op: Op) -> Layout | None:
+        """A few integers, such as the pages of a tile, are loaded by all. They then serve any layout for nothing."""
+        tile = op.operands[2].type
+        are_few = tile.dtype.is_integer and tile.size <= _FEW_INTEGERS and tile.bytes < VECTOR_BYTES
+        if op.opcode != "load" or not are_few or self.programs > 1 or any(map(self.in_registers, op.operands)):
+            return None
+        registers = tuple(1 << bit for bit in range(log2(tile.size)))
+        return Layout(registers, (0,) * log2(self.machine.lanes), (0,) * log2(self.warps))
 
     def _own_choice(self, op: Op) -> Layout:
         """Loaded tiles may meet in arithmetic and so should agree. They take the longest vector among their like.

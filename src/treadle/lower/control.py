@@ -13,6 +13,7 @@ from treadle.lower.context import Handler, Lowering
 from treadle.schedule.grid import is_over_programs
 
 _PIPELINED = frozenset(("ring", "dot", "conversion"))  # a loop with ops that have these gains nothing by unrolling
+_FEW_ADDRESSES = 12  # each may hold two more registers, once its unchanging part is hoisted
 
 
 def _is_packed(like: Value) -> bool:
@@ -50,11 +51,19 @@ def _has_a_loop_of_tiles(loop: Op) -> bool:
     return any(value.shape for inner in inner_loops for op in inner.walk() for value in op.operands)
 
 
+def _addresses_in(loop: Op, lowering: Lowering) -> float:
+    """That a thread works out in one trip. The trips of a batch differ by little, but count all the same."""
+    by_threads = (op for op in loop.walk() if "access" in op.attrs and "box" not in op.attrs)
+    vectors = sum(op.operands[0].type.size // op.attrs["access"].vector for op in by_threads)
+    return vectors / (lowering.role.warps * lowering.machine.lanes)
+
+
 def _loop(lowering: Lowering, op: Op) -> None:
     builder, fixed = lowering.builder, len(op.operands) - len(op.results)
     bounds = [lowering.scalars[value] for value in op.operands[:fixed]]
     initial = _flatten(lowering, op.operands[fixed:], op.results)
-    blocks = []
+    blocks, outer_regroups = [], builder.regroups
+    builder.regroups = _addresses_in(op, lowering) <= _FEW_ADDRESSES
     for block in op.blocks:
         arguments = [Value(value.type) for value in bounds[:1] + initial]
         with builder.inside(Block(arguments), hoist=not _has_a_loop_of_tiles(op)) as lowered:
@@ -63,7 +72,7 @@ def _loop(lowering: Lowering, op: Op) -> None:
             likes = op.results if block is op.blocks[-1] else block.yielded
             builder.op("yield", _flatten(lowering, block.yielded, likes))
         blocks.append(lowered)
-    builder.span = op.span
+    builder.span, builder.regroups = op.span, outer_regroups
     pipelined = any(not _PIPELINED.isdisjoint(inner.attrs) for inner in op.walk())
     loop = builder.op(op.opcode, bounds + initial, blocks=blocks, rolled=pipelined or "batch" in op.attrs)
     if is_over_programs(op):

@@ -39,6 +39,7 @@ class IndexBuilder(FoldingBuilder):
         super().__init__(block)
         # A pointer may be misaligned if the kernel only looks at it.
         self.known = KnownBounds({value: bounds.multiple_of(value.dtype, 1) for value in block.args})
+        self.regroups = False  # whether the loop that is being built has registers for more hoisted sums
 
     def bits(self, value: Value) -> int:
         """Those that may be set."""
@@ -54,15 +55,25 @@ class IndexBuilder(FoldingBuilder):
         return self.known[value].low >= 0
 
     def loop_index(self, index: Value, lower: Value, upper: Value, step: Value) -> Value:
-        """`index`, known not to be negative if its loop counts up from a number that is not.
+        """`index`, known to lie within what its loop's bounds allow.
 
-        Safe because that is said of a copy. `index` itself may be any older value, such as the step. And a copy
-        that is made for an iteration which the loop does not have reaches nothing that has an effect.
+        Safe because that is said of a copy, which only loops of the same limits share. `index` itself may be any older
+        value. And a copy that is made for an iteration which the loop does not have reaches nothing that has an effect.
         """
-        counts_up = self.is_nonnegative(lower) and self.is_nonnegative(step)
-        if not counts_up or self.is_nonnegative(index) or self.known[index].high < 0:
+        low, high, _ = bounds.loop_index(index.dtype, *(self.known[value] for value in (lower, upper, step)))
+        known = self.known[index]
+        if low < 0 or known.high < low or high < known.low or (low <= known.low and known.high <= high):
             return index
-        return self.assume_range(self.emit("copy", index), 0, index.dtype.limits[1])
+        return self.assume_range(self.emit("copy", index, limits=(low, high)), low, high)
+
+    def split_invariant(self, value: Value) -> tuple[Value | None, Value | None]:
+        """`value` as what changes from trip to trip, plus what the loop that is being built can hoist."""
+        if not self.regroups:
+            return value, None
+        if self.is_hoisted(value):
+            return None, value
+        op = value.made_by("add")
+        return (op.operands[0], op.operands[1]) if op and self.is_hoisted(op.operands[1]) else (value, None)
 
     def fold(self, opcode: str, operands: Sequence[Value], type: Type, attrs: Attributes) -> Value | None:
         folded, source = super().fold(opcode, operands, type, attrs), operands[0].dtype
@@ -71,13 +82,15 @@ class IndexBuilder(FoldingBuilder):
         if folded is not None or not source.is_integer or source.bits < 32:
             return folded
         if opcode == "cast":
-            return _cast(self, operands[0], type.dtype) if type.dtype.is_integer else None
+            if not type.dtype.is_integer:
+                return None
+            return _cast(self, operands[0], type.dtype) or _cast_by_parts(self, operands[0], type.dtype)
         if opcode in _RULES:
             return _RULES[opcode](self, opcode, *operands)
         number = operands[-1].constant
         if opcode in _RULES_WITH_A_NUMBER and number is not None:
-            return _RULES_WITH_A_NUMBER[opcode](self, operands[0], number)
-        return None
+            folded = _RULES_WITH_A_NUMBER[opcode](self, operands[0], number)
+        return folded or (_multiply_by_parts(self, *operands) if opcode == "mul" else None)
 
 
 def _has_no_carry(builder: IndexBuilder, base: Value, addend: int) -> bool:
@@ -160,9 +173,39 @@ def _add_or_subtract(builder: IndexBuilder, opcode: str, left: Value, right: Val
     if right.constant is not None:  # an addition: the subtraction of a number has become one
         return builder.apply("add", left_base, left_addend + right.constant) if left_addend else None
     if not left_addend and not right_addend:
-        return None
+        return _add_by_parts(builder, left, right) if opcode == "add" else None
     addend = left_addend + right_addend if opcode == "add" else left_addend - right_addend
     return builder.apply("add", builder.emit(opcode, left_base, right_base), addend)
+
+
+def _add_by_parts(builder: IndexBuilder, left: Value, right: Value) -> Value | None:
+    """Wide terms that no trip changes are summed first, so that the loop adds them as one."""
+    if left.dtype.bits < 64:
+        return None
+    changing, fixed = ([*filter(None, pair)] for pair in zip(*map(builder.split_invariant, (left, right)), strict=True))
+    if not changing or not fixed or [*changing, *fixed] == [left, right]:
+        return None
+    return builder.emit("add", *(builder.emit("add", *terms) if terms[1:] else terms[0] for terms in (changing, fixed)))
+
+
+def _multiply_by_parts(builder: IndexBuilder, left: Value, right: Value) -> Value | None:
+    value, factor = (right, left) if builder.is_hoisted(left) else (left, right)
+    if value.dtype.bits < 64 or not builder.is_hoisted(factor):
+        return None
+    changing, fixed = builder.split_invariant(value)
+    if changing is None or fixed is None:
+        return None
+    return builder.emit("add", builder.emit("mul", changing, factor), builder.emit("mul", fixed, factor))
+
+
+def _cast_by_parts(builder: IndexBuilder, value: Value, dtype: DType) -> Value | None:
+    changing, fixed = builder.split_invariant(value)
+    if dtype.bits < 64 or changing is None or fixed is None or fixed.constant is not None:
+        return None
+    first, second, (least, most) = builder.known[changing], builder.known[fixed], value.dtype.limits
+    if value.dtype.bits < 64 and not least <= first.low + second.low <= first.high + second.high <= most:
+        return None
+    return builder.emit("add", builder.cast(changing, dtype), builder.cast(fixed, dtype))
 
 
 def _or(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
