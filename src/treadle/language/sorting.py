@@ -60,8 +60,11 @@ class _Cube:
         for bit in reversed(range(bits)):
             other = self.partners(bit)
             wants_greater = self.index_bit(bit) ^ downward
-            # Both of a pair come to the same decision, so NaNs and zeros of either sign are moved and never lost.
-            swaps = where(wants_greater, other > self.x, other < self.x)
+            if self.x.dtype.is_floating():
+                # Both of a pair come to the same decision, so NaNs and zeros of either sign are moved and never lost.
+                swaps = where(wants_greater, other > self.x, other < self.x)
+            else:  # equal integers may as well change places
+                swaps = (other < self.x) ^ wants_greater
             self.x = where(swaps, other, self.x)
 
     def sort(self, kept_bits: int, descending: bool) -> tensor:

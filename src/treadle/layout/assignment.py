@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from treadle.analysis.queries import ACCESSES, carried_values, index_tiles, users_in
+from treadle.analysis.instructions import instructions_of
+from treadle.analysis.queries import ACCESSES, carried_values, index_tiles, is_arithmetic, users_in
 from treadle.hardware.machine import Machine
 from treadle.ir import Block, Op, Shape, Value
 from treadle.ir.layouts import Layout, axis_bits, coalesced, log2, rank
@@ -28,6 +29,9 @@ _LINE_BYTES, _SECTOR_BYTES = 128, 32
 _CONVERSION_LATENCY, _BARRIER_LATENCY = 12, 24  # in the unit of `_access_cost`
 _PART_OF_A_WORD = 2  # which must be joined with others, and gets little out of a request
 _FEW_INTEGERS = 4
+_BITS_THAT_COALESCE = 5  # of a row's index: lanes keep to neighbours within so many
+_BITS_OF_A_ROW_IN_A_THREAD = 4  # what is broadcast over the rows takes so many elements in each
+_REPEATED_FOR_A_BROADCAST, _REPEATED_FOR_A_DOT = 64, 256  # instructions in a thread that cost more than a conversion
 _SWAP_LOOP = 500  # at least two round trips to memory, and more when threads compete
 
 
@@ -96,11 +100,25 @@ class Assignment:
             return self._by_program(shape, axis, vector, least)
         layout = coalesced(shape, axis, vector, self.machine.lanes, self.warps, least)
         if shape not in self.scanned or 0 in layout.warps:
-            return layout
+            return self._with_fewer_threads_to_a_row(layout, shape, axis)
         along, held = axis_bits(shape)[self.scanned[shape]], axis_bits(shape)[axis][: log2(vector)]
         free = [bit for bit in (*layout.registers, *layout.warps) if bit not in held or bit in layout.warps]
         warps = sorted(sorted(free, key=lambda bit: (bit in along, -bit))[: len(layout.warps)])
         return coalesced(shape, axis, vector, self.machine.lanes, tuple(warps), least) if warps else layout
+
+    def _with_fewer_threads_to_a_row(self, layout: Layout, shape: Shape, axis: int) -> Layout:
+        """If rows are reduced and a thread has parts of several, it trades those for more of one, and shuffles less."""
+        alike = [op for op in self.reductions if op.operands[0].shape == shape]
+        if not alike or any(op.attrs["axis"] != axis for op in alike):
+            return layout
+        along, registers, threads = axis_bits(shape)[axis], list(layout.registers), list(layout.threads)
+        rows = [bit for bit in registers if bit not in along]
+        room = _BITS_OF_A_ROW_IN_A_THREAD - (len(registers) - len(rows))
+        sharing = [bit for bit in reversed(along[_BITS_THAT_COALESCE:]) if bit in threads]
+        for row, part in list(zip(rows, sharing, strict=False))[: max(room, 0)]:
+            threads[threads.index(part)], registers[registers.index(row)] = row, part
+        lanes = len(layout.lanes)
+        return Layout(tuple(registers), tuple(threads[:lanes]), tuple(threads[lanes:]))
 
     def _by_program(self, shape: Shape, axis: int, vector: int, least: int) -> Layout:
         """A program has the same threads in every tile, so its scalars are wherever its tiles are."""
@@ -133,11 +151,25 @@ class Assignment:
             left = plan.instruction.left
             if not plan.instruction.asynchronous and not plan.scalar:
                 factors = (pair for pair in zip(op.operands, OPERANDS, strict=False) if pair[1] != "c")
-                self._spread([(value, plan.layout(name)) for value, name in factors])
+                offers = [(value, plan.layout(name)) for value, name in factors]
+                self._spread([offer for offer in offers if not self._would_repeat_much(*offer, _REPEATED_FOR_A_DOT)])
             elif plan.instruction.a_scales:
                 self._spread([(op.operands[at], plan.layout(OPERANDS[at])) for at in (3, 4)])
             elif plan.instruction.asynchronous and (plan.transposes_left or not loaded(op.operands[left])):
                 self._spread([(op.operands[left], plan.layout("ab"[left]))])
+
+    def _would_repeat_much(self, tile: Value, layout: Layout | None, most: int) -> bool:
+        """Whether threads with copies would spend over so many instructions on it, beyond their even share."""
+        if layout is None or tile.layout is not None or not self.in_registers(tile):
+            return False
+        share = max(tile.type.size // (self.machine.lanes * self.warps), 1)
+        surplus, makers, work = len(layout.offsets) - share, set(), [tile]
+        for value in work if surplus > 0 else ():
+            is_open = self.in_registers(value) and value.layout is None and value.type.size == tile.type.size
+            if is_open and value.op and value.op not in makers and is_arithmetic(value.op):
+                makers.add(value.op)
+                work += value.op.operands
+        return surplus * sum(map(instructions_of, makers)) > most
 
     def _unanchored(self, shape: Shape) -> Layout:
         """If tiles of this shape are reduced to something large, each thread keeps the reduced axis to itself."""
@@ -174,7 +206,9 @@ class Assignment:
         elif op.opcode not in (*CONTROL, "dot"):
             work += [(other, layout) for other in op.results]
             sources = op.operands[1:] if op.opcode == "gather" else op.operands
-            work += [(source, operand_layout(op, layout)) for source in sources]
+            needed = operand_layout(op, layout)
+            if op.opcode != "broadcast" or not self._would_repeat_much(sources[0], needed, _REPEATED_FOR_A_BROADCAST):
+                work += [(source, needed) for source in sources]
 
     def _reach_users(self, value: Value, layout: Layout, work: _Offers) -> None:
         for user in self.users[value]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Unpack
 
+from treadle.analysis.instructions import instructions_of
 from treadle.analysis.queries import behind, is_arithmetic
 from treadle.hardware.machine import Machine
 from treadle.ir import Attributes, Block, Builder, Function, Level, Op, Shape, Type, Value, tile
@@ -25,6 +26,7 @@ _MAX_KEPT_REGISTERS = 32  # of a dot's operand, across a loop; a larger one is r
 _MAX_REGISTERS_IN_PLACE = 64  # the same, for one that is made in the layout that the dot takes
 _SHORTEST_TRANSPOSED_ROW = 16  # elements: the narrowest swizzle has 32 bytes
 _DEEPEST_RECOMPUTATION = 8
+_BYTES_LIKE_AN_INSTRUCTION = 16  # that go to shared memory and back while one warp issues one
 
 
 def assign_layouts(function: Function, machine: Machine, warps: int, programs: int = 1) -> None:
@@ -225,6 +227,8 @@ class _Converter:
         if op is not None and depth and is_arithmetic(op) and op.opcode != "extern":
             needed = operand_layout(op, layout)
             again = sum(self._cost(source, needed, depth - 1)[0] for source in set(op.operands))
+            surplus = max(len(layout.offsets) - len(value.register_layout.offsets), 0)
+            again += surplus * instructions_of(op) * self.assignment.warps * _BYTES_LIKE_AN_INSTRUCTION
             if again < direct or (again == direct and op.opcode in ("permute", "reshape")):
                 return again, True
         return direct, False

@@ -12,6 +12,14 @@ def _with_new_lowest_bit(layout: Layout) -> Layout:
     return doubled._replace(registers=(1, *doubled.registers))
 
 
+def _with_lowest_bit_in_registers(layout: Layout) -> Layout:
+    """It changes places with a register's bit. Otherwise each split would leave half the threads with copies."""
+    if 1 not in layout.threads or not layout.registers:
+        return layout
+    other = max(layout.registers)
+    return layout.mapped(lambda bit: {1: other, other: 1}.get(bit, bit))
+
+
 def operand_layout(op: Op, result: Layout) -> Layout | None:
     """The layout in which `op` needs its operands, to give `result` without moving data between threads."""
     match op.opcode:
@@ -35,7 +43,7 @@ def result_layout(op: Op, operand: Layout) -> Layout | None:
         case "join":
             return _with_new_lowest_bit(operand)
         case "split":
-            return operand.through(deletion(size, 1))
+            return _with_lowest_bit_in_registers(operand).through(deletion(size, 1))
         case "reduce":
             return operand.through(deletion(size, union(axis_bits(shape)[op.attrs["axis"]])))
         case "broadcast" | "histogram":

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from treadle.abi.scale import TRIPS
+from treadle.analysis.instructions import instructions_of
 from treadle.analysis.liveness import fullest, registers_of
 from treadle.analysis.queries import ACCESSES, holds_dot
 from treadle.analysis.trips import fixed_trips, loops_set_by_the_launch, max_trips
@@ -24,12 +25,6 @@ from treadle.schedule.rings import obstacle_to_ring, slot_bytes
 
 _USUAL_TRIPS, _USUAL_TRIPS_WITHOUT_DOTS = TRIPS[-1], 6  # of a loop whose bounds no launch can tell
 
-# How many of the chip's instructions an op takes for one element, where that is not one.
-_INSTRUCTIONS = {
-    "bitcast": 0, "abs": 0, "hint": 0, "in_range": 0, "div": 4, "div_rn": 8, "rem": 8, "sqrt": 2, "sqrt_rn": 8,
-    "exp": 3, "log": 20, "log2": 20, "sin": 30, "cos": 30, "erf": 25, "extern": 25, "inline_asm": 2,
-}  # fmt: skip
-_INSTRUCTIONS_OF_A_DIVISION = 20  # of integers, by one that is no constant
 _SHARED_BY_INDICES, _USUAL_VECTOR = ("add", "sub", "mul", "cast", "and", "or"), 4
 _WAIT_FOR_THE_CACHE = 0.25  # beside one for memory
 _SECTOR, _LINE, _BARRIER = 32, 128, 3
@@ -221,8 +216,7 @@ def _of_a_dot(op: Op) -> dict[str, float]:
 def _of_arithmetic(op: Op, facts: KernelFacts) -> dict[str, float]:
     """A thread's elements of an index tile share their sums, and those of one vector most else."""
     result = op.results[0]
-    divides = op.opcode in ("div", "rem") and result.dtype.is_integer and op.operands[1].constant is None
-    each = _INSTRUCTIONS_OF_A_DIVISION if divides else _INSTRUCTIONS.get(op.opcode, 1)
+    each = instructions_of(op)
     is_index = result.held is None and not any(value.dtype.is_float for value in (result, *op.operands))
     if result.dtype.pointee or not result.shape or (is_index and op.opcode in _SHARED_BY_INDICES):
         return {"steps": each}

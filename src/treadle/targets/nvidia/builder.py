@@ -45,6 +45,8 @@ class PtxBuilder(ThreadBuilder):
             widened = self.bitcast(in_high_half, f32)
             self.packer.widened[widened] = operands[0]
             return widened
+        if opcode == "cast" and not attrs and (narrowed := self.packer.narrowed_alone(operands[0], type.dtype)):
+            return narrowed
         if opcode == "shr" and operands[1].constant == 32 and (high := self._high_product(operands[0])):
             return high
         if folded is None and opcode == "pack" and _is_computed_half(operands[0]):

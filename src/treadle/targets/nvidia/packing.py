@@ -85,6 +85,14 @@ class Packer:
         pairs = [self._exactly(*pair, dtype) for pair in zip(ops[0].operands, ops[1].operands, strict=True)]
         return self._arithmetic(ops[0].opcode, [*filter(None, pairs)], dtype) if all(pairs) else None
 
+    def narrowed_alone(self, value: Value, dtype: DType) -> Value | None:
+        """The same for one f32, which may never be packed."""
+        op = value.made_by(*_ROUNDED_ONCE)
+        if op is None or value.dtype is not f32 or dtype not in self.with_arithmetic:
+            return None
+        left, right = (self._before_widening(operand, dtype) for operand in op.operands)
+        return self.builder.emit(op.opcode, left, right) if left and right else None
+
     def _exactly(self, low: Value, high: Value, dtype: DType) -> Value | None:
         """Two f32 in one word of the narrow type, if that loses nothing."""
         first, second = (self._before_widening(value, dtype) for value in (low, high))
