@@ -31,10 +31,10 @@ FAULTS = {
     ),
     "a loop's step is taken as positive": Fault(
         "lower/indices.py",
-        "        counts_up = self.is_nonnegative(lower) and self.is_nonnegative(step)\n",
-        "        counts_up = False\n"
+        "        low, high, _ = bounds.loop_index(",
         "        if index is step and self.is_nonnegative(lower):\n"
-        "            self.assume_range(index, 0, index.dtype.limits[1])\n",
+        "            self.assume_range(index, 0, index.dtype.limits[1])\n"
+        "        low, high, _ = bounds.loop_index(",
     ),
     "only a constant step counts down": Fault(
         "passes/induction.py",

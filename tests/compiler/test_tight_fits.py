@@ -39,9 +39,8 @@ def test_rings_that_do_not_fit_at_their_least_depth_are_kept_another_way(way, tm
         assert again.asm["ptx"] == kernel.asm["ptx"]
 
 
-def test_operands_that_no_trip_changes_are_read_again_where_they_would_spill(tmp_path, only_strategies):
-    only_strategies(tma=True, depth=2)
-    case, options = cases.attention_dkdv(1, 128, 128, "cpu"), {"BM": 32, "BN": 128, "num_warps": 8}
+def test_operands_that_no_trip_changes_are_read_again_where_they_would_spill(tmp_path):
+    case, options = cases.attention_dkdv(1, 256, 128, "cpu"), {"BM": 32, "BN": 128, "num_warps": 8}
     kernel = case.check(**options)
     results = [output.clone() for output in case.outputs]
     assert dict(kernel.binary.summary.settings)["reread"] and kernel.n_spills == 0

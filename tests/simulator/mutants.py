@@ -39,7 +39,7 @@ KERNELS = {
         for sizes in ((384, 64, 160), (144, 80, 144), (384, 64, 32))
     ],
     "attention": [
-        (partial(cases.attention, heads, s, 32, True, "cpu"), {"BN": 32}) for heads, s in ((1, 256), (3, 128))
+        (partial(cases.attention, heads, s, 32, True, "cpu"), {"BN": 32}) for heads, s in ((1, 384), (3, 128))
     ],
 }
 

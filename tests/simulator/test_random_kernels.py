@@ -37,7 +37,7 @@ def test_a_short_run_agrees_with_the_interpreter(tmp_path):
 def test_every_kind_of_index_value_and_protocol_is_drawn():
     drawn = Counter(feature for seed in range(300) for feature in generate(seed).features)
     of_the_code = {Feature.PIPELINED, Feature.TENSOR_CORES, Feature.CONVERSION, Feature.SWAPPED, Feature.COARSENED}
-    of_the_plan = {Feature.PRODUCER, Feature.PERSISTENT, Feature.PACKED, Feature.IN_TURN}
+    of_the_plan = {Feature.PRODUCER, Feature.PERSISTENT, Feature.PACKED, Feature.IN_TURN, Feature.BATCHED}
     assert set(Feature) - set(drawn) == of_the_code | of_the_plan | {Feature.SEARCHED}
     assert min(drawn.values()) >= 6
 
