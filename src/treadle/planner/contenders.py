@@ -23,6 +23,7 @@ _PACKED, _IN_TURN = (2, 4, 8, 16, 32, 64), (2, 8)
 _BATCHES, _MAX_BATCH_INSTRUCTIONS = (2, 4, 8, 16), 1500
 _FEW_WARPS = 16  # for each SM: the launch then has no use for the blocks that ptxas saves registers for
 _MAX_PACKED_ELEMENTS = 64  # of one tile, in a thread
+_MAX_PACKED_INSTRUCTIONS = 1200  # of the timed plans with more, half take over 1.3 times as long as one program does
 
 
 def strategies(problem: Problem, work: Workload) -> list[Strategy]:
@@ -58,7 +59,8 @@ def _has_room(work: Workload, machine: Machine, batch: int, packed: int = 1) -> 
     threads = machine.lanes * (max(work.warps, machine.schedulers) if packed > 1 else work.warps)
     loops = [loop for loop in work.stretches if loop.early_waits]
     registers = max((loop.early_bytes for loop in loops), default=0) * packed / 4 / threads
-    instructions = sum(loop.steps + loop.operations * packed / threads for loop in loops)
+    for_elements = sum(loop.operations for loop in loops) + work.seldom_run
+    instructions = sum(loop.steps for loop in loops) + for_elements * packed / threads
     is_long_enough = any(batch < 2 * loop.trips for loop in loops)
     return (
         is_long_enough and batch * registers <= MAX_BATCH_REGISTERS and batch * instructions <= _MAX_BATCH_INSTRUCTIONS
@@ -85,7 +87,7 @@ def leaner(problem: Problem, strategy: Strategy, draft: Draft) -> list[Strategy]
     return [as_wished(problem, each) for each in found]
 
 
-def shares(problem: Problem) -> Iterator[GridPlan]:
+def shares(problem: Problem, work: Workload) -> Iterator[GridPlan]:
     """Of the grid, that a block may have. Only the first of those side by side, or in turn, need be asked about."""
     wished, asked, along = dict(problem.wishes.plan), problem.options.programs_per_block, problem.scale.long_axis
     if wished or problem.wishes.loops:
@@ -96,7 +98,15 @@ def shares(problem: Problem) -> Iterator[GridPlan]:
     elif asked:
         yield next(iter(_legal(problem, along, (asked,), (asked,))), GridPlan())
     else:
-        yield from (GridPlan(), *_legal(problem, along, _PACKED, _IN_TURN))
+        packs = tuple(count for count in _PACKED if _keeps_code_short(problem, work, count))
+        yield from (GridPlan(), *_legal(problem, along, packs, _IN_TURN))
+
+
+def _keeps_code_short(problem: Problem, work: Workload, packed: int) -> bool:
+    """Long programs have little to gain from sharing a block. Their copies take registers, and long to assemble."""
+    lanes = problem.facts.machine.lanes
+    alone = work.code_size(1, work.warps * lanes)
+    return work.code_size(packed, warps_when_packed(problem.facts) * lanes) <= max(alone, _MAX_PACKED_INSTRUCTIONS)
 
 
 def _legal(problem: Problem, along: int, packed: tuple[int, ...], in_turn: tuple[int, ...]) -> list[GridPlan]:

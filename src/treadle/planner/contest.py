@@ -46,7 +46,7 @@ class Contest:
         self.guesser = outlines.Guesser(self.work, self.machine)
         self.contenders: list[Contender] = []
         strategies = contenders.strategies(problem, self.work)
-        for number, share in enumerate(contenders.shares(problem)):
+        for number, share in enumerate(contenders.shares(problem, self.work)):
             for strategy in strategies:
                 if not number or contenders.suits_a_share(strategy, share, self.work, self.machine):
                     self._enter(share, strategy)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from treadle.abi.scale import TRIPS
-from treadle.analysis.instructions import instructions_of
+from treadle.analysis.instructions import instructions_of, seldom_run_instructions_of
 from treadle.analysis.liveness import fullest, registers_of
 from treadle.analysis.queries import ACCESSES, holds_dot
 from treadle.analysis.trips import fixed_trips, loops_set_by_the_launch, max_trips
@@ -63,6 +63,12 @@ class Workload(NamedTuple):
     stretches: tuple[Stretch, ...]  # the first is outside loops
     guessed: tuple[int, ...] = ()  # the positions of the loops whose trips a launch tells
     needs_rings: bool = False  # whether threads would otherwise load some operand in small pieces
+    seldom_run: int = 0  # instructions of slow paths, over all threads
+
+    def code_size(self, packed: int, threads: int) -> float:
+        """In instructions, if so many threads run so many programs side by side."""
+        for_elements = sum(stretch.operations for stretch in self.stretches) + self.seldom_run
+        return sum(stretch.steps for stretch in self.stretches) + for_elements * packed / threads
 
     def with_trips(self, trips: float) -> tuple[Stretch, ...]:
         """In place of the guesses, where that is fewer."""
@@ -103,7 +109,9 @@ def workload_of(facts: KernelFacts, runs: Mapping[Op, float] | None = None) -> W
     body = facts.function.body
     registers = registers_at_dots(body) or fullest(body, "load", "reduce", "scan", "convert", *LOOPS)[0]
     guessed = tuple(position for position, loop in enumerate(members) if loop in by_launch)
-    return Workload(facts.warps, registers, tuple(stretches), guessed, any(map(_is_held_in_pieces, ringed)))
+    needs_rings = any(map(_is_held_in_pieces, ringed))
+    seldom_run = sum(seldom_run_instructions_of(op) * value.type.size for op in facts.nesting for value in op.results)
+    return Workload(facts.warps, registers, tuple(stretches), guessed, needs_rings, seldom_run)
 
 
 def _is_held_in_pieces(load: Op) -> bool:
