@@ -58,6 +58,14 @@ def test_a_batchs_loads_come_before_all_of_its_stores():
     assert batch >= 8 and accesses == "l" * batch + "s" * batch + "l" * (19 % batch) + "s" * (19 % batch + 1)
 
 
+def test_a_batch_of_all_the_trips_needs_no_loop(only_strategies):
+    only_strategies(batch=4)
+    function = recurrence(LOOPS["plain"], bound="4")
+    compiled, found = run(function, 0)
+    assert batches_of(compiled) == [4] and " bra " not in compiled.asm["ptx"]
+    assert found == run(function, 0, without="prefetch")[1]
+
+
 def test_a_loop_that_reads_what_an_earlier_trip_wrote_has_none():
     function = recurrence(LOOPS["plain"])
     compiled, found = run(function, 39, in_place=True)

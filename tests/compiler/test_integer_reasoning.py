@@ -11,7 +11,7 @@ from building import Built
 import treadle
 import treadle.language as tl
 from treadle.ir import Block, Value
-from treadle.ir.types import i32, i64, u32, u64
+from treadle.ir.types import i1, i32, i64, u32, u64
 from treadle.lower.builder import ThreadBuilder
 
 
@@ -19,6 +19,7 @@ def _quotient(a, b):
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
+ORDERINGS = ["lt", "le", "gt", "ge"]
 MEANINGS = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "or": operator.or_,
     "xor": operator.xor, "shl": operator.lshift, "shr": operator.rshift, "div": _quotient,
@@ -71,7 +72,7 @@ def test_folding_keeps_every_value(seed):
 
 
 @pytest.mark.parametrize("dtype", [i32, i64])
-@pytest.mark.parametrize("opcode", ["lt", "le", "gt", "ge"])
+@pytest.mark.parametrize("opcode", ORDERINGS)
 def test_a_comparison_of_two_offsets_keeps_its_outcome_at_the_ends_of_their_type(dtype, opcode):
     least, most = dtype.limits
     ranges = [(least, most), (0, most - 64), (0, 1 << 20), (-(1 << 20), most - 64), (least + 64, 0)]
@@ -84,6 +85,38 @@ def test_a_comparison_of_two_offsets_keeps_its_outcome_at_the_ends_of_their_type
             *([low, high, *(n for n in (-9, -1, 0, 8) if low <= n <= high)] for low, high in (first, second))
         ):
             assert evaluate(result, {x: a, y: b}) == MEANINGS[opcode](dtype.wrap(a + left), dtype.wrap(b + right))
+
+
+@pytest.mark.parametrize("opcode", ORDERINGS)
+def test_the_elements_of_an_aligned_vector_share_their_mask(opcode):
+    x, y = Value(i32.scalar), Value(i32.scalar)
+    builder = ThreadBuilder(Block([x, y]))
+    start, end = (builder.apply("mul", builder.assume_range(value, -99, 99), 4) for value in (x, y))
+    for bound, meaning in (end, lambda b: 4 * b), (builder.const(8, i32), lambda _: 8):
+        masks = {at: builder.emit(opcode, builder.apply("add", start, at), bound) for at in range(-5, 6)}
+        assert masks[0] is masks[3 if opcode in ("lt", "ge") else -3]
+        for at, a, b in product(masks, range(-4, 5), range(-4, 5)):
+            assert evaluate(masks[at], {x: a, y: b}) == MEANINGS[opcode](4 * a + at, meaning(b))
+
+
+@pytest.mark.parametrize("opcode", ORDERINGS)
+def test_booleans_are_compared_by_logic(opcode):
+    p, q = Value(i1.scalar), Value(i1.scalar)
+    builder = ThreadBuilder(Block([p, q]))
+    numbers = (builder.emit("select", truth, builder.const(1, i32), builder.const(0, i32)) for truth in (p, q))
+    result = builder.emit(opcode, *numbers)
+    assert result.made_by("and", "or")
+    for a, b in product((0, 1), repeat=2):
+        assert evaluate(result, {p: a, q: b}) == MEANINGS[opcode](a, b)
+
+
+@pytest.mark.parametrize("opcode", ORDERINGS)
+def test_a_widened_index_is_compared_in_32_bits_where_its_bound_fits(opcode):
+    x = Value(i32.scalar)
+    builder = ThreadBuilder(Block([x]))
+    assert builder.apply(opcode, builder.cast(x, i64), 112).op.operands[0] is x
+    for bound, a in product((-(2**31) - 1, -(2**31), 112, 2**31 - 1, 2**31), (-(2**31), -1, 112, 2**31 - 1)):
+        assert evaluate(builder.apply(opcode, builder.cast(x, i64), bound), {x: a}) == MEANINGS[opcode](a, bound)
 
 
 @treadle.jit

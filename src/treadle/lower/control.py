@@ -58,10 +58,21 @@ def _addresses_in(loop: Op, lowering: Lowering) -> float:
     return vectors / (lowering.role.warps * lowering.machine.lanes)
 
 
+def _only_trip(lowering: Lowering, loop: Op, arguments: Sequence[Value]) -> None:
+    """With no loop around it, its index and its first values are constants, as are the counts of a running mean."""
+    (body,) = loop.blocks
+    _bind(lowering, body.args, arguments)
+    lowering.lower(body.ops[:-1])
+    _bind(lowering, loop.results, _flatten(lowering, body.yielded, loop.results))
+
+
 def _loop(lowering: Lowering, op: Op) -> None:
     builder, fixed = lowering.builder, len(op.operands) - len(op.results)
     bounds = [lowering.scalars[value] for value in op.operands[:fixed]]
     initial = _flatten(lowering, op.operands[fixed:], op.results)
+    if "batch" in op.attrs and [bound.constant for bound in bounds] == [0, 1, 1]:
+        _only_trip(lowering, op, bounds[:1] + initial)
+        return
     blocks, outer_regroups = [], builder.regroups
     builder.regroups = _addresses_in(op, lowering) <= _FEW_ADDRESSES
     for block in op.blocks:

@@ -19,7 +19,7 @@ from treadle.analysis.integers import bounds
 from treadle.analysis.integers.on_demand import KnownBounds
 from treadle.ir import Attributes, Block, DType, Type, Value
 from treadle.ir.folding import FoldingBuilder
-from treadle.ir.types import i1, i32
+from treadle.ir.types import i1, i32, i64
 from treadle.lower.division import narrow_type, quotient
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -114,7 +114,33 @@ def _never_wraps(builder: IndexBuilder, base: Value, addend: int) -> bool:
 
 def _compare(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
     outcome = bounds.comparison(opcode, builder.known[left], builder.known[right]).constant
-    return _against_a_number(builder, opcode, left, right) if outcome is None else builder.const(outcome, i1)
+    if outcome is not None:
+        return builder.const(outcome, i1)
+    simplified = (rule(builder, opcode, left, right) for rule in (_of_booleans, _against_a_number, _in_32_bits))
+    return next(filter(None, simplified), None)
+
+
+def _of_booleans(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
+    """`a > b` is `a and not b`, and `a >= b` is `a or not b`."""
+    choices = [value.made_by("select") for value in ((left, right) if opcode in ("gt", "ge") else (right, left))]
+    truths = [op.operands[0] for op in choices if op and [arm.constant for arm in op.operands[1:]] == [1, 0]]
+    if len(truths) < 2:
+        return None
+    return builder.emit("and" if opcode in ("gt", "lt") else "or", truths[0], builder.apply("xor", truths[1], 1))
+
+
+def _in_32_bits(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
+    """Inductor holds indices of 32 bits against bounds of 64."""
+
+    def was_narrow(value: Value) -> bool:
+        if value.constant is not None:
+            return bool(i32.wrap(value.constant) == value.constant)
+        widening = value.made_by("cast")
+        return widening is not None and widening.operands[0].dtype is i32
+
+    if left.dtype is not i64 or not (was_narrow(left) and was_narrow(right)):
+        return None
+    return builder.emit(opcode, builder.cast(left, i32), builder.cast(right, i32))
 
 
 def _against_a_number(builder: IndexBuilder, opcode: str, left: Value, right: Value) -> Value | None:
@@ -126,14 +152,21 @@ def _against_a_number(builder: IndexBuilder, opcode: str, left: Value, right: Va
     if not all(_never_wraps(builder, base, addend) for base, addend in ((x, left_addend), (y, right_addend))):
         return None
     if y.constant is not None:
-        limit = y.constant + number
+        limit = _rounded(opcode, y.constant + number, builder.known[x].divisor)
         return builder.apply(opcode, x, limit) if x.dtype.wrap(limit) == limit else None
+    if not _rounded(opcode, number, min(builder.known[x].divisor, builder.known[y].divisor)):
+        return builder.emit(opcode, x, y)
     if number > 0:
         opcode, x, y, number = _MIRRORED[opcode], y, x, -number
     if x.dtype.bits == 32 and builder.is_nonnegative(x):  # then all negative `y` give the same outcome
         y = builder.apply("max", y, -1) if builder.known[y].low < -1 else y
     room = _difference(builder, y, x)
     return None if room is None else builder.apply(_MIRRORED[opcode], room, -number)
+
+
+def _rounded(opcode: str, limit: int, divisor: int) -> int:
+    """A multiple of `divisor`, with which all others compare as with `limit`. A vector's elements then share a mask."""
+    return limit + -limit % divisor if opcode in ("lt", "ge") else limit - limit % divisor
 
 
 def _difference(builder: IndexBuilder, x: Value, y: Value) -> Value | None:
