@@ -100,6 +100,10 @@ class Contest:
             return
         contender.attempts = attempts
         contender.outline = self.guesser.drafted(contender.strategy, draft)
+        if contender.strategy.producer and not contender.outline.producers:
+            # No depth would change that, and each would go through the same fallbacks to find it out.
+            self.contenders = [each for each in self.contenders if each.attempts or not each.strategy.producer]
+            return
         if contender.outline.blocks < hoped.blocks or contender.outline.slots < hoped.slots:
             for strategy in contenders.leaner(self.problem, contender.strategy, draft):
                 self._enter(contender.share, strategy)
