@@ -119,6 +119,18 @@ def test_a_widened_index_is_compared_in_32_bits_where_its_bound_fits(opcode):
         assert evaluate(builder.apply(opcode, builder.cast(x, i64), bound), {x: a}) == MEANINGS[opcode](a, bound)
 
 
+@pytest.mark.parametrize("divisor", [3, 64])
+def test_a_multiple_of_the_divisor_leaves_the_remainder_of_an_index_of_either_sign(divisor):
+    program, thread = Value(i32.scalar), Value(i32.scalar)
+    builder = ThreadBuilder(Block([program, thread]))
+    first = builder.emit("add", builder.apply("mul", program, 2048), builder.assume_range(thread, 0, 511))
+    second = builder.apply("add", first, 1536)
+    assert builder.apply("rem", second, divisor) is builder.apply("rem", first, divisor)
+    for opcode, a, b in product(("div", "rem"), (-(2**20), -1, 0, 1, 2**20 - 1, 2**20), (0, 1, 64, 510, 511)):
+        found = evaluate(builder.apply(opcode, second, divisor), {program: a, thread: b})
+        assert found == MEANINGS[opcode](i32.wrap(a * 2048 + b + 1536), divisor)
+
+
 @treadle.jit
 def gathered(x, out, n, shift, INDEX: tl.constexpr):
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)

@@ -292,6 +292,10 @@ def _divide(builder: IndexBuilder, opcode: str, value: Value, divisor: Value) ->
         return builder.cast(builder.emit(opcode, *operands), value.dtype)
     if abs(number) <= 1:
         return None
+    base, addend = split_constant(value)
+    if number > 1 and addend % number == 0 and _has_no_carry(builder, base, addend):  # so the sign is that of `base`
+        of_base = builder.emit(opcode, base, divisor)
+        return builder.apply("add", of_base, addend // number) if opcode == "div" else of_base
     whole = quotient(builder, value, number, known)
     return whole if opcode == "div" else builder.emit("sub", value, builder.emit("mul", whole, divisor))
 
