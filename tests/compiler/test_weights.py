@@ -169,7 +169,8 @@ def product(a, b, out, am, ak, bk, bn, M: tl.constexpr, TABLE: tl.constexpr = Fa
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8, torch.float8_e4m3fn])
 @pytest.mark.parametrize("across", ["a", "b"])
-def test_an_operand_that_lies_across_k_is_not_written_again(across, dtype):
+def test_an_operand_that_lies_across_k_is_not_written_again(across, dtype, only_strategies):
+    only_strategies(depth=2)
     a, b = numbers(64, 192, dtype=dtype, most=1), numbers(192, 64, dtype=dtype)
     if across == "a":
         a, b = a.T.contiguous().T, b.T.contiguous().T
