@@ -408,3 +408,22 @@ def test_a_float_that_all_lanes_compute_alike_is_cast_to_f16(chip, monkeypatch):
     monkeypatch.setenv("TREADLE_TARGET", chip)
     narrowed_scalars[(1,)](out := np.ones(2, f16), 0.0, -3.0, 12)
     assert out.tobytes() == np.array([-0.0, 5.0], f16).tobytes()
+
+
+def test_a_bit_that_is_tested_both_ways_keeps_both_outcomes(monkeypatch):
+    @treadle.jit
+    def either(x, y, out, n):
+        row, at = tl.program_id(0), tl.arange(0, 256)
+        if row % 2 == 0:
+            tl.store(out + 1536 + at, 3)
+        for i in range(n):
+            if row % 2 == 1:
+                value = tl.load(x + (i * 256 + at) // n)
+            else:
+                value = tl.load(y + at)
+            tl.store(out + (row * n + i) * 256 + at, value)
+
+    monkeypatch.setenv("TREADLE_TARGET", "gfx942")
+    x, y, out = np.ones(256, np.float16), np.full(256, 2, np.float16), np.zeros((3, 3 * 256), np.float16)
+    either[(2,)](x, y, out, 3)
+    assert (out[0] == 2).all() and (out[1] == 1).all()

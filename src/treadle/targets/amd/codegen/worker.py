@@ -50,6 +50,8 @@ def _llvm() -> Any:
     llvm.set_option("llvm", "--use-unknown-locations=Enable")
     # Strength reduction would give each row of a tile a counter in a vector register, where one scalar serves all.
     llvm.set_option("llvm", "--disable-lsr")
+    # Where one bit is tested both ways, LLVM 22's peephole pass gives both tests the outcome of one.
+    llvm.set_option("llvm", "--disable-peephole")
     return llvm
 
 
