@@ -417,7 +417,7 @@ def test_a_bit_that_is_tested_both_ways_keeps_both_outcomes(monkeypatch):
         if row % 2 == 0:
             tl.store(out + 1536 + at, 3)
         for i in range(n):
-            if row % 2 == 1:
+            if row % 2 == 1:  # noqa: SIM108
                 value = tl.load(x + (i * 256 + at) // n)
             else:
                 value = tl.load(y + at)
