@@ -129,3 +129,8 @@ def test_the_static_launcher_stands_aside_even_if_it_is_asked_for(compile_for_an
 )
 def test_other_ways_to_reduce(compile_for_an_h100, setting):
     assert compile_for_an_h100(lambda x: x.var(1), (4, 1 << 20), **{setting: True})
+
+
+def test_a_reduction_whose_plan_batches_its_loads_is_not_compiled_again_with_smaller_blocks(compile_for_an_h100):
+    (kernel,) = compile_for_an_h100(lambda x: x.var(1), (2048, 50000))
+    assert kernel.n_regs > 32 and any(loop.batch > 1 for loop in kernel.binary.summary.plan.loops)

@@ -72,7 +72,7 @@ def _compile(src: ASTSource, target: object = None, options: Mapping[str, Any] |
 class TritonsKernel:
     """Stands where a compiled kernel would. One that was made from types is compiled at its first launch."""
 
-    function = module = packed_metadata = n_regs = n_spills = None
+    binary = function = module = packed_metadata = n_regs = n_spills = None
 
     def __init__(self, call: Call) -> None:
         self._call = call

@@ -50,6 +50,10 @@ _CHANGES: dict[str, list[Callable[[Any], None]]] = {
     "torch._inductor.graph": [export.refuse_on_the_cpu],
     "torch._inductor.codegen.cpp_wrapper_gpu": [export.pass_descriptors_in_parts],
     "torch._inductor.codegen.wrapper": [user_kernels.import_bare_names],
-    "torch._inductor.runtime.triton_heuristics": [tuning.restore_after_trials, export.compile_for_its_launcher],
+    "torch._inductor.runtime.triton_heuristics": [
+        tuning.restore_after_trials,
+        tuning.keep_blocks_of_planned_reductions,
+        export.compile_for_its_launcher,
+    ],
     "torch._higher_order_ops.triton_kernel_wrap": [user_kernels.find_accesses_in_tile_ir],
 }
