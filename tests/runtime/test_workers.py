@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import Future
 
 import numpy as np
@@ -41,6 +42,25 @@ def test_workers_do_all_the_compiling_and_report_what_does_not_fit(tuned, monkey
     monkeypatch.setattr(PreparedKernel, "compile", lambda *_: pytest.fail("compiled in the parent"))
     tuned[(1,)](x := np.zeros(64))
     assert x.sum() == 192 and [time == 1 for time in tuned.configs_timings.values()] == [False, True, True]
+
+
+def test_a_thread_leaves_its_kernel_to_a_worker_while_another_compiles(tuned, monkeypatch):
+    compile, begun, ended, in_this_process = PreparedKernel.compile, threading.Event(), threading.Event(), []
+
+    def slowly(prepared, *arguments):
+        in_this_process.append(prepared.options.num_warps)
+        begun.set()
+        ended.wait(60)
+        return compile(prepared, *arguments)
+
+    monkeypatch.setattr(PreparedKernel, "compile", slowly)
+    first = threading.Thread(target=lambda: tuned.fn[(1,)](np.zeros(64), num_warps=1))
+    first.start()
+    begun.wait(60)
+    tuned.fn[(1,)](x := np.zeros(64), num_warps=2)
+    ended.set()
+    first.join()
+    assert x.sum() == 192 and in_this_process == [1]
 
 
 @pytest.mark.parametrize("job", [(os._exit, 1), (int, "a fault of the compiler")], ids=["dead", "failed"])

@@ -162,9 +162,17 @@ class Specialization:
         if binary := self.stored(widths, failed):
             return binary
         binary = workers.binary_from(job) if job else None
-        binary = binary or self.prepared.compile(self.target, widths, failed)
+        binary = binary or self._compiled(widths, failed)
         store.write(self.key(widths, failed), binary)
         return binary
+
+    def _compiled(self, widths: Widths, failed: Guards) -> Binary:
+        """Programs compile in threads, since Triton's compiler lets those run side by side. Here workers do."""
+        with workers.turn() as is_alone:
+            binary = None
+            if not is_alone and knobs.compilation.workers > 1:
+                binary = workers.binary_from(workers.submit(self.function, self.options, self.target, widths, failed))
+            return binary or self.prepared.compile(self.target, widths, failed)
 
     def stored(self, widths: Widths, failed: Guards) -> Binary | None:
         if knobs.compilation.always_compile:

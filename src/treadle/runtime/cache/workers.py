@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 
 from treadle.abi.binary import Binary
+from treadle.abi.contract import Guards
 from treadle.abi.options import Options
 from treadle.compiler import PreparedKernel, Widths
 from treadle.errors import TreadleError
@@ -16,10 +20,22 @@ from treadle.support.workers import Pool
 Job = Future[Binary]
 
 _pool = Pool(max_workers=lambda: knobs.compilation.workers)
+_compiling = threading.Lock()
 
 
-def submit(function: Function, options: Options, target: str, widths: Widths) -> Job:
-    return _pool.submit(_compile, format_function(function, spans=True), options, target, widths)
+@contextmanager
+def turn() -> Iterator[bool]:
+    """Tells whether this thread is the only one that compiles. Threads could only take turns at it."""
+    is_alone = _compiling.acquire(blocking=False)
+    try:
+        yield is_alone
+    finally:
+        if is_alone:
+            _compiling.release()
+
+
+def submit(function: Function, options: Options, target: str, widths: Widths, failed: Guards = frozenset()) -> Job:
+    return _pool.submit(_compile, format_function(function, spans=True), options, target, widths, failed)
 
 
 def binary_from(job: Job) -> Binary | None:
@@ -33,5 +49,5 @@ def binary_from(job: Job) -> Binary | None:
     return None
 
 
-def _compile(text: str, options: Options, target: str, widths: Widths) -> Binary:
-    return PreparedKernel(parse_function(text), options).compile(target, widths)
+def _compile(text: str, options: Options, target: str, widths: Widths, failed: Guards) -> Binary:
+    return PreparedKernel(parse_function(text), options).compile(target, widths, failed)
