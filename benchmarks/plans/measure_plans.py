@@ -1,6 +1,6 @@
 """On a GPU, times each launch of many programs under many plans: the data to which the cost model is fitted.
 
-treadle run benchmarks/plans/measure_plans.py OUT --serving FOLDER SOURCES --held-out SOURCES
+treadle run benchmarks/plans/measure_plans.py OUT --serving FOLDER SOURCES --held-out SOURCES --steps STEPS.py
 
 plan_records.py turns what it leaves in OUT into the file that fit.py reads.
 """
@@ -66,12 +66,12 @@ def run(options, job):
     suite, name = job
     if time.monotonic() > options.deadline:
         return
-    recorder = Recorder(name, options)
+    recorder = Recorder(name.partition("#")[0], options)
     launching.compile_inductors_kernels_here()
     interception.jit_launch.tools.append(recorder.jit_launch)
     interception.direct_launch.tools.append(recorder.direct_launch)
     triton.runtime.Autotuner.do_bench = staticmethod(_run_once)
-    if suite == "inductor":
+    if suite in ("inductor", "ragged", "steps"):
         import_module("torch._inductor.runtime.benchmarking").benchmarker.benchmark_gpu = _run_once
     try:
         SUITES[suite](options)[name]()
@@ -93,6 +93,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=[""], help="run only the programs whose names have one of these")
     parser.add_argument("--serving", nargs=2, type=Path, metavar=("FOLDER", "SOURCES"))
     parser.add_argument("--held-out", type=Path, metavar="SOURCES")
+    parser.add_argument("--steps", type=Path, metavar="STEPS.py")
     parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
     parser.add_argument("--seconds", type=float, default=3600)
     parser.add_argument("--program-seconds", type=float, default=600)

@@ -2,12 +2,14 @@
 
 import sys
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import torch
 
 BENCHMARKS = Path(__file__).parents[1]
 CONFIGS_OF_A_TUNED_KERNEL = 2
+PROCESSES_OF_A_STEP = 2
 
 
 def _in_each_configuration(build):
@@ -66,7 +68,47 @@ def _library(name, _):
     return {f"{name}/{case}": partial(run, build) for case, build in cases.items()}
 
 
+def steps(options):
+    """Several processes run each job, since it has dozens of kernels. The first to reach a kernel studies it."""
+    if not options.steps:
+        return {}
+    sys.path.append(str(options.steps.parent))
+    module = import_module(options.steps.stem)
+
+    def run(job):
+        build, mode = module.JOBS[job]
+        import_module("torch._inductor.config").max_autotune_gemm_backends = "TRITON"
+        loss, parameters = build()
+        module.step(torch.compile(loss, mode=mode and f"{mode}-no-cudagraphs"), parameters)
+
+    jobs = [job for job, (_, mode) in module.JOBS.items() if mode != "reduce-overhead"]
+    return {f"steps/{job}#{copy}": partial(run, job) for copy in range(PROCESSES_OF_A_STEP) for job in jobs}
+
+
+FUNCTIONS = {
+    "sum of columns": lambda x: x.sum(0),
+    "variance of rows": lambda x: x.var(1),
+    "log-softmax": lambda x: x.log_softmax(1),
+    "argmax": lambda x: x.argmax(1),
+    "transposed": lambda x: x.T.contiguous().float(),
+    "halves": lambda x: torch.cat([x[:, 1::2].sin(), x[:, :-1:2] * x[:, 1::2]], 1),
+}
+RAGGED_SHAPES = ((65536, 197), (3000, 5003), (40, 250_001))
+
+
+def ragged(_):
+    """Inductor's kernels for rows that no vector divides."""
+
+    def run(function):
+        for shape in RAGGED_SHAPES:
+            torch.compile(function, dynamic=False)(torch.randn(shape, dtype=torch.bfloat16, device="cuda"))
+
+    return {f"ragged/{name}": partial(run, function) for name, function in FUNCTIONS.items()}
+
+
 SUITES = {
+    "steps": steps,
+    "ragged": ragged,
     "fla": partial(_library, "fla"),
     "inductor": partial(_library, "inductor"),
     "serving": serving,

@@ -2,6 +2,7 @@
 
 import fcntl
 import math
+import random
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -20,6 +21,7 @@ from treadle.runtime.schedules import schedule_of, with_schedule
 
 SMALLER_GRIDS = (100, 700, 5000)  # programs: under a wave, a few for each SM, and a few waves
 ROUNDS, ROUNDS_WHEN_SLOW, SLOW_MICROSECONDS = 7, 3, 1000
+LEAD_IN = 5
 MAX_COPY_BYTES = 6 << 30
 MAX_PACKED_ELEMENTS = 64  # of one tile, in a thread
 
@@ -87,18 +89,24 @@ def _alone(lock_file):
         yield
 
 
+def _nothing():
+    torch.cuda._sleep(1)
+
+
 def _round(starts, prepare):
-    starts = [starts[0], *starts]  # whatever comes first in a round is slower, and is not counted
-    spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in starts]
+    """In a new order each time, and after some that are not counted: the first few of a round take 0.4 µs longer."""
+    order = random.sample(range(len(starts)), len(starts))
+    spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(LEAD_IN + len(starts))]
     torch.cuda._sleep(400_000)  # so that the host gets ahead
-    for start, (before, after) in zip(starts, spans, strict=True):
+    for start, (before, after) in zip([_nothing] * LEAD_IN + [starts[at] for at in order], spans, strict=True):
         prepare()
         _larger_than_l2().sum()
         before.record()
         start()
         after.record()
     torch.cuda.synchronize()
-    return [1000 * before.elapsed_time(after) for before, after in spans[1:]]
+    times = dict(zip(order, spans[LEAD_IN:], strict=True))
+    return [1000 * before.elapsed_time(after) for _, (before, after) in sorted(times.items())]
 
 
 def _microseconds(starts, prepare):
