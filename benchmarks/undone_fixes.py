@@ -30,7 +30,7 @@ FAULTS = {
         "analysis/index_reader.py", "reader.required.keys() <= sure and ", ""
     ),
     "a loop's step is taken as positive": Fault(
-        "lower/indices.py",
+        "lower/bounded.py",
         "        low, high, _ = bounds.loop_index(",
         "        if index is step and self.is_nonnegative(lower):\n"
         "            self.assume_range(index, 0, index.dtype.limits[1])\n"

@@ -108,3 +108,36 @@ def test_only_a_long_loop_divides_for_the_next_trip(trips, choice):
     assert choices(binary, "prefetch") == [choice]
     assert choice != "none" or len(re.findall(r"\b(?:div|rem)\.", binary.assembly)) == 1
     assert built.run(binary) == built.run(built.source)
+
+
+@treadle.jit
+def coordinates(quotients, remainders, STRIDE: tl.constexpr, DIVISOR: tl.constexpr, BLOCK: tl.constexpr):
+    index = tl.program_id(0) * STRIDE + tl.arange(0, BLOCK)
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(quotients + at, index // DIVISOR)
+    tl.store(remainders + at, index % DIVISOR)
+
+
+def checked_coordinates(programs, stride, divisor, block):
+    quotients, remainders = (aligned(np.zeros(programs * block, np.int32)) for _ in range(2))
+    compiled = coordinates[(programs,)](quotients, remainders, stride, divisor, block, num_warps=1)
+    indices = np.add.outer(np.arange(programs) * stride, np.arange(block)).astype(np.int32).ravel()
+    assert [*quotients, *remainders] == expected(indices.tolist(), [divisor] * len(indices))
+    return compiled
+
+
+@pytest.mark.parametrize("target", ["sm90", "gfx942"])
+@pytest.mark.parametrize(("divisor", "quotients"), [(200, 1), (198, 2), (197, 4)])
+def test_a_vectors_elements_share_a_quotient_where_they_have_the_same(divisor, quotients, target, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", target)
+    compiled = checked_coordinates(5, 128, divisor, 128)
+    assert (
+        target != "sm90"
+        or len(re.findall(r"\bmul\.(?:hi|wide)\.u32 [^;]*, (?:0x\w{7,}|\d{8,})", compiled.asm["ptx"])) == quotients
+    )
+
+
+@pytest.mark.parametrize(("programs", "is_unsigned"), [(4, True), (1024, True), (1026, False)])
+def test_an_index_that_wraps_in_a_huge_grid_keeps_its_sign(programs, is_unsigned, monkeypatch):
+    monkeypatch.setenv("TREADLE_TARGET", "sm90")
+    assert bool(checked_coordinates(programs, 2**21, 200, 8).widths.unsigned) == is_unsigned

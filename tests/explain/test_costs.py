@@ -164,7 +164,7 @@ def test_a_program_may_launch_on_meta_tensors_and_two_versions_stand_side_by_sid
     old, new = reports
     assert old.kernels[0].cost.programs == 2**20 and json.loads(old.json())["kernels"][0]["cost"]["limit"] > 1000
     shown = str(new.diff(old))
-    assert shown == str(new.diff(old.json())) and re.search(r"[1-9]\.\d\d times as fast", shown)
+    assert shown == str(new.diff(old.json())) and re.search(r"2\.\d\d times as fast", shown)
     assert "a precise log" in shown.partition("Findings that have gone")[2] and "tl.program_id" not in shown
     assert "logs is launched only before" in str(explain().diff(old))
 

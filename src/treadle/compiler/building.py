@@ -17,7 +17,7 @@ from treadle.memory.barriers import insert_barriers
 from treadle.memory.buffers import Buffers
 from treadle.passes.manager import dump, run_passes
 from treadle.schedule.facts import KernelFacts, refusal
-from treadle.schedule.grid import obstacle_to_sharing, warps_when_packed
+from treadle.schedule.grid import obstacle_to_sharing, warps_of_a_block
 from treadle.schedule.scheduling import Scheduling
 from treadle.schedule.steps import word_for
 from treadle.schedule.validation import validate
@@ -66,7 +66,7 @@ class PlanBuilder:
 
     def _packed_function(self, share: GridPlan) -> tuple[Function, int]:
         """Each sum keeps the order that it has in one program."""
-        function, warps = self.source.clone(), warps_when_packed(self.facts)
+        function, warps = self.source.clone(), warps_of_a_block(self.facts.machine, self.facts.warps, share.packed)
         reductions = ([op for op in each.walk() if op.opcode == "reduce"] for each in (function, self.facts.function))
         for op, alone in zip(*reductions, strict=True):
             if not combines_exactly(op):

@@ -34,7 +34,7 @@ from treadle.passes.simplify import simplify
 from treadle.passes.slices import lower_slices
 from treadle.passes.speculation import speculate_loads
 from treadle.passes.whole_masks import skip_whole_masks
-from treadle.passes.widths import apply_row_lengths, apply_widths
+from treadle.passes.widths import apply_row_lengths, apply_widths, mark_unsigned_divisions
 from treadle.schedule.grid import map_programs_to_blocks
 from treadle.schedule.hoisting import hoist_loads
 from treadle.schedule.issuing import issue_dots
@@ -75,6 +75,7 @@ def specialisation(widths: Widths) -> list[Pass]:
     """What holds for the launches of one variant."""
     return [
         partial(apply_row_lengths, parts=widths.row_parts),
+        partial(mark_unsigned_divisions, positions=widths.unsigned),
         partial(apply_widths, accesses=widths.accesses),
         skip_padding,
         name_printing_programs,
@@ -120,12 +121,11 @@ def restructuring(scheduling: Scheduling) -> list[Pass]:
 
 def pipelining(scheduling: Scheduling) -> list[Pass]:
     """The plan's loops and scratch. Buffers are then allocated, and barriers follow from those."""
+    machine = scheduling.facts.machine
     return [
         partial(pipeline_loops, scheduling=scheduling),
         decide_comparisons,  # no earlier, or selects that a schedule file has rows for would be gone
-        *(
-            [] if scheduling.facts.machine.stages_operands else [skip_whole_masks]
-        ),  # which order their loops in one piece
+        partial(skip_whole_masks, machine=machine),
         remove_dead_code,
-        partial(plan_conversions, machine=scheduling.facts.machine, minimal_scratch=scheduling.plan.minimal_scratch),
+        partial(plan_conversions, machine=machine, minimal_scratch=scheduling.plan.minimal_scratch),
     ]

@@ -11,6 +11,7 @@ from treadle.analysis.accesses import AccessAnalysis
 from treadle.analysis.integers.alignment import Claim
 from treadle.analysis.integers.bounds import MAX_GRID
 from treadle.analysis.integers.claims import LaunchTest, ordinary_launch
+from treadle.analysis.integers.dividends import claims_on_dividends
 from treadle.analysis.row_lengths import measured_parameters, parts_of
 from treadle.compiler.scales import Scales
 from treadle.ir import Function
@@ -24,6 +25,7 @@ class Widths(NamedTuple):
     accesses: tuple[Access, ...]
     coarsened: bool = False  # whether those are the accesses of the kernel whose loops' trips are merged
     scale: Scale = USUAL_SCALE
+    unsigned: tuple[int, ...] = ()  # the positions of the `signed_divisions` whose dividends are never negative
 
 
 class Coarse(NamedTuple):
@@ -69,8 +71,8 @@ class Variants:
     def choose_of_two(self, values: Values | None, grid: Sequence[int] | None) -> Widths:
         """That of an ordinary launch of its scale if that is right for this one, and else the narrowest."""
         own, ordinary = self.choose(values, grid), self.choose()
-        is_right = (own.accesses, own.coarsened) == (ordinary.accesses, ordinary.coarsened)
-        return ordinary._replace(scale=own.scale) if is_right else self.narrowest
+        ordinary = ordinary._replace(scale=own.scale)
+        return ordinary if own._replace(row_parts=ordinary.row_parts) == ordinary else self.narrowest
 
     def for_any_launch(self, max_grid: Sequence[int]) -> Widths:
         """The one that is right whatever the values are, in any grid that is no larger than this."""
@@ -103,6 +105,8 @@ class _WidthsOfOneFunction:
         certain, asked = self._analysis.decide(lambda claim: False)
         hoped, claims = self._claims_that_help(function, certain, by_program) if asked else (certain, [])
         self._accesses = {frozenset[Claim](): hoped}  # by the claims that a launch fails to prove
+        self._dividends = claims_on_dividends(function)
+        claims = list(dict.fromkeys([*claims, *self._dividends.values()]))
         self.test = LaunchTest(function, claims, by_program) if claims else None
 
     def _claims_that_help(
@@ -120,11 +124,15 @@ class _WidthsOfOneFunction:
         parts = tuple(
             parts_of(values[at], step) if values is not None and at in self.measured else 0 for at, step in self._rows
         )
-        return Widths(parts, self._accesses_without(_refuted(self.test, values, grid)), self._coarsened)
+        return self._without(_refuted(self.test, values, grid), parts)
 
     def for_any_launch(self, max_grid: Sequence[int]) -> Widths:
         refuted = self.test.unproved_within(max_grid) if self.test else frozenset()
-        return Widths((0,) * len(self._rows), self._accesses_without(refuted), self._coarsened)
+        return self._without(refuted, (0,) * len(self._rows))
+
+    def _without(self, refuted: frozenset[Claim], row_parts: tuple[int, ...]) -> Widths:
+        unsigned = tuple(at for at, claim in self._dividends.items() if claim not in refuted)
+        return Widths(row_parts, self._accesses_without(refuted), self._coarsened, unsigned=unsigned)
 
     def _accesses_without(self, refuted: frozenset[Claim]) -> tuple[Access, ...]:
         if self.test and refuted not in self._accesses:

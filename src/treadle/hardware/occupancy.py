@@ -31,3 +31,8 @@ def blocks_by_registers(machine: Machine, registers: int, warps: int) -> int:
     allotted = -(-max(registers, 1) // REGISTER_STEP) * REGISTER_STEP * machine.lanes
     warps_of_each_scheduler = machine.registers_per_sm // machine.warpgroup // allotted
     return warps_of_each_scheduler * machine.warpgroup // warps
+
+
+def registers_of_a_lone_block(machine: Machine, warps: int) -> int:
+    """The most that each of its threads can have."""
+    return min(machine.registers_per_sm // (warps * machine.lanes), machine.max_registers)

@@ -26,6 +26,7 @@ class Attributes(TypedDict, total=False):
     reverse: bool
     rounding: str
     approx: bool
+    unsigned: bool
     symbol: str
     multiple_of: tuple[int, ...]
     contiguous: tuple[int, ...]

@@ -160,7 +160,9 @@ _AT_EVERY_LEVEL: dict[str, Opcode] = {
     # f32 `div` is approximate and `div_rn` exact; with {approx}, it may give 0 for a divisor above 2**126.
     # `min` and `max` ignore a NaN; the `_nan` forms return it. `mulhi` is the high half of the unsigned product.
     # No arithmetic is done in fp8.
-    **_rows("add sub mul div div_rn rem mulhi and or xor shl shr", _same, _OF_ARITHMETIC, each=True),
+    # The dividend of an {unsigned} division is not negative, in any program that the launch has.
+    **_rows("add sub mul div_rn mulhi and or xor shl shr", _same, _OF_ARITHMETIC, each=True),
+    **_rows("div rem", _same, f"{_OF_ARITHMETIC} unsigned?", each=True),
     **_rows("min max min_nan max_nan fma abs", _same, _OF_ARITHMETIC, each=True),
     # On f32 and f64. All but `sqrt_rn`, `floor` and `ceil` may be approximate.
     **_rows("exp exp2 log log2 sin cos erf sqrt sqrt_rn rsqrt floor ceil", _same, _OF_ARITHMETIC, each=True),
@@ -347,6 +349,7 @@ OPCODES: dict[str, Opcode] = {
 
 CONTROL = ("for", "while", "if")
 LOOPS = ("for", "while")
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}  # the same comparison, with its operands swapped
 
 
 def effect_of(op: Op) -> Effect:

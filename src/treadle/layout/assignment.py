@@ -223,7 +223,7 @@ class Assignment:
         if "layout" in op.attrs:
             return []
         layout = self._cheapest(op, offered) if offered else self._own_choice(op)
-        op.attrs["layout"] = self._in_every_thread(op) or layout
+        op.attrs["layout"] = self._in_every_thread(op) or layout  # its users still get the one that suits them
         return [(value, layout) for value in (*op.results, *access_operands(op))]
 
     def _in_every_thread(self, op: Op) -> Layout | None:

@@ -128,7 +128,7 @@ class _Access:
                 words += builder.to_words([builder.emit("select", mask(at), value, other(at)) for at, value in pairs])
             return words
 
-        words = builder.branch(self.is_cut(), mended, lambda: [w for v in cut for w in tile[v[0]]], rare=(True, False))
+        words = builder.branch(self.is_cut(), mended, lambda: [w for v in cut for w in tile[v[0]]], keeps=(True, False))
         return tile | {offsets[0]: words[4 * index : 4 * index + 4] for index, offsets in enumerate(cut)}
 
     def store(self) -> None:
@@ -152,7 +152,7 @@ class _Access:
             if wanted.constant != 0:
                 emit(wanted, address, self.words(self.data[0], offsets))
         if self.ragged:
-            builder.branch(self.is_cut(), remainders, rare=(True, False))
+            builder.branch(self.is_cut(), remainders, keeps=(True, False))
 
     def atomic(self) -> None:
         lowering, op, attrs = self.lowering, self.op, self.attrs

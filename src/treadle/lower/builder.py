@@ -116,14 +116,14 @@ class ThreadBuilder(IndexBuilder):
         condition: Value,
         then: Callable[[], Sequence[Value] | None],
         otherwise: Callable[[], Sequence[Value] | None] = list,
-        rare: tuple[bool, bool] = (False, False),
+        keeps: tuple[bool, bool] = (False, False),
     ) -> Sequence[Value]:
-        """An `if`. Nothing is hoisted out of a `rare` arm, where it would take registers from the common path."""
+        """An `if`. Nothing is hoisted out of an arm that `keeps` its work: the other path would pay for it."""
         if condition.constant is not None:
             return (then if condition.constant else otherwise)() or []
         blocks = []
-        for arm, seldom in zip((then, otherwise), rare, strict=True):
-            with self.inside(Block(), hoist=self.hoisting and not seldom) as block:
+        for arm, is_kept in zip((then, otherwise), keeps, strict=True):
+            with self.inside(Block(), hoist=self.hoisting and not is_kept) as block:
                 self.op("yield", arm() or [])
             blocks.append(block)
         return self.op("if", [condition], [value.type for value in blocks[0].yielded], blocks).results

@@ -260,6 +260,9 @@ class Lowering(ABC):
             return operands[0]
         if op.opcode == "in_range":
             return builder.loop_index(*operands)
+        if op.attrs.get("unsigned"):  # the `and` changes nothing, and shows the sign
+            dividend = self.compute("and", [operands[0], builder.const(dtype.limits[1], dtype)], dtype, {})
+            return self.compute(op.opcode, [dividend, operands[1]], dtype, {})
         return self.compute(op.opcode, operands, thread_type(dtype), op.attrs)
 
     def shuffle(self, value: Value, mask: int) -> Value:

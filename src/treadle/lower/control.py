@@ -70,7 +70,7 @@ def _loop(lowering: Lowering, op: Op) -> None:
     builder, fixed = lowering.builder, len(op.operands) - len(op.results)
     bounds = [lowering.scalars[value] for value in op.operands[:fixed]]
     initial = _flatten(lowering, op.operands[fixed:], op.results)
-    if "batch" in op.attrs and [bound.constant for bound in bounds] == [0, 1, 1]:
+    if op.opcode == "for" and [bound.constant for bound in bounds] == [0, 1, 1]:
         _only_trip(lowering, op, bounds[:1] + initial)
         return
     blocks, outer_regroups = [], builder.regroups
@@ -101,7 +101,7 @@ def _if(lowering: Lowering, op: Op) -> None:
     then, otherwise = (partial(arm, block) for block in op.blocks)
     gives_tiles = any(value.held for value in op.results)  # their arithmetic would be hoisted, and so always be done
     condition = lowering.scalars[op.operands[0]]
-    _bind(lowering, op.results, lowering.builder.branch(condition, then, otherwise, rare=(gives_tiles, gives_tiles)))
+    _bind(lowering, op.results, lowering.builder.branch(condition, then, otherwise, keeps=(gives_tiles, gives_tiles)))
 
 
 def _roles(lowering: Lowering, op: Op) -> None:

@@ -4,6 +4,7 @@
 |-|-|
 | `x // 7` | The high half of a product, and a shift |
 | `x // y` in 64 bits, where both are known to fit in 32 | A division of 32 bits, which is a third as long |
+| `(8 * i + 5) // 200` | Nothing more than `8 * i // 200`, which a vector's elements share |
 | `x // y` and `x % y` | One division, and `x - quotient * y` |
 """
 
@@ -11,10 +12,40 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from treadle.analysis.integers.bounds import Bounds
+from treadle.analysis.integers.bounds import Bounds, lowest_bit
 from treadle.ir import Block, Builder, DType, Function, Op, Value
 from treadle.ir.folding import FoldingBuilder
 from treadle.ir.types import i32, i64, integer, u32
+from treadle.lower.bounded import BoundedBuilder, split_constant
+
+
+def divide(builder: BoundedBuilder, opcode: str, value: Value, divisor: Value) -> Value | None:
+    """A quotient or a remainder."""
+    known, number = builder.known[value], divisor.constant or 0
+    is_shift = number > 1 and number.bit_count() == 1
+    if opcode == "rem" and is_shift and known.low >= 0:
+        return builder.apply("and", value, number - 1)
+    if value.dtype.bits == 64 and not is_shift and (narrow := _narrow_type(known, builder.known[divisor])):
+        operands = builder.cast(value, narrow), builder.cast(divisor, narrow)
+        return builder.cast(builder.emit(opcode, *operands), value.dtype)
+    if abs(number) <= 1:
+        return None
+    base, addend = split_constant(value)
+    if number > 1 and addend % number == 0 and builder.has_no_carry(base, addend):  # so the sign is that of `base`
+        of_base = builder.emit(opcode, base, divisor)
+        return builder.apply("add", of_base, addend // number) if opcode == "div" else of_base
+    if number > 1 and (within := _within_a_run(builder, base, addend, number)):
+        of_start = builder.emit(opcode, builder.apply("add", base, addend - within), divisor)
+        return of_start if opcode == "div" else builder.apply("add", of_start, within)
+    whole = quotient(builder, value, number, known)
+    return whole if opcode == "div" else builder.emit("sub", value, builder.emit("mul", whole, divisor))
+
+
+def _within_a_run(builder: BoundedBuilder, base: Value, addend: int, divisor: int) -> int:
+    """How far `base + addend` lies into an aligned run of numbers that all have one quotient."""
+    if not builder.is_nonnegative(base) or not builder.has_no_carry(base, addend):
+        return 0
+    return addend % min(builder.known[base].divisor, lowest_bit(divisor))
 
 
 def quotient(builder: FoldingBuilder, value: Value, divisor: int, known: Bounds) -> Value:
@@ -71,7 +102,7 @@ def _signed_high_half(builder: FoldingBuilder, value: Value, factor: int) -> Val
     return builder.emit("sub", builder.cast(_unsigned_high_half(builder, value, factor), value.dtype), excess)
 
 
-def narrow_type(dividend: Bounds, divisor: Bounds) -> DType | None:
+def _narrow_type(dividend: Bounds, divisor: Bounds) -> DType | None:
     """A type of 32 bits that holds both operands and their quotient, if there is one."""
     low, high = min(dividend.low, divisor.low), max(dividend.high, divisor.high)
     may_overflow = dividend.low == -(2**31) and divisor.low <= -1 <= divisor.high

@@ -14,7 +14,9 @@ from typing import NamedTuple
 from treadle.analysis.integers.bounds import multiple_of
 from treadle.analysis.integers.on_demand import KnownBounds
 from treadle.analysis.queries import behind, blocks_in, holds_dot
+from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, DType, Function, Op, Value
+from treadle.ir.opcodes import MIRRORED
 from treadle.ir.types import i1
 
 _FEWEST_ELEMENTS = 16  # in a thread: fewer do not repay the branch
@@ -34,9 +36,12 @@ class _Spread(NamedTuple):
     high: int
 
 
-def skip_whole_masks(function: Function) -> None:
-    """Only beside dots. Other kernels wait for memory, and the branch would cost them registers."""
-    if not any(map(holds_dot, function.body.ops)):
+def skip_whole_masks(function: Function, machine: Machine) -> None:
+    """Only beside dots: other kernels wait for memory, and the branch would cost them registers.
+
+    A target that stages its operands orders each loop's instructions as one piece, which a branch would cut.
+    """
+    if machine.stages_operands or not any(map(holds_dot, function.body.ops)):
         return
     pointers = (value for op in function.walk() for value in op.operands if value.dtype.pointee)
     known = KnownBounds({pointer: multiple_of(pointer.dtype, 1) for pointer in pointers})  # a mask may test alignment
@@ -93,7 +98,7 @@ class _Test:
         elif op and op.opcode in ("lt", "le"):
             self._require_order(op.opcode, *op.operands)
         elif op and op.opcode in ("gt", "ge"):
-            self._require_order({"gt": "lt", "ge": "le"}[op.opcode], *op.operands[::-1])
+            self._require_order(MIRRORED[op.opcode], *op.operands[::-1])
         else:
             self.require(_condition_behind(mask))
 

@@ -1,10 +1,11 @@
-"""Writes down what a variant knows of its launches: the lengths of rows, and how wide each access is."""
+"""Writes down what a variant knows of its launches: the lengths of rows, signs, and how wide each access is."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from treadle.analysis.accesses import tile_accesses
+from treadle.analysis.integers.dividends import signed_divisions
 from treadle.analysis.queries import blocks_in
 from treadle.analysis.row_lengths import measured_parameters, value_range
 from treadle.ir import Block, Builder, Function, Op, Value, tile
@@ -19,6 +20,12 @@ def apply_row_lengths(function: Function, parts: Sequence[int]) -> None:
         position: value_range(function.params[position], step, count)
         for (position, step), count in zip(measured_parameters(function), parts, strict=True)
     }
+
+
+def mark_unsigned_divisions(function: Function, positions: Sequence[int]) -> None:
+    divisions = signed_divisions(function)
+    for at in positions:
+        divisions[at].attrs["unsigned"] = True
 
 
 def apply_widths(function: Function, accesses: Sequence[Access]) -> None:

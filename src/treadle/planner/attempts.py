@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from treadle.abi.plan import Plan
 from treadle.errors import AssemblerRefusal
+from treadle.hardware.occupancy import registers_of_a_lone_block
 from treadle.ir import OpId
 from treadle.planner.depth import choose_depth
 from treadle.planner.draft import Draft
@@ -98,7 +99,7 @@ def _built(problem: Problem, plan: Plan[OpId]) -> Build:
 
 def _has_registers_to_spare(problem: Problem, build: Build) -> bool:
     machine = problem.facts.machine
-    available = min(machine.registers_per_sm // (build.plan.warps * machine.lanes), machine.max_registers)
+    available = registers_of_a_lone_block(machine, build.plan.warps)
     return machine.takes_register_limit and not build.plan.registers.limit and build.code.registers + 8 < available
 
 

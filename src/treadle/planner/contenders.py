@@ -8,14 +8,15 @@ from dataclasses import replace
 from treadle.abi.plan import GridPlan
 from treadle.abi.scale import CROWDS
 from treadle.hardware.machine import Machine
-from treadle.hardware.occupancy import blocks_by_memory
+from treadle.hardware.occupancy import blocks_by_memory, registers_of_a_lone_block
 from treadle.planner.draft import Draft
 from treadle.planner.loops.loads import MAX_BATCH_REGISTERS
 from treadle.planner.problem import Problem
+from treadle.planner.registers import MIN_FOR_SCALARS
 from treadle.planner.roles import large_dots
 from treadle.planner.strategy import MIN_RING_DEPTH, Strategy, allowed, as_wished
 from treadle.planner.workload import Workload
-from treadle.schedule.grid import obstacle_to_sharing, warps_when_packed
+from treadle.schedule.grid import obstacle_to_sharing, warps_of_a_block
 
 _DEPTHS = (2, 3, 4)
 _DEPTHS_BY_TMA = (5, 6)  # threads' copies pass through the first-level cache, which has what shared memory leaves
@@ -31,6 +32,8 @@ def strategies(problem: Problem, work: Workload) -> list[Strategy]:
     machine, everything = problem.facts.machine, allowed(problem)
     if problem.wishes.loops or machine.stages_operands:
         return [as_wished(problem, everything)]
+    if _tiles_fill_the_registers(work, machine):
+        everything = replace(everything, producer=False, overlap=False, prefetch=False, max_blocks=1)
     found = [replace(everything, producer=False, bytes_in_flight=0)]
     if slot_bytes := max((loop.ring_bytes for loop in work.stretches[1:]), default=0):
         plain = found[0]
@@ -54,13 +57,22 @@ def strategies(problem: Problem, work: Workload) -> list[Strategy]:
     return list(dict.fromkeys(as_wished(problem, each) for each in found))
 
 
+def _tiles_fill_the_registers(work: Workload, machine: Machine) -> bool:
+    """Whatever takes more would spill, and such kernels are the slowest to assemble. Other dots stream their tiles."""
+    is_whole = any(stretch.asynchronous for stretch in work.stretches)
+    return is_whole and work.tile_registers + MIN_FOR_SCALARS > registers_of_a_lone_block(machine, work.warps)
+
+
+def _threads(work: Workload, machine: Machine, packed: int) -> int:
+    return warps_of_a_block(machine, work.warps, packed) * machine.lanes
+
+
 def _has_room(work: Workload, machine: Machine, batch: int, packed: int = 1) -> bool:
     """Whether some loop could have such batches, without too many registers or too much code."""
-    threads = machine.lanes * (max(work.warps, machine.schedulers) if packed > 1 else work.warps)
-    loops = [loop for loop in work.stretches if loop.early_waits]
+    threads = _threads(work, machine, packed)
+    loops = tuple(loop for loop in work.stretches if loop.early_waits)
     registers = max((loop.early_bytes for loop in loops), default=0) * packed / 4 / threads
-    for_elements = sum(loop.operations for loop in loops) + work.seldom_run
-    instructions = sum(loop.steps for loop in loops) + for_elements * packed / threads
+    instructions = work._replace(stretches=loops).code_size(packed, threads)
     is_long_enough = any(batch < 2 * loop.trips for loop in loops)
     return (
         is_long_enough and batch * registers <= MAX_BATCH_REGISTERS and batch * instructions <= _MAX_BATCH_INSTRUCTIONS
@@ -96,23 +108,26 @@ def shares(problem: Problem, work: Workload) -> Iterator[GridPlan]:
     elif asked == 1 or "pack" in problem.options.without:
         yield GridPlan()
     elif asked:
-        yield next(iter(_legal(problem, along, (asked,), (asked,))), GridPlan())
+        yield next(iter(_legal(problem, work, along, (asked,), (asked,))), GridPlan())
     else:
-        packs = tuple(count for count in _PACKED if _keeps_code_short(problem, work, count))
-        yield from (GridPlan(), *_legal(problem, along, packs, _IN_TURN))
+        packs = tuple(count for count in _PACKED if _keeps_code_short(work, problem.facts.machine, count))
+        yield from (GridPlan(), *_legal(problem, work, along, packs, _IN_TURN))
 
 
-def _keeps_code_short(problem: Problem, work: Workload, packed: int) -> bool:
+def _keeps_code_short(work: Workload, machine: Machine, packed: int) -> bool:
     """Long programs have little to gain from sharing a block. Their copies take registers, and long to assemble."""
-    lanes = problem.facts.machine.lanes
-    alone = work.code_size(1, work.warps * lanes)
-    return work.code_size(packed, warps_when_packed(problem.facts) * lanes) <= max(alone, _MAX_PACKED_INSTRUCTIONS)
+    alone, together = (work.code_size(count, _threads(work, machine, count)) for count in (1, packed))
+    return together <= max(alone, _MAX_PACKED_INSTRUCTIONS)
 
 
-def _legal(problem: Problem, along: int, packed: tuple[int, ...], in_turn: tuple[int, ...]) -> list[GridPlan]:
+def _legal(
+    problem: Problem, work: Workload, along: int, packed: tuple[int, ...], in_turn: tuple[int, ...]
+) -> list[GridPlan]:
     facts = problem.facts
     largest = max((value.type.size for op in facts.function.walk() for value in op.results if value.held), default=1)
-    room = _MAX_PACKED_ELEMENTS * warps_when_packed(facts) * facts.machine.lanes
-    side_by_side = [GridPlan(along=along, packed=count) for count in packed if count * largest <= room]
+    fitting = (
+        count for count in packed if count * largest <= _MAX_PACKED_ELEMENTS * _threads(work, facts.machine, count)
+    )
+    side_by_side = [GridPlan(along=along, packed=count) for count in fitting]
     kinds = side_by_side, [GridPlan(along=along, in_turn=count) for count in in_turn]
     return [share for kind in kinds if kind and not obstacle_to_sharing(facts, kind[0]) for share in kind]

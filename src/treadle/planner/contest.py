@@ -21,7 +21,6 @@ from treadle.planner.problem import Notes, Problem
 from treadle.planner.rivals import Candidate
 from treadle.planner.strategy import Strategy
 from treadle.planner.workload import workload_of
-from treadle.schedule.grid import warps_when_packed
 
 _MAX_DRAFTS, _MAX_BUILDS = 8, 3
 _FOR_FRUGALITY = 1.03  # its barriers, which the model does not count
@@ -53,11 +52,7 @@ class Contest:
 
     def _enter(self, share: GridPlan, strategy: Strategy) -> None:
         if not any((other.share, other.strategy) == (share, strategy) for other in self.contenders):
-            self.contenders.append(Contender(share, strategy, self._guess(share, strategy)))
-
-    def _guess(self, share: GridPlan, strategy: Strategy) -> Outline:
-        warps = warps_when_packed(self.problem.facts) if share.packed > 1 else self.work.warps
-        return self.guesser.guessed(strategy, share, warps)
+            self.contenders.append(Contender(share, strategy, self.guesser.guessed(strategy, share)))
 
     def times(self, scale: Scale) -> Numbers:
         """Of each contender, in the model's cycles."""
@@ -73,7 +68,7 @@ class Contest:
                 self._draft(leader)
             for other in self.contenders:
                 if not other.attempts:
-                    other.outline = self._guess(other.share, other.strategy)
+                    other.outline = self.guesser.guessed(other.strategy, other.share)
         return leader
 
     def _leader(self) -> Contender:

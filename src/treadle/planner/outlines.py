@@ -7,12 +7,13 @@ from collections.abc import Hashable
 from treadle.abi.binary import Code
 from treadle.abi.plan import GridPlan, Plan
 from treadle.hardware.machine import Machine
-from treadle.hardware.occupancy import blocks_by_memory, blocks_by_registers
+from treadle.hardware.occupancy import blocks_by_memory, blocks_by_registers, registers_of_a_lone_block
 from treadle.ir import OpId
 from treadle.planner.cost import Outline
 from treadle.planner.draft import Draft
 from treadle.planner.strategy import Strategy
 from treadle.planner.workload import Workload
+from treadle.schedule.grid import warps_of_a_block
 
 # A thread's registers, by a regression on what ptxas took for the timed plans. It errs by a fifth to a third.
 _BESIDE_DOTS, _PER_COPY, _PER_OPERAND_WORD = 36, 1.25, 0.36
@@ -34,8 +35,9 @@ class Guesser:
         self._most_blocks: dict[Hashable, int] = {}  # that the registers of roles allow, with and without overlap
         self._registers_over_guess: dict[Hashable, float] = {}
 
-    def guessed(self, strategy: Strategy, share: GridPlan, warps: int) -> Outline:
+    def guessed(self, strategy: Strategy, share: GridPlan) -> Outline:
         machine, loops, kind = self.machine, self._loops, _kind_of(strategy, share)
+        warps = warps_of_a_block(machine, self.work.warps, share.packed)
         slots = min(strategy.depth, self._most_slots.get(kind, strategy.depth)) if loops and strategy.depth > 1 else 0
         tma = bool(slots) and strategy.tma and any(loop.boxes for loop in loops)
         by_threads = any(loop.copies > loop.box_copies * tma for loop in loops)
@@ -126,7 +128,7 @@ def _of_plan(plan: Plan[OpId], strategy: Strategy) -> Outline:
 
 def _within(outline: Outline, machine: Machine, registers: float, warps: int) -> Outline:
     """With the blocks that so many registers allow. What is beyond a block's share spills."""
-    most = min(machine.max_registers, machine.registers_per_sm // (warps * machine.lanes))
+    most = registers_of_a_lone_block(machine, warps)
     blocks = blocks_by_registers(machine, min(round(registers), most), warps)
     return outline._replace(
         blocks=max(min(outline.blocks, blocks, machine.blocks_per_sm), 1),

@@ -15,7 +15,7 @@ from treadle.ir.records import Role
 from treadle.layout.tensor_memory import WORDS_OF_A_MOVE
 
 # Registers for addresses, counters and temporaries, beside the tiles: what is worth trying, and what is plenty.
-_MIN_FOR_SCALARS, _FOR_SCALARS = 16, 32
+MIN_FOR_SCALARS, _FOR_SCALARS = 16, 32
 _FOR_OPERANDS = 64  # of dots that take them from registers
 _MIN_FOR_PRODUCER, _PER_COPY, _MAX_FOR_PRODUCER = 40, 8, 120
 _MAX_AFTER_REALLOCATION = 240
@@ -94,7 +94,7 @@ def _needs(machine: Machine, work: Block, producer: Role, filling: Block) -> _Ne
     copies = vectors // (producer.warps * machine.lanes)
     return _Needs(
         tiles=tiles,
-        computing=tiles + _MIN_FOR_SCALARS + (0 if at_once else _FOR_OPERANDS),
+        computing=tiles + MIN_FOR_SCALARS + (0 if at_once else _FOR_OPERANDS),
         producer=min(_MIN_FOR_PRODUCER + _PER_COPY * copies, _MAX_FOR_PRODUCER),
         at_launch=max(at_once, default=0) + _FOR_SCALARS,
     )

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from treadle.abi.scale import TRIPS
-from treadle.analysis.instructions import instructions_of, seldom_run_instructions_of
-from treadle.analysis.liveness import fullest, registers_of
+from treadle.analysis.instructions import instructions_of
+from treadle.analysis.liveness import fullest
 from treadle.analysis.queries import ACCESSES, holds_dot
 from treadle.analysis.trips import fixed_trips, loops_set_by_the_launch, max_trips
 from treadle.ir import OPCODES, Op, Value
@@ -16,7 +16,7 @@ from treadle.ir.layouts import axis_bits
 from treadle.ir.opcodes import LOOPS
 from treadle.layout.movement import stays_in_thread
 from treadle.layout.reduction import plan_of
-from treadle.planner.loops.loads import batchable, hinted_to_cache, prefetched
+from treadle.planner.loops.loads import batchable, hinted_to_cache, prefetched, registers_of_a_trip
 from treadle.planner.registers import registers_at_dots
 from treadle.planner.rings import loads_for_rings
 from treadle.schedule.facts import KernelFacts, Obstacle
@@ -63,11 +63,10 @@ class Workload(NamedTuple):
     stretches: tuple[Stretch, ...]  # the first is outside loops
     guessed: tuple[int, ...] = ()  # the positions of the loops whose trips a launch tells
     needs_rings: bool = False  # whether threads would otherwise load some operand in small pieces
-    seldom_run: int = 0  # instructions of slow paths, over all threads
 
     def code_size(self, packed: int, threads: int) -> float:
         """In instructions, if so many threads run so many programs side by side."""
-        for_elements = sum(stretch.operations for stretch in self.stretches) + self.seldom_run
+        for_elements = sum(stretch.operations for stretch in self.stretches)
         return sum(stretch.steps for stretch in self.stretches) + for_elements * packed / threads
 
     def with_trips(self, trips: float) -> tuple[Stretch, ...]:
@@ -91,6 +90,7 @@ def workload_of(facts: KernelFacts, runs: Mapping[Op, float] | None = None) -> W
         if all(outer.opcode in (*LOOPS, "if") for outer in nest):
             members[around(op)].append(op)
     ringed = {load for load in loads_for_rings(facts) if not obstacle_to_ring(load, facts)}
+    cached = {op for op in facts.nesting if op.opcode == "load" and _is_cached(op, facts)}
     by_launch = loops_set_by_the_launch(facts.function)
 
     def runs_of(loop: Op | None) -> float:
@@ -102,16 +102,15 @@ def workload_of(facts: KernelFacts, runs: Mapping[Op, float] | None = None) -> W
     for loop, ops in members.items():
         totals: Counter[str] = Counter(chained=_chained(ops, facts))
         for op in ops:
-            totals.update(_of_a_ringed_load(op, facts) if op in ringed else _demands(op, facts))
-        totals.update(_of_waiting(loop, ops, ringed, facts))
+            totals.update(_of_a_ringed_load(op, facts) if op in ringed else _demands(op, cached, facts))
+        totals.update(_of_waiting(loop, ops, ringed, cached, facts))
         entries = runs_of(around(loop)) if loop else 1
         stretches.append(Stretch(runs_of(loop), runs_of(loop) / (entries or 1), **totals))
     body = facts.function.body
     registers = registers_at_dots(body) or fullest(body, "load", "reduce", "scan", "convert", *LOOPS)[0]
     guessed = tuple(position for position, loop in enumerate(members) if loop in by_launch)
     needs_rings = any(map(_is_held_in_pieces, ringed))
-    seldom_run = sum(seldom_run_instructions_of(op) * value.type.size for op in facts.nesting for value in op.results)
-    return Workload(facts.warps, registers, tuple(stretches), guessed, needs_rings, seldom_run)
+    return Workload(facts.warps, registers, tuple(stretches), guessed, needs_rings)
 
 
 def _is_held_in_pieces(load: Op) -> bool:
@@ -125,29 +124,31 @@ def _usual_trips(loop: Op, is_set_by_the_launch: bool) -> float:
     return usual if loop.opcode == "while" else fixed_trips(loop) or min(max_trips(loop), usual)
 
 
-def _of_waiting(loop: Op | None, ops: list[Op], ringed: set[Op], facts: KernelFacts) -> dict[str, float]:
+def _of_waiting(
+    loop: Op | None, ops: list[Op], ringed: set[Op], cached: set[Op], facts: KernelFacts
+) -> dict[str, float]:
     if loop is None or loop.opcode != "for":
-        return {"waits": _waits(ops, ringed, facts)}
+        return {"waits": _waits(ops, ringed, cached)}
     schedule, aliasing = LoopSchedule(loop), facts.aliasing
     if not (loads := batchable(schedule, aliasing)):
-        return {"waits": _waits(ops, ringed | set(prefetched(schedule, aliasing)), facts)}
-    words = sum(max(registers_of(load.result), 1) for load in loads) * facts.warps * facts.machine.lanes
-    waits = _waits(ops, set(), facts)
+        return {"waits": _waits(ops, ringed | set(prefetched(schedule, aliasing)), cached)}
+    words = registers_of_a_trip(loads) * facts.warps * facts.machine.lanes
+    waits = _waits(ops, set(), cached)
     return {
         "waits": waits,
-        "early_waits": waits - _waits(ops, set(loads), facts),
+        "early_waits": waits - _waits(ops, set(loads), cached),
         "early_bytes": 4 * words,
         "prefetched": bool(prefetched(schedule, aliasing) or hinted_to_cache(schedule, aliasing)),
     }
 
 
-def _waits(ops: list[Op], hidden: set[Op], facts: KernelFacts) -> float:
+def _waits(ops: list[Op], hidden: set[Op], cached: set[Op]) -> float:
     """The longest chain of loads in which each needs the one before, for its address or for a branch around it."""
     depths: dict[Value | Op, float] = {}
     for op in ops:
         depth = max([depths.get(op, 0), *(depths.get(value, 0) for value in op.operands)])
         if op.opcode == "load" and op not in hidden:
-            depth += _WAIT_FOR_THE_CACHE if _is_cached(op, facts) else 1
+            depth += _WAIT_FOR_THE_CACHE if op in cached else 1
         depths.update(dict.fromkeys([op, *op.results, *(inner for arm in op.blocks for inner in arm.ops)], depth))
     return max(depths.values(), default=0)
 
@@ -165,9 +166,9 @@ def _of_a_ringed_load(load: Op, facts: KernelFacts) -> dict[str, int]:
     return demands | {"box_copies": copies, "boxes": 1, "edges": found.box.has_edges, "box_rows": _rows(load, _LINE)}
 
 
-def _demands(op: Op, facts: KernelFacts) -> dict[str, float]:
+def _demands(op: Op, cached: set[Op], facts: KernelFacts) -> dict[str, float]:
     if op.opcode in ACCESSES:
-        return _of_an_access(op, facts)
+        return _of_an_access(op, op in cached)
     if op.opcode in ("dot", "dot_start"):
         return _of_a_dot(op)
     if op.opcode in ("reduce", "scan"):
@@ -189,10 +190,10 @@ def _rows(op: Op, longest: int) -> int:
     return tile.bytes // min(adjacent * tile.dtype.bytes, longest)
 
 
-def _of_an_access(op: Op, facts: KernelFacts) -> dict[str, float]:
+def _of_an_access(op: Op, is_cached: bool) -> dict[str, float]:
     tile, access = op.operands[2].type, op.attrs.get("access")
     demands = {"steps": 2, "operations": 2 * tile.size / (access.vector if access else 1)}
-    if op.opcode == "load" and _is_cached(op, facts):
+    if is_cached:
         return demands | {"cached_bytes": tile.bytes}
     if (rows := _rows(op, _SECTOR)) * _SECTOR > tile.bytes:
         return demands | {"short_rows": rows, "short_bytes": tile.bytes}

@@ -11,6 +11,7 @@ from treadle.abi.plan import GridPlan
 from treadle.analysis.lockstep import obstacle_to_lockstep
 from treadle.analysis.queries import users_in
 from treadle.analysis.threads import only_orders_launches, reads_position
+from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, Function, Op, Value
 from treadle.ir.types import i32, u32
 from treadle.passes.positions import add_grid_parameters, drop_early_releases
@@ -52,7 +53,8 @@ def obstacle_to_sharing(facts: KernelFacts, share: GridPlan) -> Obstacle | None:
     """Why a block cannot have these programs. `facts` are those of one program."""
     if share.along not in range(3) or min(share.packed, share.in_turn) != 1:
         return Obstacle("a block has programs along axis 0, 1 or 2, either side by side or in turn")
-    if share.packed.bit_count() != 1 or share.packed > warps_when_packed(facts) * facts.machine.lanes:
+    threads = warps_of_a_block(facts.machine, facts.warps, share.packed) * facts.machine.lanes
+    if share.packed.bit_count() != 1 or share.packed > threads:
         return Obstacle("programs side by side must be a power of two, and have a thread each")
     if share.packed > 1 and (found := obstacle_to_lockstep(facts.function, share.along)):
         op, reason = found
@@ -60,8 +62,9 @@ def obstacle_to_sharing(facts: KernelFacts, share: GridPlan) -> Obstacle | None:
     return _obstacle_to_turns(facts.function, facts.waived) if share.is_a_parameter else None
 
 
-def warps_when_packed(facts: KernelFacts) -> int:
-    return max(facts.warps, facts.machine.schedulers)
+def warps_of_a_block(machine: Machine, warps: int, packed: int) -> int:
+    """In which so many programs, of so many warps each, run side by side."""
+    return max(warps, machine.schedulers) if packed > 1 else warps
 
 
 def obstacle_to_dependence(facts: KernelFacts) -> Obstacle | None:

@@ -95,9 +95,14 @@ def batchable(schedule: LoopSchedule, aliasing: AliasAnalysis) -> list[Op]:
     return _for_registers(schedule, aliasing, min_trips=2)
 
 
+def registers_of_a_trip(loads: Iterable[Op]) -> int:
+    """Of a thread, in which the loads of one trip of a batch wait."""
+    return sum(max(registers_of(load.result), 1) for load in loads)
+
+
 def batch_for(schedule: LoopSchedule, aliasing: AliasAnalysis, most: int) -> int:
     """The trips of a batch: no more than the loop has, or than registers can hold the loads of."""
-    registers = sum(max(registers_of(load.result), 1) for load in batchable(schedule, aliasing))
+    registers = registers_of_a_trip(batchable(schedule, aliasing))
     batch = 1
     while registers and 2 * batch <= min(most, MAX_BATCH, MAX_BATCH_REGISTERS // registers):
         if batch >= max_trips(schedule.loop):

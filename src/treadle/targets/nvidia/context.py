@@ -14,8 +14,8 @@ from treadle.ir.matrix import MatrixInstruction
 from treadle.ir.types import bf16, e4m3, e5m2, f16, f32, f64, i1, i32, i64, u8, u32, u64
 from treadle.layout.movement import Transfer
 from treadle.lower.arithmetic import portable
+from treadle.lower.bounded import split_constant
 from treadle.lower.context import Lowering, Scheduled
-from treadle.lower.indices import split_constant
 from treadle.memory.ring_groups import parts_of
 from treadle.targets.nvidia import libdevice, subnormals
 from treadle.targets.nvidia.builder import PtxBuilder
@@ -53,6 +53,7 @@ class PtxLowering(Lowering):
         super().__init__(builder, machine, kernel)
         self.capability, options = builder.capability, kernel.options
         self.symbols: dict[str, None] = {}  # of the device library
+        self.expansions: set[str] = set()  # their texts
         self.linkage = libdevice.Linkage(bool(options.enable_reflect_ftz), options.extern_libs)
         self.strings: dict[str, str] = {}  # constants in global memory, by their text
         self.tensor_maps: list[TensorMapRecipe] = []
@@ -109,6 +110,7 @@ class PtxLowering(Lowering):
         except TreadleError as error:
             raise CompilationError(str(error), self.builder.span) from None
         self.symbols[symbol] = None
+        self.expansions.add(text)
         return text
 
     def compute(self, opcode: str, operands: Sequence[Value], dtype: DType, attrs: Attributes) -> Value:

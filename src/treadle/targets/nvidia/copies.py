@@ -15,9 +15,9 @@ from treadle.ir.types import u32, u64
 from treadle.layout.movement import without
 from treadle.lower import shared
 from treadle.lower.accesses import vectors
+from treadle.lower.bounded import split_constant
 from treadle.lower.boxes import place_box
 from treadle.lower.context import Handler, Point
-from treadle.lower.indices import split_constant
 from treadle.targets.nvidia import caching
 from treadle.targets.nvidia.context import PtxLowering, register_list
 
@@ -161,7 +161,7 @@ def _copy_in(lowering: PtxLowering, op: Op, width: int, wanted: list[_Vector]) -
         low_bits = builder.apply("or", low_bits, union(split_constant(vector.pointer)[1] for vector in wanted))
         is_aligned = builder.apply("eq", builder.apply("and", low_bits, size - 1), 0)
         in_pieces = partial(_copy_through_registers, lowering, op, size, wanted)
-        builder.branch(is_aligned, at_once, in_pieces, rare=(False, True))
+        builder.branch(is_aligned, at_once, in_pieces, keeps=(False, True))
     else:
         at_once()
 
@@ -234,7 +234,7 @@ def _copy_out(lowering: PtxLowering, op: Op) -> None:
         shared.write(lowering, shared.beyond(element, start), held, pieces.shared, buffer, every_warp=True)
         builder.effect("fence.proxy.async.shared::cta;")
         builder.op("warp_sync")
-        builder.branch(exact, partial(send, start, buffer), partial(by_threads, start, buffer), rare=(False, True))
+        builder.branch(exact, partial(send, start, buffer), partial(by_threads, start, buffer), keeps=(False, True))
         builder.effect("cp.async.bulk.commit_group;")
 
 
@@ -260,7 +260,7 @@ def _prefetch(lowering: PtxLowering, op: Op) -> None:
             wanted = builder.emit("and", mask(offset), lowering.is_first_copy(layout.threads))
             builder.effect("prefetch.global.L2 [$0];", pointer(offset), when=wanted)
 
-    builder.branch(_is_small_launch(lowering, op.attrs["max_warps_per_sm"]), hint, rare=(True, False))
+    builder.branch(_is_small_launch(lowering, op.attrs["max_warps_per_sm"]), hint, keeps=(True, False))
 
 
 HANDLERS: dict[str, Handler] = {"copy_out": _copy_out, "prefetch": _prefetch}

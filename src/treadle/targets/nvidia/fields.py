@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 from treadle.ir import DType, Op, Value
 from treadle.ir.types import bf16, f16, f32, i8, i32, u8, u32
+from treadle.lower.bounded import split_constant
 from treadle.lower.builder import ThreadBuilder, bit_pattern
-from treadle.lower.indices import split_constant
 
 _MANTISSA_BITS = {f16: 10, bf16: 7}
 Instruction = Callable[..., Value]  # (text, result type, *operands)

@@ -110,7 +110,7 @@ def _assert(lowering: PtxLowering, op: Op) -> None:
         ]
         builder.effect("{\n" + _call("__assertfail", arguments) + "\ntrap; }", *arguments)
 
-    builder.branch(builder.negation(all_hold(lowering, op)), fail, rare=(True, False))
+    builder.branch(builder.negation(all_hold(lowering, op)), fail, keeps=(True, False))
 
 
 DECLARATIONS = {

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from treadle.ir import OPCODES, Block, Function, Op, Space, Span, Value
 from treadle.ir.types import f32, f64, i1
+from treadle.lower.bounded import split_constant
 from treadle.lower.builder import bit_pattern
-from treadle.lower.indices import split_constant
 from treadle.lower.uniformity import Uniform
 from treadle.targets.nvidia import caching
 from treadle.targets.nvidia.coalescing import Coalescer

@@ -129,7 +129,7 @@ def _push(lowering: PtxLowering, op: Op) -> None:
         if not later:
             mbarriers.arrive(lowering, full)
 
-    builder.branch(exact, by_tma, by_threads, rare=(False, True))
+    builder.branch(exact, by_tma, by_threads, keeps=(False, True))
 
 
 def _ring_wait(lowering: PtxLowering, op: Op) -> None:

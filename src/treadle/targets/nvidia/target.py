@@ -21,6 +21,7 @@ from treadle.targets.nvidia.kernel import KernelLowering, TensorMemoryLowering
 from treadle.targets.nvidia.module import PtxModule
 from treadle.targets.nvidia.printer import fold_offsets
 from treadle.targets.nvidia.products import narrow_products
+from treadle.targets.nvidia.slow_paths import share_slow_paths
 
 _FIRST_WITH_BLOCK_SCALES = (12, 9)  # release of ptxas, in the spelling that we use
 
@@ -56,6 +57,7 @@ class NvidiaTarget(Target):
         lowering = kind(PtxBuilder(Block(kernel.function.params), self.capability), self.machine, kernel)
         threads = lower_kernel(lowering)
         run_passes(threads, [fold_offsets, narrow_products, remove_dead_code, exponentials.flush_unseen])
+        run_passes(threads, [partial(share_slow_paths, texts=lowering.expansions, capability=self.capability)])
         # A branch would keep the arithmetic from overlapping the dots.
         if self.capability >= 90 and not any(map(holds_dot, kernel.function.body.ops)):
             run_passes(threads, [partial(exponentials.flush_when_none_is_subnormal, capability=self.capability)])

@@ -162,7 +162,7 @@ def _from_tensor(lowering: PtxLowering, op: Op) -> None:
         _Moves(lowering, view, held, _WORDS_OF_ZEROS).write(address, lambda _: zero)
 
     builder.effect(AFTER_SYNC)
-    builder.branch(builder.negation(written), write_zeros, rare=(True, False))
+    builder.branch(builder.negation(written), write_zeros, keeps=(True, False))
     lowering.tiles[op.result] = _Moves(lowering, view, held).read(address, op.result)
     builder.effect(BEFORE_SYNC)
 

@@ -13,8 +13,8 @@ from typing import Unpack
 
 from treadle.ir import OPCODES, Attributes, Block, DType, Op, Type, Value
 from treadle.ir.types import f16, f32, u16, u32, u64
+from treadle.lower.bounded import split_constant
 from treadle.lower.builder import ThreadBuilder
-from treadle.lower.indices import split_constant
 from treadle.targets.amd.codegen import fp8
 from treadle.targets.amd.codegen.instructions import call
 

@@ -73,7 +73,7 @@ def _assert(lowering: AmdLowering, op: Op) -> None:
     def trap() -> None:
         builder.op("native_effect", [], [], text=call("void", "trap"))
 
-    builder.branch(builder.negation(all_hold(lowering, op)), trap, rare=(True, False))
+    builder.branch(builder.negation(all_hold(lowering, op)), trap, keeps=(True, False))
 
 
 HANDLERS: dict[str, Handler] = COMMON_HANDLERS | {

@@ -9,7 +9,7 @@ from itertools import groupby
 from treadle.ir import Block, Function, Op, Span, Value
 from treadle.ir.records import VECTOR_BYTES
 from treadle.ir.types import f16, f32, i1
-from treadle.lower.indices import split_constant
+from treadle.lower.bounded import split_constant
 from treadle.lower.uniformity import Uniform
 from treadle.targets.amd.codegen import caching, hazards, instructions
 from treadle.targets.amd.codegen.builder import BUFFER_BIAS, OUT_OF_RANGE
