@@ -2,8 +2,8 @@
 
     python benchmarks/plans/fit.py [TIMINGS.jsonl] [--worst 20]
 
-A quarter of the kernels, by a hash of their names, take no part in the fit. The constants that it prints go into
-`planner/cost.py`. The table is for those that are there now.
+The training steps take no part in the fit, nor do a quarter of the other kernels, by a hash of their names. The
+constants that it prints go into `planner/cost.py`. The table is for those that are there now.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from treadle.planner import ranking
 from treadle.planner.cost import Costs, Outline, cycles
 from treadle.planner.workload import Stretch
 
-H200 = Card("H200", 132, 1.755, 4800, 4096)  # at its usual clock under load
 JITTER_MICROSECONDS = 0.5  # between two timings of one code, however short
 _SMALL_MICROSECONDS = 15  # launches of about this length say little about their plans
 _ERROR_OF_A_RATIO, _ERROR_OF_A_TIME, _ERROR_OF_A_CONSTANT = 0.05, 0.3, 1.0  # as logarithms: the scales of the residuals
@@ -38,8 +37,12 @@ class Timed(NamedTuple):
     us: list[float]
 
     @property
+    def card(self):
+        return plan_records.CARDS[self.record["device"]]
+
+    @property
     def is_unseen(self):
-        return zlib.crc32(self.record["kernel"].encode()) % 4 == 0
+        return self.record["program"].startswith("steps/") or zlib.crc32(self.record["kernel"].encode()) % 4 == 0
 
 
 def timed_launches(records):
@@ -59,6 +62,7 @@ class Fit:
         self.launch = np.array([number for number, each in enumerate(launches) for _ in each.us])
         self.us = np.concatenate([each.us for each in launches])
         self.programs = np.array([each.programs for each in launches])[self.launch]
+        self.card = Card("", *np.array([each.card[1:] for each in launches])[self.launch].T)
         self.is_known = np.array([each.record["runs_are_known"] for each in launches])[self.launch]
         self.work = Stretch(*np.array([_padded(each.record) for each in launches], float)[self.launch].T)
         self.plans = Outline(*np.concatenate([each.record["plans"] for each in launches]).astype(float).T)
@@ -70,8 +74,8 @@ class Fit:
         self.weights = (best / self.us) ** 2 * best / (best + _SMALL_MICROSECONDS) / repeats[self.launch]
 
     def residuals(self, logarithms):
-        modelled = cycles(self.work, self.plans, self.programs, H200, Costs(*np.exp(logarithms)))
-        errors, squares = np.log(modelled / (1000 * H200.gigahertz) / self.us), self.weights**2
+        modelled = cycles(self.work, self.plans, self.programs, self.card, Costs(*np.exp(logarithms)))
+        errors, squares = np.log(modelled / (1000 * self.card.gigahertz) / self.us), self.weights**2
         shared = (np.bincount(self.launch, errors * squares) / np.bincount(self.launch, squares))[self.launch]
         scaled = [(errors - shared) / _ERROR_OF_A_RATIO, shared * self.is_known / _ERROR_OF_A_TIME]
         weighed = np.concatenate([part * self.weights for part in scaled])
@@ -101,8 +105,8 @@ def loss_of(launch):
     record = launch.record
     pairs = zip(record["stretches"], record["guesses"], strict=True)
     stretches = [Stretch._make(stretch)._replace(runs=runs, trips=trips) for stretch, (runs, trips) in pairs]
-    crowds = CROWDS[scale_of((launch.programs, 1, 1), H200.processors).crowd]
-    modelled = ranking.times(stretches, record["plans"], crowds, H200)
+    crowds = CROWDS[scale_of((launch.programs, 1, 1), launch.card.processors).crowd]
+    modelled = ranking.times(stretches, record["plans"], crowds, launch.card)
     picked = np.array(launch.us)[modelled == modelled.min()].mean()  # plans that it cannot tell apart count alike
     return max((picked - JITTER_MICROSECONDS) / min(launch.us), 1)
 

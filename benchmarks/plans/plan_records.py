@@ -14,6 +14,7 @@ from pathlib import Path
 from treadle.abi.binary import Code
 from treadle.abi.scale import MOST_TRIPS, TRIPS
 from treadle.explain.executions import Executions
+from treadle.hardware.rates import Card
 from treadle.ir.opcodes import LOOPS
 from treadle.planner import outlines
 from treadle.planner.cost import Outline
@@ -21,6 +22,10 @@ from treadle.planner.strategy import Strategy
 from treadle.planner.workload import Stretch, workload_of
 
 COMMITTED = Path(__file__).parents[1] / "results/plans.jsonl"
+CARDS = {  # at their usual clock under load
+    "H100": Card("H100", 132, 1.755, 3350, 4096),
+    "H200": Card("H200", 132, 1.755, 4800, 4096),
+}
 
 
 def _loops(function):
@@ -42,7 +47,7 @@ def measurement(program, device, kernel, sizes, rivals, times, tritons):
 
 
 def record_of(measured):
-    program, _, (specialization, widths, failed), sizes, codes, times, tritons = measured
+    program, device, (specialization, widths, failed), sizes, codes, times, tritons = measured
     compilation = specialization.prepared.compilation(specialization.target, widths)
     facts = compilation.builder(failed).facts
     executions = Executions(compilation.specialised, sizes.grid, sizes.values)
@@ -58,6 +63,7 @@ def record_of(measured):
         return outlines.built(facts.machine, summary.plan, strategy, code, shared_bytes)
 
     return {
+        "device": next(name for name in CARDS if name in device),
         "program": program,
         "kernel": facts.function.name,
         "stretches": [_rounded(stretch) for stretch in real.stretches],
@@ -69,9 +75,9 @@ def record_of(measured):
     }
 
 
-def write(path, device, records):
-    heading = {"device": device, "stretches": Stretch._fields, "plans": Outline._fields}
-    ordered = sorted(records, key=lambda record: (record["program"], record["kernel"]))
+def write(path, records):
+    heading = {"stretches": Stretch._fields, "plans": Outline._fields}
+    ordered = sorted(records, key=lambda record: (record["device"], record["program"], record["kernel"]))
     path.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in (heading, *ordered)))
 
 
@@ -82,10 +88,12 @@ def read(path=COMMITTED):
 
 
 def main(folder, path=COMMITTED):
+    """A program's new timings replace those that it has from the same kind of card."""
     finished = [file for file in Path(folder).glob("*.pickle") if file.stat().st_size]
-    measured = [pickle.loads(file.read_bytes()) for file in finished]
-    (device,) = {each[1] for each in measured}
-    write(Path(path), device, map(record_of, measured))
+    new = [record_of(pickle.loads(file.read_bytes())) for file in finished]
+    renewed = {(record["device"], record["program"]) for record in new}
+    old = read(Path(path)) if Path(path).exists() else []
+    write(Path(path), new + [record for record in old if (record["device"], record["program"]) not in renewed])
 
 
 if __name__ == "__main__":

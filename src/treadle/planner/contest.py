@@ -49,6 +49,7 @@ class Contest:
             for strategy in strategies:
                 if not number or contenders.suits_a_share(strategy, share, self.work, self.machine):
                     self._enter(share, strategy)
+        self.plain = self.contenders[0]
 
     def _enter(self, share: GridPlan, strategy: Strategy) -> None:
         if not any((other.share, other.strategy) == (share, strategy) for other in self.contenders):
@@ -76,7 +77,7 @@ class Contest:
         builds = sum(each.result is not None for each in self.contenders)
 
         def burden(contender: Contender) -> float:
-            if contender.result:
+            if contender.result or (contender is self.plain and builds):
                 return 1
             if builds == _MAX_BUILDS or (drafts >= _MAX_DRAFTS + builds and not contender.attempts):
                 return np.inf
@@ -105,9 +106,12 @@ class Contest:
 
     def _build(self, contender: Contender, attempts: Attempts) -> None:
         useful_blocks = CROWDS[self.problem.scale.crowd][-1]
+        hoped = contender.outline
         draft, build = contender.result = attempts.best(useful_blocks, contender.notes)
         contender.outline = outlines.built(self.machine, build.plan, draft.strategy, build.code, build.shared_bytes)
         self.guesser.learn(contender.outline, build.code.registers)
+        if contender.outline.blocks < hoped.blocks and not self.plain.attempts and self.plain in self.contenders:
+            self._draft(self.plain)  # its guess may be as far out, the other way
 
     def scales_suited_by(self, winner: Contender) -> tuple[Scale, ...]:
         """Those in which no other contender gains enough for a build. Launches of these need no further variant."""

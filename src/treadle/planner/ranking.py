@@ -14,6 +14,7 @@ from treadle.planner.workload import Stretch
 _FOR_SHARING_A_BLOCK, _FOR_TWICE_THE_PROGRAMS = 0.04, 0.01
 _FOR_TWICE_THE_BATCH = 0.01
 _FOR_A_SPILLED_BYTE = 0.001  # of a block with several programs or trips, whose spills are where it spends its time
+_FOR_PACKING_THAT_SPILLS = 0.08  # however little: the assembler has then also put loads off, to save registers
 _FOR_A_PRODUCERS_WARP, _FOR_A_SLOT_WITH_NONE = 0.006, 0.01
 
 
@@ -23,6 +24,7 @@ def handicap(plan: Outline) -> Numbers:
     further_slots = np.maximum(plan.slots - 2, 0) * (plan.producers == 0)
     rings = _FOR_A_PRODUCERS_WARP * plan.producers + _FOR_A_SLOT_WITH_NONE * further_slots
     spills = _FOR_A_SPILLED_BYTE * plan.spills * (plan.packed * plan.batch > 1)
+    spills = spills + _FOR_PACKING_THAT_SPILLS * (plan.spills > 0) * (plan.packed > 1)
     return 1 + sharing + rings + spills + _FOR_TWICE_THE_BATCH * np.log2(plan.batch)
 
 

@@ -11,6 +11,7 @@ from treadle.analysis.instructions import instructions_of
 from treadle.analysis.liveness import fullest
 from treadle.analysis.queries import ACCESSES, holds_dot
 from treadle.analysis.trips import fixed_trips, loops_set_by_the_launch, max_trips
+from treadle.analysis.variety import varieties
 from treadle.ir import OPCODES, Op, Value
 from treadle.ir.layouts import axis_bits
 from treadle.ir.opcodes import LOOPS
@@ -91,6 +92,7 @@ def workload_of(facts: KernelFacts, runs: Mapping[Op, float] | None = None) -> W
             members[around(op)].append(op)
     ringed = {load for load in loads_for_rings(facts) if not obstacle_to_ring(load, facts)}
     cached = {op for op in facts.nesting if op.opcode == "load" and _is_cached(op, facts)}
+    variety = varieties(facts.function)
     by_launch = loops_set_by_the_launch(facts.function)
 
     def runs_of(loop: Op | None) -> float:
@@ -102,7 +104,7 @@ def workload_of(facts: KernelFacts, runs: Mapping[Op, float] | None = None) -> W
     for loop, ops in members.items():
         totals: Counter[str] = Counter(chained=_chained(ops, facts))
         for op in ops:
-            totals.update(_of_a_ringed_load(op, facts) if op in ringed else _demands(op, cached, facts))
+            totals.update(_of_a_ringed_load(op, facts) if op in ringed else _demands(op, cached, variety, facts))
         totals.update(_of_waiting(loop, ops, ringed, cached, facts))
         entries = runs_of(around(loop)) if loop else 1
         stretches.append(Stretch(runs_of(loop), runs_of(loop) / (entries or 1), **totals))
@@ -166,9 +168,9 @@ def _of_a_ringed_load(load: Op, facts: KernelFacts) -> dict[str, int]:
     return demands | {"box_copies": copies, "boxes": 1, "edges": found.box.has_edges, "box_rows": _rows(load, _LINE)}
 
 
-def _demands(op: Op, cached: set[Op], facts: KernelFacts) -> dict[str, float]:
+def _demands(op: Op, cached: set[Op], variety: dict[Value, int], facts: KernelFacts) -> dict[str, float]:
     if op.opcode in ACCESSES:
-        return _of_an_access(op, op in cached)
+        return _of_an_access(op, op in cached, variety.get(op.operands[0], op.operands[0].type.size))
     if op.opcode in ("dot", "dot_start"):
         return _of_a_dot(op)
     if op.opcode in ("reduce", "scan"):
@@ -190,14 +192,15 @@ def _rows(op: Op, longest: int) -> int:
     return tile.bytes // min(adjacent * tile.dtype.bytes, longest)
 
 
-def _of_an_access(op: Op, is_cached: bool) -> dict[str, float]:
+def _of_an_access(op: Op, is_cached: bool, addresses: int) -> dict[str, float]:
+    """Elements that repeat an address find it in the cache."""
     tile, access = op.operands[2].type, op.attrs.get("access")
-    demands = {"steps": 2, "operations": 2 * tile.size / (access.vector if access else 1)}
-    if is_cached:
-        return demands | {"cached_bytes": tile.bytes}
+    own_bytes = 0 if is_cached else min(addresses * tile.dtype.bytes, tile.bytes)
+    operations = 2 * tile.size / (access.vector if access else 1)
+    demands = {"steps": 2, "operations": operations, "cached_bytes": tile.bytes - own_bytes}
     if (rows := _rows(op, _SECTOR)) * _SECTOR > tile.bytes:
-        return demands | {"short_rows": rows, "short_bytes": tile.bytes}
-    return demands | {"other_bytes": tile.bytes}
+        return demands | {"short_rows": rows * own_bytes // tile.bytes, "short_bytes": own_bytes}
+    return demands | {"other_bytes": own_bytes}
 
 
 def _is_cached(load: Op, facts: KernelFacts) -> bool:
