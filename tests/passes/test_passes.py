@@ -38,7 +38,7 @@ def barriers(function):
 def all_passes():
     machine = NAMES["sm90"]
     scheduling = SimpleNamespace(facts=SimpleNamespace(machine=machine), plan=plan.Plan(ONE_WARP))
-    steps = [*pipeline.preparation(Options()), *pipeline.specialisation(Widths((), ()))]
+    steps = [*pipeline.preparation(Options()), *pipeline.specialisation(Widths((), ()), Options())]
     steps += [*pipeline.coarsening([]), *pipeline.packing(0, 2)]
     steps += [*pipeline.layouts(machine, Options(), 1), *pipeline.numbering()]
     steps += [*pipeline.restructuring(scheduling), *pipeline.pipelining(scheduling)]

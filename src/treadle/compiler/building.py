@@ -71,6 +71,8 @@ class PlanBuilder:
         for op, alone in zip(*reductions, strict=True):
             if not combines_exactly(op):
                 op.attrs["tree"] = tree_of(alone)
+            if "chained" in alone.attrs:
+                op.attrs["chained"] = alone.attrs["chained"]
         run_passes(function, pipeline.packing(share.along, share.packed))
         run_passes(function, pipeline.layouts(self.facts.machine, self.options, warps, share.packed))
         run_passes(function, pipeline.numbering())

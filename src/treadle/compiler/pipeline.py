@@ -24,7 +24,7 @@ from treadle.passes.comparisons import decide_comparisons, narrow_equalities
 from treadle.passes.continues import drop_skipped_trips
 from treadle.passes.dead_code import remove_dead_code
 from treadle.passes.extents import pad_extents
-from treadle.passes.fusion import fuse_fp8_dots, fuse_products, keep_sums_wide
+from treadle.passes.fusion import fuse_fp8_dots, fuse_products, fuse_sums_of_products, keep_sums_wide
 from treadle.passes.induction import count_loops
 from treadle.passes.manager import Pass
 from treadle.passes.naming import name_printing_programs, number_ops
@@ -71,13 +71,14 @@ def coarsening(chosen: list[Coarsening]) -> list[Pass]:
     return [partial(coarsen, chosen=chosen), simplify]
 
 
-def specialisation(widths: Widths) -> list[Pass]:
+def specialisation(widths: Widths, options: Options) -> list[Pass]:
     """What holds for the launches of one variant."""
     return [
         partial(apply_row_lengths, parts=widths.row_parts),
         partial(mark_unsigned_divisions, positions=widths.unsigned),
         partial(apply_widths, accesses=widths.accesses),
         skip_padding,
+        partial(fuse_sums_of_products, multiplies=options.enable_fp_fusion),
         name_printing_programs,
     ]
 

@@ -79,7 +79,7 @@ class PreparedKernel:
     def compilation(self, target: str, widths: Widths) -> Compilation:
         function = (self.coarse.function if widths.coarsened and self.coarse else self.function).clone()
         function.name = target_named(target).entry_name(function.name)
-        run_passes(function, pipeline.specialisation(widths))
+        run_passes(function, pipeline.specialisation(widths, self.options))
         return Compilation(function, target_named(target), self.options, widths.scale)
 
     def compile(self, target: str, widths: Widths, failed: Guards = frozenset()) -> Binary:

@@ -88,7 +88,7 @@ def _convert(b: Builder, x: Value) -> Value:
 
 def _reduce(b: Builder, x: Value) -> Value:
     x, at, keep = numeric(x), b.random.randrange(len(x.shape)), b.chance(0.25)
-    whole, function = b.chance(0.15), b.pick("sum", "sum", "sum", "max", "max", "min", "argmax", "pair")
+    whole, function = b.chance(0.15), b.pick("sum", "sum", "products", "max", "max", "min", "argmax", "pair")
     axis, count = (None, x.size) if whole and function != "argmax" else (at, x.shape[at])
     reduced = [axis in (None, other) for other in range(len(x.shape))]
     shape = tuple(1 if gone else side for side, gone in zip(x.shape, reduced, strict=True) if keep or not gone)
@@ -97,6 +97,10 @@ def _reduce(b: Builder, x: Value) -> Value:
         return Value(f"tl.{b.pick('argmax', 'argmin')}({x}, {rest})", I32, shape, count)
     if function in ("max", "min"):
         return Value(f"tl.{function}({x}, {rest}).to({x.kind})", x.kind, shape, x.bound)
+    if function == "products":
+        root = math.isqrt(_room(F32, count))
+        x, y = cast(x, F32, root), operand(b, x.shape, F32, root, whole=False)
+        return result(f"tl.sum({x} * {y}, {rest})", F32, shape, x.bound * y.bound * count)
     x = _summable(x, count)
     if function == "sum" or axis is None:
         return result(f"tl.sum({x}, {rest}).to({x.kind})", x.kind, shape, x.bound * count)

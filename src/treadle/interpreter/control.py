@@ -115,6 +115,8 @@ def _reduce(op: Op) -> Step:
 
     def step(frame: Frame) -> None:
         tiles = [frame[x] for x in op.operands]
+        if op.attrs.get("products"):
+            tiles = [np.multiply(*tiles)]
         while (count := tiles[0].shape[axis]) > 1:
             pairs = combine(frame, [x[left] for x in tiles] + [x[right] for x in tiles])
             if count % 2:

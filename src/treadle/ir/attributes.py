@@ -27,6 +27,8 @@ class Attributes(TypedDict, total=False):
     rounding: str
     approx: bool
     unsigned: bool
+    products: bool
+    chained: int
     symbol: str
     multiple_of: tuple[int, ...]
     contiguous: tuple[int, ...]

@@ -104,7 +104,8 @@ def _dot(types: Sequence[Type], _: Attributes) -> Sequence[Type]:
 
 def _reduce(types: Sequence[Type], attrs: Attributes) -> Sequence[Type]:
     shape, axis = _shaped(types), attrs["axis"]
-    return [tile(type.dtype, shape[:axis] + shape[axis + 1 :]) for type in types]
+    terms = [_alike(types)] if attrs.get("products") else types
+    return [tile(type.dtype, shape[:axis] + shape[axis + 1 :]) for type in terms]
 
 
 def _nothing(types: Sequence[Type], _: Attributes) -> Sequence[Type]:
@@ -227,7 +228,8 @@ _ON_TILES: dict[str, Opcode] = {
     **_rows("histogram", None, "layout!"),
     # (*tiles). The block combines (*left, *right) scalars. A {tree} has the bits of a position along the axis, in the
     # order in which pairs that differ in them are combined. With none, that follows the layout.
-    **_rows("reduce", _reduce, "axis tree? layout!"),
+    # A sum of {products} multiplies its two operands. The tree's first {chained} bits are a chain of multiply-adds.
+    **_rows("reduce", _reduce, "axis tree? products? chained? layout!"),
     **_rows("scan", _each, "axis reverse? layout!"),
     # (a, b, acc), 2-D or with a leading batch. The {precision} "tf32" or "ieee" only matters for f32. {imprecise} is
     # how many fp8 products may be added coarsely, and {level} counts the dots in a row that feed a or b.

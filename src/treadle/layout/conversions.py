@@ -19,7 +19,7 @@ from treadle.ir.opcodes import CONTROL
 from treadle.layout.assignment import Assignment, access_operands
 from treadle.layout.movement import stays_in_thread
 from treadle.layout.operands import loaded
-from treadle.layout.reduction import plan_of
+from treadle.layout.reduction import plan_of, with_chains_in_threads
 from treadle.layout.rules import operand_layout, result_layout
 
 _MAX_KEPT_REGISTERS = 32  # of a dot's operand, across a loop; a larger one is read from shared memory each time
@@ -132,6 +132,8 @@ class _Converter:
         layout = operand_layout(op, wanted) if wanted else None
         if layout is None:
             layout = op.attrs["layout"] = self._own_layout(tiles)
+        if op.attrs.get("products"):
+            layout = with_chains_in_threads(op, layout)
         op.operands[:] = [self._as(value, layout) for value in op.operands]
         if op.opcode in ("reduce", "scan", "split"):
             op.attrs["layout"] = layout

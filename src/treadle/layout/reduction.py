@@ -9,6 +9,8 @@ from typing import NamedTuple
 from treadle.ir import Op
 from treadle.ir.layouts import Columns, Layout, axis_bits
 
+_MAX_CHAINED = 3  # bits: a longer chain saves little more, and each of its steps waits for the one before
+
 
 class ReductionPlan(NamedTuple):
     """The bits of the reduced axis, by who holds them."""
@@ -58,10 +60,20 @@ def plan_of(op: Op) -> ReductionPlan:
     """A scan keeps to the order of the axis."""
     bits = axis_bits(op.operands[0].shape)[op.attrs["axis"]]
     order = bits if op.opcode == "scan" else tuple(bits[position] for position in op.attrs.get("tree", ()))
-    return plan_reduction(op.attrs["layout"], bits, [value.dtype.bytes for value in op.operands], order)
+    return plan_reduction(op.attrs["layout"], bits, [value.dtype.bytes for value in op.results], order)
 
 
 def tree_of(reduction: Op) -> tuple[int, ...]:
     """The attribute `tree` with which it would give the same bits in any other layout."""
     plan, bits = plan_of(reduction), axis_bits(reduction.operands[0].shape)[reduction.attrs["axis"]]
     return tuple(map(bits.index, plan.early + plan.late))
+
+
+def with_chains_in_threads(reduction: Op, layout: Layout) -> Layout:
+    """For a sum of products. Its chains are as long as this layout allows, unless another layout has settled them."""
+    bits = axis_bits(reduction.operands[0].shape)[reduction.attrs["axis"]]
+    length = reduction.attrs.setdefault("chained", min(sum(bit in layout.registers for bit in bits), _MAX_CHAINED))
+    chain = [bits[position] for position in reduction.attrs.get("tree", ())[:length]]
+    lacking = tuple(bit for bit in chain if bit not in layout.registers)
+    shared_out = layout.mapped(lambda bit: 0 if bit in lacking else bit)
+    return shared_out._replace(registers=layout.registers + lacking)

@@ -10,7 +10,7 @@ from itertools import groupby
 
 from treadle.analysis.queries import sole_opcode
 from treadle.ir import Block, Effect, Op, Value, effect_of
-from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, deletion, log2, union
+from treadle.ir.layouts import Columns, Layout, SharedLayout, apply, deletion, log2, span, union
 from treadle.layout.movement import without
 from treadle.layout.reduction import ReductionPlan, plan_of
 from treadle.lower import shared
@@ -143,10 +143,25 @@ def _reader_of_partials(kept: Layout, partials: Columns) -> Layout:
     return Layout((*waiting, *kept.registers), tuple(lanes), kept.warps)
 
 
+def _chains_of_products(lowering: Lowering, factors: Items, bits: Columns) -> Items:
+    """Sums over these bits, which are in registers."""
+    sums, steps = {}, span(bits)
+    for start in (at for at in factors if not at & union(bits)):
+        dtype = factors[start][0].dtype
+        total = lowering.compute("mul", factors[start], dtype, {})
+        for step in steps[1:]:
+            total = lowering.compute("fma", [*factors[start | step], total], dtype, {})
+        sums[start] = [total]
+    return sums
+
+
 def _reduce(lowering: Lowering, op: Op) -> None:
     combiner = Combiner(lowering, op)
     plan, layout = combiner.plan, combiner.layout
-    items = combiner.fold(combiner.items, layout, plan.early, for_first_lane=bool(plan.warps))
+    items, chained = combiner.items, op.attrs.get("chained", 0)
+    if op.attrs.get("products"):
+        items = _chains_of_products(lowering, items, plan.early[:chained])
+    items = combiner.fold(items, layout, plan.early[chained:], for_first_lane=bool(plan.warps))
     if plan.warps:
         writer = without(layout, plan.early)
         reader = _reader_of_partials(without(writer, plan.warps), plan.warps)

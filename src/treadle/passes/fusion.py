@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
-from treadle.analysis.queries import accumulated_position, blocks_in, users_in
+from treadle.analysis.queries import accumulated_position, blocks_in, sole_opcode, users_in
 from treadle.hardware.machine import Machine
 from treadle.ir import Block, Builder, Function, Op, Value, tile
-from treadle.ir.types import bf16, f16, f32
+from treadle.ir.types import bf16, f16, f32, f64
 from treadle.passes.dead_code import remove_dead_code
 
 
@@ -42,6 +42,20 @@ def fuse_fp8_dots(function: Function, machine: Machine) -> None:
             for side in _sole_terms(op, local, users):
                 if _fuse_dot(op, side, of_fp8=True):
                     break
+    remove_dead_code(function)
+
+
+def fuse_sums_of_products(function: Function, multiplies: bool) -> None:
+    """`sum(a * b)` takes both factors, so that a thread adds up its products by multiply-adds."""
+    users = users_in(function.body)
+    for block in blocks_in(function.body) if multiplies else ():
+        local = set(block.ops)
+        for op in block.ops:
+            if op.opcode != "reduce" or sole_opcode(op.blocks[0]) != "add" or op.result.dtype not in (f32, f64):
+                continue
+            product = op.operands[0].made_by("mul")
+            if product and product in local and not product.attrs and len(users[product.result]) == 1:
+                op.operands, op.attrs["products"] = list(product.operands), True
     remove_dead_code(function)
 
 

@@ -175,7 +175,7 @@ def _demands(op: Op, cached: set[Op], variety: dict[Value, int], facts: KernelFa
         return _of_a_dot(op)
     if op.opcode in ("reduce", "scan"):
         plan, each = plan_of(op), len(op.blocks[0].ops) - 1
-        steps = (plan.shuffles + len(plan.warps)) * (each + len(op.operands))
+        steps = (plan.shuffles + len(plan.warps)) * (each + len(op.results))
         operations = each * op.operands[0].type.size * (2 if op.opcode == "scan" else 1)
         return {"steps": steps, "operations": operations, "exchanges": plan.shuffles + _BARRIER * bool(plan.warps)}
     if op.opcode == "convert" and not stays_in_thread(op.operands[0].register_layout, op.result.register_layout):
