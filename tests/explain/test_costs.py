@@ -164,9 +164,20 @@ def test_a_program_may_launch_on_meta_tensors_and_two_versions_stand_side_by_sid
     old, new = reports
     assert old.kernels[0].cost.programs == 2**20 and json.loads(old.json())["kernels"][0]["cost"]["limit"] > 1000
     shown = str(new.diff(old))
-    assert shown == str(new.diff(old.json())) and re.search(r"2\.\d\d times as fast", shown)
+    assert shown == str(new.diff(old.json())) and re.search(r"1\.1\d times as fast", shown)
     assert "a precise log" in shown.partition("Findings that have gone")[2] and "tl.program_id" not in shown
     assert "logs is launched only before" in str(explain().diff(old))
+
+
+@pytest.mark.parametrize("function", ["tl.log(", "tl.sin("])
+def test_programs_that_share_a_block_share_its_instructions(function, tmp_path):
+    times = []
+    for packed in 1, 4:
+        text = edited(PROGRAM, "](x, y)", f"](x, y, programs_per_block={packed})").replace("tl.log(", function)
+        with watching() as launched:
+            module_of(tmp_path, text, f"by_{packed}.py")
+        times.append(Report(launched).kernels[0].cost.units["instructions"])
+    assert times[1] == pytest.approx(times[0], rel=0.1) and 900 < times[0] < 1300
 
 
 def test_the_command_refuses_what_it_cannot_compare_with(tmp_path):

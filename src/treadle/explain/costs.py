@@ -178,10 +178,10 @@ class Model:
             yield cycle, trips
 
     @cached_property
-    def _warps(self) -> Sequence[int]:
-        """That run each line of the assembly. A producer's loops are those with no arithmetic."""
+    def _warps(self) -> Sequence[float]:
+        """That run each line of the assembly, for one program. A producer's loops are those with no arithmetic."""
         assert self.binary.summary is not None
-        roles = [role.warps for role in self.binary.summary.roles]
+        roles = [role.warps / self.binary.summary.plan.grid.packed for role in self.binary.summary.roles]
         warps = [roles[0]] * len(self.lines)
         for _, cycle in self._cycles:
             if not any(line.kind in ("matrix", "float") for line in self.lines[cycle.first : cycle.last]):
