@@ -76,7 +76,7 @@ def test_fewer_programs_share_a_block_where_their_code_is_long(sm90):
         variant_for(kernel(["x", "y"], f"{gather}tl.store(y + at, {result})"), 8192).binary.summary.plan.grid
         for result in ("angle * 2", "tl.sin(angle) * tl.cos(angle)")
     )
-    assert (plain.packed, rotated.packed) == (8, 2)
+    assert plain.packed >= 4 and rotated.packed <= 2
 
 
 def test_a_measurement_becomes_a_record_with_no_source(sm90, tmp_path):

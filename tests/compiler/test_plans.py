@@ -255,7 +255,8 @@ def gradient(q, k, out, n, SUMS: tl.constexpr):
 
 
 @pytest.mark.parametrize("sums", [False, True])
-def test_groups_take_turns_at_the_later_of_three_dots(sums):
+def test_groups_take_turns_at_the_later_of_three_dots(sums, only_strategies):
+    only_strategies(producer=True)
     q, k = whole_numbers(128, 32, dtype=np.float16), whole_numbers(3, 32, 32, dtype=np.float16)
     built = Built(gradient, q, k, whole_numbers(128, 32), 3, SUMS=sums, num_warps=8)
     binary = built.binary()

@@ -1,17 +1,19 @@
 """Finds the plan that the cost model likes best, with few drafts and fewer builds.
 
 A contender starts with a hopeful guess at its outline. The one that leads is drafted, which tells its shared memory. If
-it still leads, it is built, which tells its registers. It wins if it leads even then.
+it still leads, it is built, which tells its registers. It wins if it leads even then. After the first build, others
+must promise a clear gain to get one; the plain plan need not.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from treadle.abi.plan import GridPlan
-from treadle.abi.scale import CROWDS, SCALES, TRIPS, Scale
+from treadle.abi.scale import CROWDS, MANY_TRIPS, SCALES, TRIPS, Scale
 from treadle.errors import OutOfResources
 from treadle.hardware.rates import card_for
 from treadle.planner import contenders, outlines, ranking
@@ -49,7 +51,7 @@ class Contest:
             for strategy in strategies:
                 if not number or contenders.suits_a_share(strategy, share, self.work, self.machine):
                     self._enter(share, strategy)
-        self.plain = self.contenders[0]
+        self.plain = self.contenders[0]  # which is nearest to what the author asked for
 
     def _enter(self, share: GridPlan, strategy: Strategy) -> None:
         if not any((other.share, other.strategy) == (share, strategy) for other in self.contenders):
@@ -79,7 +81,7 @@ class Contest:
         def burden(contender: Contender) -> float:
             if contender.result or (contender is self.plain and builds):
                 return 1
-            if builds == _MAX_BUILDS or (drafts >= _MAX_DRAFTS + builds and not contender.attempts):
+            if builds >= _MAX_BUILDS or (drafts >= _MAX_DRAFTS + builds and not contender.attempts):
                 return np.inf
             return _FOR_ANOTHER_BUILD**builds * (1 if contender.attempts else _FOR_ANOTHER_DRAFT)
 
@@ -109,16 +111,17 @@ class Contest:
         hoped = contender.outline
         draft, build = contender.result = attempts.best(useful_blocks, contender.notes)
         contender.outline = outlines.built(self.machine, build.plan, draft.strategy, build.code, build.shared_bytes)
-        self.guesser.learn(contender.outline, build.code.registers)
+        self.guesser.learn(contender.strategy, hoped, contender.outline, build.code.registers)
         if contender.outline.blocks < hoped.blocks and not self.plain.attempts and self.plain in self.contenders:
             self._draft(self.plain)  # its guess may be as far out, the other way
 
     def scales_suited_by(self, winner: Contender) -> tuple[Scale, ...]:
         """Those in which no other contender gains enough for a build. Launches of these need no further variant."""
         position, suits = self.contenders.index(winner), {}
+        times_in = cache(self.times)
         for scale in SCALES:
             if not scale.long_axis:
-                times = self.times(scale)
+                times = times_in(scale if self.work.guessed else scale._replace(trips=MANY_TRIPS))
                 is_larger = scale.crowd > self.problem.scale.crowd
                 margin = _FOR_A_LARGER_LAUNCH if is_larger else _FOR_A_SMALLER_LAUNCH
                 suits[scale[:2]] = scale[:2] == self.problem.scale[:2] or times[position] <= times.min() * margin

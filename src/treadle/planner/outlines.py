@@ -71,7 +71,10 @@ class Guesser:
             self._most_blocks[asked.overlap] = plan.blocks_per_sm
         return _within(outline, self.machine, plan.registers.limit or self._registers(outline), plan.warps)
 
-    def learn(self, outline: Outline, registers: int) -> None:
+    def learn(self, asked: Strategy, hoped: Outline, outline: Outline, registers: int) -> None:
+        """From a build. Roles that spilled, and so gave up blocks, would do so at any depth."""
+        if outline.producers and outline.blocks < hoped.blocks:
+            self._most_blocks[asked.overlap] = outline.blocks
         if registers and not outline.producers:
             self._registers_over_guess[outline.packed, bool(outline.slots)] = registers / self._by_regression(outline)
 
