@@ -2,11 +2,13 @@
 
     python benchmarks/stack/training_steps.py STEPS.py OUT.json [JOB ...]
 
-All compile at once, with empty caches. Then the two processes of each job take turns at being timed, since most steps
-are bound by the host, whose speed drifts.
+All compile at once, with empty caches: in four threads under `max-autotune`, and else in one. A job that is not ready
+after --seconds shows where it stands, and fails. Then the two processes of each job take turns at being timed, since
+most steps are bound by the host, whose speed drifts.
 """
 
 import argparse
+import faulthandler
 import json
 import os
 import statistics
@@ -34,14 +36,17 @@ def module_of(steps_file):
     return import_module(Path(steps_file).stem)
 
 
-def serve(steps_file, job):
+def serve(steps_file, job, seconds):
     """Compiles and checks a job. Then it times a turn for each line that it reads, and at last its kernels."""
+    faulthandler.dump_traceback_later(seconds, exit=True)
     import torch
 
     steps = module_of(steps_file)
     timings, report = steps.timings, {"device": torch.cuda.get_device_name(), "torch": torch.__version__}
 
     def take_turns(loss, parameters):
+        faulthandler.cancel_dump_traceback_later()
+        print(job, "compiled in", report["compile_s"], "s", file=sys.stderr)
         answer(report)
         for _ in sys.stdin:
             start = time.perf_counter()
@@ -57,11 +62,12 @@ def serve(steps_file, job):
 
 
 class Worker:
-    def __init__(self, compiler, steps_file, job, scratch):
+    def __init__(self, compiler, options, job, scratch):
         caches = {name: str(scratch / compiler / job / name) for name in CACHES}
+        _, mode = module_of(options.steps).JOBS[job]
         self.process = subprocess.Popen(
-            [*COMPILERS[compiler], __file__, steps_file, "--serve", job],
-            env=os.environ | caches | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+            [*COMPILERS[compiler], __file__, options.steps, "--serve", job, f"--seconds={options.seconds}"],
+            env=os.environ | caches | {"TORCHINDUCTOR_COMPILE_THREADS": "4" if mode == "max-autotune" else "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -97,15 +103,16 @@ def main():
     parser.add_argument("steps")
     parser.add_argument("out", nargs="?", type=Path)
     parser.add_argument("jobs", nargs="*")
+    parser.add_argument("--seconds", type=float, default=3600)
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
-        return serve(options.steps, options.serve)
+        return serve(options.steps, options.serve, options.seconds)
 
     jobs = options.jobs or list(module_of(options.steps).JOBS)
     results = {}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        workers = {job: {name: Worker(name, options.steps, job, Path(scratch)) for name in COMPILERS} for job in jobs}
+        workers = {job: {name: Worker(name, options, job, Path(scratch)) for name in COMPILERS} for job in jobs}
         reports = {job: [worker.read() for worker in workers[job].values()] for job in jobs}
         for job in jobs:
             if None in reports[job]:
