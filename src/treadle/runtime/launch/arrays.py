@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from types import BuiltinMethodType
 from typing import Any
 
@@ -92,6 +92,7 @@ def reinterpret(tensor: Any, dtype: Any) -> Any:
     return TensorWrapper(base, dtype)
 
 
+@lru_cache(256)
 def is_tensor_class(kind: type) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(kind, torch.Tensor)
@@ -120,12 +121,14 @@ def _storage_of_subclass(tensor: Any) -> tuple[int, int]:
 
 
 def _storage_around(address: int, tensor: Any) -> tuple[int, int] | None:
-    with suppress(RuntimeError):
+    try:  # `suppress` would take longer than all the rest
         storage = tensor.untyped_storage()
         start = storage.data_ptr()
         end = start + storage.nbytes()
-        if start and start <= address < end:
-            return start, end
+    except RuntimeError:
+        start = end = 0
+    if start and start <= address < end:
+        return start, end
     wrapped = tensor_behind(tensor, address)
     return None if wrapped is None else _storage_around(address, wrapped)
 
