@@ -47,6 +47,19 @@ def rectify(a, b, c, n, N: tl.constexpr):
         tl.store(c + at, kept + tl.load(b + at))
 
 
+@treadle.jit
+def inner_product(a, b, c, n, N: tl.constexpr):
+    """Its file has a row for the product, which the sum has since taken over."""
+    total = 0.0
+    for start in range(0, n * N * N, N * N):
+        at = start + tl.arange(0, N * N)
+        terms = tl.load(a + at)
+        factors = tl.load(b + at)
+        products = terms * factors
+        total += tl.sum(products)
+    tl.store(c, total)
+
+
 # By name: the kernel, its operands' type, whether it writes over the first, and its constexprs and options.
 CASES = {
     "multiply-adds": (product, np.float32, False, ("ieee", 0, False, 32), {}),
@@ -58,6 +71,7 @@ CASES = {
     "sweep": (sweep, np.float32, False, (64,), {}),
     "rectify-debug": (rectify, np.float16, False, (32,), {"debug": True}),
     "long-loop-debug": (product, np.float16, False, ("ieee", 0, False, 64), {"num_warps": 8, "debug": True}),
+    "inner-product": (inner_product, np.float32, False, (32,), {}),
     "in-place": (sweep, np.float32, True, (32,), {}),
 }
 

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error::treadle.schedule_file.matching.S
 FOLDER = Path(__file__).parent / "version-1"
 SLOTS = json.loads((FOLDER / "slots.json").read_text())  # of the rings that each file gave in commit 2b2a14b
 INCIDENTAL = ("convert", "write shared", "read shared", "cast", "prefetch", "assert")
+FUSED = "products = terms * factors"  # into the sum that follows
 
 
 def places(entry, names):
@@ -50,6 +51,7 @@ def test_a_file_of_version_1_gives_its_plan_its_slots_and_its_places(stem, targe
     assert dict(now.plan).items() >= table["plan"].items()
     assert sorted(ring.slots for ring in kernel.binary.summary.plan.rings) == SLOTS[stem].get(target, [])
     lasting = {row.name for loop in stored.loops for row in loop.rows if row.name.what not in INCIDENTAL}
+    lasting = {name for name in lasting if name.statement != FUSED}
     assert places(now, lasting) == places(stored, lasting)
 
 

@@ -49,7 +49,7 @@ class RowsByLoop:
         names = names_of(((steps.word_for(op), op.span) for op in proposed.ops), self.statements)
         matching = _Matching(proposed, dict(zip(proposed.ops, names, strict=True)), wished)
         for row in matching.spare_rows():
-            if not matching.can_do_without(row):
+            if not matching.can_do_without(row) and not self._is_for_a_fused_product(row, proposed):
                 advice = _guess(row.name, names, wished) or _AFTER_A_NEW_PLAN
                 raise self.problem.refusal(f"this loop has no {row.name}. {advice}", proposed.loop.span)
             reason = "the kernel no longer needs it, so its row has no effect"
@@ -66,6 +66,11 @@ class RowsByLoop:
         except IllegalSchedule as error:
             raise _broken_dependence(self.problem.wishes.origin, error, schedule, places) from None
         return schedule
+
+    def _is_for_a_fused_product(self, row: Row, schedule: LoopSchedule) -> bool:
+        """A sum takes over the product that only it uses, and may so leave that product's statement with no op."""
+        has_such_a_sum = any(op.attrs.get("products") for op in schedule.loop.walk())
+        return has_such_a_sum and row.name.what == "mul" and row.name.statement in self.statements.values()
 
 
 def loads_with_rows(problem: Problem) -> set[Op]:
