@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import BuiltinMethodType
@@ -92,10 +93,12 @@ def reinterpret(tensor: Any, dtype: Any) -> Any:
     return TensorWrapper(base, dtype)
 
 
-@lru_cache(256)
-def is_tensor_class(kind: type) -> bool:
+def _is_tensor_class(kind: type) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(kind, torch.Tensor)
+
+
+is_tensor_class: Callable[[type], bool] = lru_cache(256)(_is_tensor_class)
 
 
 def storage_of(owner: Any) -> tuple[int, int]:
