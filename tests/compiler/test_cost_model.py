@@ -70,13 +70,13 @@ def test_tiny_programs_are_packed_only_where_they_are_many(sm90):
     assert notes and all("times as long" in note.reason for note in notes)
 
 
-def test_fewer_programs_share_a_block_where_their_code_is_long(sm90):
+def test_programs_whose_code_is_long_keep_a_block_each(sm90):
     gather = "at = tl.program_id(0) * 1024 + tl.arange(0, 1024)\nangle = tl.load(x + at // 1024 + at % 64 * 1024)\n"
     plain, rotated = (
         variant_for(kernel(["x", "y"], f"{gather}tl.store(y + at, {result})"), 8192).binary.summary.plan.grid
         for result in ("angle * 2", "tl.sin(angle) * tl.cos(angle)")
     )
-    assert plain.packed >= 4 and rotated.packed <= 2
+    assert plain.packed >= 4 and rotated.packed == 1
 
 
 def test_a_measurement_becomes_a_record_with_no_source(sm90, tmp_path):

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import math
 
+from treadle.analysis.queries import VIEWS
 from treadle.ir import OPCODES, Function, Op, Value
-
-_KEEP_THEIR_OPERANDS = ("broadcast", "expand_dims", "reshape", "permute", "convert")
 
 
 def varieties(function: Function) -> dict[Value, int]:
@@ -28,6 +27,6 @@ def _variety(op: Op, of_operands: list[int]) -> int:
         return -(-of_operands[0] // divisor) if op.opcode == "div" else min(of_operands[0], divisor)
     if op.opcode == "load":
         return of_operands[0]
-    if op.opcode == "const" or op.opcode in _KEEP_THEIR_OPERANDS or OPCODES[op.opcode].elementwise:
+    if op.opcode in ("const", "convert", *VIEWS) or OPCODES[op.opcode].elementwise:
         return math.prod(of_operands)
     return op.result.type.size

@@ -47,22 +47,30 @@ def fuse_fp8_dots(function: Function, machine: Machine) -> None:
 
 def fuse_sums_of_products(function: Function, multiplies: bool) -> None:
     """`sum(a * b)` takes both factors, so that a thread adds up its products by multiply-adds."""
+    if not multiplies or not any(map(_is_wide_sum, function.walk())):
+        return
     users = users_in(function.body)
-    for block in blocks_in(function.body) if multiplies else ():
+    for block in blocks_in(function.body):
         local = set(block.ops)
-        for op in block.ops:
-            if op.opcode != "reduce" or sole_opcode(op.blocks[0]) != "add" or op.result.dtype not in (f32, f64):
-                continue
+        for op in filter(_is_wide_sum, block.ops):
             product = op.operands[0].made_by("mul")
-            if product and product in local and not product.attrs and len(users[product.result]) == 1:
+            if product and not product.attrs and _is_sole_use(product.result, local, users):
                 op.operands, op.attrs["products"] = list(product.operands), True
     remove_dead_code(function)
+
+
+def _is_wide_sum(op: Op) -> bool:
+    return op.opcode == "reduce" and sole_opcode(op.blocks[0]) == "add" and op.result.dtype in (f32, f64)
+
+
+def _is_sole_use(term: Value, local: Container[Op | None], users: Mapping[Value, list[Op]]) -> bool:
+    return term.op in local and len(users[term]) == 1
 
 
 def _sole_terms(op: Op, local: Container[Op | None], users: Mapping[Value, list[Op]]) -> list[int]:
     """The sides of a sum or a difference that nothing else takes."""
     terms = op.operands if op.opcode in ("add", "sub") else ()
-    return [side for side, term in enumerate(terms) if term.op in local and len(users[term]) == 1]
+    return [side for side, term in enumerate(terms) if _is_sole_use(term, local, users)]
 
 
 def keep_sums_wide(function: Function) -> None:

@@ -7,7 +7,7 @@ form and its test are cut from the function's own text, so every result keeps it
 from __future__ import annotations
 
 import re
-from functools import partial, reduce
+from functools import cache, partial, reduce
 
 from treadle.ir import Block, Function, Value
 from treadle.ir.types import i1, i32
@@ -25,6 +25,7 @@ def share_slow_paths(threads: Function, texts: set[str], capability: int) -> Non
         take_shortcut(threads, shortcut, capability)
 
 
+@cache
 def _shortcut_of(text: str) -> Shortcut | None:
     """For a function of one operand whose first branch skips all its use of local memory."""
     parts = _BRANCH_AROUND.match(text)
