@@ -108,6 +108,16 @@ def test_an_object_that_wraps_a_tensor_takes_the_shortcut(gpu, kernel):
         kernel[(1,)](SimpleNamespace(dtype=x.dtype, data_ptr=torch.zeros(4).data_ptr), x)
 
 
+def test_a_wrapper_is_tested_for_overlap_by_the_tensor_that_holds_its_address(gpu, kernel):
+    gpu.asks = {"disjoint": ((0, 1),)}
+    x, y = floats(), floats()
+    alone = kernel[(1,)](SimpleNamespace(base=y, dtype=y.dtype, data_ptr=y.data_ptr), x)
+    assert alone.binary.contract.disjoint
+    overlapping = kernel[(1,)](SimpleNamespace(base=y, dtype=x.dtype, data_ptr=x.data_ptr), x)
+    assert not overlapping.binary.contract.disjoint
+    assert gpu.launches[-1].values[:2] == [x.data_ptr()] * 2
+
+
 def test_the_shortcut_always_agrees_with_the_general_path(gpu, kernel):
     rng, x = random.Random(0), floats()
     pointers = [x, on_gpu(x[1:]), on_gpu(x[2:]), on_gpu(x.half()), treadle.reinterpret(x, tl.int32)]

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from types import BuiltinMethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,12 +91,9 @@ def reinterpret(tensor: Any, dtype: Any) -> Any:
     return TensorWrapper(base, dtype)
 
 
-def _is_tensor_class(kind: type) -> bool:
+def is_tensor_class(kind: type) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(kind, torch.Tensor)
-
-
-is_tensor_class: Callable[[type], bool] = lru_cache(256)(_is_tensor_class)
 
 
 def storage_of(owner: Any) -> tuple[int, int]:
@@ -133,15 +128,27 @@ def _storage_around(address: int, tensor: Any) -> tuple[int, int] | None:
     if start and start <= address < end:
         return start, end
     wrapped = tensor_behind(tensor, address)
-    return None if wrapped is None else _storage_around(address, wrapped)
+    return None if wrapped is None else _storage_around(address, wrapped.tensor)
 
 
-def tensor_behind(wrapper: Any, address: int) -> Any:
-    """Of the torch tensors that an object keeps, or has methods of, one whose storage holds this address, or None."""
-    for kept in getattr(wrapper, "__dict__", {}).values():
-        tensor = kept.__self__ if kept.__class__ is BuiltinMethodType else kept
-        if tensor is not wrapper and is_tensor_class(tensor.__class__) and _storage_around(address, tensor):
-            return tensor
+def holds(tensor: Any, address: int) -> bool:
+    """Whether the address lies in the storage of this torch tensor."""
+    return _storage_around(address, tensor) is not None
+
+
+class Wrapped(NamedTuple):
+    tensor: Any
+    attribute: str  # of the object that wraps it
+    by_method: bool  # whether that attribute is one of the tensor's methods, and not the tensor itself
+
+
+def tensor_behind(wrapper: Any, address: int) -> Wrapped | None:
+    """Of the torch tensors that an object keeps, or has methods of, one whose storage holds this address."""
+    for attribute, kept in getattr(wrapper, "__dict__", {}).items():
+        by_method = isinstance(kept, BuiltinMethodType)
+        tensor = kept.__self__ if by_method else kept
+        if tensor is not wrapper and is_tensor_class(type(tensor)) and holds(tensor, address):
+            return Wrapped(tensor, attribute, by_method)
     return None
 
 
@@ -160,8 +167,8 @@ def as_array(value: Any) -> Array | None:
         if array := as_array(value.base):
             array.dtype = element_type(value.dtype)
         return array
-    if is_bare_pointer(value) and (tensor := tensor_behind(value, value.data_ptr())) is not None:
-        return replace(_from_torch(tensor), address=value.data_ptr(), dtype=element_type(value.dtype))
+    if is_bare_pointer(value) and (wrapped := tensor_behind(value, value.data_ptr())):
+        return replace(_from_torch(wrapped.tensor), address=value.data_ptr(), dtype=element_type(value.dtype))
     # DLPack knows more types, but only the CUDA interface tells on which stream the array's library is working.
     interface = getattr(value, "__cuda_array_interface__", None)
     if interface and (interface.get("stream") or not hasattr(value, "__dlpack__")):

@@ -27,7 +27,7 @@ from treadle.runtime import drivers, knobs
 from treadle.runtime.generated import Memo, define, getenv
 from treadle.runtime.launch import arguments, grids
 from treadle.runtime.launch.arguments import DIVISORS, Constant, Kind
-from treadle.runtime.launch.arrays import is_bare_pointer, is_tensor_class, tensor_behind
+from treadle.runtime.launch.arrays import Wrapped, holds, is_bare_pointer, is_tensor_class, tensor_behind
 from treadle.runtime.launch.launcher import Launcher
 from treadle.tools.tensor_descriptor import TensorDescriptor
 
@@ -86,10 +86,16 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
         queries = drivers.torch_queries()
         if queries is None:
             return self.general
-        function = self[classes] = self._generate(classes, *queries)
-        return function
 
-    def _generate(self, classes: tuple[type, ...], current_device: Any, current_stream: Any) -> Callable[..., Any]:
+        def first(grid: Any, stream: int | None, usual: Any, options: dict[str, Any], *values: object) -> Any:
+            function = self[classes] = self._generate(classes, values, *queries)
+            return function(grid, stream, usual, options, *values)
+
+        return first
+
+    def _generate(
+        self, classes: tuple[type, ...], examples: Sequence[Any], current_device: Any, current_stream: Any
+    ) -> Callable[..., Any]:
         launchers: dict[Hashable, Launcher] = {}
 
         def learn(key: Hashable, grid: Any, stream: int | None, usual: Any, options: Any, *values: object) -> Any:
@@ -110,6 +116,7 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
             "summary": self._summary,
             "DIVISORS": DIVISORS,
             "rare": _rare,
+            "holds": holds,
             "constant_key": arguments.constant_key,
             "grid_of": grids.grid_of,
             "stat": os.stat,
@@ -121,6 +128,8 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
                 continue
             if at in self.constant:
                 reading.add_constant(at, kind)
+            elif wrapped := _wrapped_by(examples[at]):
+                reading.add_wrapper(at, wrapped)
             else:
                 reading.add_value(at, kind)
         parameters = ["grid", "stream", "usual", "options", *(f"a{at}" for at in range(len(classes)))]
@@ -150,12 +159,16 @@ class Dispatcher(dict[tuple[type, ...], Callable[..., Any]]):
 
     def _summary(self, position: int, value: Any) -> tuple[Hashable, list[object]]:
         """The key and the slots of an argument of any other class."""
-        if is_bare_pointer(value) and (tensor := tensor_behind(value, address := value.data_ptr())) is not None:
-            return (tensor.get_device(), value.dtype, address & 15), [address, tensor]
         kind = self.owner.kind_at(position, value)
         leaves = list(arguments.leaves_of(value, kind))
         places = [(array.ordinal, array.from_torch) for array in arguments.arrays_of(leaves)]
         return (kind, arguments.divisors_of(leaves), *places), arguments.slots_of(leaves)
+
+
+def _wrapped_by(value: Any) -> Wrapped | None:
+    if is_tensor_class(type(value)) or not is_bare_pointer(value):
+        return None
+    return tensor_behind(value, value.data_ptr())
 
 
 def _ones(classes: Sequence[type], kinds: Sequence[Kind], values: Sequence[object], unread: Sequence[int]) -> list[int]:
@@ -234,6 +247,17 @@ class _Reading:
             self.statements.append(f"k{at}, s{at} = summary({at}, {value})")
             self.key.append(f"k{at}")
             self.slots.append(f"*s{at}")
+
+    def add_wrapper(self, at: int, example: Wrapped) -> None:
+        """Its tensor is looked for where the first of its class kept one."""
+        wrapper, pointer, tensor = f"a{at}", f"p{at}", f"t{at}"
+        self.statements += [
+            f"{pointer} = {wrapper}.data_ptr()",
+            f"{tensor} = {wrapper}.__dict__[{example.attribute!r}]{'.__self__' if example.by_method else ''}",
+            f"if not holds({tensor}, {pointer}): raise LookupError",
+        ]
+        self.key += [f"{tensor}.__class__", f"{tensor}.get_device()", f"{wrapper}.dtype", f"{pointer} & 15"]
+        self.slots += [pointer, tensor]
 
     def add_tensor(self, tensor: str, pointer: str) -> None:
         self.statements.append(f"{pointer} = {tensor}.data_ptr()")
