@@ -59,3 +59,16 @@ def test_the_share_is_of_the_tests_that_launch_a_kernel_and_pass_under_triton(tm
     printed = capsys.readouterr().out
     assert "| 5 | 4 | 1 | 2 | 1 | 3 | 1 (33.3%) |" in printed
     assert all(f"as {test}" in printed for test in ("slow", "wrong", "neither", "idle"))
+
+
+def test_a_failure_that_triton_has_not_reached_counts_against_treadle(tmp_path, capsys):
+    outcomes = {
+        "treadle": {"a::good": "passed", "b::lost": "failed", "b::neither": "failed", "c::unknown": "too long"},
+        "triton": {"b::lost": "passed", "b::neither": "failed"},
+    }
+    for compiler, tests in outcomes.items():
+        records = [{"test": test, "outcome": outcome, "launches": True} for test, outcome in tests.items()]
+        (tmp_path / f"{compiler}-0.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert RESULTS["files_in_doubt"](["a", "b", "c", "never run"], tmp_path) == ["b", "c", "never run"]
+    assert RESULTS["report"]([tmp_path], only_failures=True) == [1 / 3]
+    assert "| 4 | 4 | 1 | 2 | 1 | 2 | 1 | 1 | 1 (33.3%) |" in capsys.readouterr().out
