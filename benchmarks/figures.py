@@ -134,6 +134,21 @@ def styles():
     return Comparison("styles").table()
 
 
+def shapes():
+    run, rows = Comparison("shapes"), []
+
+    def mean_and_worst(speed, names):
+        worst = min(names, key=speed)
+        return [number(geometric_mean(map(speed, names)), 2), f"{speed(worst):.2f} ({worst.partition('/')[2]})"]
+
+    for group in dict.fromkeys(name.partition("/")[0] for name in run.cases):
+        names = run.names(f"{group}/")
+        on_triton = mean_and_worst(lambda name: min(run.gain(name), MAX_GAIN), names)
+        on_library = mean_and_worst(run.on_library, names) if all(map(run.on_library, names)) else ["", ""]
+        rows.append([group, len(names), *on_triton, *on_library])
+    return table(["Group", "Cases", "On the faster Triton", "Worst", "On the library", "Worst"], rows)
+
+
 def serving():
     run, rows = Comparison("serving"), []
     for prefix in (*dict.fromkeys(name.partition("/")[0] + "/" for name in run.cases), ""):
@@ -280,6 +295,9 @@ def headline():
     run, real, unseen = map(Comparison, ("yardstick", "serving", "held-out"))
     dots, streams = run.names("dot/"), run.names("memory/")
     on_library = geometric_mean(filter(None, map(run.on_library, dots)))
+    swept = Comparison("shapes")
+    drawn = swept.names("matmul/") + swept.names("attention/")
+    drawn_on_library = geometric_mean(map(swept.on_library, drawn))
     launches = [float(row.split("|")[-2]) for row in made("launch").splitlines()[2:]]
     own_seconds, their_seconds = Comparison("cold").first_calls()
     liger, fla, inductor = (means[0] for _, means, _ in library_means())
@@ -287,6 +305,10 @@ def headline():
         [
             f"{len(dots)} matmul and attention kernels that it was tuned on",
             f"{run.mean(dots):.2f}x as fast, and {on_library:.2f}x cuBLAS and cuDNN",
+        ],
+        [
+            f"Two of those at {len(drawn)} other shapes, most drawn at random",
+            f"{swept.mean(drawn):.2f}x, and {drawn_on_library:.2f}x cuBLAS and cuDNN",
         ],
         [f"{len(streams)} memory-bound kernels that it was tuned on", f"{run.mean(streams):.2f}x"],
         [
@@ -301,8 +323,8 @@ def headline():
             "Liger, FLA and Inductor's kernels, against 3.6 ([method](docs/libraries.md))",
             f"{liger:.2f}x, {fla:.2f}x and {inductor:.2f}x",
         ],
-        ["Time to compile, on an H100's host", f"{own_seconds / their_seconds:.2f} of Triton's"],
-        ["Host time of a launch there, against 3.6", f"{min(launches):.2f} to {max(launches):.2f} of Triton's"],
+        ["Time to compile", f"{own_seconds / their_seconds:.2f} of Triton's"],
+        ["Host time of a launch, against 3.6", f"{min(launches):.2f} to {max(launches):.2f} of Triton's"],
     ]
     return table(
         [
