@@ -204,14 +204,3 @@ SIZES = {
     nf4_unpack: [(1024, 4096), (14336, 4096), (4, 256), (16, 256)],  # Llama-3-8B
     residual_norm: [(32, 5120), (8192, 5120), (2, 320), (3, 5120)],  # Qwen3-32B
 }
-
-
-def builders(tiny):
-    """By the name of each case, the function that makes it."""
-    found = {}
-    for builder, sizes in SIZES.items():
-        name = builder.__name__.replace("_", "-")
-        small, large = sizes[2:] if tiny else sizes[:2]
-        found[f"small/{name}"] = partial(builder, *small)
-        found[f"large/{name}"] = partial(builder, *large)
-    return found

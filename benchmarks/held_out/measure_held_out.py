@@ -10,15 +10,30 @@ import multiprocessing
 import statistics
 import sys
 import time
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import held_out_cases
+import sealed_cases
 import torch
 import triton
-from held_out_cases import builders
 
 REPLAYS, ROUNDS = 25, 3
 SWEPT_BYTES = 384 << 20  # several times any L2, and slow enough to read that the host gets ahead of the GPU
+
+
+def builders(tiny, tables=(held_out_cases.SIZES, sealed_cases.SIZES)):
+    """By the name of each case, the function that makes it."""
+    found = {}
+    for table in tables:
+        for builder, sizes in table.items():
+            name = builder.__name__.replace("_", "-")
+            small, large = sizes[2:] if tiny else sizes[:2]
+            found[f"small/{name}"] = partial(builder, *small)
+            found[f"large/{name}"] = partial(builder, *large)
+    return found
 
 
 def build(name, tiny):
@@ -93,10 +108,14 @@ def parse_arguments():
     parser.add_argument("out", type=Path, help="the JSON file to write")
     parser.add_argument("parts", nargs="*", default=[""], help="run only the cases whose names have one of these")
     parser.add_argument("--tiny", action="store_true", help="only check, at tiny sizes, with CPU tensors")
+    parser.add_argument("--sealed", action="store_true", help="run the cases of sealed_cases.py instead")
     parser.add_argument("--jobs", type=int, default=1, help="how many cases compile at once")
     parser.add_argument("--patience", type=float, default=90, help="seconds to wait for a case's first run")
     options = parser.parse_intermixed_args()
-    options.names = [name for name in builders(options.tiny) if any(part in name for part in options.parts)]
+    cases = sealed_cases if options.sealed else held_out_cases
+    options.names = [
+        name for name in builders(options.tiny, [cases.SIZES]) if any(part in name for part in options.parts)
+    ]
     if not options.names:
         parser.error(f"no case's name has any of: {', '.join(options.parts)}")
     if not options.sources.is_dir():
@@ -107,8 +126,9 @@ def parse_arguments():
 def main():
     options = parse_arguments()
     sys.path.insert(0, str(options.sources))
-    if options.tiny:  # a persistent kernel's wrapper sizes its grid by the card
-        torch.cuda.get_device_properties = lambda _: SimpleNamespace(multi_processor_count=1)
+    if options.tiny:  # some wrappers ask about the card
+        torch.cuda.get_device_properties = lambda _: SimpleNamespace(multi_processor_count=1, name="none")
+        torch.cuda.device = nullcontext
 
     results = first_runs(options.names, options)
     for name, result in results.items():
